@@ -1,0 +1,25 @@
+"""Build hook: the bundled project travels as data inside `sweeps`, and no install exposes another name.
+
+An installed top-level `models` would hide a user's own `models/` folder, so neither the wheel nor an
+editable install may put the checkout's other folders on the path.
+"""
+
+import runpy
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class BundleHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        root = Path(self.root).resolve()
+        if version == "editable":
+            # `dev-mode-dirs` puts this folder on the path. It holds a link to the package and nothing else.
+            link = root / ".editable" / "sweeps"
+            link.parent.mkdir(exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to("../sweeps")
+            return
+        for path in runpy.run_path(str(root / "sweeps" / "bundle.py"))["bundle_files"]():
+            build_data["force_include"][str(path)] = f"sweeps/bundled/{path.relative_to(root)}"

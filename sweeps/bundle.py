@@ -1,0 +1,31 @@
+"""The example project that ships with the launcher."""
+
+from pathlib import Path
+
+FOLDERS = ("tasks", "models", "studies", "analysis")
+PACKAGE = Path(__file__).resolve().parent
+
+
+def bundle_root() -> Path:
+    """Inside the package when installed from a wheel; beside it in a checkout."""
+    packed = PACKAGE / "bundled"
+    return packed if packed.is_dir() else PACKAGE.parent
+
+
+def bundle_files() -> list[Path]:
+    root = bundle_root()
+    files = [path for folder in FOLDERS for path in sorted((root / folder).glob("*"))]
+    return [root / "grid.yaml", *(path for path in files if path.suffix in (".py", ".yaml", ".ipynb"))]
+
+
+def comes_from_bundle(target: str, project: Path) -> bool:
+    """Whether `module:function` runs from the bundled copy.
+
+    All or nothing: with some of the folders the user's and some ours, the wrong model would be imported.
+    """
+    module = target.partition(":")[0]
+    if module.partition(".")[0] not in FOLDERS:
+        return False
+    if any((project / name).is_dir() or (project / f"{name}.py").exists() for name in FOLDERS):
+        return False
+    return (bundle_root() / f"{module.replace('.', '/')}.py").exists()

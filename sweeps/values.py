@@ -1,0 +1,108 @@
+"""How a parameter or metric value is compared, and how it is written as text."""
+
+import hashlib
+import json
+import math
+import re
+from typing import Any
+
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def _whole(value: Any, below: float = math.inf) -> Any:
+    """The value with whole floats as integers, at any depth."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < below else value
+    if isinstance(value, dict):
+        return {key: _whole(item, below) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole(item, below) for item in value]
+    return value
+
+
+def canonical(value: Any) -> str:
+    """Equal for equal values: `1` and `1.0` are one, `1`, `true` and `"1"` are three.
+
+    Run ids are made of this, so it can never change.
+    """
+    return _CANONICAL(_whole(value))
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(canonical(value).encode()).hexdigest()[:16]
+
+
+def as_word(value: Any) -> str:
+    """The value on a command line or in a name: text as it is, `1e5` as `100000`, the rest as JSON."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return json.dumps(_whole(value, below=1e21), ensure_ascii=False, separators=(",", ":"))
+
+
+def as_text(value: Any) -> str:
+    """Like `as_word`, but no two values look alike: text that would read as JSON is put in quotes."""
+    if not isinstance(value, str):
+        return json.dumps(_whole(value, below=1e21), ensure_ascii=False, separators=(",", ":"))
+    try:
+        json.loads(value)
+    except json.JSONDecodeError:
+        return value
+    except (ValueError, RecursionError):
+        pass  # JSON all the same, only too long a number or too deep to read
+    return json.dumps(value, ensure_ascii=False)
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal: control characters are shown as escapes."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def plain(value: Any) -> Any:
+    """Python's own types for NumPy and torch values, paths and the like, at any depth."""
+    if value is None or type(value) in (float, int, str, bool):
+        return value
+    if hasattr(value, "tolist"):
+        return plain(value.tolist()) if type(value).__name__ != "longdouble" else float(value)
+    if hasattr(value, "items"):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if isinstance(value, int):
+        return int(value)
+    return float(value) if hasattr(value, "__float__") else str(value)
+
+
+def flatten(mapping: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys joined with dots."""
+    flat: dict[str, Any] = {}
+    for key, value in mapping.items():
+        inner = flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        if twice := flat.keys() & inner.keys():
+            raise ValueError(f"two metrics are both named '{twice.pop()}' once nested keys are joined")
+        flat.update(inner)
+    return flat
+
+
+def strict(value: Any) -> Any:
+    """The value for strict JSON, which has no NaN or infinity: they become text."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return value
+
+
+def kind_of(value: Any) -> str:
+    """What decides a column's type; see `sweeps.store.columns`."""
+    if isinstance(value, bool):
+        return "bool"
+    if isinstance(value, int):
+        return "int" if abs(value) <= 2**53 else "long" if -(2**63) <= value < 2**63 else "other"
+    if isinstance(value, float):
+        return "float"
+    return "null" if value is None else "text" if isinstance(value, str) else "other"

@@ -1,0 +1,1 @@
+"""From a results folder to a conclusion: tables, statistics, plots and the HTML page."""

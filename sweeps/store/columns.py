@@ -1,0 +1,49 @@
+"""The one rule that gives any mix of values a column type, and any name a column of its own."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from sweeps.values import as_text, kind_of
+
+
+def typed_array(values: Sequence[Any], kinds: Iterable[str] | None = None) -> pa.Array:
+    """A native type where it holds every value exactly; otherwise text from which each can be read back.
+
+    `kinds` is for a column that is written in pieces: the kinds of all its values.
+    """
+    present = set(map(kind_of, values) if kinds is None else kinds) - {"null"}
+    if present == {"bool"}:
+        return pa.array(values, pa.bool_())
+    if present and present <= {"int", "long"}:
+        return pa.array(values, pa.int64())
+    if present <= {"int", "float"}:
+        return pa.array(values, pa.float64())
+    if present != {"text"}:
+        values = [None if value is None else as_text(value) for value in values]
+    return text_array(values)
+
+
+def text_array(values: Sequence[str | None]) -> pa.Array:
+    try:
+        return pa.array(values, pa.string())
+    except UnicodeEncodeError:  # such as a file name that is not UTF-8
+        return pa.array([value and encodable(value) for value in values], pa.string())
+
+
+def encodable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def column_names(keys: Iterable[str], taken: Collection[str], prefix: str, scope: str = "") -> dict[str, str]:
+    """A column for each key, after `scope`. One that is taken gets the prefix, as often as it needs."""
+    names = {key: scope + encodable(key) for key in keys}
+    used = {*taken, *names.values()}
+    for key, name in names.items():
+        if name in taken:
+            while name in used:
+                name = scope + prefix + name.removeprefix(scope)
+            names[key] = name
+            used.add(name)
+    return names

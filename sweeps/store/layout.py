@@ -1,0 +1,43 @@
+"""Every path inside a results folder. Those that the journal holds are relative, so the folder can move."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+JOURNAL = "journal.jsonl"
+LOCK = ".lock"
+MANIFEST = "manifest.json"
+RUNS = "runs.parquet"
+STAGES = "stages.parquet"
+METRICS = "metrics.parquet"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]+")
+
+
+def run_folder(name: str, run_id: str, *, shared: bool = False) -> str:
+    """Short and harmless whatever the name holds; the id makes it unique."""
+    slug = _UNSAFE.sub("_", name)[:60].strip("._-") or "run"
+    return f"{'shared' if shared else 'runs'}/{slug}-{run_id}"
+
+
+def attempt_folder(run_folder: str, stage: str, attempt: int, rank: int = 0) -> str:
+    return f"{run_folder}/{stage}.{attempt}" + (f".rank{rank}" if rank else "")
+
+
+def checkpoint_folder(run_folder: str, stage: str, first_attempt: int) -> str:
+    return f"{run_folder}/{stage}.{first_attempt}.checkpoint"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` at once: no reader sees half a file."""
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

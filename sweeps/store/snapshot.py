@@ -1,0 +1,100 @@
+"""A results folder as it stood at one moment, for readers. It takes no lock and writes nothing."""
+
+import json
+import os
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sweeps.errors import SweepError
+from sweeps.store import derived, journal, layout, lock, manifest, tables
+from sweeps.store.state import RunRow, State
+
+ABANDONED = "the launcher ended while this attempt was under way"
+
+
+class Snapshot:
+    """Reads the files on disk where they are current, and otherwise rebuilds them from the journal."""
+
+    def __init__(self, folder: str | os.PathLike[str], all_runs: bool = False) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        if not (self.folder / layout.JOURNAL).is_file():
+            raise SweepError(_not_results(Path(folder)))
+        journal.check_format(self.folder)
+        self._size = (self.folder / layout.JOURNAL).stat().st_size
+        self._all_runs = all_runs
+        # During a launch, stages log and launchers die without the journal growing.
+        runs = None if all_runs else derived.open_current(self.folder / layout.RUNS, self._size)
+        stored = derived.stamp_of(runs)["header"] if runs else None
+        self._settled = bool(stored and stored["finished_utc"])
+        self.header: dict[str, Any] = (
+            stored if stored and self._settled else manifest.header(self.state, self.rows)
+        )
+
+    @cached_property
+    def state(self) -> State:
+        state = journal.replay(self.folder, self._size)
+        if not state.grid:
+            raise SweepError(f"{self.folder} holds no runs yet: no launch into it has got under way.")
+        if lock.is_gone(state.launches[-1]["holder"]):
+            for _, attempt in state.unfinished():
+                attempt.status, attempt.error = "lost", ABANDONED
+                for replica in attempt.replicas:
+                    replica.status, replica.error = "lost", ABANDONED
+        return state
+
+    @cached_property
+    def rows(self) -> list[RunRow]:
+        return [*self.state.grid, *self.state.former.values()] if self._all_runs else self.state.grid
+
+    def _stored(self, name: str) -> pq.ParquetFile | None:
+        return derived.open_current(self.folder / name, self._size) if self._settled else None
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        if self._settled and derived.manifest_is_current(self.folder, self._size):
+            return dict(json.loads((self.folder / layout.MANIFEST).read_bytes()))
+        records = list(manifest.records(self.state, self.rows))
+        return {**self.header, "code": self.state.code, "records": records}
+
+    @cached_property
+    def runs(self) -> pa.Table:
+        stored = self._stored(layout.RUNS)
+        return stored.read() if stored else tables.runs_table(self.state, self.rows)
+
+    @cached_property
+    def stages(self) -> pa.Table:
+        stored = self._stored(layout.STAGES)
+        return stored.read() if stored else tables.stages_table(self.state, self.rows)
+
+    def read_metrics(
+        self, run_ids: Collection[str] | None = None, columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        """The logged rows of some runs, without ever holding the others."""
+        if stored := self._stored(layout.METRICS):
+            batches = (stored.read_row_group(index) for index in range(stored.num_row_groups))
+            if stored.num_row_groups == 0:
+                batches = (table for table in [stored.read()])
+            if run_ids is not None:
+                wanted = pa.array(list(run_ids), pa.string())
+                batches = (batch.filter(pc.is_in(batch["run_id"], wanted)) for batch in batches)
+        else:
+            ids = None if run_ids is None else set(run_ids)
+            batches = (batch for batch in tables.metric_batches(self.folder, self.state, self.rows, ids))
+        return pa.concat_tables(
+            batch if columns is None else batch.select([c for c in columns if c in batch.schema.names])
+            for batch in batches
+        )
+
+
+def _not_results(folder: Path) -> str:
+    if not folder.exists():
+        return f"{folder} does not exist. A launch writes to <project>/results/<name> unless --out is given."
+    inside = [*folder.glob(f"*/{layout.JOURNAL}"), *folder.glob(f"results/*/{layout.JOURNAL}")]
+    hint = f" Did you mean {' or '.join(str(path.parent) for path in inside[:3])}?" if inside else ""
+    return f"{folder} is not a results folder: it has no {layout.JOURNAL}.{hint}"

@@ -1,0 +1,189 @@
+"""The three tables, built from the state."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from sweeps.store.columns import column_names, text_array, typed_array
+from sweeps.store.state import Attempt, Replica, RunRow, State
+from sweeps.worker.metrics import METRICS_FILE, read_rows, survey
+
+_RUN_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error")
+_STAGE_COLUMNS = ("wall_seconds", "returncode", "node", "device")
+_METRIC_COLUMNS = pa.schema(
+    [
+        *((name, pa.string()) for name in ("run", "run_id")),
+        ("repeat", pa.int64()),
+        ("stage", pa.string()),
+        *((name, pa.int64()) for name in ("attempt", "rank", "index")),
+        ("superseded", pa.bool_()),
+    ]
+)
+_BATCH_CELLS = 1_000_000
+
+
+class Process(NamedTuple):
+    """A row of the stages table."""
+
+    run: str
+    run_id: str
+    repeat: int
+    stage: str
+    rank: int
+    superseded: bool
+    attempt: Attempt
+    replica: Replica
+
+
+def _stages_of(runs: list[RunRow]) -> list[str]:
+    return list(dict.fromkeys(stage for run in runs for stage in run.stages))
+
+
+def _built_in(stages: list[str]) -> set[str]:
+    return {*_RUN_COLUMNS, *(f"{stage}.{name}" for stage in stages for name in _STAGE_COLUMNS)}
+
+
+def parameter_columns(runs: list[RunRow]) -> dict[str, str]:
+    names = dict.fromkeys(name for run in runs for name in run.params)
+    return column_names(names, _built_in(_stages_of(runs)), "params.")
+
+
+def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
+    outcomes = [state.run_outcome(run) for run in runs]
+    columns = {
+        "run": text_array([run.name for run in runs]),
+        "run_id": text_array([run.id for run in runs]),
+        "repeat": pa.array([run.repeat for run in runs], pa.int64()),
+        "status": text_array([status for status, _ in outcomes]),
+    }
+    for name, column in parameter_columns(runs).items():
+        columns[column] = typed_array([run.params.get(name) for run in runs])
+    stages = _stages_of(runs)
+    for stage in stages:
+        attempts = [state.last(run.key(stage)) for run in runs]
+        columns.update(_stage_columns(stage, attempts, taken={*columns, *_built_in(stages)}))
+    stale = [bool(state.stale) and any(run.key(s) in state.stale for s in run.stages) for run in runs]
+    columns["reference_run_id"] = text_array([run.reference for run in runs])
+    columns["stale"] = pa.array(stale, pa.bool_())
+    columns["error"] = text_array([error for _, error in outcomes])
+    return pa.table(columns)
+
+
+def _stage_columns(stage: str, attempts: list[Attempt | None], taken: set[str]) -> dict[str, pa.Array]:
+    codes = [a and a.replicas[a.cause].returncode for a in attempts]
+    columns = {
+        f"{stage}.wall_seconds": pa.array([a and a.seconds for a in attempts], pa.float64()),
+        f"{stage}.returncode": pa.array(codes, pa.int64()),
+        f"{stage}.node": text_array([a.replicas[0].node if a else None for a in attempts]),
+        f"{stage}.device": text_array([a.replicas[0].device if a else None for a in attempts]),
+    }
+    metrics = [(a.metrics or {}) if a else {} for a in attempts]
+    keys = dict.fromkeys(key for row in metrics for key in row)
+    for key, column in column_names(keys, taken, "metrics.", scope=f"{stage}.").items():
+        columns[column] = typed_array([row.get(key) for row in metrics])
+    return columns
+
+
+def processes(state: State, runs: list[RunRow]) -> Iterator[Process]:
+    shared_seen: set[str] = set()
+    for run in runs:
+        for stage in run.stages:
+            key = run.key(stage)
+            if key in shared_seen or not (history := state.jobs.get(key)):
+                continue
+            if shared := run.shared.get(stage):
+                shared_seen.add(key)
+            superseded = history.superseded()
+            for index, attempt in enumerate(history.attempts):
+                owner = (attempt.run, shared, 0) if shared else (run.name, run.id, run.repeat)
+                for rank, replica in enumerate(attempt.replicas):
+                    yield Process(*owner, stage, rank, index < superseded, attempt, replica)
+
+
+def stages_table(state: State, runs: list[RunRow]) -> pa.Table:
+    rows = list(processes(state, runs))
+
+    def recorded(name: str, kind: pa.DataType) -> dict[str, pa.Array]:
+        return {name: _array([getattr(row.replica, name) for row in rows], kind)}
+
+    started = [row.replica.started and round(row.replica.started * 1e6) for row in rows]
+    return pa.table(
+        {
+            "run": text_array([row.run for row in rows]),
+            "run_id": text_array([row.run_id for row in rows]),
+            "stage": text_array([row.stage for row in rows]),
+            "attempt": pa.array([row.attempt.number for row in rows], pa.int64()),
+            "rank": pa.array([row.rank for row in rows], pa.int64()),
+            **recorded("status", pa.string()),
+            **recorded("returncode", pa.int64()),
+            "started_utc": pa.array(started, pa.timestamp("us", tz="UTC")),
+            **recorded("seconds", pa.float64()),
+            **recorded("cpu_seconds", pa.float64()),
+            **recorded("peak_rss_bytes", pa.int64()),
+            **recorded("baseline_rss_bytes", pa.int64()),
+            **recorded("node", pa.string()),
+            **recorded("hardware", pa.string()),
+            **recorded("device", pa.string()),
+            **recorded("gpu", pa.int64()),
+            "gpus": pa.array([row.replica.gpus or [] for row in rows], pa.list_(pa.string())),
+            **recorded("cpus", pa.list_(pa.int64())),
+            **recorded("error", pa.string()),
+            "warnings": pa.array([row.replica.warnings or [] for row in rows], pa.list_(pa.string())),
+            **recorded("dir", pa.string()),
+            "launch": pa.array([row.attempt.launch for row in rows], pa.int64()),
+            "superseded": pa.array([row.superseded for row in rows], pa.bool_()),
+        }
+    )
+
+
+def metric_batches(
+    folder: Path, state: State, runs: list[RunRow], run_ids: Collection[str] | None = None
+) -> Iterator[pa.Table]:
+    """The metrics table in pieces of one schema, at least one, so that it need not fit in memory."""
+    kinds: dict[str, set[str]] = {}
+    sources: list[tuple[Process, int | None]] = []
+    for process in processes(state, runs):
+        logged, limit = process.replica.logged, None
+        if process.replica.returncode is None:  # running or lost: nobody has surveyed its file
+            found = survey(folder / process.replica.dir / METRICS_FILE)
+            logged, limit = found.kinds, found.rows
+        for key, seen in (logged or {}).items():
+            kinds.setdefault(key, set()).update(seen)
+        if logged and (run_ids is None or process.run_id in run_ids):
+            sources.append((process, limit))
+
+    names = column_names(kinds, _METRIC_COLUMNS.names, "metrics.")
+    batch_rows = max(1000, _BATCH_CELLS // (len(names) + len(_METRIC_COLUMNS)))
+    heads: list[tuple[Any, ...]] = []
+    rows: list[dict[str, Any]] = []
+
+    def batch() -> pa.Table:
+        columns = {
+            field.name: _array([head[i] for head in heads], field.type)
+            for i, field in enumerate(_METRIC_COLUMNS)
+        }
+        columns |= {name: typed_array([row.get(key) for row in rows], kinds[key]) for key, name in names.items()}
+        heads.clear()
+        rows.clear()
+        return pa.table(columns)
+
+    for process, limit in sources:
+        owner = (*process[:4], process.attempt.number, process.rank)
+        for index, row in enumerate(read_rows(folder / process.replica.dir / METRICS_FILE, limit)):
+            heads.append((*owner, index, process.superseded))
+            rows.append(row)
+            if len(rows) == batch_rows:
+                yield batch()
+    yield batch()
+
+
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    return text_array(values) if kind == pa.string() else pa.array(values, kind)
+
+
+def stamped(schema: pa.Schema, state: State, **extra: Any) -> pa.Schema:
+    """The schema with a note of the journal that it reflects, by which readers know it to be current."""
+    return schema.with_metadata({"sweeps": json.dumps({"journal_bytes": state.size, **extra})})

@@ -1,0 +1,153 @@
+"""Reads the lines that a stage logged, and turns an unmodified program's output into such lines."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweeps.values import flatten, kind_of
+
+METRICS_FILE = "metrics.jsonl"
+LONGEST_LINE = 1 << 20
+MOST_KEYS = 10_000
+
+Row = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+_INTEGER = re.compile(r"[-+]?\d{1,300}", re.ASCII)
+_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass
+class Survey:
+    rows: int = 0
+    broken: int = 0
+    last: Row = field(default_factory=dict)
+    kinds: dict[str, list[str]] = field(default_factory=dict)
+
+
+def _lines(path: PathLike) -> Iterator[str | None]:
+    """Each line in bounded memory; None for one that is too long. A progress bar's `\\r` ends a line."""
+    try:
+        file = open(path, encoding="utf-8-sig", errors="replace")  # noqa: SIM115
+    except FileNotFoundError:
+        return
+    with file:
+        while line := file.readline(LONGEST_LINE):
+            if len(line) < LONGEST_LINE:
+                yield line.rstrip("\n")
+                continue
+            while line and not line.endswith("\n"):
+                line = file.readline(LONGEST_LINE)
+            yield None
+
+
+def _json_row(line: str | None) -> Row | None:
+    try:
+        row = json.loads(line or "")
+        if not isinstance(row, dict):
+            return None
+        return flatten(row) if dict in map(type, row.values()) else row
+    except (ValueError, RecursionError):
+        return None
+
+
+def read_rows(path: PathLike, limit: int | None = None) -> Iterator[Row]:
+    count = 0
+    for line in _lines(path):
+        if count == limit:
+            return
+        if row := _json_row(line):
+            count += 1
+            yield row
+
+
+def survey(path: PathLike) -> Survey:
+    found = Survey()
+    for line in _lines(path):
+        row = _json_row(line)
+        if not row:
+            found.broken += row is None and (line is None or bool(line.strip()))
+            continue
+        found.rows += 1
+        for key, value in row.items():
+            if key not in found.kinds and len(found.kinds) >= MOST_KEYS:
+                continue
+            kinds = found.kinds.setdefault(key, [])
+            if (kind := kind_of(value)) not in kinds:
+                kinds.append(kind)
+            found.last[key] = value
+    return found
+
+
+def parse_output(folder: str, parse: str | list[str]) -> list[str]:
+    """Append what `parse` finds in the attempt's logs to its metrics file. Returns warnings."""
+    stdout, stderr = os.path.join(folder, "stdout.log"), os.path.join(folder, "stderr.log")
+    unmatched = [] if isinstance(parse, str) else list(parse)
+    if parse == "csv":
+        rows = _csv_rows(stdout)
+    elif parse == "jsonl":
+        rows = read_rows(stdout)
+    else:
+        rows = _matched_rows([stdout, stderr], unmatched)
+    count = 0
+    with open(os.path.join(folder, METRICS_FILE), "a") as file:
+        if file.tell():
+            file.write("\n")  # the stage may have left its last line open
+        for row in rows:
+            file.write(json.dumps(row) + "\n")
+            count += 1
+    if isinstance(parse, str):
+        return [] if count else [f"`parse: {parse}` found no rows in the standard output"]
+    return [f"the `parse` pattern '{pattern}' matched no line of the output" for pattern in unmatched]
+
+
+def _typed(text: str) -> Any:
+    text = text.strip()
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _FLOAT.fullmatch(text) else text or None
+
+
+def _matched_rows(paths: list[str], unmatched: list[str]) -> Iterator[Row]:
+    """A row for each line that some pattern matches. Patterns that match leave `unmatched`."""
+    patterns = [re.compile(pattern) for pattern in unmatched]
+    for path in paths:
+        for line in filter(None, _lines(path)):
+            text, row = _COLOUR.sub("", line), {}
+            for match in filter(None, (pattern.search(text) for pattern in patterns)):
+                row.update({key: _typed(v) for key, v in match.groupdict().items() if v is not None})
+                if match.re.pattern in unmatched:
+                    unmatched.remove(match.re.pattern)
+            if row:
+                yield row
+
+
+def _cells(path: str) -> Iterator[list[str]]:
+    for line in filter(None, _lines(path)):
+        try:
+            if not line.startswith("#"):
+                yield [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
+        except csv.Error:
+            continue
+
+
+def _csv_rows(path: str) -> Iterator[Row]:
+    """The table among the chatter: its header is the last line of names before a row with a number."""
+    headers: dict[int, list[str]] = {}  # by width
+    header: list[str] | None = None
+    numeric: list[int] = []
+    for cells in _cells(path):
+        values = [_typed(cell) for cell in cells]
+        numbers = [index for index, value in enumerate(values) if isinstance(value, int | float)]
+        if header is None or len(cells) > len(header) == 1:
+            if not numbers and all(cells) and len(set(cells)) == len(cells):
+                headers[len(cells)] = cells
+            elif numbers and len(cells) in headers:
+                header, numeric = headers[len(cells)], numbers
+        if header and len(cells) == len(header) and any(index in numbers for index in numeric):
+            yield dict(zip(header, values, strict=True))

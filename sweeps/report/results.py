@@ -1,41 +1,173 @@
 """`sweeps.load`: a results folder as DataFrames, statistics and plots."""
 
+import html
 import os
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
-from sweeps.report.tables import join, to_frame
-from sweeps.store.snapshot import Snapshot
+from sweeps.errors import SweepError
+from sweeps.report import comparison, summary
+from sweeps.report.checks import warn
+from sweeps.report.formats import outcome
+from sweeps.report.grid import Names
+from sweeps.report.logged import read_logged
+from sweeps.report.source import Source
+from sweeps.values import printable
+
+# The plots import matplotlib, which takes a second, so each is imported when it is first drawn.
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Values = Mapping[str, Any]
+
+
+def load(dir: str | os.PathLike[str], *more_dirs: str | os.PathLike[str], all: bool = False) -> "Results":
+    """Read a results folder as it stands now, also while its sweep runs.
+
+    Several folders are joined, with a `sweep` axis that holds each one's name. `all` includes the runs
+    that have left the grid.
+    """
+    return Results(Source([dir, *more_dirs], all))
 
 
 class Results:
-    def __init__(self, snapshots: list[Snapshot]) -> None:
-        self._snapshots = snapshots
-        self._labels = [str(snapshot.folder) for snapshot in snapshots]
+    """A sweep's results; see `sweeps.load`.
+
+    A `metric` is a column of `runs`, such as "train.loss", or just "loss" if one stage has it.
+    `where={"width": 64}` keeps only the runs with those values.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
 
     @property
     def dir(self) -> Path:
-        return Path(self._snapshots[0].folder)
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        return to_frame(join([s.runs for s in self._snapshots], self._labels, "params."))
-
-    @cached_property
-    def stages(self) -> pd.DataFrame:
-        return to_frame(join([s.stages for s in self._snapshots], self._labels, ""))
-
-    @cached_property
-    def metrics(self) -> pd.DataFrame:
-        return to_frame(join([s.read_metrics() for s in self._snapshots], self._labels, "metrics."))
+        """The results folder."""
+        return self._only("dir").first.folder
 
     @property
     def manifest(self) -> dict[str, Any]:
-        return self._snapshots[0].manifest
+        """`manifest.json`: the spec, the provenance, and a record of each run."""
+        return self._only("manifest").first.manifest
 
+    @property
+    def runs(self) -> pd.DataFrame:
+        """A row a run: its parameters, status and metrics."""
+        return self._source.runs
 
-def load(dir: str | os.PathLike[str], *more_dirs: str | os.PathLike[str], all: bool = False) -> Results:
-    return Results([Snapshot(Path(folder), all_runs=all) for folder in (dir, *more_dirs)])
+    @property
+    def stages(self) -> pd.DataFrame:
+        """A row for each attempt and replica."""
+        return self._source.stages
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each logged line."""
+        return self._source.metrics
+
+    def summary(self, metric: str, by: Names | None = None, *, where: Values | None = None) -> pd.DataFrame:
+        """A row a group, with the 95% interval of its mean. By default, of every axis but the seeds."""
+        data = self._source.data().where(where)
+        table = summary.summarize(data, data.metric(metric), by)
+        warn(table.warnings())
+        return table.rows
+
+    def compare(
+        self,
+        metric: str,
+        baseline: Values | None = None,
+        over: Names | None = None,
+        *,
+        where: Values | None = None,
+    ) -> pd.DataFrame:
+        """A row for each other point: its ratio to its baseline, an interval and a verdict.
+
+        A point's baseline has the same axis values but for those in `baseline` (by default the spec's
+        `reference`, else the first point). Repeats and the `over` axes (by default the seeds) are pooled.
+        The intervals hold for all rows at once, with 95% confidence.
+        """
+        data = self._source.data().where(where)
+        baseline = comparison.default_baseline(data, over) if baseline is None else baseline
+        table = comparison.compare(data, data.metric(metric), baseline, over)
+        warn(table.warnings())
+        return table.rows
+
+    def best(
+        self, metric: str, mode: Literal["min", "max"] | None = None, *, where: Values | None = None
+    ) -> "pd.Series":
+        """The point with the best mean over seeds and repeats: its row of `summary`, and its first run.
+
+        `mode` may be left out where the name settles it, as for a loss, an accuracy or a time.
+        """
+        data = self._source.data().where(where)
+        chosen = data.metric(metric)
+        row, messages = summary.best(data, chosen, mode)
+        warn(messages)
+        return pd.Series(row, name=chosen.column, dtype=object)
+
+    def plot(
+        self, metric: str, x: Names | None = None, by: Names | None = None, *, where: Values | None = None
+    ) -> "Figure":
+        """The metric against `x`, with intervals and a line for each value of `by`. By default a panel an axis."""
+        from sweeps.report.plots import line_plot
+
+        return line_plot(self._source.data().where(where), metric, x, by)
+
+    def plot_heatmap(
+        self, metric: str, x: Names | None = None, y: Names | None = None, *, where: Values | None = None
+    ) -> "Figure":
+        """The metric's mean over two axes, or two lists of axes."""
+        from sweeps.report.plots import heatmap
+
+        return heatmap(self._source.data().where(where), metric, x, y)
+
+    def plot_ladder(self, metric: str, axis: str | None = None, *, where: Values | None = None) -> "Figure":
+        """A row for each rung of a `ladder`, with its ratio to the rung before; or for each of the `cases`."""
+        from sweeps.report.ladder import ladder
+
+        return ladder(self._source.data().where(where), metric, axis)
+
+    def plot_curves(
+        self, metric: str, x: str | None = None, by: Names | None = None, *, where: Values | None = None
+    ) -> "Figure":
+        """A logged metric against a logged `x` (by default the step or epoch), a line a run, coloured by `by`."""
+        from sweeps.report.curves import curves
+
+        return curves(read_logged(self._source.snapshots, self._source.data().where(where)), metric, x, by)
+
+    def plot_timeline(self) -> "Figure":
+        """Every attempt on its node's cores and GPUs, and the idle time between."""
+        from sweeps.report.timeline import timeline
+
+        return timeline(self.stages)
+
+    def _only(self, attribute: str) -> Source:
+        if len(self._source.snapshots) > 1:
+            raise SweepError(f"joined sweeps have no one `{attribute}`. Load one alone for that.")
+        return self._source
+
+    def _outcomes(self) -> list[str]:
+        headers = [snapshot.header for snapshot in self._source.snapshots.values()]
+        return [printable(f"{header['name']}: {outcome(header)}") for header in headers]
+
+    def __repr__(self) -> str:
+        return f"<Results of {'; '.join(self._outcomes())}>"
+
+    def _repr_html_(self) -> str:
+        data = self._source.data()
+        facts = {
+            "Axes": [f"{key} ({data.count([key]):,})" for key in data.grid.keys],
+            "Metrics": data.metric_columns(),
+        }
+        lines = [f"<b>{html.escape(line)}</b>" for line in self._outcomes()]
+        for title, items in facts.items():
+            more = f" and {len(items) - 40:,} more" if len(items) > 40 else ""
+            lines.append(f"{title}: {html.escape(', '.join(items[:40]) or 'none')}{more}")
+        table = self.runs.drop(columns=["run_id", "reference_run_id"]).to_html(
+            max_rows=10, max_cols=16, border=0
+        )
+        # The classes keep MathJax from reading a value between dollar signs as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{"<br>".join(lines)}</p>{table}</div>'

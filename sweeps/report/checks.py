@@ -1,0 +1,196 @@
+"""Reasons to doubt a number. Each is a note on the rows that it concerns, and a warning with advice."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sweeps.report.conditions import identity
+from sweeps.report.data import Samples, numbers
+from sweeps.report.grid import describe, group_ids, row_of
+from sweeps.report.intervals import Estimate, Mask, interval, means
+from sweeps.report.names import unit_in_seconds
+
+SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
+SHORT_TIMER = 0.01  # seconds; the scheduler's time slice is a few milliseconds
+OUTLIER_DEVIATIONS = 8
+OUTLIER_SHARE = 0.1
+DRIFT_ALPHA = 0.01
+DRIFT_SHARE = 0.05
+
+ADVICE = {
+    "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",
+    "stale": "Their code or inputs have changed since. Launch with --rerun STAGE to measure them again.",
+    "hardware": "Results from different hardware are not comparable. Give the stage `labels` that pick one kind.",
+    "unpinned": "They had no cores of their own, so other work may have slowed them.",
+    "resumed": "An attempt that goes on from a checkpoint times only the rest of the work.",
+    "short": "Start-up and scheduling noise dominate so short a time. Give each run more work.",
+    "outlier": "It is counted like any other value. Look at that run, and at what else the machine was doing.",
+    "drift": "The machine changed while the sweep ran. Ratios paired by round resist this; plain means do not.",
+    "launches": "The machine may have changed in between. Launch with --rerun STAGE to time them together.",
+    "one_seed": "The interval shows noise between runs, not between seeds. Add a seed axis if seeds matter.",
+    "passed_over": "A point with a failed run or a non-finite value is never the best.",
+    "close": "The best of many close points is partly luck. More seeds or repeats would tell.",
+}
+
+
+class ResultsWarning(UserWarning):
+    """A reason to doubt a number."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    notes: dict[int, str]  # by row
+
+
+@dataclass(frozen=True)
+class Table:
+    """A summary or a comparison, with what was found wrong along the way."""
+
+    rows: pd.DataFrame
+    metric: str
+    points: pd.DataFrame
+    findings: list[Finding]
+
+    def notes(self, row: int) -> list[str]:
+        return [finding.notes[row] for finding in self.findings if row in finding.notes]
+
+    def warnings(self) -> list[str]:
+        """A message for each kind of finding that has advice, naming the first row that it concerns."""
+        messages = []
+        for finding in self.findings:
+            if finding.notes and finding.kind in ADVICE:
+                row, note = min(finding.notes.items())
+                others = len(finding.notes) - 1
+                place = describe(row_of(self.points, row)) + (f" and {others:,} more" if others else "")
+                place = f" at {place}" if len(self.points.columns) else ""
+                messages.append(f"{self.metric}{place}: {note}. {ADVICE[finding.kind]}")
+        return messages
+
+
+def tabulate(points: pd.DataFrame, metric: str, columns: dict[str, object], findings: list[Finding]) -> Table:
+    notes = np.full(len(points), "", dtype=object)
+    for finding in findings:
+        for row, note in finding.notes.items():
+            notes[row] = f"{notes[row]}; {note}" if notes[row] else note
+    values = pd.DataFrame({**columns, "notes": pd.array(notes, dtype="str")})
+    # A parameter may well be called `n`.
+    named = points.rename(columns={name: f"params.{name}" for name in values.columns})
+    return Table(pd.concat([named, values], axis=1), metric, points, findings)
+
+
+def warn(messages: Iterable[str]) -> None:
+    """From a method of `Results`, so that the warning points at the user's own line."""
+    for message in messages:
+        warnings.warn(message, ResultsWarning, stacklevel=3)
+
+
+def flag(kind: str, rows: Mask, note: Callable[[int], str]) -> Finding:
+    return Finding(kind, {row: note(row) for row in np.flatnonzero(rows).tolist()})
+
+
+def run_conditions(samples: Samples) -> pd.DataFrame:
+    """A row for each run that is counted, with its `group`."""
+    data, ids = samples.data, identity(samples.data.grid)
+    counted = data.runs[ids].assign(group=samples.run_group)[~np.isnan(samples.metric.values)]
+    known = data.conditions(samples.metric.stage)
+    return counted.merge(known.astype(dict(counted[ids].dtypes)), on=ids)
+
+
+def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
+    """What is wrong within each group."""
+    metric, runs = samples.metric, samples.data.runs
+    stale = samples.count(runs["stale"].to_numpy(dtype=bool, na_value=False) & ~np.isnan(metric.values))
+    findings = [
+        _missing(samples),
+        flag("stale", stale > 0, lambda row: f"{stale[row]} kept though stale"),
+        _mixed_hardware(conditions),
+        _outliers(samples),
+    ]
+    if metric.kind == "time":
+        findings += [*_disturbed(samples, conditions), _too_short(samples)]
+    if metric.kind != "quality":
+        findings.append(_drift(samples))
+    if metric.kind == "other" and samples.data.grid.seeded:
+        several = samples.count(~np.isnan(metric.values)) > 1
+        findings.append(flag("one_seed", samples.by_repeat & several, lambda _: "all repeats share one seed"))
+    return findings
+
+
+def _missing(samples: Samples) -> Finding:
+    data, missing = samples.data, np.isnan(samples.metric.values)
+    # Parquet knows NaN from no value, but pandas does not.
+    causes = np.where(data.ok, "without a finite value", data.runs["status"].to_numpy(dtype=object))[missing]
+    counts = pd.DataFrame({"group": samples.run_group[missing], "cause": causes}).value_counts(sort=False)
+    notes: dict[int, str] = {}
+    for (group, cause), count in zip(counts.index.tolist(), counts.tolist(), strict=True):
+        notes[group] = f"{notes[group]}, {count} {cause}" if group in notes else f"left out {count} {cause}"
+    return Finding("missing", notes)
+
+
+def _mixed_hardware(conditions: pd.DataFrame) -> Finding:
+    kinds = conditions[["group", "hardware"]].drop_duplicates()
+    mixed = kinds[kinds["group"].duplicated(keep=False)].groupby("group")["hardware"].agg(" / ".join)
+    return Finding("hardware", {row: f"mixes hardware ({text})" for row, text in mixed.to_dict().items()})
+
+
+def _disturbed(samples: Samples, conditions: pd.DataFrame) -> Iterator[Finding]:
+    for kind, said in (("unpinned", "ran unpinned"), ("resumed", "took several attempts")):
+        counts = conditions.loc[conditions[kind].to_numpy(dtype=bool), "group"].value_counts()
+        yield Finding(kind, {row: f"{count} {said}" for row, count in counts.to_dict().items()})
+
+
+def _too_short(samples: Samples) -> Finding:
+    metric, runs = samples.metric, samples.data.runs
+    unit, wall = unit_in_seconds(metric.name), f"{metric.stage}.wall_seconds"
+    if unit is not None and metric.column != wall:
+        seconds, least = metric.values * unit, SHORT_TIMER
+    elif wall in runs:
+        seconds, least = np.where(np.isnan(metric.values), np.nan, numbers(runs[wall])), SHORT_STAGE
+    else:
+        return Finding("short", {})
+    typical = pd.Series(seconds).groupby(samples.run_group).median().to_numpy()
+    return flag("short", typical < least, lambda row: f"too short to time ({typical[row] * 1000:.3g} ms)")
+
+
+def _outliers(samples: Samples) -> Finding:
+    """Far from the median of the run's own point, both by the spread there and in proportion."""
+    runs, values = samples.data.runs, pd.Series(samples.metric.values)
+    point = group_ids(runs, samples.data.grid.factors)
+    median = values.groupby(point).transform("median")
+    distance = (values - median).abs()
+    deviation = 1.4826 * distance.groupby(point).transform("median")  # a robust standard deviation
+    far = (distance > OUTLIER_DEVIATIONS * deviation) & (distance > OUTLIER_SHARE * median.abs())
+    far &= (values.groupby(point).transform("count") >= 5) & (not samples.metric.binary)
+    notes = {
+        int(
+            samples.run_group[i]
+        ): f"{runs['run'].iloc[i]} is an outlier ({values[i]:.4g}; median {median[i]:.4g})"
+        for i in distance[far].sort_values().index
+    }
+    return Finding("outlier", notes)
+
+
+def _drift(samples: Samples) -> Finding:
+    """A slope over the rounds that all points share, as a share of each point's own mean."""
+    runs, values = samples.data.runs, samples.metric.values
+    usable = values > 0
+    point = group_ids(runs[usable], samples.data.grid.keys)
+    points = int(point.max(initial=-1)) + 1
+    rounds, logs = runs["repeat"].to_numpy(dtype=float)[usable], np.log(values[usable])
+    freedom = len(point) - points - 1
+    if freedom < 2 or np.ptp(rounds) < 2:
+        return Finding("drift", {})
+    x, y = (v - means(v, point, points).center[point] for v in (rounds, logs))
+    slope = x @ y / (x @ x)
+    error = np.sqrt(((y - slope * x) ** 2).sum() / freedom / (x @ x))
+    low, high = interval(
+        Estimate(np.array([slope]), np.array([error]), np.array([freedom + 1])), alpha=DRIFT_ALPHA
+    )
+    change = np.expm1(slope * np.ptp(rounds))
+    drifts = low[0] * high[0] > 0 and abs(change) >= DRIFT_SHARE
+    note = f"values drift {change:+.0%} from the first round to the last"
+    return flag("drift", (samples.count(usable) > 0) & drifts, lambda _: note)

@@ -1,0 +1,56 @@
+"""Which metrics to show when nobody has said."""
+
+import numpy as np
+
+from sweeps.report import names
+from sweeps.report.data import Data, Metric
+from sweeps.report.grid import is_number
+
+_PARITY = {"abs", "rel", "diff", "difference", "tolerance", "atol", "rtol", "mismatch", "mismatches"}
+_HELD_OUT = {"test", "val", "valid", "validation", "eval", "heldout"}
+
+
+def is_parity(name: str) -> bool:
+    """Whether it measures the distance to a reference, such as `max_abs_error`."""
+    return bool(_PARITY & set(names.words(name)))
+
+
+def main_metrics(data: Data) -> list[Metric]:
+    """Up to one each of quality, time and memory, and the stages' own that are none of these; best first."""
+    metrics = [data.metric(column) for column in data.metric_columns() if is_number(data.runs[column])]
+    metrics = [m for m in metrics if not np.isnan(m.values).all()]
+    own = [
+        m for m in metrics if m.name != "wall_seconds" and not (names.is_counter(m.name) or is_parity(m.name))
+    ]
+    moving = [m for m in own if np.nanmin(m.values) < np.nanmax(m.values)]
+    walls = [m for m in metrics if m.name == "wall_seconds"]
+    chosen = []
+    for kind in ("quality", "time", "memory"):
+        if candidates := [metric for metric in moving if metric.kind == kind]:
+            chosen.append(max(candidates, key=lambda metric: _merit(data, metric)))
+    if len(chosen) < 2:
+        chosen += [metric for metric in moving if metric.kind == "other"][: 2 - len(chosen)]
+    if len(data.runs) == 1 or not chosen:
+        chosen += sorted(own, key=lambda metric: metric.kind != "quality")[:1]
+    if walls and not any(metric.kind == "time" for metric in chosen):
+        chosen.append(max(walls, key=lambda metric: np.nansum(metric.values)))
+    # Repeats are there to time things, unless all that there is to go by is the process's own wall time.
+    repeated = data.runs["repeat"].max() > 0
+    return sorted(chosen, key=lambda m: not (repeated and m.kind == "time" and m.name != "wall_seconds"))
+
+
+def _merit(data: Data, metric: Metric) -> tuple[object, ...]:
+    said = set(names.words(metric.name))
+    stage = data.grid.stages.index(metric.stage) if metric.stage else 0
+    covered = np.isfinite(metric.values).sum() * 2 > data.ok.sum()
+    if metric.kind == "quality":
+        return covered, stage, bool(said & _HELD_OUT), names.better(metric.name) == "max", -len(said)
+    if metric.kind == "time":
+        return (
+            covered,
+            -stage,
+            "per" in said and names.better(metric.name) == "max",
+            "total" in said,
+            -len(said),
+        )
+    return covered, "peak" in said, "rss" not in said, -len(said)

@@ -1,0 +1,188 @@
+"""Each point against its baseline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sweeps.errors import SweepError, counted
+from sweeps.report.checks import Finding, Table, check, flag, run_conditions, tabulate
+from sweeps.report.data import Data, Metric, Samples, take_samples
+from sweeps.report.grid import Names, describe, distinct, first_rows, group_ids, row_of, select
+from sweeps.report.intervals import (
+    MIN_SAMPLES,
+    Estimate,
+    Floats,
+    Ints,
+    Mask,
+    choose,
+    interval,
+    means,
+    unpaired,
+    verdicts,
+)
+
+ROUNDING = 1e-12
+NO_BASELINE = -1
+
+
+def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | None) -> list[str]:
+    grid = data.grid
+    named = grid.moving_with(grid.column(name, "baseline") for name in baseline or {})
+    if over is None:
+        return [seed for seed in grid.seeds if seed not in named]
+    columns = grid.resolve(over, "over")
+    if loose := data.varying([column for column in columns if not grid.axis_of(column)]):
+        raise SweepError(f"over: '{loose[0]}' is derived. Name the axes that it comes from.")
+    pooled = grid.moving_with(columns)
+    if both := [key for key in pooled if key in named]:
+        raise SweepError(
+            f"over: '{both[0]}' also picks the baseline, so it cannot be pooled. Drop one of the two."
+        )
+    return pooled
+
+
+def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
+    """The spec's `reference`, else the first point."""
+    grid = data.grid
+    pooled = pooled_axes(data, None, over)
+    reference = {n: v for n, v in (grid.reference or {}).items() if grid.columns.get(n) not in pooled}
+    if data.varying(grid.moving_with(grid.column(name, "reference") for name in reference)):
+        return reference
+    first = row_of(data.runs[data.varying([key for key in grid.keys if key not in pooled])], 0)
+    return {key: None if pd.isna(value) else value for key, value in first.items()}
+
+
+def compare(data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None) -> Table:
+    grid, runs = data.grid, data.runs
+    is_baseline = select(runs, grid, baseline, "baseline")
+    named = [grid.column(name, "baseline") for name in baseline]
+    if loose := data.varying([column for column in named if not grid.axis_of(column)]):
+        raise SweepError(f"baseline: '{loose[0]}' is derived. Name the axes that it comes from.")
+    pooled, moving = pooled_axes(data, baseline, over), grid.moving_with(named)
+    samples = take_samples(data, metric, [key for key in grid.keys if key not in pooled])
+
+    match = group_ids(samples.points, [key for key in samples.points.columns if key not in moving])
+    bases = np.flatnonzero(samples.count(is_baseline))
+    if len(set(match[bases])) < len(bases):
+        choices = distinct(samples.points.iloc[bases], moving)
+        listed = " and ".join(describe(row_of(choices, row)) for row in range(2))
+        raise SweepError(f"baseline: {describe(baseline)} fits both {listed}. Name one of them.")
+    base_of = np.full(len(samples), NO_BASELINE)
+    base_of[match[bases]] = bases
+    others = np.setdiff1d(np.arange(len(samples)), bases)
+    return compare_groups(samples, others, base_of[match[others]])
+
+
+def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
+    """A row for each group, against the group at the same place in `bases`."""
+    # One more group, an empty one, is where NO_BASELINE (-1) points.
+    size = len(samples) + 1
+    rows, own, theirs = _pairs(samples, groups, bases)
+    counts = np.bincount(samples.group, minlength=size)
+    pairs = np.bincount(rows, minlength=len(groups))
+    paired = (pairs > 0) & (pairs >= np.minimum(MIN_SAMPLES, np.minimum(counts[groups], counts[bases])))
+
+    def sides(values: Floats) -> tuple[Estimate, Floats, Floats]:
+        """The difference, and each side's mean over the samples that it rests on."""
+        whole = means(values, samples.group, size)
+        mine, other = (means(values[side], rows, len(groups)) for side in (own, theirs))
+        gap = means(values[own] - values[theirs], rows, len(groups))
+        return (
+            choose(paired, gap, unpaired(whole[groups], whole[bases])),
+            choose(paired, mine, whole[groups]).center,
+            choose(paired, other, whole[bases]).center,
+        )
+
+    difference, mean, base_mean = sides(samples.value)
+    log_ratio, _, _ = sides(np.log(np.where(samples.value > 0, samples.value, np.nan)))
+    positive = ~np.isnan(log_ratio.center) & (not samples.metric.binary)
+    judged = choose(positive, log_ratio, difference)
+    enough = judged.samples >= MIN_SAMPLES
+    # Three passes against three failures is no proof, though neither side has any spread.
+    usable = enough & ~((judged.error == 0) & samples.metric.binary)
+    (low, high), (gap_low, gap_high) = (
+        np.where(usable, interval(estimate, int(enough.sum())), np.nan) for estimate in (judged, difference)
+    )
+    with np.errstate(all="ignore"):
+        plain_ratio = np.where((base_mean > 0) & (mean >= 0), mean / base_mean, np.nan)
+        ratios = {
+            "ratio": np.where(positive, np.exp(log_ratio.center), plain_ratio),
+            "ci_low": np.where(positive, np.exp(low), np.nan),
+            "ci_high": np.where(positive, np.exp(high), np.nan),
+        }
+    missing = np.append(samples.count(np.isnan(samples.metric.values)), 0)
+    columns: dict[str, object] = {
+        **ratios,
+        "verdict": verdicts(low, high, ROUNDING * np.where(positive, 1, np.abs(base_mean))),
+        "mean": mean,
+        "baseline_mean": base_mean,
+        "difference": difference.center,
+        "difference_low": gap_low,
+        "difference_high": gap_high,
+        "samples": judged.samples,
+        "paired": paired,
+        "n_missing": missing[groups] + missing[bases],
+    }
+    merged, found = np.append(samples.merged, False), bases != NO_BASELINE
+    unmatched = np.where(paired, counts[groups] + counts[bases] - 2 * pairs, 0)
+    conditions = run_conditions(samples)
+    findings = [
+        flag("no_baseline", ~found, lambda _: "its baseline is not in the grid"),
+        too_few(np.where(found, judged.samples, MIN_SAMPLES), merged[groups] | merged[bases]),
+        flag("unmatched", unmatched > 0, lambda row: f"{counted(int(unmatched[row]), 'sample')} had no pair"),
+        flag(
+            "signed", enough & ~positive, lambda _: "not all values are positive, so the difference decides"
+        ),
+        flag("no_spread", enough & (judged.error == 0), lambda _: "all samples agree exactly"),
+        *(_on_either_side(finding, groups, bases) for finding in check(samples, conditions)),
+        *_between_sides(samples, conditions, groups, bases),
+    ]
+    points = samples.points.iloc[groups].reset_index(drop=True)
+    return tabulate(points, samples.metric.column, columns, findings)
+
+
+def _pairs(samples: Samples, groups: Ints, bases: Ints) -> tuple[Ints, Ints, Ints]:
+    """For each pair of samples with one seed or round: its row, the point's sample and the baseline's."""
+    index = pd.DataFrame({"group": samples.group, "key": samples.key, "own": np.arange(len(samples.key))})
+    pairs = pd.DataFrame({"row": np.arange(len(groups)), "group": groups, "base": bases}).merge(
+        index, on="group"
+    )
+    pairs = pairs.merge(index.rename(columns={"group": "base", "own": "theirs"}), on=["base", "key"])
+    return pairs["row"].to_numpy(), pairs["own"].to_numpy(), pairs["theirs"].to_numpy()
+
+
+def too_few(samples: Ints, merged: Mask) -> Finding:
+    def note(row: int) -> str:
+        why = "; repeats that are not independent count as one" if merged[row] else ""
+        return f"too few samples for an interval ({samples[row]} of {MIN_SAMPLES}{why})"
+
+    return flag("too_few", samples < MIN_SAMPLES, note)
+
+
+def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
+    notes = {}
+    for row in np.flatnonzero(
+        np.isin(groups, list(finding.notes)) | np.isin(bases, list(finding.notes))
+    ).tolist():
+        own, base = finding.notes.get(groups[row]), finding.notes.get(bases[row])
+        same = own == base and finding.kind in ("drift", "one_seed")
+        notes[row] = "; ".join(filter(None, [own, f"baseline: {base}" if base and not same else None]))
+    return Finding(finding.kind, notes)
+
+
+def _between_sides(samples: Samples, conditions: pd.DataFrame, groups: Ints, bases: Ints) -> list[Finding]:
+    """A group that mixes hardware is noted already; this finds two uniform groups that differ."""
+    size, group = len(samples) + 1, conditions["group"].to_numpy(dtype=np.intp)
+    hardware = np.full(size, "", dtype=object)
+    hardware[np.unique(group)] = conditions["hardware"].to_numpy(dtype=object)[first_rows(group)]
+    own, theirs = hardware[groups], hardware[bases]
+    differs = (own != theirs) & (own != "") & (theirs != "")
+    findings = [flag("hardware", differs, lambda row: f"mixes hardware ({own[row]}; baseline {theirs[row]})")]
+    if samples.metric.kind == "time" and not samples.data.grid.joined:
+        launches = conditions.groupby("group")["launch"].agg(["min", "max"]).reindex(range(size))
+        first, last = (launches[end].to_numpy(dtype=float, na_value=np.nan) for end in ("min", "max"))
+        apart = (first[groups] > last[bases]) | (last[groups] < first[bases])
+        findings.append(flag("launches", apart, lambda _: "timed in another launch than its baseline"))
+    return findings

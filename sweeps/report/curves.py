@@ -1,0 +1,61 @@
+"""Learning curves."""
+
+import numpy as np
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from sweeps.errors import SweepError, suggest
+from sweeps.report.data import Data, numbers
+from sweeps.report.drawing import COLOURS, FAILED, Plot, add_legend, colour, label, new_plot, scale_values
+from sweeps.report.grid import Names, describe, first_rows, group_ids, row_of
+from sweeps.report.logged import Logged, counter
+
+
+def curves(logged: Logged, metric: str, x: str | None, by: Names | None) -> Plot:
+    data = logged.data
+    stage, key = logged.resolve(metric)
+    rows = logged.rows[(logged.rows["stage"] == stage) & logged.rows[key].notna()]
+    x = x or counter(rows, key)
+    if x not in rows or rows[x].isna().all():
+        beside = [column for column in rows.columns[rows.notna().any()] if column not in ("row", x)]
+        raise SweepError(f"x: '{x}' was not logged in the same rows as '{key}'. {suggest(x, beside)}")
+    series = _series(data) if by is None else data.grid.resolve(by, "by")
+    line = group_ids(data.runs, series)
+    drawn = np.unique(rows["row"])
+    broken = data.runs["status"].isin(["failed", "timeout", "lost"]).to_numpy()
+    caption = [
+        "A line a run."
+        if len(data.runs) == logged.out_of
+        else f"{len(drawn)} of {logged.out_of:,} runs, at random.",
+        "Long curves are thinned." * logged.thinned,
+        "A cross ends a run that failed, or whose last value is not finite.",
+    ]
+    ends = rows.drop_duplicates("row", keep="last")
+    # pandas reads a logged NaN as no value, so the last value is taken from the table of runs.
+    final = numbers(data.runs[f"{stage}.{key}"]) if f"{stage}.{key}" in data.runs else np.zeros(len(line))
+    crossed = ends[(broken | (data.ok & ~np.isfinite(final)))[ends["row"]]]
+    figure, (panel,) = new_plot(f"{stage}.{key}", caption[: 2 + bool(len(crossed))], 3.7)
+    dashes = ["-", "--", ":"]
+    for _, own in rows.groupby(["row", "attempt"], sort=False):
+        index = line[own["row"].iloc[0]]
+        dash = dashes[index // len(COLOURS) % 3]
+        panel.plot(numbers(own[x]), numbers(own[key]), dash, color=colour(index), lw=1.3, alpha=0.8)
+    panel.plot(numbers(crossed[x]), numbers(crossed[key]), "x", color=FAILED)
+    if series:
+        first = first_rows(line)[: 2 * len(COLOURS)]
+        handles = [Line2D([], [], color=colour(i), ls=dashes[i // len(COLOURS)]) for i in range(len(first))]  # type: ignore[arg-type]
+        add_legend(panel, handles, [describe(row_of(data.runs[series], row)) for row in first])
+    if (numbers(rows[x]) % 1 == 0).all():
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.set_xlabel(label(x), fontsize=9.5)
+    scale_values(panel, numbers(rows[key]))
+    return figure
+
+
+def _series(data: Data) -> list[str]:
+    """As many axes as there are colours for."""
+    chosen: list[str] = []
+    for key in data.grid.factors:
+        if data.splitting(chosen, [key]) and data.count([*chosen, key]) <= 2 * len(COLOURS) - len(chosen) * 4:
+            chosen.append(key)
+    return chosen

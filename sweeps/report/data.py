@@ -1,0 +1,153 @@
+"""The runs under study, and one metric of them as independent samples."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+
+from sweeps.errors import SweepError, suggest
+from sweeps.report import names
+from sweeps.report.grid import Grid, distinct, first_rows, group_ids, select
+from sweeps.report.intervals import Floats, Ints, Mask, means
+from sweeps.report.tables import SWEEP
+
+BOOKKEEPING = ("returncode", "node", "device")
+_NOT_METRICS = {"run", "run_id", "repeat", "status", "reference_run_id", "stale", "error", SWEEP}
+
+
+@dataclass(frozen=True)
+class Metric:
+    column: str
+    stage: str | None  # None for a column that the user added
+    name: str
+    values: Floats  # a run; NaN unless the run is ok and its value finite
+    binary: bool
+
+    @property
+    def kind(self) -> names.Kind:
+        return names.kind_of(self.name)
+
+
+@dataclass(frozen=True)
+class Data:
+    runs: pd.DataFrame
+    grid: Grid
+    # By stage, or None for all: a row for each run that finished it. See `conditions`.
+    conditions: Callable[[str | None], pd.DataFrame]
+
+    def where(self, values: Mapping[str, Any] | None) -> "Data":
+        return self.subset(select(self.runs, self.grid, values, "where")) if values else self
+
+    def subset(self, chosen: Mask) -> "Data":
+        return replace(self, runs=self.runs[chosen].reset_index(drop=True))
+
+    def varying(self, columns: Sequence[str]) -> list[str]:
+        return self.splitting([], columns)
+
+    def splitting(self, by: Sequence[str], columns: Sequence[str]) -> list[str]:
+        """Those of the columns that still vary where the `by` columns are held still."""
+        groups = self.count(by)
+        return [column for column in columns if column not in by and self.count([*by, column]) > groups]
+
+    def count(self, columns: Sequence[str]) -> int:
+        """How many combinations of these columns there are."""
+        return int(group_ids(self.runs, columns).max(initial=-1)) + 1
+
+    @cached_property
+    def ok(self) -> Mask:
+        return (self.runs["status"] == "ok").to_numpy(dtype=bool)
+
+    def metric_columns(self) -> list[str]:
+        taken = _NOT_METRICS | set(self.grid.columns.values())
+        taken |= {f"{stage}.{name}" for stage in self.grid.stages for name in BOOKKEEPING}
+        return [column for column in self.runs.columns if column not in taken]
+
+    def split(self, column: str) -> tuple[str | None, str]:
+        """A metric's stage, and the rest of its name."""
+        stage = max((s for s in self.grid.stages if column.startswith(f"{s}.")), key=len, default=None)
+        return stage, column if stage is None else column[len(stage) + 1 :]
+
+    def metric(self, name: str) -> Metric:
+        """By its column's name, or without the stage where only one stage has it."""
+        known = self.metric_columns()
+        found = [name] if name in known else [c for c in known if self.split(c)[1] == name]
+        if len(found) > 1:
+            raise SweepError(f"metric: several stages have '{name}'. Name one: {', '.join(found)}.")
+        if not found:
+            hint = suggest(name, known) if self.ok.any() else "No run has finished ok."
+            raise SweepError(f"metric: no run has a metric '{name}'. {hint}")
+        column = self.runs[found[0]]
+        values = numbers(column)
+        if not is_numeric_dtype(column) and column.notna().any() and np.isnan(values).all():
+            raise SweepError(
+                f"metric: '{found[0]}' holds no numbers; its first value is {column.dropna().iloc[0]!r}."
+            )
+        values = np.where(self.ok & np.isfinite(values), values, np.nan)
+        return Metric(found[0], *self.split(found[0]), values, is_bool_dtype(column))
+
+
+def numbers(column: "pd.Series") -> Floats:
+    """One run that reports "diverged" makes the column text; the other runs' numbers still count."""
+    if is_numeric_dtype(column):
+        return column.to_numpy(dtype=float, na_value=np.nan)
+    codes, texts = pd.factorize(column)
+    return np.array([*map(_number, texts), np.nan])[codes]
+
+
+def _number(text: object) -> float:
+    try:
+        value = json.loads(text) if isinstance(text, str) else text
+        return float(value) if type(value) in (int, float) else np.nan  # type: ignore[arg-type]
+    except (ValueError, OverflowError, RecursionError):
+        return np.nan
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A metric in groups. Runs that are not independent of each other are averaged into one sample."""
+
+    data: Data
+    metric: Metric
+    points: pd.DataFrame  # a row a group: the values that define it
+    run_group: Ints
+    group: Ints  # this and the next two have an entry a sample
+    key: Ints  # equal in two groups where the samples can be paired
+    value: Floats
+    by_repeat: Mask  # a group: its samples are repeats, not seeds
+    merged: Mask  # a group: it has only repeats, and they count as one
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def count(self, runs: Mask) -> Ints:
+        return np.bincount(self.run_group[runs], minlength=len(self))
+
+
+def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
+    runs, grid = data.runs, data.grid
+    group, points = group_ids(runs, by), distinct(runs, by)
+    shared = grid.shared.get(metric.stage or "")
+    # The same parameters in two sweeps are repeats.
+    keys = [key for key in grid.keys if key != SWEEP] if shared is None else shared
+    setting = group_ids(runs, data.splitting(by, keys))
+    settings = np.bincount(group[first_rows(group * len(runs) + setting)], minlength=len(points))
+
+    usable = ~np.isnan(metric.values)
+    spread = means(metric.values[usable], group[usable], len(points))
+    is_cost = metric.kind in ("time", "memory")
+    one_seed = metric.kind == "quality" and grid.seeded
+    merged = (settings == 1) & ((shared is not None) | one_seed | ((spread.error == 0) & (not is_cost)))
+    by_repeat = (settings == 1) & ~merged
+
+    rounds = group_ids(runs, [SWEEP, "repeat"] if grid.joined and SWEEP not in by else ["repeat"])
+    key = np.where(by_repeat[group], -1 - (rounds if grid.rotated else np.arange(len(runs))), setting)[usable]
+    sample = group_ids(pd.DataFrame({"group": group[usable], "key": key}), ["group", "key"])
+    first = first_rows(sample)
+    value = means(metric.values[usable], sample, len(first)).center
+    merged &= spread.samples > 1
+    return Samples(data, metric, points, group, group[usable][first], key[first], value, by_repeat, merged)

@@ -1,0 +1,88 @@
+"""What all plots share: the figure, colours, and labels that stay text."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from sweeps.report.formats import number
+from sweeps.report.intervals import Floats
+from sweeps.values import printable
+
+# Told apart with the common kinds of colour blindness. Red is kept for failures.
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a5195", "#8c6d31", "#555555"]
+FAILED, MUTED, RULE = "#c62828", "#5f6b76", "#e3e7eb"
+WIDTH = 8.6  # inches
+DENSE = 500  # more marks than this are drawn as pixels, which keeps a vector image small
+
+
+class Plot(Figure):
+    """A figure that pyplot does not keep alive, and that shows itself in a notebook all the same."""
+
+    def _repr_png_(self) -> bytes:
+        return self.render("png")
+
+    def render(self, format: str, **options: Any) -> bytes:
+        buffer = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            self.savefig(buffer, format=format, **options)
+        return buffer.getvalue()
+
+
+def new_plot(
+    title: str, caption: Sequence[str], height: float, rows: int = 1, columns: int = 1
+) -> tuple[Plot, list[Axes]]:
+    """The caption says how the numbers were made, so that it goes wherever the picture goes."""
+    figure = Plot(figsize=(WIDTH, height), layout="constrained")
+    figure.suptitle(label(title, 90), x=0.01, ha="left", fontsize=11, fontweight="bold")
+    lines = textwrap.wrap(printable(" ".join(filter(None, caption))), 135, max_lines=4)
+    figure.supxlabel("\n".join(lines).replace("$", r"\$"), x=0.01, ha="left", fontsize=8, color=MUTED)
+    panels = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
+    for panel in panels:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.spines[["left", "bottom"]].set_color(MUTED)
+        panel.tick_params(which="both", labelsize=8.5, color=MUTED)
+        panel.set_axisbelow(True)
+    return figure, panels
+
+
+def label(text: str, most: int = 44) -> str:
+    """matplotlib would read what lies between dollar signs as a formula."""
+    text = printable(text)
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
+    return text.replace("$", r"\$")
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def add_legend(panel: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+    panel.legend(
+        handles, map(label, names), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8.5
+    )
+
+
+def spans_decades(values: Floats) -> bool:
+    finite = values[np.isfinite(values)]
+    return bool(len(finite) and finite.min() > 0 and finite.max() > 200 * finite.min())
+
+
+def scale_values(panel: Axes, values: Floats) -> None:
+    panel.grid(axis="y", color=RULE)
+    if spans_decades(values):
+        panel.set_yscale("log")
+        # Plain numbers read better, and spare the formula parser's half second.
+        panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        panel.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        panel.ticklabel_format(axis="y", useOffset=False)

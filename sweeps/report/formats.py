@@ -1,0 +1,134 @@
+"""Numbers and tables as text: for people, Markdown, CSV and JSON."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from sweeps.errors import counted
+from sweeps.report.checks import Table
+from sweeps.report.grid import word
+from sweeps.values import printable, strict
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
+
+
+def number(value: float, digits: int = 4) -> str:
+    if math.isnan(value):
+        return ""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
+def bounds(low: float, high: float, digits: int = 4) -> str:
+    return "" if math.isnan(low) else f"[{number(low, digits)}, {number(high, digits)}]"
+
+
+def ratio_digits(*ratios: float) -> int:
+    """Enough that a ratio or a bound which is not 1 does not read as 1."""
+    gaps = [abs(ratio - 1) for ratio in ratios if math.isfinite(ratio) and abs(ratio - 1) > 1e-12]
+    return max(3, math.ceil(-math.log10(min(gaps, default=1))) + 1)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def outcome(header: Mapping[str, Any]) -> str:
+    counts, total = header["counts"], sum(header["counts"].values())
+    others = [f"{count:,} {status}" for status, count in counts.items() if status != "ok" and count]
+    said = ", ".join([f"{counts.get('ok', 0):,} of {counted(total, 'run')} ok", *others])
+    return said if header["finished_utc"] else f"{said} (the launch has not finished)"
+
+
+class Sheet(NamedTuple):
+    """A comparison for people. Notes are long and repeat, so the rows refer to them by number."""
+
+    header: list[str]
+    cells: list[list[str]]
+    notes: list[str]
+    method: str
+
+
+def for_people(table: Table, most: int | None = None) -> Sheet:
+    notes: dict[str, int] = {}
+    cells = []
+    points = records(table.points[:most])
+    for position, row in enumerate(table.rows[:most].to_dict("records")):
+        digits = ratio_digits(row["ratio"], row["ci_low"], row["ci_high"])
+        span = bounds(row["ci_low"], row["ci_high"], digits)
+        if not span and not math.isnan(row["difference_low"]):
+            span = f"difference {bounds(row['difference_low'], row['difference_high'])}"
+        own = [notes.setdefault(note, len(notes) + 1) for note in table.notes(position)]
+        cells.append(
+            [
+                *map(word, points[position].values()),
+                *(number(row["mean"]), number(row["baseline_mean"]), number(row["ratio"], digits), span),
+                row["verdict"],
+                f"{row['samples']}{' paired' if row['paired'] and row['samples'] > 1 else ''}",
+                ", ".join(map(str, sorted(own))),
+            ]
+        )
+    header = [*table.points.columns, "mean", "baseline", "ratio", "interval", "verdict", "samples", "notes"]
+    width = len(header) - (not notes)
+    tested = int(table.rows["difference_low"].notna().sum())
+    method = (
+        ["Intervals need three seeds or repeats.", "The interval is at 95%."][tested] if tested < 2 else ""
+    )
+    method = method or f"The {tested:,} intervals hold together, at 95%."
+    return Sheet(header[:width], [row[:width] for row in cells], list(notes), method)
+
+
+def aligned(title: str, sheet: Sheet) -> str:
+    """For a terminal. Nothing is wrapped or cut, since half a number is a wrong number."""
+    from rich.cells import cell_len, set_cell_size
+
+    rows = [[printable(cell) for cell in row] for row in (sheet.header, *sheet.cells)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    lines = ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
+    notes = [f"{index}: {printable(note)}" for index, note in enumerate(sheet.notes, 1)]
+    return "\n".join([printable(title), "", *lines, "", sheet.method, *notes])
+
+
+def markdown(title: str, sheet: Sheet) -> str:
+    rows = [[escape(cell) for cell in row] for row in (sheet.header, *sheet.cells)]
+    rows.insert(1, ["---"] * len(sheet.header))
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    notes = [f"{index}. {escape(note)}" for index, note in enumerate(sheet.notes, 1)]
+    return "\n".join([escape(title), "", *lines, "", sheet.method, "", *notes]).rstrip()
+
+
+def escape(text: str) -> str:
+    """Markdown that shows this very text."""
+    if re.fullmatch(r"(difference )?\[[-+\d.,e ]+\]", text):
+        return text
+    return _MARKUP.sub(lambda match: "\\" + match[0], printable(text))
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return [{str(k): None if pd.isna(v) else v for k, v in row.items()} for row in frame.to_dict("records")]
+
+
+def as_json(frame: pd.DataFrame) -> str:
+    return json.dumps(strict(records(frame)), indent=2, allow_nan=False)
+
+
+def as_csv(frame: pd.DataFrame) -> str:
+    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
+    out = io.StringIO()
+    rows = [list(frame.columns), *(list(row.values()) for row in records(frame))]
+    # Text is always quoted, so that a `;` in it starts no new cell where that is the separator.
+    writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(
+        [[f"'{v}" if isinstance(v, str) and _FORMULA.match(v) else v for v in row] for row in rows]
+    )
+    return out.getvalue().removesuffix("\n")

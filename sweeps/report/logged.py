@@ -1,0 +1,91 @@
+"""What the runs logged, thinned so that any number of rows fits in a picture."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sweeps.errors import SweepError, suggest
+from sweeps.report import names
+from sweeps.report.conditions import identity
+from sweeps.report.data import Data, numbers
+from sweeps.report.grid import group_ids
+from sweeps.report.tables import SWEEP, join, to_frame
+from sweeps.store.snapshot import Snapshot
+
+MOST_RUNS = 48
+MOST_ROWS = 500  # of one run in one batch of the table
+_BUILT_IN = {SWEEP, "run", "run_id", "repeat", "stage", "attempt", "rank", "index", "superseded"}
+
+
+@dataclass(frozen=True)
+class Logged:
+    data: Data  # the runs that were read
+    rows: pd.DataFrame  # with `row`, the run's position in `data`
+    out_of: int
+    thinned: bool
+
+    def curves(self) -> list[str]:
+        """As `<stage>.<key>`, each key for which some attempt logged two numbers or more."""
+        attempt = group_ids(self.rows, ["row", "stage", "attempt"])
+        found: list[str] = []
+        for key in [column for column in self.rows.columns if column not in {*_BUILT_IN, "row"}]:
+            has = ~np.isnan(numbers(self.rows[key]))
+            several = has & (np.bincount(attempt, has)[attempt] > 1)
+            found += [f"{stage}.{key}" for stage in self.rows["stage"][several].unique()]
+        return found
+
+    def resolve(self, metric: str) -> tuple[str, str]:
+        known = self.curves()
+        found = [metric] if metric in known else [c for c in known if self.data.split(c)[1] == metric]
+        if len(found) > 1:
+            raise SweepError(f"metric: several stages logged '{metric}'. Name one: {', '.join(found)}.")
+        if not found:
+            raise SweepError(f"metric: no run logged '{metric}' more than once. {suggest(metric, known)}")
+        stage, key = self.data.split(found[0])
+        return str(stage), key
+
+
+def read_logged(snapshots: dict[str, Snapshot], data: Data) -> Logged:
+    started = np.flatnonzero(data.runs["status"] != "pending")
+    chosen = np.zeros(len(data.runs), dtype=bool)
+    # At random, since an even stride could meet the same value of the last axis every time.
+    chosen[np.random.default_rng(0).permutation(started)[:MOST_RUNS]] = True
+    data, ids = data.subset(chosen), identity(data.grid)
+    tables, thinned = [], False
+    for snapshot in snapshots.values():
+        pieces = []
+        for batch in [snapshot.read_metrics(set(data.runs["run_id"]))]:
+            own = batch.filter((pc.field("rank") == 0) & ~pc.field("superseded"))
+            pieces.append(_thin(own))
+            thinned |= len(pieces[-1]) < len(own)
+        tables.append(pa.concat_tables(pieces))
+    rows = to_frame(join(tables, list(snapshots), "metrics."))
+    rows = rows.rename(columns={"row": "metrics.row"}).merge(
+        data.runs[ids].assign(row=range(len(data.runs))), on=ids
+    )
+    return Logged(data, rows, len(started), thinned)
+
+
+def _thin(batch: pa.Table) -> pa.Table:
+    """Rows with the same keys are thinned together, so a rare validation row outlasts the training rows."""
+    if len(batch) <= MOST_ROWS:
+        return batch
+    kinds = {name: batch[name].is_valid() for name in batch.column_names if batch[name].null_count}
+    frame = to_frame(pa.table({**kinds, "run_id": batch["run_id"], "stage": batch["stage"]}))
+    kind = group_ids(frame, list(frame.columns))
+    size, position = np.bincount(kind)[kind], frame.groupby(kind).cumcount().to_numpy()
+    return batch.filter((position % -(-size // MOST_ROWS) == 0) | (position == size - 1))
+
+
+def counter(rows: pd.DataFrame, key: str) -> str:
+    """What to draw against: a logged step or epoch that always rises, else the row's number."""
+    attempt = group_ids(rows, ["row", "attempt"])
+    for column in rows.columns:
+        if column != key and names.is_counter(column):
+            steps = pd.Series(numbers(rows[column]))
+            if steps.notna().all() and not (steps.groupby(attempt).diff() <= 0).any():
+                return column
+    return "index"

@@ -1,0 +1,52 @@
+"""One or several results folders, read as late as possible."""
+
+import functools
+import os
+from collections.abc import Iterable
+
+import pandas as pd
+
+from sweeps.errors import SweepError
+from sweeps.report.conditions import conditions
+from sweeps.report.data import Data
+from sweeps.report.grid import read_grid
+from sweeps.report.tables import join, to_frame
+from sweeps.store.snapshot import Snapshot
+
+
+class Source:
+    def __init__(self, folders: Iterable[str | os.PathLike[str]], all_runs: bool = False) -> None:
+        self.snapshots = _labelled([Snapshot(folder, all_runs) for folder in folders])
+        self.first = next(iter(self.snapshots.values()))
+
+    @functools.cached_property
+    def runs(self) -> pd.DataFrame:
+        return to_frame(join([s.runs for s in self.snapshots.values()], list(self.snapshots), "params."))
+
+    @functools.cached_property
+    def stages(self) -> pd.DataFrame:
+        return to_frame(join([s.stages for s in self.snapshots.values()], list(self.snapshots), ""))
+
+    @functools.cached_property
+    def metrics(self) -> pd.DataFrame:
+        tables = [snapshot.read_metrics() for snapshot in self.snapshots.values()]
+        return to_frame(join(tables, list(self.snapshots), "metrics."))
+
+    def data(self) -> Data:
+        """Made anew each time, so that a column which the user added to `runs` is a metric like any other."""
+        runs = self.runs.reset_index(drop=True)
+        grid = read_grid([snapshot.header for snapshot in self.snapshots.values()], runs)
+        return Data(runs, grid, functools.cache(lambda stage: conditions(runs, self.stages, grid, stage)))
+
+
+def _labelled(snapshots: list[Snapshot]) -> dict[str, Snapshot]:
+    """Each by its folder's name, with as much of the path as tells them apart."""
+    paths = [snapshot.folder.resolve() for snapshot in snapshots]
+    if twice := [path for path in paths if paths.count(path) > 1]:
+        raise SweepError(
+            f"{twice[0]} is named twice, which would count each of its runs twice. Name it once."
+        )
+    length = 1
+    while len({path.parts[-length:] for path in paths}) < len(paths):
+        length += 1
+    return {os.path.join(*path.parts[-length:]): s for path, s in zip(paths, snapshots, strict=True)}

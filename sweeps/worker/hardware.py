@@ -1,0 +1,54 @@
+"""What a node is, for the provenance."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import socket
+import subprocess
+import sys
+from typing import Any
+
+
+def version_of(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _output_of(*command: str) -> list[str]:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
+
+
+def _cpu_name() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        for line in file:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return "".join(_output_of("sysctl", "-n", "machdep.cpu.brand_string")) or platform.machine()
+
+
+def describe() -> dict[str, Any]:
+    listed = _output_of("nvidia-smi", "--query-gpu=uuid,driver_version,name", "--format=csv,noheader")
+    gpus = [fields for line in listed if len(fields := line.split(", ", 2)) == 3]
+    return {
+        "hostname": socket.gethostname(),
+        "cpu": _cpu_name(),
+        "cores": usable_cpus(),
+        "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "gpus": [name for _, _, name in gpus],
+        "gpu_uuids": [uuid for uuid, _, _ in gpus],
+        "gpu_driver": gpus[0][1] if gpus else None,
+        "os": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "python": platform.python_version(),
+        "torch": version_of("torch"),
+        "numpy": version_of("numpy"),
+    }

@@ -1,0 +1,95 @@
+"""What an attempt's process left in its folder, summed up for the journal."""
+
+import contextlib
+import json
+import os
+import signal
+from typing import Any
+
+from sweeps.errors import counted
+from sweeps.worker import metrics, sources
+from sweeps.worker.call import RETURN_FILE
+from sweeps.worker.prepare import PARAMS_FILE
+from sweeps.worker.request import Request
+
+_LONGEST_ERROR = 6000
+
+
+def never_started(status: str, error: str) -> dict[str, Any]:
+    """The outcome of a process that nothing more is known of."""
+    return {"process": {"status": status, "error": error}, "metrics": {}, "files": {}, "failed_at": None}
+
+
+def last_lines(path: str | os.PathLike[str], count: int) -> list[str]:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+            text = file.read(4096).decode(errors="replace")
+    except OSError:
+        return []
+    return [line for line in text.splitlines() if line.strip()][-count:]
+
+
+def gather(
+    request: Request, places: sources.Places, process: dict[str, Any], stopped: str | None, warnings: list[str]
+) -> dict[str, Any]:
+    folder = request["dir"]
+    returned = _take_returned(folder)
+    status = stopped or ("failed" if process["returncode"] else "ok")
+    error = None if status == "ok" else _explain(request, status, process["returncode"], returned.get("error"))
+    try:
+        unmatched = metrics.parse_output(folder, request["parse"]) if request["parse"] else []
+        if status == "ok":
+            warnings += unmatched
+            _sync_files(folder)
+    except OSError as failure:
+        status, error = "failed", error or f"its files could not be saved: {failure}"
+    logged = metrics.survey(os.path.join(folder, metrics.METRICS_FILE))
+    if logged.broken:
+        warnings.append(f"passed over {counted(logged.broken, 'broken line')} of metrics: not a JSON object")
+    if len(logged.kinds) == metrics.MOST_KEYS:
+        warnings.append(f"only the first {metrics.MOST_KEYS:,} keys that it logged are tabulated")
+    files, trace_warnings = sources.read_trace(folder, places)
+    warnings += [*trace_warnings, *filter(None, [returned.get("warning")])]
+    process |= {"status": status, "error": error, "warnings": warnings or None, "logged": logged.kinds or None}
+    return {
+        "process": process,
+        "metrics": logged.last | returned.get("metrics", {}),
+        "files": files,
+        "failed_at": returned.get("failed_at", process["started"] + process["seconds"]),
+    }
+
+
+def _take_returned(folder: str) -> dict[str, Any]:
+    path = os.path.join(folder, RETURN_FILE)
+    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+        os.unlink(path)
+        return dict(json.load(file))
+    return {}
+
+
+def _explain(request: Request, status: str, returncode: int, traceback: str | None) -> str:
+    if status == "timeout":
+        return f"timed out after {request['timeout']:g} s"
+    if status == "cancelled":
+        return "stopped by the launcher"
+    if returncode < 0:
+        name = signal.Signals(-returncode).name if -returncode in set(signal.Signals) else f"signal {-returncode}"
+        hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
+        return f"killed by {name}{hint}"
+    if traceback:
+        return traceback.strip()[-_LONGEST_ERROR:]
+    tail = last_lines(os.path.join(request["dir"], "stderr.log"), 40)
+    return "\n".join([f"exited with code {returncode}", *tail])
+
+
+def _sync_files(folder: str) -> None:
+    """The journal is about to call this attempt done, which must hold after a power cut as well."""
+    for entry in os.scandir(folder):
+        if entry.is_dir(follow_symlinks=False):
+            _sync_files(entry.path)
+        elif entry.name[0] != "." and entry.name != PARAMS_FILE and entry.is_file(follow_symlinks=False):
+            with contextlib.suppress(PermissionError):
+                if entry.stat().st_size:
+                    with open(entry.path, "rb", buffering=0) as file:
+                        os.fsync(file.fileno())

@@ -1,0 +1,156 @@
+"""Notes, inside a stage's Python processes, which project files they import, read and write.
+
+Other interpreters that a stage starts load this too, so it keeps to the syntax of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.machinery
+import json
+import marshal
+import os
+import stat
+import sys
+from types import CodeType
+from typing import Any
+
+TRACE_FILE = ".trace.jsonl"
+SETTINGS_VARIABLE = "SWEEPS_TRACE"
+LARGE_FILE = 32 << 20
+MOST_DATA_FILES = 2000
+
+_WRITING = os.O_WRONLY | os.O_RDWR
+_NOT_PROJECT = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.git/")
+
+
+def fingerprint(path: str) -> str | None:
+    """The SHA-256 of a file, or size and time of a large one. None for anything but a readable file."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_size > LARGE_FILE:
+            return f"{status.st_size} bytes, modified {status.st_mtime_ns}"
+        sha = hashlib.sha256()
+        with open(path, "rb", buffering=0) as file:
+            for block in iter(lambda: file.read(1 << 16), b""):
+                sha.update(block)
+        return sha.hexdigest()
+    except (OSError, ValueError):
+        return None
+
+
+class Tracer:
+    """`roots` pairs folders with the prefix that their files get in the record, or None to pass them over."""
+
+    def __init__(self, file: str, roots: list[tuple[str, str | None]], cache: str) -> None:
+        self.file, self.cache = file, cache
+        self.roots = sorted(roots, key=lambda root: -len(root[0]))
+        self.seen: set[str] = set()
+        self.written: set[str] = set()
+        self.data_files = 0
+
+    def name_of(self, path: Any) -> str | None:
+        if isinstance(path, int):
+            return None
+        absolute = os.path.abspath(os.fsdecode(path))
+        for root, prefix in self.roots:
+            if absolute.startswith(root):
+                inside = "/" + absolute[len(root) :]
+                foreign = prefix is None or any(part in inside for part in _NOT_PROJECT)
+                return None if foreign else f"{prefix}{inside[1:]}"
+        return None
+
+    def note(self, *entry: str) -> None:
+        # Opened each time: the stage may close or reuse any descriptor that we kept.
+        fd = os.open(self.file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            os.write(fd, (json.dumps(entry) + "\n").encode())
+        finally:
+            os.close(fd)
+
+    def on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        try:
+            if event == "open":
+                (self.on_write if args[2] & _WRITING else self.on_read)(args[0])
+            elif event == "os.rename":
+                self.on_write(args[1])
+            elif event == "ctypes.dlopen" and args[0]:
+                self.on_read(args[0])
+            elif event == "import" and args[1]:  # an extension module
+                self.on_read(args[1])
+            elif event == "subprocess.Popen":
+                self.on_program(args[0], args[1], args[2])
+        except (OSError, TypeError, ValueError):
+            pass  # whatever is wrong with the path is for the stage's own call to report
+
+    def on_program(self, program: Any, arguments: Any, cwd: Any) -> None:
+        """A program that the stage starts, and the script that it is given, are code too."""
+        for word in [program, *(arguments[1:2] if isinstance(arguments, (list, tuple)) else ())]:
+            path = os.path.join(os.fsdecode(cwd or ""), os.fsdecode(word))
+            if os.access(path, os.X_OK) or path.endswith(".sh"):
+                self.on_read(path)
+
+    def on_write(self, path: Any) -> None:
+        name = self.name_of(path)
+        if name and name not in self.written:
+            self.written.add(name)
+            self.note("wrote", name)
+
+    def on_read(self, path: Any) -> None:
+        name = self.name_of(path)
+        if not name or name in self.seen or name in self.written or self.data_files > MOST_DATA_FILES:
+            return
+        self.seen.add(name)  # first, since taking the fingerprint opens the file again
+        found = fingerprint(path)
+        if not found:
+            self.seen.discard(name)
+            return
+        self.data_files += 1
+        self.note(*(("read", name, found) if self.data_files <= MOST_DATA_FILES else ("overflow",)))
+
+    def compile(self, name: str, path: str) -> CodeType:
+        """The code of the very bytes that are recorded. A `.pyc` can outlive a quick edit of its source."""
+        self.seen.add(name)
+        with open(path, "rb") as file:
+            source = file.read()
+        sha = hashlib.sha256(source).hexdigest()
+        self.note("read", name, sha)
+        key = repr((sha, path, sys.version, sys.flags.optimize)).encode()
+        cached = os.path.join(self.cache, hashlib.sha256(key).hexdigest())
+        try:
+            with open(cached, "rb") as file:
+                code: CodeType = marshal.loads(file.read())
+                return code
+        except (OSError, EOFError, ValueError):
+            code = compile(source, path, "exec", dont_inherit=True)
+        try:
+            with open(f"{cached}.{os.getpid()}", "wb") as draft:
+                draft.write(marshal.dumps(code))
+            os.replace(draft.name, cached)
+        except OSError:
+            pass
+        return code
+
+
+def install() -> None:
+    settings = json.loads(os.environ[SETTINGS_VARIABLE])
+    # A virtual environment inside the project is no part of it.
+    libraries = [(sys.prefix.rstrip("/") + "/", None)]
+    libraries = [entry for entry in libraries if entry[0] not in dict(settings["roots"])]
+    tracer = Tracer(settings["file"], settings["roots"] + libraries, settings["cache"])
+    loader: Any = importlib.machinery.SourceFileLoader
+    usual = loader.get_code
+
+    def get_code(self: Any, module: str) -> Any:
+        name = tracer.name_of(self.path) if type(self) is loader else None
+        return tracer.compile(name, self.path) if name else usual(self, module)
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event in watched:  # this runs for every audit event, so it does as little as it can
+            tracer.on_event(event, args)
+
+    watched = {"open", "os.rename", "ctypes.dlopen", "import", "subprocess.Popen"}
+    loader.get_code = get_code
+    sys.addaudithook(hook)

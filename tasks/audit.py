@@ -122,9 +122,9 @@ def _against_reference(model: dict[str, Tensor], dataset: Dataset, tolerance: fl
 
 def _check_trace(folder: Path, settings: Settings, model: dict[str, Tensor], steps: int) -> int:
     """The traced pass must be the same training as the timed one, and no batch may leave anything behind."""
-    if not (folder / "trace.json").exists():
-        raise AuditError(f"{folder} has no trace.json. Give that stage `params: {{traced: true}}`.")
-    for name, value in vars(Settings.read(folder)).items():
+    if not (traced := Settings.read(folder)).traced:
+        raise AuditError("`traced_stage` names a stage without a trace. Give it `params: {traced: true}`.")
+    for name, value in vars(traced).items():
         if name != "traced" and value != getattr(settings, name):
             raise AuditError(
                 f"the traced pass had {name} = {value!r}, and training {getattr(settings, name)!r}. "
@@ -133,11 +133,11 @@ def _check_trace(folder: Path, settings: Settings, model: dict[str, Tensor], ste
     if not (same := measure.parity(folder / "model.pt", model)):
         raise AuditError(f"the traced pass ended elsewhere than training: {same.problems[0]}.")
     checked = 0
-    for rank, epochs in enumerate(json.loads((folder / "trace.json").read_text())):
+    for rank, epochs in enumerate(json.loads((folder / "history.json").read_text())):
         ends = [
             (epoch, batch, alive)
-            for epoch, trace in enumerate(epochs, 1)
-            for batch, alive in enumerate(trace["batch_end_bytes"], 1)
+            for epoch, row in enumerate(epochs, 1)
+            for batch, alive in enumerate(row["trace"]["batch_end_bytes"], 1)
         ]
         if len(ends) != steps:
             raise AuditError(f"rank {rank}'s trace has {len(ends):,} batch ends for {steps:,} batches.")

@@ -27,16 +27,14 @@ class Fit:
         if self.device.type == "mps" and dtype == torch.float64:
             raise SweepError("Apple's GPUs have no float64. Use `dtype: float32`, or `gpus: 0`.")
         one_hot = torch.eye(dataset.classes, dtype=dtype)
+        # Always a copy: torch aligns its own storage, and a matrix product's last bits can depend on that.
         self.splits = {
             name: (
-                torch.from_numpy(inputs).to(self.device, dtype, copy=dataset.scale != 1),
+                torch.from_numpy(inputs).to(self.device, dtype, copy=True).div_(dataset.scale),
                 one_hot[torch.from_numpy(labels)].to(self.device),
             )
             for name, (inputs, labels) in dataset.splits.items()
         }
-        if dataset.scale != 1:
-            for x, _ in self.splits.values():
-                x.div_(dataset.scale)
         initial = mlp.initial_parameters(settings.layer_sizes(dataset), settings.init_seed)
         self.state = {name: tensor.to(dtype).to(self.device) for name, tensor in initial.items()}
         self.parameters = list(self.state.values())
@@ -96,6 +94,14 @@ class Fit:
         for rows, batch_size in batches:
             self.step(rows, batch_size)
             after_each()
+
+    def held_bytes(self) -> int:
+        """Tensors that outlast a step, and so are in no trace: the data, the model and the buffers."""
+        data = [tensor for split in self.splits.values() for tensor in split]
+        return (
+            measure.tensor_bytes([*data, *self.parameters, self.group.buffer])
+            + self.engine.preallocated_bytes
+        )
 
     def evaluate(self, split: str) -> dict[str, float]:
         inputs, targets = self.splits[split]

@@ -39,7 +39,7 @@ class Group:
         self.device = torch.device(stage.device)
         self.backend = "none" if self.size == 1 else "gloo"
         self._nccl: Any = None
-        self._flat = torch.empty(0)
+        self.buffer = torch.empty(0)
         self._parts: list[Tensor] = []
         self._laps: list[float] = []
         # NCCL refuses two ranks on one GPU. Small objects go through gloo in any case.
@@ -58,11 +58,11 @@ class Group:
         """One flat buffer, so that a step is one exchange."""
         if self.size > 1:
             sizes = [parameter.numel() for parameter in parameters]
-            self._flat = parameters[0].new_zeros(sum(sizes), device=self.device if self._nccl else "cpu")
+            self.buffer = parameters[0].new_zeros(sum(sizes), device=self.device if self._nccl else "cpu")
             self._parts = [
-                p.view_as(like) for p, like in zip(self._flat.split(sizes), parameters, strict=True)
+                p.view_as(like) for p, like in zip(self.buffer.split(sizes), parameters, strict=True)
             ]
-            dist.all_reduce(self._flat, group=self._nccl)  # connections are made at first use: not in a step
+            dist.all_reduce(self.buffer, group=self._nccl)  # connections are made at first use: not in a step
 
     def sum(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         """The sum over replicas. Each has already divided by the whole batch's size, so this is its mean."""
@@ -72,7 +72,7 @@ class Group:
         started = time.perf_counter()
         for part, gradient in zip(self._parts, gradients, strict=True):
             part.copy_(gradient)
-        dist.all_reduce(self._flat, group=self._nccl)
+        dist.all_reduce(self.buffer, group=self._nccl)
         summed = [part.to(self.device) for part in self._parts]
         synchronize(self.device)
         self._laps.append(time.perf_counter() - started)
@@ -89,7 +89,7 @@ class Group:
         return {
             "exchange_seconds": exchange,
             "wait_seconds": math.fsum(laps) - exchange,
-            "bytes_exchanged": 2 * self._flat.nbytes * len(laps),  # its gradients out, their sum back
+            "bytes_exchanged": 2 * self.buffer.nbytes * len(laps),  # its gradients out, their sum back
         }
 
 

@@ -1,6 +1,7 @@
 """The `train` stage: an MLP by SGD, in one process or data-parallel, resumable after any epoch."""
 
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -45,10 +46,10 @@ def train(
     late_adjoints: bool = False,
     traced: bool = False,  # record allocations instead of times
 ) -> dict[str, Any]:
-    """Leaves model.pt, settings.json and, if traced, trace.json in the stage's folder."""
+    """Leaves model.pt, settings.json and history.json (each replica's epochs) in the stage's folder."""
     # Every parameter is named above, not taken by **kwargs, so that the launcher can spot a misspelt axis.
     settings = Settings(**locals())
-    stage = sweeps.current()
+    stage, started = sweeps.current(), time.perf_counter()
     dataset = settings.dataset()
     checksum = dataset.checksum()
     with joined(stage) as group:
@@ -65,11 +66,13 @@ def train(
         return {}
     torch.save({name: tensor.cpu() for name, tensor in fit.state.items()}, stage.dir / "model.pt")
     settings.save(stage.dir)
+    (stage.dir / "history.json").write_text(json.dumps(history))
     last = history[0][-1]
     return {
         "initial_loss": initial_loss,
         **{key: last[key] for split in fit.splits for key in (f"{split}_loss", f"{split}_accuracy")},
-        **(_memory_report(history) if traced else {"fit_seconds": max(r["seconds"] for r in replicas)}),
+        **(_memory_report(history[0]) if traced else {"fit_seconds": max(r["seconds"] for r in replicas)}),
+        "command_seconds": time.perf_counter() - started,  # of this attempt, with loading and evaluation
         "parameters": sum(parameter.numel() for parameter in fit.parameters),
         "layer_sizes": "-".join(map(str, settings.layer_sizes(dataset))),
         "preallocated_bytes": fit.engine.preallocated_bytes,
@@ -92,8 +95,6 @@ def _resume(fit: Fit, identity: str) -> list[Epochs]:
         tensor.copy_(saved["model"][name])
     history: list[Epochs] = json.loads(saved["history"])
     print(f"Continuing after epoch {len(history[0])}.")
-    for row in history[stage.rank]:
-        _log(row)  # this attempt supersedes the earlier ones, so its curve must be whole
     return history
 
 
@@ -116,7 +117,12 @@ def _run_epochs(fit: Fit, history: list[Epochs], identity: str) -> None:
 
 
 def _log(row: dict[str, Any]) -> None:
-    sweeps.current().log(**{key: value for key, value in row.items() if key != "trace"})
+    # The last logged values become the run's columns too, where a bare `seconds` would pass for the total.
+    named = {
+        key if key.endswith(("epoch", "_loss", "_accuracy")) else f"epoch_{key}": row[key] for key in row
+    }
+    named.pop("epoch_trace", None)
+    sweeps.current().log(**named)
 
 
 def _replica_report(fit: Fit, epochs: Epochs) -> dict[str, Any]:
@@ -128,16 +134,14 @@ def _replica_report(fit: Fit, epochs: Epochs) -> dict[str, Any]:
         **{key: sum(row[key] for row in epochs) for key in summed},
         "peak_rss_bytes": measure.peak_rss_bytes(),
     }
-    if fit.device.type == "cuda":
+    if fit.settings.traced:
+        report["tensor_peak_bytes"] = fit.held_bytes() + max(row["peak_bytes"] for row in epochs)
+    elif fit.device.type == "cuda":
         report["device_peak_bytes"] = torch.cuda.max_memory_allocated(fit.device)
     return report
 
 
-def _memory_report(history: list[Epochs]) -> dict[str, float]:
-    """Rank 0's figures. trace.json has every replica's, epoch by epoch, for the audit to check."""
-    traces = [[row["trace"] for row in epochs] for epochs in history]
-    (sweeps.current().dir / "trace.json").write_text(json.dumps(traces))
-    epochs = history[0]
+def _memory_report(epochs: Epochs) -> dict[str, float]:
     total = {key: sum(row[key] for row in epochs) for key in ("allocated_bytes", "allocations", "steps")}
     return {
         "peak_bytes": max(row["peak_bytes"] for row in epochs),

@@ -40,7 +40,6 @@ def compare(
     """Compare each point with its baseline: ratio, interval and verdict."""
     from sweeps.report import comparison, formats
     from sweeps.report.choice import main_metrics
-    from sweeps.report.grid import describe
     from sweeps.report.source import Source
 
     data = Source(dirs).data().where(_assignments(where, "--where"))
@@ -54,9 +53,9 @@ def compare(
         raise SweepError(
             "there is no point but the baseline, so there is nothing to compare. Add an axis, or a DIR."
         )
-    title = f"{chosen.column} against {describe(against)}"
-    if axes := data.varying(comparison.pooled_axes(data, against, pooled)):
-        title += f", over {', '.join(axes)}"
+    title = (
+        f"{chosen.column} {comparison.title(data, against, comparison.pooled_axes(data, against, pooled))}"
+    )
 
     if format in (Format.csv, Format.json):
         rows = table.rows.rename(columns={"metric": "params.metric"})
@@ -66,7 +65,7 @@ def compare(
         write = formats.markdown if format is Format.markdown else formats.aligned
         print(write(title, formats.for_people(table)))
     sys.stdout.flush()
-    for message in table.warnings():
+    for message in table.warnings().values():
         print(f"warning: {printable(message)}", file=sys.stderr)
 
 

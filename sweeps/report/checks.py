@@ -31,8 +31,6 @@ ADVICE = {
     "drift": "The machine changed while the sweep ran. Ratios paired by round resist this; plain means do not.",
     "launches": "The machine may have changed in between. Launch with --rerun STAGE to time them together.",
     "one_seed": "The interval shows noise between runs, not between seeds. Add a seed axis if seeds matter.",
-    "passed_over": "A point with a failed run or a non-finite value is never the best.",
-    "close": "The best of many close points is partly luck. More seeds or repeats would tell.",
 }
 
 
@@ -58,16 +56,16 @@ class Table:
     def notes(self, row: int) -> list[str]:
         return [finding.notes[row] for finding in self.findings if row in finding.notes]
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> dict[str, str]:
         """A message for each kind of finding that has advice, naming the first row that it concerns."""
-        messages = []
+        messages: dict[str, str] = {}
         for finding in self.findings:
             if finding.notes and finding.kind in ADVICE:
                 row, note = min(finding.notes.items())
                 others = len(finding.notes) - 1
                 place = describe(row_of(self.points, row)) + (f" and {others:,} more" if others else "")
-                place = f" at {place}" if len(self.points.columns) else ""
-                messages.append(f"{self.metric}{place}: {note}. {ADVICE[finding.kind]}")
+                place = f" at {place}" if len(self.points.columns) and finding.kind != "drift" else ""
+                messages.setdefault(finding.kind, f"{self.metric}{place}: {note}. {ADVICE[finding.kind]}")
         return messages
 
 

@@ -8,6 +8,7 @@ from sweeps.report.grid import is_number
 
 _PARITY = {"abs", "rel", "diff", "difference", "tolerance", "atol", "rtol", "mismatch", "mismatches"}
 _HELD_OUT = {"test", "val", "valid", "validation", "eval", "heldout"}
+_PARTIAL = {"epoch", "step", "batch", "command", "setup", "load", "warmup", "compile", "eval"}
 
 
 def is_parity(name: str) -> bool:
@@ -42,15 +43,10 @@ def main_metrics(data: Data) -> list[Metric]:
 def _merit(data: Data, metric: Metric) -> tuple[object, ...]:
     said = set(names.words(metric.name))
     stage = data.grid.stages.index(metric.stage) if metric.stage else 0
-    covered = np.isfinite(metric.values).sum() * 2 > data.ok.sum()
+    rises = names.better(metric.name) == "max"
+    common = np.isfinite(metric.values).sum() * 2 > data.ok.sum(), -metric.name.count(".")
     if metric.kind == "quality":
-        return covered, stage, bool(said & _HELD_OUT), names.better(metric.name) == "max", -len(said)
+        return *common, stage, bool(said & _HELD_OUT), rises, "test" in said
     if metric.kind == "time":
-        return (
-            covered,
-            -stage,
-            "per" in said and names.better(metric.name) == "max",
-            "total" in said,
-            -len(said),
-        )
-    return covered, "peak" in said, "rss" not in said, -len(said)
+        return *common, metric.stage not in data.grid.shared, rises, not said & _PARTIAL, -stage
+    return *common, "peak" in said, not said & _PARTIAL, "rss" not in said

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from sweeps.errors import SweepError, counted
 from sweeps.report.checks import Finding, Table, check, flag, run_conditions, tabulate
@@ -75,8 +76,13 @@ def compare(data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names
     return compare_groups(samples, others, base_of[match[others]])
 
 
-def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
-    """A row for each group, against the group at the same place in `bases`."""
+def title(data: Data, baseline: Mapping[str, Any], pooled: list[str]) -> str:
+    axes = data.varying(pooled)
+    return f"against {describe(baseline)}" + (f", over {', '.join(axes)}" if axes else "")
+
+
+def judge(samples: Samples, groups: Ints, bases: Ints) -> dict[str, Any]:
+    """The numbers of a comparison: an entry for each group, against the one at the same place in `bases`."""
     # One more group, an empty one, is where NO_BASELINE (-1) points.
     size = len(samples) + 1
     rows, own, theirs = _pairs(samples, groups, bases)
@@ -99,22 +105,19 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
     log_ratio, _, _ = sides(np.log(np.where(samples.value > 0, samples.value, np.nan)))
     positive = ~np.isnan(log_ratio.center) & (not samples.metric.binary)
     judged = choose(positive, log_ratio, difference)
-    enough = judged.samples >= MIN_SAMPLES
+    tests = int((judged.samples >= MIN_SAMPLES).sum())
     # Three passes against three failures is no proof, though neither side has any spread.
-    usable = enough & ~((judged.error == 0) & samples.metric.binary)
+    no_proof = (judged.error == 0) & samples.metric.binary
     (low, high), (gap_low, gap_high) = (
-        np.where(usable, interval(estimate, int(enough.sum())), np.nan) for estimate in (judged, difference)
+        np.where(no_proof, np.nan, interval(estimate, tests)) for estimate in (judged, difference)
     )
     with np.errstate(all="ignore"):
-        plain_ratio = np.where((base_mean > 0) & (mean >= 0), mean / base_mean, np.nan)
-        ratios = {
-            "ratio": np.where(positive, np.exp(log_ratio.center), plain_ratio),
-            "ci_low": np.where(positive, np.exp(low), np.nan),
-            "ci_high": np.where(positive, np.exp(high), np.nan),
-        }
-    missing = np.append(samples.count(np.isnan(samples.metric.values)), 0)
-    columns: dict[str, object] = {
-        **ratios,
+        of_means = np.where((base_mean > 0) & (mean >= 0), mean / base_mean, np.nan)
+        ratio, ratio_low, ratio_high = np.where(positive, np.exp([log_ratio.center, low, high]), np.nan)
+    return {
+        "ratio": np.where(positive, ratio, of_means),
+        "ci_low": ratio_low,
+        "ci_high": ratio_high,
         "verdict": verdicts(low, high, ROUNDING * np.where(positive, 1, np.abs(base_mean))),
         "mean": mean,
         "baseline_mean": base_mean,
@@ -123,19 +126,34 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
         "difference_high": gap_high,
         "samples": judged.samples,
         "paired": paired,
-        "n_missing": missing[groups] + missing[bases],
     }
-    merged, found = np.append(samples.merged, False), bases != NO_BASELINE
-    unmatched = np.where(paired, counts[groups] + counts[bases] - 2 * pairs, 0)
+
+
+def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
+    """What `judge` finds, with the reasons to doubt it."""
+    columns = judge(samples, groups, bases)
+
+    def both_sides(by_group: NDArray[Any]) -> NDArray[Any]:
+        padded = np.append(by_group, 0)
+        return np.add(padded[groups], padded[bases])
+
+    columns["n_missing"] = both_sides(samples.count(np.isnan(samples.metric.values)))
+    used, found = columns["samples"], bases != NO_BASELINE
+    unmatched = (both_sides(np.bincount(samples.group, minlength=len(samples))) - 2 * used) * columns[
+        "paired"
+    ]
+    enough, width = used >= MIN_SAMPLES, columns["difference_high"] - columns["difference_low"]
     conditions = run_conditions(samples)
     findings = [
         flag("no_baseline", ~found, lambda _: "its baseline is not in the grid"),
-        too_few(np.where(found, judged.samples, MIN_SAMPLES), merged[groups] | merged[bases]),
+        too_few(np.where(found, used, MIN_SAMPLES), both_sides(samples.merged) > 0),
         flag("unmatched", unmatched > 0, lambda row: f"{counted(int(unmatched[row]), 'sample')} had no pair"),
         flag(
-            "signed", enough & ~positive, lambda _: "not all values are positive, so the difference decides"
+            "signed",
+            enough & np.isnan(columns["ci_low"]),
+            lambda _: "judged by the difference, not the ratio",
         ),
-        flag("no_spread", enough & (judged.error == 0), lambda _: "all samples agree exactly"),
+        flag("no_spread", enough & ~(width > 0), lambda _: "all samples agree exactly"),
         *(_on_either_side(finding, groups, bases) for finding in check(samples, conditions)),
         *_between_sides(samples, conditions, groups, bases),
     ]

@@ -1,9 +1,10 @@
 """An ablation ladder: a row a rung, with what each one changed."""
 
 import numpy as np
+import pandas as pd
 
 from sweeps.errors import SweepError
-from sweeps.report.comparison import NO_BASELINE, compare_groups
+from sweeps.report.comparison import NO_BASELINE, judge
 from sweeps.report.data import Data, Samples, take_samples
 from sweeps.report.drawing import (
     DENSE,
@@ -36,7 +37,7 @@ def ladder(data: Data, metric: str, name: str | None) -> Plot:
     family = group_ids(samples.points, others)
     order = np.lexsort([group_ids(samples.points, [key]), family])
     bases, against = _rung_baselines(samples, key, order, family[order])
-    ratios = compare_groups(samples, order[bases != NO_BASELINE], bases[bases != NO_BASELINE]).rows
+    ratios = pd.DataFrame(judge(samples, order[bases != NO_BASELINE], bases[bases != NO_BASELINE]))
     caption = ["Dots are runs.", *caption_of(samples), f"On the right, each one's ratio to {against}."]
     figure, (panel,) = new_plot(samples.metric.column, caption, 1.3 + 0.33 * len(samples))
     place = np.argsort(order) + 0.5 * family

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from sweeps.errors import SweepError
-from sweeps.report import comparison, summary
+from sweeps.report import best, comparison, summary
 from sweeps.report.checks import warn
 from sweeps.report.formats import outcome
 from sweeps.report.grid import Names
@@ -72,7 +72,7 @@ class Results:
         """A row a group, with the 95% interval of its mean. By default, of every axis but the seeds."""
         data = self._source.data().where(where)
         table = summary.summarize(data, data.metric(metric), by)
-        warn(table.warnings())
+        warn(table.warnings().values())
         return table.rows
 
     def compare(
@@ -92,7 +92,7 @@ class Results:
         data = self._source.data().where(where)
         baseline = comparison.default_baseline(data, over) if baseline is None else baseline
         table = comparison.compare(data, data.metric(metric), baseline, over)
-        warn(table.warnings())
+        warn(table.warnings().values())
         return table.rows
 
     def best(
@@ -104,7 +104,7 @@ class Results:
         """
         data = self._source.data().where(where)
         chosen = data.metric(metric)
-        row, messages = summary.best(data, chosen, mode)
+        row, messages = best.best(data, chosen, mode)
         warn(messages)
         return pd.Series(row, name=chosen.column, dtype=object)
 

@@ -1,0 +1,93 @@
+"""What went wrong, with runs that failed alike told once."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from sweeps.report.data import Data
+from sweeps.values import printable
+
+MOST_CAUSES = 12
+MOST_NAMES = 8
+LAST_LINES = 12
+LAST_BYTES = 16_384
+LONGEST_LINE = 300
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_ORDER = {"failed": 0, "timeout": 0, "lost": 0, "skipped": 1, "cancelled": 2}
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: str
+    count: int
+    runs: list[str]
+    error: str
+    log: str = ""
+    lines: str = ""
+
+
+def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failure], int]:
+    """The commonest causes, and how many runs had another."""
+    bad = data.runs.loc[data.runs["status"].isin(_ORDER), ["run", "run_id", "status", "error"]].fillna("")
+    # Messages that differ only in their numbers are one cause, but for exit codes and signals.
+    cause = bad["error"].str.replace(r"(?i)((?:code|status|signal) \d+)|\d[\d.e+-]*", r"\1", regex=True)
+    groups = bad.groupby([bad["status"], cause], sort=False).indices.values()
+    ranked = sorted(groups, key=lambda rows: (_ORDER[bad["status"].iloc[rows[0]]], -len(rows)))
+    shown = [_describe(folder, bad.iloc[rows], stages) for rows in ranked[:MOST_CAUSES]]
+    return shown, len(bad) - sum(failure.count for failure in shown)
+
+
+def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure:
+    first = runs.iloc[0]
+    stage, _, error = first["error"].partition(": ")
+    lines = [line for line in error.splitlines() if line.strip()] or [""]
+    # A traceback ends with its point; the log below shows the rest.
+    gist = lines[-1] if "Traceback" in lines[0] else lines[0]
+    told = (
+        first["status"],
+        len(runs),
+        runs["run"][:MOST_NAMES].tolist(),
+        _line(f"{stage}: {gist}" if stage else ""),
+    )
+    attempts = stages[
+        (stages["stage"] == stage) & (stages["status"] == first["status"]) & ~stages["superseded"]
+    ]
+    own = attempts[attempts["run_id"] == first["run_id"]]
+    # A `per` stage's attempts belong to no run, and of several replicas one was the cause.
+    for row in (attempts if own.empty else own)[::-1].itertuples():
+        if isinstance(row.error, str) and error.endswith(row.error):
+            for log in (f"{row.dir!s}/stderr.log", f"{row.dir!s}/stdout.log"):
+                if tail := last_lines(folder / log):
+                    return Failure(*told, log, tail)
+            break
+    return Failure(*told, lines="\n".join(map(_line, lines[-LAST_LINES:])) if len(lines) > 1 else "")
+
+
+def last_lines(path: Path) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - LAST_BYTES, 0))
+            text = file.read(LAST_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
+    # A progress bar redraws its line; only the last state of it counts.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in _COLOUR.sub("", text).split("\n")]
+    return "\n".join(map(_line, [line for line in lines if line.strip()][-LAST_LINES:]))
+
+
+def _line(text: str) -> str:
+    return printable(text if len(text) <= LONGEST_LINE else text[:LONGEST_LINE] + "…")
+
+
+def stage_warnings(stages: pd.DataFrame) -> list[str]:
+    warned = stages.loc[stages["warnings"].map(bool).astype(bool) & ~stages["superseded"]]
+    rows = warned[["run", "stage", "warnings"]].explode("warnings")
+    told = rows.groupby(["stage", "warnings"], sort=False)["run"].agg(["first", "size"]).reset_index()
+    return [
+        _line(f"{run}:{stage}{f' and {count - 1:,} more' if count > 1 else ''}: {warning}")
+        for stage, warning, run, count in told.head(MOST_CAUSES).itertuples(index=False)
+    ]

@@ -1,0 +1,172 @@
+"""The report's tables, as plain data: the runs, the audits and the provenance."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from sweeps.report.choice import is_parity
+from sweeps.report.data import Data, Metric, numbers
+from sweeps.report.formats import duration, number
+from sweeps.report.grid import describe, distinct, group_ids, is_number, row_of, word
+from sweeps.values import strict
+
+MOST_COLUMNS = 150
+MOST_CELLS = 2_000_000
+MOST_AUDIT_ROWS = 24
+MOST_AUDIT_COLUMNS = 4
+LONGEST_CELL = 500
+
+
+def run_table(table: pa.Table, data: Data, metrics: list[Metric]) -> dict[str, Any]:
+    """By column, from the Arrow table, which still knows NaN from no value."""
+    parameters = list(data.grid.columns.values())
+    varying = data.varying(parameters)
+    fixed = [column for column in parameters if column not in varying]
+    leading = ["run", "status", *(key for key in data.grid.keys if key in varying)]
+    leading += [*data.varying(["repeat", "stale"]), *(metric.column for metric in metrics)]
+    rest = [*data.metric_columns(), *varying, *data.runs.columns]
+    names = [c for c in dict.fromkeys(leading + rest) if c not in fixed and table[c].null_count < len(table)]
+    # A large sweep loses columns before it loses runs, since a table that lacks runs sorts wrongly.
+    shown = names[: max(min(MOST_COLUMNS, MOST_CELLS // len(table)), len(set(leading)))]
+    rows = table.slice(0, max(MOST_CELLS // len(shown), 100_000))
+    return {
+        "columns": [{"name": name, "exact": name in parameters, **_cells(rows[name])} for name in shown],
+        "fixed": [(column, word(data.runs[column].iloc[0])) for column in fixed],
+        "rows": len(rows),
+        "rows_left_out": len(table) - len(rows),
+        "columns_left_out": len(names) - len(shown),
+    }
+
+
+def _cells(column: pa.ChunkedArray) -> dict[str, Any]:
+    values = column.to_pylist()
+    if pa.types.is_floating(column.type):
+        return {"numbers": [v if v is None or math.isfinite(v) else strict(v) for v in values]}
+    # JavaScript would round an integer beyond 53 bits.
+    if pa.types.is_integer(column.type) and max(map(abs, filter(None, values)), default=0) <= 2**53:
+        return {"numbers": values}
+    codes, levels = pd.factorize(np.array(values, dtype=object))
+    texts = [word(level) for level in levels]
+    return {
+        "texts": [t if len(t) <= LONGEST_CELL else t[:LONGEST_CELL] + "…" for t in texts],
+        "codes": codes.tolist(),
+    }
+
+
+def only_run(table: pa.Table, data: Data) -> list[tuple[str, str]]:
+    """A sweep of one run has nothing to compare, so its outcome is its metrics."""
+    if len(table) != 1 or not data.ok[0]:
+        return []
+    values = {column: table[column][0].as_py() for column in data.metric_columns()[:MOST_COLUMNS]}
+    return [(k, f"{v:.6g}" if isinstance(v, float) else word(v)[:LONGEST_CELL]) for k, v in values.items()]
+
+
+def audits(data: Data) -> dict[str, Any] | None:
+    """The last stage against the reference: for each value of the reference's axes, its worst figures."""
+    grid, runs = data.grid, data.runs
+    if not grid.reference or len(grid.stages) < 2:
+        return None
+    stage = next((name for name in reversed(grid.stages) if "audit" in name), grid.stages[-1])
+    keys = data.varying([grid.columns[name] for name in grid.reference if name in grid.columns])
+    own = [c for c in data.metric_columns() if data.split(c)[0] == stage and is_number(runs[c])]
+    parity = [column for column in own if is_parity(data.split(column)[1])]
+    figures = sorted(parity or own, key=lambda column: column.count("."))[:MOST_AUDIT_COLUMNS]
+    failed = (
+        runs["status"].isin(["failed", "timeout"]) & runs["error"].str.startswith(f"{stage}: ")
+    ).to_numpy(bool)
+    passed = (runs[f"{stage}.returncode"] == 0).to_numpy(dtype=bool, na_value=False) & ~failed
+    is_reference = (runs["run_id"] == runs["reference_run_id"]).to_numpy(dtype=bool, na_value=False)
+    group, points = group_ids(runs, keys), distinct(runs, keys)
+    rows = []
+    for index in np.argsort(-np.bincount(group, failed), kind="stable")[:MOST_AUDIT_ROWS]:
+        members = group == index
+        values = [numbers(runs[column])[members & (passed | failed)] for column in figures]
+        rows.append(
+            {
+                "point": describe(row_of(points, index)) or "all runs",
+                "is_reference": is_reference[members].any(),
+                "passed": int(passed[members].sum()),
+                "failed": int(failed[members].sum()),
+                "unaudited": int((members & ~passed & ~failed).sum()),
+                "figures": [_extent(v, largest=bool(parity)) for v in values],
+            }
+        )
+    return {
+        "stage": stage,
+        "reference": describe(grid.reference),
+        "largest": bool(parity),
+        "figures": [data.split(column)[1] for column in figures],
+        "rows": rows,
+        "left_out": len(points) - len(rows),
+    }
+
+
+def _extent(values: np.ndarray, largest: bool) -> str:
+    """A run without a number is said, since the largest of the others would look like a pass."""
+    known = values[~np.isnan(values)]
+    ends = (
+        [] if not len(known) else [known[np.abs(known).argmax()]] if largest else [known.min(), known.max()]
+    )
+    text = " to ".join(dict.fromkeys(number(end, 3) for end in ends))
+    return f"{text} ({len(values) - len(known)} without)".strip() if len(known) < len(values) else text
+
+
+def provenance(header: Mapping[str, Any]) -> dict[str, Any]:
+    facts = header["provenance"]
+    git, command = facts.get("git"), facts.get("command", "")
+    lines = {
+        "Command": command if isinstance(command, str) else " ".join(command or []),
+        "Code": f"commit {git['commit']}{', with uncommitted changes' * bool(git['dirty'])}"
+        if git
+        else "not in git",
+        "Project": "the copy bundled with ray-sweeps" if facts.get("bundled") else "",
+        "Versions": ", ".join(
+            f"{name} {version}" for name, version in facts.get("versions", {}).items() if version
+        ),
+        "Started": _moment(header["started_utc"]),
+        "Finished": _moment(header["finished_utc"]),
+    }
+    launches = [
+        f"{_moment(launch['started_utc'])}, {duration(launch['wall_seconds'])}"
+        + (
+            f", commit {launch['git']['commit'][:10]}"
+            if launch.get("git") and launch["git"]["commit"]
+            else ""
+        )
+        for launch in header["launches"][-10:]
+    ]
+    if len(launches) > 1:
+        lines[f"Launches ({len(header['launches'])})"] = "\n".join(launches)
+    nodes: dict[str, list[str]] = {}
+    for name, node in facts["nodes"].items():
+        nodes.setdefault(_hardware(node), []).append(name)
+    for hardware, alike in nodes.items():
+        lines[f"Node {alike[0]}" + (f" and {len(alike) - 1:,} more" if len(alike) > 1 else "")] = hardware
+    spec = json.dumps(header["spec"], indent=2, ensure_ascii=False)
+    return {
+        "lines": {k: v for k, v in lines.items() if v},
+        "spec": spec[:100_000] + "\n…" * (len(spec) > 100_000),
+    }
+
+
+def _moment(utc: str | None) -> str:
+    return f"{utc[:19].replace('T', ' ')} UTC" if utc else ""
+
+
+def _hardware(node: Mapping[str, Any]) -> str:
+    gpus = node.get("gpus") or []
+    parts = [
+        node.get("cpu"),
+        node.get("cores") and f"{node['cores']} cores",
+        node.get("memory_bytes") and f"{node['memory_bytes'] / 2**30:.0f} GiB",
+        *(f"{gpus.count(name)} x {name}" for name in dict.fromkeys(gpus)),
+        node.get("os"),
+        node.get("python") and f"Python {node['python']}",
+        node.get("torch") and f"torch {node['torch']}",
+    ]
+    return ", ".join(filter(None, parts))

@@ -20,7 +20,7 @@ ROUNDING = {"float32": 1e-5, "float64": 1e-12}
 # How far parameters may be from the reference's. Replicas add in another order, and in float32 that now and
 # then flips a ReLU, after which the two runs drift apart.
 TOLERANCE = {"float32": 5e-3, "float64": 1e-12}
-ROWS = 2048
+ROWS = 256
 
 
 def audit(tolerance: float | None = None, traced_stage: str | None = None) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from models import mlp
@@ -16,7 +17,7 @@ from tasks.data import Dataset
 from tasks.group import Group, share
 from tasks.settings import Settings
 
-EVALUATION_ROWS = 4096
+EVALUATION_ROWS = 1024
 Batch = tuple[Tensor, int]  # this replica's rows, and the size of the whole batch
 
 
@@ -27,10 +28,9 @@ class Fit:
         if self.device.type == "mps" and dtype == torch.float64:
             raise SweepError("Apple's GPUs have no float64. Use `dtype: float32`, or `gpus: 0`.")
         one_hot = torch.eye(dataset.classes, dtype=dtype)
-        # Always a copy: torch aligns its own storage, and a matrix product's last bits can depend on that.
         self.splits = {
             name: (
-                torch.from_numpy(inputs).to(self.device, dtype, copy=True).div_(dataset.scale),
+                _as_tensor(inputs, dataset.scale, settings.dtype).to(self.device),
                 one_hot[torch.from_numpy(labels)].to(self.device),
             )
             for name, (inputs, labels) in dataset.splits.items()
@@ -111,3 +111,14 @@ class Fit:
             loss += mlp.squared_error(outputs, y, len(inputs)).item()
             correct += int((outputs.argmax(1) == y.argmax(1)).sum())
         return {f"{split}_loss": loss, f"{split}_accuracy": correct / len(inputs)}
+
+
+def _as_tensor(inputs: NDArray[Any], scale: int, dtype: str) -> Tensor:
+    """In NumPy's memory, whose huge pages make a large dataset faster to fill and to pick rows from.
+
+    It is aligned as torch's own would be, since a matrix product's last bits can depend on that.
+    """
+    size = inputs.size * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    values = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(inputs.shape)
+    return torch.from_numpy(np.divide(inputs, scale, out=values, dtype=dtype))

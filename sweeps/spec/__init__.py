@@ -1,0 +1,1 @@
+"""From YAML to a checked spec, and from that to runs and their ids."""

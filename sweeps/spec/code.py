@@ -1,0 +1,148 @@
+"""Holds a spec against the code that it names, by reading that code: importing it could take seconds."""
+
+import ast
+import importlib.machinery
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from sweeps.bundle import bundle_root, comes_from_bundle
+from sweeps.errors import suggest
+from sweeps.spec import templates
+from sweeps.spec.model import Grid, Run, StageSpec
+from sweeps.spec.problems import Key, Problems
+
+Report = Callable[[Key, str], None]
+
+
+class Signature(NamedTuple):
+    names: list[str]
+    required: list[str]
+    takes_all: bool
+    source: str
+
+
+def find_function(target: str, project: Path, key: Key, problems: Problems, absent: Report) -> Signature | None:
+    """None where reading cannot tell, as for a decorated or imported function, or a library's."""
+    module, _, name = target.partition(":")
+    root = bundle_root() if comes_from_bundle(target, project) else project
+    stem = root.joinpath(*module.split("."))
+    path = next((p for p in (stem / "__init__.py", Path(f"{stem}.py")) if p.is_file()), None)
+    if path is None:
+        _check_elsewhere(module, stem, key, absent)
+        return None
+    try:
+        source = path.read_bytes()
+        tree = ast.parse(source, str(path))
+    except (SyntaxError, ValueError, OSError) as error:
+        line = f":{error.lineno}" if isinstance(error, SyntaxError) else ""
+        problems.error(key, f"{path}{line} cannot be imported: {getattr(error, 'msg', error)}.")
+        return None
+    functions = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
+    bound = _bound_names(tree)
+    if name.partition(".")[0] not in bound and not {"*", "__getattr__", "globals"} & set(bound):
+        problems.error(key, f"{path} has no function '{name}'. {suggest(name, functions)}")
+    if name not in functions or functions[name].decorator_list or bound.count(name) > 1:
+        return None
+    args = functions[name].args
+    positional = [arg.arg for arg in (*args.posonlyargs, *args.args)]
+    required = positional[: len(positional) - len(args.defaults)]
+    required += [arg.arg for arg, default in zip(args.kwonlyargs, args.kw_defaults, strict=True) if default is None]
+    names = [arg.arg for arg in (*args.args, *args.kwonlyargs)]
+    return Signature(names, required, args.kwarg is not None, source.decode(errors="replace"))
+
+
+def _bound_names(tree: ast.Module) -> list[str]:
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.append(node.name)
+        elif isinstance(node, ast.alias):
+            names.append((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, ast.Name) and (isinstance(node.ctx, ast.Store) or node.id == "globals"):
+            names.append(node.id)
+    return names
+
+
+def _check_elsewhere(module: str, stem: Path, key: Key, absent: Report) -> None:
+    top = module.partition(".")[0]
+    if top in sys.modules or any(stem.parent.glob(f"{stem.name}.*so")):
+        return
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    if any(isinstance(spec, importlib.machinery.ModuleSpec) for spec in specs):
+        return
+    if module.endswith(".py"):
+        hint = f"Leave out the ending: {module.removesuffix('.py')}."
+    else:
+        nearby = [path.stem for path in stem.parent.glob("*.py")]
+        hint = suggest(stem.name, nearby) if nearby else "Is `project` the folder with the code?"
+    absent(key, f"there is no module '{module}': {stem}.py does not exist, and it is not installed. {hint}")
+
+
+def check_command(words: list[str], project: Path, key: Key, absent: Report) -> None:
+    """Words with placeholders may name what an earlier stage makes, so they are left alone."""
+    program, script = [*words, ""][:2]
+    if "{" in program:
+        return
+    if "/" in program:
+        if not (project / program).is_file():
+            absent(key, f"the program {project / program} does not exist.")
+        elif not os.access(project / program, os.X_OK):
+            absent(key, f"{program} is not executable. Run `chmod +x` on it, or name its interpreter first.")
+    elif program != "python" and not shutil.which(program):
+        here = f" Did you mean ./{program}, or python {program}?" if (project / program).is_file() else ""
+        absent(key, f"there is no program '{program}' on the PATH.{here}")
+    if re.fullmatch(r"[^{-][^{]*\.(py|sh)", script) and program.startswith(("python", "sh", "bash")):
+        path = project / script
+        if not path.is_file():
+            nearby = [other.name for other in path.parent.glob(f"*{path.suffix}")]
+            absent(key, f"the script {path} does not exist. {suggest(path.name, nearby) if nearby else ''}".strip())
+
+
+def check_arguments(stage: StageSpec, signature: Signature, samples: list[Run], problems: Problems) -> None:
+    for unit in samples:
+        given = [*unit.params, *stage.keys.get("params", ())]
+        for name in signature.required:
+            if name not in given:
+                spare = [other for other in given if other not in signature.names]
+                near = suggest(name, spare)
+                fix = near if near.startswith("Did") else f"Add it to `{'params' if stage.per is None else 'per'}`."
+                key = ("stages", stage.name, "call")
+                problems.error(key, f"the function needs '{name}', which no parameter supplies. {fix}")
+
+
+def reached_by(stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str]) -> set[str]:
+    """The parameters that can make a difference to this stage."""
+    used = {f.name for key, value in stage.keys.items() if key != "parse" for f in templates.fields_in(value)}
+    words = stage.keys.get("command", [])
+    sources = [signature.source for signature in signatures if signature]
+    for path in (project / word for word in words[:3] if word.endswith((".py", ".sh")) and len(word) < 200):
+        sources += [path.read_text(errors="replace")] if path.is_file() else []
+    passed = {name for signature in signatures if signature for name in signature.names}
+    takes_all = any(signature is None or signature.takes_all for signature in signatures)
+    if takes_all or used & {"args", "stage.params_file"}:
+        passed.update(known)
+    for source in (*sources, " ".join(words)):
+        if "SWEEPS_PARAMS" in source or re.search(r"(current\(\)|stage)\.params\b", source):
+            passed.update(known)
+    visible = set(known if stage.per is None else stage.per)
+    return (used | passed.difference(stage.keys.get("params", ()))) & visible
+
+
+def warn_of_idle_axes(grid: Grid, reached: set[str], problems: Problems) -> None:
+    for name, expression in reversed(grid.derive.items()):
+        if name in reached:
+            reached |= expression.names
+    for axis in grid.axes:
+        idle = [name for name in (axis.sets or axis.keys) if name not in reached]
+        if axis.size > 1 and idle and not (axis.labels and axis.name in reached and idle == axis.sets):
+            names = ", ".join(f"'{name}'" for name in idle)
+            problems.warn(
+                ("grid", axis.name),
+                f"no stage gets {names}, so runs that differ only in that will be the same. Name it in a "
+                "function's arguments, or in a command as a placeholder or through {args}.",
+            )

@@ -1,0 +1,203 @@
+"""From a grid to its runs: their parameters, ids, names, references and order."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from sweeps.spec import templates
+from sweeps.spec.axes import Params
+from sweeps.spec.expressions import Expression
+from sweeps.spec.model import Grid, Run
+from sweeps.spec.problems import Key, Problems
+from sweeps.values import as_text, as_word, canonical, digest
+
+MOST_RUNS = 1_000_000
+
+
+class Fault(Exception):
+    """Something wrong with one point. It would be wrong with most, so only the first is reported."""
+
+    def __init__(self, key: Key, message: str) -> None:
+        self.key, self.message = key, message
+
+
+class Point(NamedTuple):
+    choice: Params  # its values on the axes
+    params: Params
+    id: str  # of repeat 0
+
+
+def without_implied(params: Params, implied: Params) -> Params:
+    if not implied:
+        return params
+    return {k: v for k, v in params.items() if k not in implied or canonical(v) != canonical(implied[k])}
+
+
+def run_id(grid: Grid, params: Params, repeat: int) -> str:
+    """Results folders are keyed by this, so it can never change."""
+    if grid.derive:
+        params = {key: value for key, value in params.items() if key not in grid.derive}
+    return digest([without_implied(params, grid.implied), repeat])
+
+
+def describe(params: Params) -> str:
+    return ",".join(f"{key}={as_text(value)}" for key, value in params.items())
+
+
+def matches(grid: Grid, params: Mapping[str, Any], pattern: Params) -> bool:
+    """Each value of the pattern is the parameter's value, or a list that holds it."""
+    for key, wanted in pattern.items():
+        same = as_word if key in grid.labels else canonical
+        options = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
+        if key not in params or same(params[key]) not in map(same, options):
+            return False
+    return True
+
+
+def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], list[Run]]:
+    """The runs as listed and in launch order; none if a problem was found."""
+    count = (math.prod(axis.size for axis in grid.axes) + len(grid.include)) * grid.repeats
+    if count > MOST_RUNS:
+        sizes = " x ".join(f"{size:,}" for size in (*(axis.size for axis in grid.axes), grid.repeats) if size > 1)
+        shown = f"{count:,} runs ({sizes})" if count < 10**100 else "over 1e100 runs"
+        problems.error(("grid",), f"this makes {shown}, before any filter; the limit is {MOST_RUNS:,}.")
+        return [], []
+    try:
+        points = _points(grid, problems)
+        rounds = [_runs_of(grid, point, points, sweep_name) for point in points.values()]
+        runs = _with_unique_names(grid, [run for repeats in rounds for run in repeats])
+        return runs, _ordered(grid, runs)
+    except Fault as fault:
+        problems.error(fault.key, fault.message)
+        return [], []
+
+
+def _base(grid: Grid, choice: Params) -> Params:
+    params = grid.implied | grid.params
+    for name, axis in grid.labels.items():
+        params.update(axis.labels[choice[name]])
+    params.update(choice)
+    return params
+
+
+def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) -> Any:
+    try:
+        return expression(params)
+    except ValueError as error:
+        raise Fault(key, f"cannot be computed{' for ' if choice else ''}{describe(choice)[:300]}: {error}.") from None
+
+
+def _derived(grid: Grid, choice: Params) -> Params:
+    params = _base(grid, choice)
+    for name, expression in grid.derive.items():
+        params[name] = _evaluate(expression, ("derive", name), params, choice)
+    return params
+
+
+def _choices(grid: Grid, problems: Problems) -> Iterator[Params]:
+    columns = []
+    for axis in grid.axes:
+        try:
+            columns.append(axis.points())
+        except ValueError as error:
+            problems.error(("grid", axis.name), str(error))
+            columns.append([axis.point(0)])
+    for parts in itertools.product(*columns):
+        yield {key: value for part in parts for key, value in part.items()}
+
+
+def _points(grid: Grid, problems: Problems) -> dict[str, Point]:
+    points: dict[str, Point] = {}
+    unused = set(range(len(grid.exclude)))
+    for choice in _choices(grid, problems):
+        params = _derived(grid, choice)
+        excluded = {index for index, pattern in enumerate(grid.exclude) if matches(grid, params, pattern)}
+        unused -= excluded
+        if grid.where:
+            kept = _evaluate(grid.where, ("where",), params, choice)
+            if not isinstance(kept, int):
+                raise Fault(("where",), f"this gives {as_text(kept)}, not true or false. Write a comparison.")
+            excluded = excluded if kept else {-1}
+        if not excluded:
+            point = Point(choice, params, run_id(grid, params, 0))
+            points[point.id] = point
+    for index in unused:
+        problems.warn(("exclude", index), "this matches no point of the grid.")
+    for choice in grid.include:
+        params = _derived(grid, choice)
+        point = Point(choice, params, run_id(grid, params, 0))
+        points.setdefault(point.id, point)
+    if not points:
+        raise Fault(("where" if grid.where else "exclude",), "no run is left after `where` and `exclude`.")
+    return points
+
+
+def _runs_of(grid: Grid, point: Point, points: dict[str, Point], sweep_name: str) -> list[Run]:
+    reference = None
+    if grid.reference:
+        choice = point.choice | grid.reference
+        reference = run_id(grid, _base(grid, choice), 0)
+        if reference not in points:
+            raise Fault(
+                ("reference",),
+                f"the reference of {describe(point.choice)} would be {describe(choice)}, which is not in the "
+                "grid. Add it with `include`, or change `reference`.",
+            )
+    runs = []
+    for repeat in range(grid.repeats):
+        identity = run_id(grid, point.params, repeat) if repeat else point.id
+        runs.append(Run(identity, _name(grid, point, identity, repeat, sweep_name), repeat, point.params, reference))
+    return runs
+
+
+def _name(grid: Grid, point: Point, identity: str, repeat: int, sweep_name: str) -> str:
+    suffix = f"-rep{repeat}" if grid.repeats > 1 else ""
+    if grid.run_name is None:
+        return (describe(point.choice) or sweep_name) + suffix
+    if any(field.name == "run.repeat" for field in templates.fields_in(grid.run_name)):
+        suffix = ""
+    try:
+        scope = point.params | {"run.id": identity, "run.repeat": repeat}
+        return as_word(templates.render(grid.run_name, scope)) + suffix
+    except KeyError as error:
+        raise Fault(("run_name",), f"{describe(point.choice)} has no {error}. Give it a value in `params`.") from None
+    except ValueError as error:
+        raise Fault(("run_name",), str(error)) from None
+
+
+def _with_unique_names(grid: Grid, runs: list[Run]) -> list[Run]:
+    named: dict[str, Run] = {}
+    for run in runs:
+        if (other := named.setdefault(run.name, run)) is run:
+            continue
+        if grid.run_name is None:  # values that hold commas can spell another run's name
+            named[f"{run.name}-{run.id}"] = run._replace(name=f"{run.name}-{run.id}")
+            continue
+        keys = [*(key for axis in grid.axes for key in axis.keys), *run.params, *other.params]
+        differing = next(
+            (key for key in keys if canonical(run.params.get(key, [])) != canonical(other.params.get(key, []))), "run.id"
+        )
+        in_name = any(field.name == differing for field in templates.fields_in(grid.run_name))
+        fix = f"Show more of {differing}, or add {{run.id}}" if in_name else f"Add {{{differing}}}"
+        raise Fault(("run_name",), f"two runs would be named '{run.name}'. {fix}.")
+    return list(named.values())
+
+
+def _ordered(grid: Grid, runs: list[Run]) -> list[Run]:
+    if grid.order == "rotated":
+        rounds = [runs[repeat :: grid.repeats] for repeat in range(grid.repeats)]
+        return [run for k, row in enumerate(rounds) for run in row[k % len(row) :] + row[: k % len(row)]]
+    if grid.order == "shuffled":
+        return sorted(runs, key=lambda run: run.id)  # a hash: random, and the same at every launch
+    if grid.order == "longest_first":
+        return sorted(runs, key=lambda run: -_cost(grid, run))
+    return runs
+
+
+def _cost(grid: Grid, run: Run) -> float:
+    assert grid.cost
+    cost = _evaluate(grid.cost, ("cost",), run.params, run.params)
+    if not isinstance(cost, int | float) or cost != cost:
+        raise Fault(("cost",), f"this gives {as_text(cost)} for {run.name}, which is not a number.")
+    return cost

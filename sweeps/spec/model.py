@@ -1,0 +1,83 @@
+"""A checked spec and its runs, as plain data."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sweeps.spec.axes import Axis, Params
+from sweeps.spec.expressions import Expression
+
+
+class Need(NamedTuple):
+    """What one replica asks of a node."""
+
+    cpus: float = 1
+    gpus: float | None = 0  # None is `auto`
+    memory: int = 0
+    resources: tuple[tuple[str, float], ...] = ()
+    labels: tuple[tuple[str, str], ...] = ()
+    node: str | None = None
+
+
+class Setup(NamedTuple):
+    """The keys of a stage that must be known before it can be placed, with one run's values in them."""
+
+    needs: tuple[Need, ...]
+    weights: tuple[float, ...]
+    exclusive: bool
+    timeout: float | None
+    retries: int
+    call: str | None
+    preload: tuple[str, ...] | None
+
+
+@dataclass
+class StageSpec:
+    name: str
+    keys: dict[str, Any]  # as written, but `command` is a list of words, and so are the keys that take lists
+    per: list[str] | None
+    setup_params: list[str]  # the parameters that its `Setup` depends on
+    setups: dict[str, Setup] = field(default_factory=dict)
+
+
+@dataclass
+class Grid:
+    params: Params
+    axes: list[Axis]
+    derive: dict[str, Expression]
+    where: Expression | None
+    exclude: list[Params]
+    include: list[Params]
+    implied: Params
+    repeats: int
+    run_name: str | None
+    reference: Params | None
+    order: str
+    cost: Expression | None
+
+    @cached_property
+    def labels(self) -> dict[str, Axis]:
+        return {axis.name: axis for axis in self.axes if axis.labels}
+
+
+class Run(NamedTuple):
+    id: str
+    name: str
+    repeat: int
+    params: Params
+    reference: str | None  # a run's id
+
+
+@dataclass
+class Plan:
+    name: str
+    project: Path
+    document: dict[str, Any]  # the spec after `--set`
+    grid: Grid
+    stages: list[StageSpec]
+    runs: list[Run]  # as listed
+    order: list[Run]  # as launched
+    max_parallel: int | None
+    summary: str | None
+    warnings: list[str]

@@ -1,0 +1,115 @@
+"""`--set`, `--repeats` and `--only`: what the command line changes in a spec, and which runs it picks."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sweeps.errors import SweepError, suggest
+from sweeps.spec import reader
+from sweeps.spec.axes import Params, read_axis
+from sweeps.spec.expand import matches
+from sweeps.spec.model import Plan, Run
+from sweeps.spec.problems import Problems
+from sweeps.spec.schema import AXIS_KINDS
+from sweeps.values import as_text, as_word
+
+
+def parse_pairs(option: str, pairs: Iterable[str]) -> list[tuple[str, Any]]:
+    parsed = []
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not key or not equals:
+            raise SweepError(f"{option} {pair}: write KEY=VALUE, such as {option} width=64.")
+        if re.fullmatch(r"[-+.\deE]+(,\s*[-+.\deE]+)+", text):
+            raise SweepError(f"{option} {pair}: write several values as a list: {option} '{key}=[{text}]'.")
+        problems = Problems(f"{option} {pair}")
+        # Only brackets and quotes call for YAML's parser, to which "a #b" or "a: b" would mean more than text.
+        try:
+            value = reader.read_text(text, problems) if text[:1] in tuple("[{\"'") else reader.scalar(text)
+        except ValueError as error:
+            problems.error((), str(error))
+        if problems.errors:
+            raise problems.failure()
+        parsed.append((key, value))
+    return parsed
+
+
+def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Problems) -> list[str]:
+    """Change `document`, which has passed the schema. Returns the parameters that have become axes."""
+    params, grid = dict(document.get("params") or {}), dict(document.get("grid") or {})
+    defaults = params | (document.get("implied") or {})
+    owners = {name: axis for axis, body in grid.items() for name in names_set_by(axis, body)}
+    new_axes = []
+    for key, value in sets.items():
+        is_axis = isinstance(value, list) or (isinstance(value, dict) and bool(value.keys() & AXIS_KINDS.keys()))
+        section = "grid" if key in grid or is_axis else "params"
+        problems.origins[section, key] = f"--set {key}"
+        if key in grid and isinstance(grid[key], dict) and grid[key].keys() & {"cases", "ladder"}:
+            grid[key] = value if isinstance(value, dict) else _picked(key, grid[key], value, problems)
+        elif key in grid and (owners.get(key) == key or isinstance(value, dict)):
+            grid[key] = value if is_axis else [value]
+        elif key in owners or key in grid:
+            axis = owners.get(key, key)
+            problems.error((section, key), f"the axis '{axis}' sets several parameters. Pick its points with --only.")
+        elif key in (document.get("derive") or {}):
+            problems.error((section, key), "this parameter is derived. Set those that it is computed from.")
+        elif key not in defaults:
+            problems.error((section, key), f"unknown parameter. {suggest(key, defaults | grid)}")
+        elif is_axis:
+            grid[key] = value
+            new_axes.append(key)
+        else:
+            params[key] = value
+    document.update({name: part for name, part in (("params", params), ("grid", grid)) if part})
+    return new_axes
+
+
+def names_set_by(axis: str, body: Any) -> list[str]:
+    """As far as can be told, also of a faulty axis: its parameters should not be called unknown as well."""
+    if not isinstance(body, dict):
+        return [axis]
+    names = [] if body.keys() & {"zip", "one_at_a_time"} else [axis]
+    for kind, inner in body.items():
+        for key, values in inner.items() if isinstance(inner, dict) else ():
+            if kind in ("zip", "one_at_a_time"):
+                names.append(key)
+            elif isinstance(values, dict):
+                names += values
+    return names
+
+
+def _picked(name: str, body: Params, value: Any, problems: Problems) -> Params:
+    """Some labels of a `cases` or `ladder` axis, each with all the values that it had."""
+    try:
+        axis = read_axis(name, body)
+    except ValueError:
+        return body
+    labels = [as_word(label) for label in (value if isinstance(value, list) else [value])]
+    for label in labels:
+        if label not in axis.labels:
+            problems.error(("grid", name), f"there is no label '{label}'. {suggest(label, axis.labels)}")
+            return body
+    in_order = labels == [label for label in axis.labels if label in labels]
+    return {axis.kind if in_order else "cases": {label: axis.labels[label] for label in labels}}
+
+
+def select(plan: Plan, only: Iterable[tuple[str, Any]]) -> list[Run]:
+    """The runs that match, in launch order, with their references. Values for one key are alternatives."""
+    wanted: dict[str, list[Any]] = {}
+    for key, value in only:
+        wanted.setdefault(key, []).append(value)
+    if not wanted:
+        return plan.order
+    views = {run.id: {"run": run.name, "run_id": run.id, "repeat": run.repeat} | run.params for run in plan.runs}
+    chosen = set(views)
+    for key, values in wanted.items():
+        present = dict.fromkeys(as_text(view[key]) for view in views.values() if key in view)
+        if not present:
+            known = dict.fromkeys(name for view in views.values() for name in view)
+            raise SweepError(f"--only {key}: unknown parameter. {suggest(key, known)}")
+        chosen = {i for i in chosen if any(matches(plan.grid, views[i], {key: value}) for value in values)}
+        if not chosen:
+            asked = ", ".join(map(as_text, values))
+            raise SweepError(f"--only {key}={asked} leaves no run. Values of {key}: {', '.join(list(present)[:20])}.")
+    chosen |= {run.reference for run in plan.runs if run.id in chosen and run.reference}
+    return [run for run in plan.order if run.id in chosen]

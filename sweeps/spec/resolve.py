@@ -1,0 +1,138 @@
+"""A stage's keys with one run's values put in."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sweeps.spec import templates
+from sweeps.spec.axes import Params
+from sweeps.spec.expand import describe, without_implied
+from sweeps.spec.model import Grid, Need, Run, Setup, StageSpec
+from sweeps.spec.schema import DURATION, MEMORY, STAGE_KEYS
+from sweeps.spec.structure import violations
+from sweeps.values import as_word, digest
+
+SETUP_KEYS = ("call", "cpus", "gpus", "memory", "resources", "labels", "exclusive", "replicas", "timeout", "retries", "preload")
+
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+class Invocation(NamedTuple):
+    """What an attempt's process is given."""
+
+    params: Params
+    command: list[str] | None
+    env: dict[str, str]
+    inputs: list[str]
+    collect: list[str] | None
+
+
+class BadValue(ValueError):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
+    """Whom a stage is executed for: the run, or with `per`, a stand-in for all the runs that share it."""
+    if stage.per is None:
+        return run
+    params = {name: run.params[name] for name in stage.per if name in run.params}
+    named = {name: params[name] for name in stage.keys["per"] if name in params}
+    return Run(digest({"per": without_implied(params, grid.implied)}), describe(named) or "all", 0, params, None)
+
+
+def seconds_of(duration: float | str) -> float:
+    if not isinstance(duration, str):
+        return float(duration)
+    if not re.match(DURATION, duration):
+        raise ValueError(f"'{duration}' is not a time such as 90, 90s, 30m or 2h.")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)\s*([a-z]*)", duration))
+
+
+def _bytes_of(size: float | str) -> int:
+    if match := isinstance(size, str) and re.match(MEMORY, size):
+        return int(float(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2].lower()) + 1))
+    return int(size)
+
+
+def _amount(key: str, value: float) -> float:
+    if not math.isfinite(value) or (value > 1 and value != int(value)) or 0 < value < 0.001:
+        raise BadValue(key, f"this must be a whole number, or a fraction from 0.001 to 1, but is {value}.")
+    return int(value) if value == int(value) else value
+
+
+def setup_of(stage: StageSpec, params: Params) -> Setup:
+    """Raises BadValue. Few runs differ in what this depends on, so it is worked out once for each."""
+    identity = repr([params.get(name) for name in stage.setup_params])
+    if identity not in stage.setups:
+        scope = dict(params)
+        keys = {name: value for name, value in stage.keys.items() if name in SETUP_KEYS}
+        own = stage.keys.get("params", {})
+        scope |= {f.name: templates.render(own[f.name], params) for f in templates.fields_in(keys) if f.name in own}
+        keys = templates.render(keys, scope)
+        if len(keys.get("preload", ())) == 1 and isinstance(keys["preload"][0], list):
+            keys["preload"] = keys["preload"][0]
+        for name, value in keys.items():
+            for _, message in violations(value, STAGE_KEYS[name]):
+                raise BadValue(name, message)
+        try:
+            stage.setups[identity] = _setup(keys)
+        except (TypeError, OverflowError, ValueError) as error:
+            if isinstance(error, BadValue):
+                raise
+            raise BadValue("", f"its resources or limits cannot be read: {error}.") from None
+    return stage.setups[identity]
+
+
+def _setup(keys: dict[str, Any]) -> Setup:
+    replicas = keys.get("replicas", 1)
+    replicas = replicas if isinstance(replicas, list) else [{}] * int(replicas)
+    weights = tuple(replica.get("weight", 1) for replica in replicas)
+    if not 0 < sum(weights) < math.inf:
+        raise BadValue("replicas", "the weights must add up to a number above 0.")
+    if reserved := {"CPU", "GPU", "memory"} & (keys.get("resources") or {}).keys():
+        raise BadValue("resources", f"ask for {reserved.pop()} with `cpus`, `gpus` or `memory`.")
+    return Setup(
+        needs=tuple(_need(keys, replica) for replica in replicas),
+        weights=weights,
+        exclusive=keys.get("exclusive", False),
+        timeout=seconds_of(keys["timeout"]) if keys.get("timeout") else None,
+        retries=int(keys.get("retries", 0)),
+        call=keys.get("call"),
+        preload=tuple(keys["preload"]) if "preload" in keys else None,
+    )
+
+
+def _need(stage: dict[str, Any], replica: dict[str, Any]) -> Need:
+    keys = stage | replica
+    labels = (stage.get("labels") or {}) | (replica.get("labels") or {})
+    return Need(
+        cpus=_amount("cpus", keys.get("cpus", 1)),
+        gpus=None if keys.get("gpus") == "auto" else _amount("gpus", keys.get("gpus", 0)),
+        memory=_bytes_of(keys.get("memory", 0)),
+        resources=tuple((name, _amount("resources", n)) for name, n in sorted((keys.get("resources") or {}).items())),
+        labels=tuple((name, as_word(value)) for name, value in sorted(labels.items())),
+        node=keys.get("node"),
+    )
+
+
+def invocation_of(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any]) -> Invocation:
+    """`late` has the placeholders that only the attempt knows: its folders, cores and GPUs."""
+    scope = {"run.name": unit.name, "run.id": unit.id, "run.repeat": unit.repeat, **late, **unit.params}
+    own = templates.render(stage.keys.get("params", {}), scope)
+    scope |= own
+    params = unit.params | own
+
+    def words(key: str) -> list[str] | None:
+        return templates.render_command(stage.keys[key], scope, params, grid.labels) if key in stage.keys else None
+
+    env = {name: as_word(value) for name, value in templates.render(stage.keys.get("env", {}), scope).items()}
+    return Invocation(params, words("command"), env, words("inputs") or [], words("collect"))
+
+
+def stand_ins(stage: StageSpec, cpus: float = 1) -> dict[str, Any]:
+    """Values for the placeholders that only an attempt knows, to show or try a stage without one."""
+    used = (f.name for key, value in stage.keys.items() if key != "parse" for f in templates.fields_in(value))
+    return {name: f"<{name}>" for name in used if not name.startswith("run.") or name == "run.dir"} | {"stage.cpus": cpus}

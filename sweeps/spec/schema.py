@@ -1,0 +1,151 @@
+"""The spec's JSON Schema. Editors complete from it, and the launcher checks a spec's structure with it.
+
+Each `title` completes the sentence "This must be ...".
+"""
+
+from typing import Any
+
+Schema = dict[str, Any]
+
+_PLACEHOLDER = r"\{.+\}"
+DURATION = r"^\s*(?:[0-9.]+\s*(?:ms|s|min|m|h|d)\s*)+$|^[0-9.]+$"
+MEMORY = r"^\s*([0-9.]+)\s*([kKmMgGtT])(i?)[bB]?\s*$"
+
+
+def _value(kinds: str, title: str, description: str = "", **rules: Any) -> Schema:
+    return {"type": kinds.split(), "title": title, "description": description or title, **rules}
+
+
+def _templated(kinds: str, title: str, description: str, literal: str = "", **rules: Any) -> Schema:
+    pattern = "|".join(filter(None, (_PLACEHOLDER, literal)))
+    return _value(f"{kinds} string", title, description, pattern=pattern, **rules)
+
+
+def _record(title: str, properties: Schema, **rules: Any) -> Schema:
+    return _value("object", title, properties=properties, additionalProperties=False, **rules)
+
+
+def _mapping(title: str, description: str = "", values: Schema | bool = True, **rules: Any) -> Schema:
+    return _value("object null", title, description, additionalProperties=values, **rules)
+
+
+def _words(title: str, description: str) -> Schema:
+    return _value("string array", title, description, items=_value("string", "text", minLength=1), minLength=1)
+
+
+_NUMBER = _value("number", "a number")
+_POSITIVE = _value("number", "a number above 0", exclusiveMinimum=0)
+_SCALAR = _value("string number boolean", "text, a number or a boolean")
+_VALUES = _mapping("a mapping of parameters to values, such as {width: 64}")
+_LABELLED = _value("object", "a mapping of labels to values", additionalProperties=_VALUES, minProperties=1)
+_LISTS = _value(
+    "object",
+    "a mapping of parameters to lists",
+    additionalProperties=_value("array", "a list of at least one value", minItems=1),
+    minProperties=1,
+)
+_POINTS = _value("array null", "a list of mappings, such as [{width: 64}]", items=_VALUES | {"type": ["object"], "minProperties": 1})
+
+AXIS_KINDS = {
+    "range": _record(
+        "a mapping such as {from: 1, to: 4, step: 1}",
+        {"from": _NUMBER, "to": _NUMBER, "step": _NUMBER},
+        required=["from", "to"],
+    ),
+    "logspace": _record(
+        "a mapping such as {from: 1e-4, to: 1e-1, count: 4}",
+        {"from": _POSITIVE, "to": _POSITIVE, "count": _value("integer", "a whole number from 2", minimum=2)},
+        required=["from", "to", "count"],
+    ),
+    "cases": _LABELLED,
+    "ladder": _LABELLED,
+    "zip": _LISTS,
+    "one_at_a_time": _LISTS,
+}
+_AXIS = _value(
+    "array object string number boolean",
+    f"a list of at least one value, or a mapping with one of the keys {', '.join(AXIS_KINDS)}",
+    properties=AXIS_KINDS,
+    additionalProperties=False,
+    minItems=1,
+    minProperties=1,
+    maxProperties=1,
+)
+
+_CPUS = _templated("number", "a whole number, or a fraction below 1", "Cores for each replica.", exclusiveMinimum=0)
+_GPUS = _templated("number", "a whole number, a fraction below 1, or auto", "GPUs for each replica.", "^auto$", minimum=0)
+_LABELS = _mapping("a mapping of Ray node labels to values", values=_SCALAR)
+_REPLICA = _record(
+    "a mapping with any of weight, cpus, gpus, labels and node",
+    {
+        "weight": _templated("number", "a number from 0", "Its share of the work.", minimum=0),
+        "cpus": _CPUS,
+        "gpus": _GPUS,
+        "labels": _LABELS,
+        "node": _value("string", "a node's host name, address or Ray id"),
+    },
+)
+STAGE_KEYS = {
+    "call": _templated("", "module:function, such as tasks.train:train", "A function to call.", r"^[\w.-]+:[\w.]+$"),
+    "command": _value(
+        "string array boolean", "a command line, or a list of its words", "A program to run; no shell.", items=_SCALAR, minItems=1
+    ),
+    "params": _VALUES | {"description": "Values for this stage alone; no part of the run's id."},
+    "per": _words("a list of parameters", "Execute once for each combination of these parameters."),
+    "env": _mapping("a mapping of variables to values", "Extra environment variables.", _SCALAR),
+    "cpus": _CPUS,
+    "gpus": _GPUS,
+    "memory": _templated("number", "a size such as 512MB or 4GiB", "Memory to reserve.", MEMORY, minimum=1e6),
+    "resources": _mapping(
+        "a mapping of Ray's custom resources to amounts", values=_templated("number", "a number above 0", "", exclusiveMinimum=0)
+    ),
+    "labels": _LABELS,
+    "exclusive": _templated("boolean", "true or false", "Nothing else of this sweep runs on the node meanwhile."),
+    "replicas": _templated(
+        "integer array",
+        "a count from 1 to 10,000, or a list with a mapping for each replica",
+        "Processes that start together, as under torchrun.",
+        minimum=1,
+        maximum=10_000,
+        minItems=1,
+        items=_REPLICA,
+    ),
+    "timeout": _templated("number null", "a time such as 90, 90s, 30m or 2h", "Stop it after this long.", DURATION, exclusiveMinimum=0),
+    "retries": _templated("integer", "a whole number from 0", "Further attempts after a failure or timeout.", minimum=0),
+    "inputs": _words("a list of files or globs", "Files that the stage depends on, beyond those traced."),
+    "collect": _words("a list of globs", "Files to bring back from a node that cannot see the results folder."),
+    "preload": _words("a list of modules", "Libraries imported once and inherited by each attempt."),
+    "parse": _words("csv, jsonl, or regular expressions with named groups", "Metrics from the program's output."),
+}
+_EXPRESSION = _value("string number boolean", "an expression, such as width * depth")
+SPEC_KEYS = {
+    "name": _value("string integer", "text", "The sweep's name; default: the file's stem.", minLength=1),
+    "project": _value("string", "a folder", "The folder with the code, relative to this file."),
+    "params": _VALUES | {"description": "Parameters that all runs share."},
+    "grid": _mapping("a mapping of names to axes", "The runs are the product of these axes.", _AXIS),
+    "derive": _mapping("a mapping of names to expressions", "Parameters computed from others.", _EXPRESSION),
+    "where": _EXPRESSION | {"description": "Keep the points for which this holds."},
+    "exclude": _POINTS | {"description": "Drop the points that match any of these."},
+    "include": _POINTS | {"description": "Points to add."},
+    "implied": _VALUES | {"description": "Values that are left out of a run's id."},
+    "repeats": _value("integer", "a whole number from 1", "How often to run each point.", minimum=1),
+    "run_name": _value("string", "text with placeholders", "How runs are named.", minLength=1),
+    "reference": _VALUES | {"description": "The axis values of the run that each run is audited against."},
+    "order": _value(
+        "string", "rotated, longest_first, shuffled or listed", enum=["rotated", "longest_first", "shuffled", "listed"]
+    ),
+    "cost": _EXPRESSION | {"description": "A run's relative length, for `order: longest_first`."},
+    "max_parallel": _value("integer", "a whole number from 1", "The most attempts under way at once.", minimum=1),
+    "stages": _value(
+        "object",
+        "a mapping of names to stages, such as {train: {command: python train.py}}",
+        "The steps of each run, in order.",
+        additionalProperties=_record("a mapping with `call` or `command`", STAGE_KEYS),
+        minProperties=1,
+    ),
+    "summary": _value("string", "module:function", "Its result is summary.json.", pattern=r"^[\w.-]+:[\w.]+$"),
+}
+SCHEMA = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    **_record("a mapping with at least the key `stages`", SPEC_KEYS, required=["stages"]),
+}

@@ -47,7 +47,7 @@ def best(data: Data, metric: Metric, mode: str | None) -> tuple[dict[str, Any], 
     ranking = rank(samples, mode)
     if (winner := ranking.winner) is None:
         raise SweepError(
-            f"best: no point has a finite '{name}' in all its finished runs. summary('{name}') shows what there is."
+            f"best: no point has a finite '{name}' in all its finished runs. See summary('{name}')."
         )
     table = summarize_samples(samples)
     own = [Finding(f.kind, {winner: f.notes[winner]}) for f in table.findings if winner in f.notes]

@@ -23,12 +23,12 @@ DRIFT_SHARE = 0.05
 ADVICE = {
     "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",
     "stale": "Their code or inputs have changed since. Launch with --rerun STAGE to measure them again.",
-    "hardware": "Results from different hardware are not comparable. Give the stage `labels` that pick one kind.",
+    "hardware": "The difference may be the hardware's. A stage's `labels` can pick one kind.",
     "unpinned": "They had no cores of their own, so other work may have slowed them.",
     "resumed": "An attempt that goes on from a checkpoint times only the rest of the work.",
     "short": "Start-up and scheduling noise dominate so short a time. Give each run more work.",
-    "outlier": "It is counted like any other value. Look at that run, and at what else the machine was doing.",
-    "drift": "The machine changed while the sweep ran. Ratios paired by round resist this; plain means do not.",
+    "outlier": "It is counted like any other. Look at that run, and at what else the machine was doing.",
+    "drift": "The machine may have changed meanwhile. Ratios paired by round resist this; means do not.",
     "launches": "The machine may have changed in between. Launch with --rerun STAGE to time them together.",
     "one_seed": "The interval shows noise between runs, not between seeds. Add a seed axis if seeds matter.",
 }

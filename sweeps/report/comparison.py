@@ -163,12 +163,15 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
 
 def _pairs(samples: Samples, groups: Ints, bases: Ints) -> tuple[Ints, Ints, Ints]:
     """For each pair of samples with one seed or round: its row, the point's sample and the baseline's."""
-    index = pd.DataFrame({"group": samples.group, "key": samples.key, "own": np.arange(len(samples.key))})
-    pairs = pd.DataFrame({"row": np.arange(len(groups)), "group": groups, "base": bases}).merge(
-        index, on="group"
+    row_of_group = np.full(len(samples), -1)
+    row_of_group[groups] = np.arange(len(groups))
+    own = np.flatnonzero(row_of_group[samples.group] >= 0)
+    rows = row_of_group[samples.group[own]]
+    key, keys = pd.factorize(samples.key)
+    theirs = pd.Index(samples.group * len(keys) + key).get_indexer(
+        pd.Index(bases[rows] * len(keys) + key[own])
     )
-    pairs = pairs.merge(index.rename(columns={"group": "base", "own": "theirs"}), on=["base", "key"])
-    return pairs["row"].to_numpy(), pairs["own"].to_numpy(), pairs["theirs"].to_numpy()
+    return rows[theirs >= 0], own[theirs >= 0], theirs[theirs >= 0]
 
 
 def too_few(samples: Ints, merged: Mask) -> Finding:

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from sweeps.report.formats import number
 from sweeps.report.intervals import Floats
 from sweeps.values import printable
 
@@ -81,8 +80,10 @@ def scale_values(panel: Axes, values: Floats) -> None:
     panel.grid(axis="y", color=RULE)
     if spans_decades(values):
         panel.set_yscale("log")
-        # Plain numbers read better, and spare the formula parser's half second.
-        panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
         panel.yaxis.set_minor_formatter(NullFormatter())
-    else:
-        panel.ticklabel_format(axis="y", useOffset=False)
+    panel.yaxis.set_major_formatter(FuncFormatter(tick))
+
+
+def tick(value: float, _position: int) -> str:
+    """The whole number: an offset or a factor in the axis's corner is easily overlooked."""
+    return f"{value:,.10g}"

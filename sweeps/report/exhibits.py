@@ -81,7 +81,12 @@ def _add_summary(exhibit: Exhibit, data: Data, metric: Metric) -> None:
     mean, low, high = table.rows[["mean", "ci_low", "ci_high"]].iloc[row]
     if table.rows["samples"].iloc[row] < MIN_SAMPLES:
         doubt = "Too few samples for an interval."
-    exhibit.best = {"value": number(mean), "interval": bounds(low, high), "title": title, "doubt": doubt}
+    exhibit.best = {
+        "value": number(mean),
+        "interval": bounds(low, high) if low < high else "",
+        "title": title,
+        "doubt": doubt,
+    }
 
 
 def _add_comparison(exhibit: Exhibit, data: Data, metric: Metric) -> None:

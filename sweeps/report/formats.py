@@ -25,14 +25,22 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
-def bounds(low: float, high: float, digits: int = 4) -> str:
-    return "" if math.isnan(low) else f"[{number(low, digits)}, {number(high, digits)}]"
+def bounds(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
 
 
-def ratio_digits(*ratios: float) -> int:
-    """Enough that a ratio or a bound which is not 1 does not read as 1."""
-    gaps = [abs(ratio - 1) for ratio in ratios if math.isfinite(ratio) and abs(ratio - 1) > 1e-12]
-    return max(3, math.ceil(-math.log10(min(gaps, default=1))) + 1)
+def ratio_and_bounds(row: Mapping[Any, Any]) -> tuple[str, str]:
+    """With enough decimals that a bound which excludes 1 does not read as 1."""
+    values = row["ratio"], row["ci_low"], row["ci_high"]
+    deciding = values if row["verdict"] != "unclear" else values[:1] * math.isnan(values[1])
+    gap = min((abs(value - 1) for value in deciding if abs(value - 1) > 1e-12), default=1)
+    decimals = max(3, math.ceil(-math.log10(gap))) if gap < 1 else 3
+    ratio, low, high = (
+        f"{value:.{decimals}f}" if 0.01 <= value < 100 else number(value, 3) for value in values
+    )
+    if not low and not math.isnan(row["difference_low"]):
+        return ratio, f"difference {bounds(row['difference_low'], row['difference_high'])}"
+    return ratio, f"[{low}, {high}]" if low else ""
 
 
 def duration(seconds: float) -> str:
@@ -63,15 +71,11 @@ def for_people(table: Table, most: int | None = None) -> Sheet:
     cells = []
     points = records(table.points[:most])
     for position, row in enumerate(table.rows[:most].to_dict("records")):
-        digits = ratio_digits(row["ratio"], row["ci_low"], row["ci_high"])
-        span = bounds(row["ci_low"], row["ci_high"], digits)
-        if not span and not math.isnan(row["difference_low"]):
-            span = f"difference {bounds(row['difference_low'], row['difference_high'])}"
         own = [notes.setdefault(note, len(notes) + 1) for note in table.notes(position)]
         cells.append(
             [
                 *map(word, points[position].values()),
-                *(number(row["mean"]), number(row["baseline_mean"]), number(row["ratio"], digits), span),
+                *(number(row["mean"]), number(row["baseline_mean"]), *ratio_and_bounds(row)),
                 row["verdict"],
                 f"{row['samples']}{' paired' if row['paired'] and row['samples'] > 1 else ''}",
                 ", ".join(map(str, sorted(own))),
@@ -80,10 +84,8 @@ def for_people(table: Table, most: int | None = None) -> Sheet:
     header = [*table.points.columns, "mean", "baseline", "ratio", "interval", "verdict", "samples", "notes"]
     width = len(header) - (not notes)
     tested = int(table.rows["difference_low"].notna().sum())
-    method = (
-        ["Intervals need three seeds or repeats.", "The interval is at 95%."][tested] if tested < 2 else ""
-    )
-    method = method or f"The {tested:,} intervals hold together, at 95%."
+    method = f"The {tested:,} intervals hold together, at 95%." if tested > 1 else "The interval is at 95%."
+    method = method if tested else "An interval takes three seeds or repeats."
     return Sheet(header[:width], [row[:width] for row in cells], list(notes), method)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
 from sweeps.errors import SweepError, counted
+from sweeps.report.checks import run_conditions
 from sweeps.report.data import Data, Samples, numbers, take_samples
 from sweeps.report.drawing import (
     COLOURS,
@@ -25,6 +27,7 @@ from sweeps.report.drawing import (
     new_plot,
     scale_values,
     spans_decades,
+    tick,
 )
 from sweeps.report.formats import number
 from sweeps.report.grid import (
@@ -72,7 +75,12 @@ def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
     else:
         said = f"Means over {', '.join(data.splitting(by, data.grid.seeds)) or 'repeats'}"
         said += ", with 95% intervals." if intervals else "."
-    return [said, f"Left out: {counted(missing, 'run')} not ok or without a finite value." if missing else ""]
+    return [
+        said,
+        f"Left out: {counted(missing, 'run')} not ok or without a finite value." * bool(missing),
+        "Some runs are stale." * bool(data.runs["stale"].any()),
+        "The runs mix hardware." * (run_conditions(samples)["hardware"].nunique() > 1),
+    ]
 
 
 def estimates(samples: Samples) -> tuple[Floats, Floats, Floats]:
@@ -152,8 +160,13 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
             )
         dashes = ["-", "--", ":"][index // len(COLOURS) % 3] if joined else ""
         marker = "o" if len(rows) <= 60 or not joined else ""
-        style = {"marker": marker, "linestyle": dashes, "ms": 5, "rasterized": len(rows) > DENSE}
-        handles += panel.plot(position[rows], mean[rows], color=colour(index), **style)  # type: ignore[arg-type]
+        style: dict[str, Any] = {
+            "marker": marker,
+            "linestyle": dashes,
+            "ms": 5,
+            "rasterized": len(rows) > DENSE,
+        }
+        handles += panel.plot(position[rows], mean[rows], color=colour(index), **style)
     if len(empty := np.unique(position[np.isnan(mean)])):
         floor = panel.get_xaxis_transform()
         panel.plot(
@@ -180,7 +193,7 @@ def _place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
     axis = data.grid.axis_of(str(column.name))
     if values[0] > 0 and ((axis and axis.kind == "logspace") or _multiplies(values)):
         panel.set_xscale("log")
-        panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        panel.xaxis.set_major_formatter(FuncFormatter(tick))
         panel.xaxis.set_minor_formatter(NullFormatter())
     if len(values) <= MOST_TICKS * panel.get_position().width * 1.3 + 2:
         panel.set_xticks(values, [f"{value:g}" for value in values])
@@ -223,7 +236,7 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None) -> Plot:
     written = len(row_names) <= 24 and len(column_names) <= 12
     caption = [
         *caption_of(samples, intervals=False),
-        "Their cells have a star." if short.any() and written else "",
+        "A star marks a cell that lacks runs." * bool(short.any() and written),
     ]
     figure, (panel,) = new_plot(samples.metric.column, caption, min(1.7 + 0.32 * len(row_names), 7))
     norm = LogNorm() if spans_decades(mean) else Normalize()

@@ -111,7 +111,7 @@ class Results:
     def plot(
         self, metric: str, x: Names | None = None, by: Names | None = None, *, where: Values | None = None
     ) -> "Figure":
-        """The metric against `x`, with intervals and a line for each value of `by`. By default a panel an axis."""
+        """The metric against `x` (by default, a panel an axis), with intervals and a line for each `by`."""
         from sweeps.report.plots import line_plot
 
         return line_plot(self._source.data().where(where), metric, x, by)
@@ -125,7 +125,7 @@ class Results:
         return heatmap(self._source.data().where(where), metric, x, y)
 
     def plot_ladder(self, metric: str, axis: str | None = None, *, where: Values | None = None) -> "Figure":
-        """A row for each rung of a `ladder`, with its ratio to the rung before; or for each of the `cases`."""
+        """A row for each rung of a `ladder`, with its ratio to the one before; or for each case."""
         from sweeps.report.ladder import ladder
 
         return ladder(self._source.data().where(where), metric, axis)
@@ -133,7 +133,7 @@ class Results:
     def plot_curves(
         self, metric: str, x: str | None = None, by: Names | None = None, *, where: Values | None = None
     ) -> "Figure":
-        """A logged metric against a logged `x` (by default the step or epoch), a line a run, coloured by `by`."""
+        """A logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`."""
         from sweeps.report.curves import curves
 
         return curves(read_logged(self._source.snapshots, self._source.data().where(where)), metric, x, by)

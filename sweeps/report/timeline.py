@@ -72,7 +72,7 @@ def timeline(stages: pd.DataFrame) -> Plot:
     unit, per = ("hours", 3600) if total > 10_800 else ("minutes", 60) if total > 300 else ("seconds", 1)
     origins = attempts["origin"].unique()
     caption = [
-        f"Grey is idle. These lanes were busy {busy.mean():.0%} of the time from the first start to the last end.",
+        f"Grey is idle. From first start to last end, these were busy {busy.mean():.0%} of the time.",
         f"{len(origins)} launches are laid end to end." if len(origins) > 1 else "",
         f"Not drawn: {counted(len(stages) - len(attempts), 'attempt')} of unknown length."
         * (len(stages) > len(attempts)),

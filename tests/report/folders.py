@@ -39,7 +39,7 @@ def failed(error: str = "exit code 1", **more: Any) -> Ended:
 
 
 def _axis(name: str, given: Any) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """An axis as the header describes it, and its points. `given` is a list, or (kind, what the kind takes)."""
+    """An axis as the header describes it, and its points. `given` is a list, or (kind, content)."""
     kind, content = ("list", given) if isinstance(given, list) else given
     axis = {"name": name, "kind": kind, "keys": [name], "sets": [], "values": []}
     if kind in ("cases", "ladder"):

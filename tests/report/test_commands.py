@@ -1,0 +1,104 @@
+import csv
+import io
+import json
+
+import pytest
+import typer
+from report.folders import failed
+from typer.testing import CliRunner
+
+from sweeps import SweepError
+from sweeps.cli import analysis
+
+ODD = ["plain", "=1+1", "[red]a|b*", "\x1b[2J"]
+
+
+def run(*arguments):
+    app = typer.Typer()
+    app.command()(analysis.compare)
+    app.command()(analysis.report)
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def folder(sweep):
+    def train(kind, repeat):
+        index = ODD.index(kind)
+        return (
+            failed() if (index, repeat) == (3, 0) else {"seconds": (1 + index) * (1 + index * repeat / 1000)}
+        )
+
+    return sweep({"kind": ODD}, train, repeats=3).dir
+
+
+def test_without_options_it_compares_the_timing_with_the_first_point(folder):
+    result = run("compare", folder)
+    lines = result.stdout.splitlines()
+    assert lines[0] == "train.seconds against kind=plain"
+    assert lines[4].split() == ["=1+1", "2.002", "1", "2.002", "[1.995,", "2.009]", "higher", "3", "paired"]
+    assert lines[5].startswith("[red]a|b*") and lines[6].startswith(r"\x1b[2J")
+    assert "too few samples" in result.stdout and "warning: " in result.stderr
+    assert "\x1b" not in result.output
+
+
+def test_the_reference_is_the_default_baseline_and_options_replace_it(sweep):
+    grid = {"lr": [0.001, 0.1], "size": [1, 2, 3]}
+    folder = sweep(grid, lambda lr, size, **_: {"loss": lr * size, "other": size}, reference={"lr": 0.1}).dir
+
+    def ratios(*options):
+        return [row["ratio"] for row in json.loads(run("compare", folder, "--format=json", *options).stdout)]
+
+    assert ratios() == pytest.approx([0.01] * 3)
+    assert ratios("--baseline=lr=1e-3", "--over=size") == pytest.approx([100])
+    assert ratios("--metric=other", "--baseline=size=2", "--where=lr=.1") == pytest.approx([0.5, 1.5])
+
+
+def test_json_is_strict_and_keeps_values_as_they_are(folder):
+    rows = json.loads(run("compare", folder, "--format", "json").stdout, parse_constant=pytest.fail)
+    assert [row["kind"] for row in rows] == ODD[1:]
+    assert (rows[2]["metric"], rows[2]["ci_low"], rows[2]["n_missing"]) == ("train.seconds", None, 1)
+
+
+def test_csv_holds_no_live_formula_and_numbers_stay_numbers(folder):
+    printed = run("compare", folder, "--format", "csv", "--baseline", "kind=[red]a|b*").stdout
+    row = list(csv.DictReader(io.StringIO(printed)))[1]
+    assert row["kind"] == "'=1+1"
+    assert float(row["difference"]) == pytest.approx(2.002 - 3.006)
+
+
+def test_markdown_keeps_its_columns(folder):
+    lines = run("compare", folder, "--format", "markdown").stdout.splitlines()
+    assert lines[2].startswith("| kind | mean |") and lines[5].startswith(r"| \[red\]a\|b\* | 3.006 |")
+
+
+def test_a_bound_that_excludes_one_is_not_printed_as_one(sweep):
+    folder = sweep(
+        {"x": [0, 1], "seed": [1, 2, 3]}, lambda x, seed, **_: {"loss": 1 + x * (20 + seed) / 1e7}
+    ).dir
+    assert "[1.000002, 1.000002]  higher" in run("compare", folder).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--baseline", "plain"], "expected KEY=VALUE"),
+        (["--baseline", "kind=a", "--baseline", "kind=b"], "given twice"),
+        (["--baseline", "kind=plian"], "Did you mean 'plain'"),
+        (["--where", "kind=plain"], "nothing to compare"),
+        (["--metric", "secs"], "no run has a metric 'secs'"),
+    ],
+)
+def test_mistakes_are_named(folder, options, message):
+    with pytest.raises(SweepError, match=message):
+        run("compare", folder, *options)
+
+
+def test_a_sweep_with_no_ok_run_has_nothing_to_compare(sweep):
+    with pytest.raises(SweepError, match="no run is ok"):
+        run("compare", sweep({"x": [0, 1]}, lambda **_: failed()).dir)
+
+
+def test_report_writes_the_page_with_the_metrics_asked_for(folder):
+    assert run("report", folder, "--metric", "wall_seconds").stdout.strip() == str(folder / "report.html")
+    page = (folder / "report.html").read_text()
+    assert 'alt="train.wall_seconds"' in page and 'alt="train.seconds"' not in page

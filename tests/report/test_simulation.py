@@ -1,0 +1,56 @@
+"""Do the intervals keep their promise? Seeded noise goes through the same code as a user's comparison."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from report.folders import write_sweep
+
+from sweeps.report.comparison import judge
+from sweeps.report.data import take_samples
+from sweeps.report.source import Source
+
+TRIALS = 1000
+SKEWED = {
+    "lognormal": lambda rng, size: rng.lognormal(0, 0.5, size),
+    "exponential": lambda rng, size: 1 + rng.exponential(0.2, size),
+    "spikes": lambda rng, size: rng.lognormal(0, 0.03, size) * np.where(rng.random(size) < 0.1, 1.5, 1),
+}
+
+
+def simulate(folder, truths, repeats, order, noise, trials=TRIALS):
+    """Each column of the comparison with point 0, as an array of trials by points."""
+    grid = {"point": list(range(len(truths)))}
+    data = Source(
+        [write_sweep(folder, grid, lambda **_: {"seconds": 1.0}, repeats=repeats, order=order)]
+    ).data()
+    samples = take_samples(data, data.metric("seconds"), ["point"])
+    others, rng = np.arange(1, len(truths)), np.random.default_rng(repeats)
+    draws = np.array(truths)[samples.group] * noise(rng, (trials, len(samples.group)))
+    found = [judge(replace(samples, value=draw), others, np.zeros_like(others)) for draw in draws]
+    return {name: np.array([trial[name] for trial in found]) for name in found[0]}
+
+
+@pytest.mark.parametrize("order", ["rotated", "listed"])
+@pytest.mark.parametrize("repeats", [3, 6, 20])
+@pytest.mark.parametrize("noise", SKEWED)
+def test_intervals_of_ratios_cover_the_truth(tmp_path, noise, repeats, order):
+    found = simulate(tmp_path, [2.0, 2.6], repeats, order, SKEWED[noise])
+    assert found["paired"].all() == (order == "rotated")
+    assert ((found["ci_low"] <= 1.3) & (found["ci_high"] >= 1.3)).mean() >= 0.93
+
+
+@pytest.mark.parametrize("order", ["rotated", "listed"])
+@pytest.mark.parametrize("repeats", [3, 6, 20])
+@pytest.mark.parametrize("others", [1, 10])
+def test_identical_points_are_seldom_called_different(tmp_path, others, repeats, order):
+    found = simulate(tmp_path, [1.0] * (others + 1), repeats, order, SKEWED["exponential"])
+    assert (found["verdict"] != "unclear").any(axis=1).mean() <= 0.07
+
+
+@pytest.mark.parametrize("order", ["rotated", "listed"])
+@pytest.mark.parametrize("others", [0, 8])
+def test_a_fifth_is_found_under_three_percent_of_noise_with_six_repeats(tmp_path, others, order):
+    truths = [1.0, 1.2, 0.8] + [1.0] * others
+    found = simulate(tmp_path, truths, 6, order, lambda rng, size: rng.lognormal(0, 0.03, size), trials=300)
+    assert (found["verdict"][:, :2] == ["higher", "lower"]).mean() >= 0.99

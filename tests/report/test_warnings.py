@@ -1,0 +1,128 @@
+import warnings
+
+import numpy as np
+import pytest
+from report.folders import Ended, failed, write_sweep
+
+import sweeps
+
+GRID = {"kind": ["a", "b"]}
+NOISE = [1.0, 1.02, 0.99, 1.01, 0.98, 1.0]
+
+
+def timed(odd=None, **changes):
+    """Steady times, but for the changes to one run; or to all the runs of one kind."""
+
+    def train(kind, repeat, **_):
+        usual = {"metrics": {"seconds": NOISE[repeat]}}
+        return Ended(**{**usual, **changes} if odd in ((kind, repeat), kind) else usual)
+
+    return train
+
+
+def said(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        table = call()
+    assert all(warning.filename == __file__ for warning in caught)
+    return table["notes"].tolist(), [str(warning.message) for warning in caught]
+
+
+def test_a_clean_sweep_gets_no_warning(sweep):
+    results = sweep(GRID, timed(), repeats=6)
+    assert said(lambda: results.summary("seconds")) == (["", ""], [])
+    assert said(lambda: results.compare("seconds"))[1] == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "note"),
+    [
+        ({"replica": {"hardware": "Other CPU"}}, "mixes hardware (Test CPU / Other CPU)"),
+        ({"replica": {"cpus": None}}, "1 ran unpinned"),
+        ({"stale": True}, "1 kept though stale"),
+        ({"resumed": True}, "1 took several attempts"),
+        ({"status": "timeout"}, "left out 1 timeout"),
+        ({"metrics": {"seconds": 1.6}}, "kind=b-rep2 is an outlier (1.6; median 1.005)"),
+    ],
+)
+def test_one_odd_run_is_noted_on_its_row_and_warned_of(sweep, changes, note):
+    results = sweep(GRID, timed(("b", 2), **changes), repeats=6)
+    notes, (message,) = said(lambda: results.summary("seconds"))
+    assert notes == ["", note]
+    assert message.startswith(f"train.seconds at kind=b: {note}. ")
+    for baseline, expected in (("a", note), ("b", f"baseline: {note}")):
+        (found,), (message,) = said(lambda: results.compare("seconds", {"kind": baseline}))  # noqa: B023
+        assert expected in found and expected in message
+
+
+def test_a_baseline_on_other_hardware_is_warned_of(sweep):
+    results = sweep(GRID, timed("b", replica={"hardware": "Other CPU"}), repeats=6)
+    assert said(lambda: results.summary("seconds"))[1] == []
+    assert "mixes hardware (Other CPU; baseline Test CPU)" in said(lambda: results.compare("seconds"))[1][0]
+
+
+def test_only_the_stage_that_made_the_metric_is_judged(sweep):
+    def audit(repeat, **_):
+        return Ended(replica={"hardware": f"CPU {repeat}", "cpus": None})
+
+    results = sweep(GRID, timed(), audit=audit, repeats=6)
+    assert said(lambda: results.summary("seconds"))[1] == []
+    assert len(said(lambda: results.summary("audit.wall_seconds"))[1]) == 2
+
+
+def test_pinning_does_not_matter_to_quality(sweep):
+    results = sweep(
+        GRID, lambda repeat, **_: Ended({"loss": NOISE[repeat]}, replica={"cpus": None}), repeats=6
+    )
+    assert said(lambda: results.summary("loss"))[1] == []
+
+
+@pytest.mark.parametrize(
+    ("metric", "value", "wall", "short"),
+    [
+        ("wall_seconds", None, 0.03, True),
+        ("fit_seconds", 0.002, 1, True),
+        ("fit_ms", 2, 1, True),
+        ("fit_ms", 200, 1, False),
+        ("latency_seconds", 0.002, 1, False),
+        ("steps_per_second", 500, 0.03, True),
+        ("steps_per_second", 0.001, 1, False),
+    ],
+)
+def test_times_too_short_to_trust(sweep, metric, value, wall, short):
+    results = sweep({}, lambda **_: Ended({metric: value} if value else {}, seconds=wall))
+    assert any("too short to time" in text for text in said(lambda: results.summary(metric))[1]) == short
+
+
+def test_drift_over_the_rounds(sweep):
+    def train(kind, repeat):
+        return {"seconds": {"a": 1, "b": 9}[kind] * NOISE[repeat] * 1.05**repeat}
+
+    results = sweep(GRID, train, repeats=6)
+    (message,) = said(lambda: results.summary("seconds"))[1]
+    assert "drift +26% from the first round to the last" in message
+
+
+def test_plain_noise_is_seldom_called_drift_or_an_outlier(sweep):
+    results, rng, alarms = sweep(GRID, timed(), repeats=6), np.random.default_rng(0), 0
+    for _ in range(60):
+        results.runs["train.seconds"] = rng.lognormal(0, 0.05, 12)
+        alarms += bool(said(lambda: results.summary("seconds"))[1])
+    assert alarms <= 4
+
+
+def test_an_unknown_metric_under_one_seed_is_warned_of(sweep):
+    results = sweep({}, lambda repeat, **_: {"score": NOISE[repeat]}, params={"seed": 0}, repeats=6)
+    assert "all repeats share one seed" in said(lambda: results.summary("score"))[1][0]
+
+
+def test_a_point_timed_in_a_later_launch_is_warned_of(tmp_path):
+    write_sweep(tmp_path, {"kind": ["a"]}, timed(), repeats=6)
+    results = sweeps.load(write_sweep(tmp_path, GRID, timed(), repeats=6))
+    assert "timed in another launch" in said(lambda: results.compare("seconds"))[1][0]
+
+
+def test_a_sweep_with_no_ok_run_is_summarized(sweep):
+    results = sweep(GRID, lambda **_: failed(), repeats=3)
+    assert all("left out 3 failed" in note for note in said(lambda: results.summary("wall_seconds"))[0])
+    assert "baseline: left out 3 failed" in said(lambda: results.compare("wall_seconds"))[0][0]

@@ -1,6 +1,5 @@
 """`sweeps compare` and `sweeps report`."""
 
-import json
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -86,15 +85,11 @@ def report(
 
 
 def _assignments(items: list[str] | None, option: str) -> dict[str, Any]:
+    from sweeps.spec.overrides import parse_pairs
+
     values: dict[str, Any] = {}
-    for item in items or ():
-        key, equals, text = item.partition("=")
-        if not key or not equals:
-            raise SweepError(f"{option} {item}: expected KEY=VALUE, such as {option} width=64.")
+    for key, value in parse_pairs(option, items or ()):
         if key in values:
             raise SweepError(f"{option}: '{key}' is given twice. Give it one value.")
-        try:
-            values[key] = json.loads(text)
-        except ValueError:
-            values[key] = text
+        values[key] = value
     return values

@@ -62,10 +62,14 @@ class Table:
         for finding in self.findings:
             if finding.notes and finding.kind in ADVICE:
                 row, note = min(finding.notes.items())
-                others = len(finding.notes) - 1
-                place = describe(row_of(self.points, row)) + (f" and {others:,} more" if others else "")
-                place = f" at {place}" if len(self.points.columns) and finding.kind != "drift" else ""
-                messages.setdefault(finding.kind, f"{self.metric}{place}: {note}. {ADVICE[finding.kind]}")
+                is_local = len(self.points.columns) > 0 and finding.kind != "drift"
+                place = f" at {describe(row_of(self.points, row))}" * is_local
+                others = f" (and {len(finding.notes) - 1:,} more like it)" * (
+                    is_local and len(finding.notes) > 1
+                )
+                messages.setdefault(
+                    finding.kind, f"{self.metric}{place}: {note}{others}. {ADVICE[finding.kind]}"
+                )
         return messages
 
 
@@ -132,7 +136,7 @@ def _missing(samples: Samples) -> Finding:
 def _mixed_hardware(conditions: pd.DataFrame) -> Finding:
     kinds = conditions[["group", "hardware"]].drop_duplicates()
     mixed = kinds[kinds["group"].duplicated(keep=False)].groupby("group")["hardware"].agg(" / ".join)
-    return Finding("hardware", {row: f"mixes hardware ({text})" for row, text in mixed.to_dict().items()})
+    return Finding("hardware", dict(zip(mixed.index, [f"mixes hardware ({m})" for m in mixed], strict=True)))
 
 
 def _disturbed(samples: Samples, conditions: pd.DataFrame) -> Iterator[Finding]:

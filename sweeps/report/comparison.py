@@ -135,7 +135,7 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
 
     def both_sides(by_group: NDArray[Any]) -> NDArray[Any]:
         padded = np.append(by_group, 0)
-        return np.add(padded[groups], padded[bases])
+        return np.asarray(padded[groups] + padded[bases])
 
     columns["n_missing"] = both_sides(samples.count(np.isnan(samples.metric.values)))
     used, found = columns["samples"], bases != NO_BASELINE

@@ -32,8 +32,9 @@ def _all_hardware(hardware: "pd.Series", run: np.ndarray) -> np.ndarray:
     """Replicas and stages of one run may differ. That is rare, so only those runs are joined one by one."""
     pairs = pd.DataFrame({"run": run, "hardware": hardware.fillna("unknown").to_numpy()}).drop_duplicates()
     joined = pairs.drop_duplicates("run")["hardware"].to_numpy(dtype=object, copy=True)
-    for position, kinds in pairs[pairs["run"].duplicated(keep=False)].groupby("run")["hardware"]:
-        joined[position] = " with ".join(sorted(kinds))  # type: ignore[call-overload]
+    several = pairs[pairs["run"].duplicated(keep=False)].sort_values("hardware")
+    kinds = several.groupby("run")["hardware"].agg(" with ".join)
+    joined[kinds.index.to_numpy()] = kinds.to_numpy()
     return joined
 
 

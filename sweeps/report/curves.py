@@ -1,13 +1,22 @@
 """Learning curves."""
 
 import numpy as np
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from sweeps.errors import SweepError, suggest
 from sweeps.report.data import Data, numbers
-from sweeps.report.drawing import COLOURS, FAILED, Plot, add_legend, colour, label, new_plot, scale_values
-from sweeps.report.grid import Names, describe, first_rows, group_ids, row_of
+from sweeps.report.drawing import (
+    FAILED,
+    MOST_ENTRIES,
+    Plot,
+    add_legend,
+    colour,
+    dashes,
+    label,
+    new_plot,
+    scale_values,
+)
+from sweeps.report.grid import Names, describe, group_ids, row_of
 from sweeps.report.logged import Logged, counter
 
 
@@ -35,16 +44,15 @@ def curves(logged: Logged, metric: str, x: str | None, by: Names | None) -> Plot
     final = numbers(data.runs[f"{stage}.{key}"]) if f"{stage}.{key}" in data.runs else np.zeros(len(line))
     crossed = ends[(broken | (data.ok & ~np.isfinite(final)))[ends["row"]]]
     figure, (panel,) = new_plot(f"{stage}.{key}", caption[: 2 + bool(len(crossed))], 3.7)
-    dashes = ["-", "--", ":"]
+    handles = {}
     for _, own in rows.groupby(["row", "attempt"], sort=False):
-        index = line[own["row"].iloc[0]]
-        dash = dashes[index // len(COLOURS) % 3]
-        panel.plot(numbers(own[x]), numbers(own[key]), dash, color=colour(index), lw=1.3, alpha=0.8)
+        row = own["row"].iloc[0]
+        style = {"color": colour(line[row]), "linestyle": dashes(line[row]), "lw": 1.3, "alpha": 0.8}
+        (handle,) = panel.plot(numbers(own[x]), numbers(own[key]), **style)  # type: ignore[arg-type]
+        handles[describe(row_of(data.runs[series], row))] = handle
     panel.plot(numbers(crossed[x]), numbers(crossed[key]), "x", color=FAILED)
     if series:
-        first = first_rows(line)[: 2 * len(COLOURS)]
-        handles = [Line2D([], [], color=colour(i), ls=dashes[i // len(COLOURS)]) for i in range(len(first))]  # type: ignore[arg-type]
-        add_legend(panel, handles, [describe(row_of(data.runs[series], row)) for row in first])
+        add_legend(panel, list(handles.values()), list(handles))
     if (numbers(rows[x]) % 1 == 0).all():
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.set_xlabel(label(x), fontsize=9.5)
@@ -53,9 +61,9 @@ def curves(logged: Logged, metric: str, x: str | None, by: Names | None) -> Plot
 
 
 def _series(data: Data) -> list[str]:
-    """As many axes as there are colours for."""
+    """As many axes as a legend has room for."""
     chosen: list[str] = []
     for key in data.grid.factors:
-        if data.splitting(chosen, [key]) and data.count([*chosen, key]) <= 2 * len(COLOURS) - len(chosen) * 4:
+        if data.splitting(chosen, [key]) and data.count([*chosen, key]) <= MOST_ENTRIES:
             chosen.append(key)
     return chosen

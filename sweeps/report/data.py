@@ -79,7 +79,11 @@ class Data:
         if len(found) > 1:
             raise SweepError(f"metric: several stages have '{name}'. Name one: {', '.join(found)}.")
         if not found:
-            hint = suggest(name, known) if self.ok.any() else "No run has finished ok."
+            hint = (
+                suggest(name, known if "." in name else [self.split(c)[1] for c in known])
+                if self.ok.any()
+                else "No run has finished ok."
+            )
             raise SweepError(f"metric: no run has a metric '{name}'. {hint}")
         column = self.runs[found[0]]
         values = numbers(column)
@@ -132,9 +136,13 @@ def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
     runs, grid = data.runs, data.grid
     group, points = group_ids(runs, by), distinct(runs, by)
     shared = grid.shared.get(metric.stage or "")
-    # The same parameters in two sweeps are repeats.
-    keys = [key for key in grid.keys if key != SWEEP] if shared is None else shared
-    setting = group_ids(runs, data.splitting(by, keys))
+    # Two sweeps count by the parameters in which they differ: with none, they are repeats of each other.
+    keys = [
+        key
+        for axis in grid.axes
+        for key in (axis.sets if axis.keys == (SWEEP,) and grid.joined else axis.keys)
+    ]
+    setting = group_ids(runs, data.splitting(by, keys if shared is None else shared))
     settings = np.bincount(group[first_rows(group * len(runs) + setting)], minlength=len(points))
 
     usable = ~np.isnan(metric.values)

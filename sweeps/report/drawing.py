@@ -18,6 +18,7 @@ from sweeps.values import printable
 # Told apart with the common kinds of colour blindness. Red is kept for failures.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a5195", "#8c6d31", "#555555"]
 FAILED, MUTED, RULE = "#c62828", "#5f6b76", "#e3e7eb"
+MOST_ENTRIES = 12  # of a legend
 WIDTH = 8.6  # inches
 DENSE = 500  # more marks than this are drawn as pixels, which keeps a vector image small
 
@@ -65,10 +66,15 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
+def dashes(index: int) -> str:
+    """What tells lines apart once the colours have run out."""
+    return ["-", "--", ":"][index // len(COLOURS) % 3]
+
+
 def add_legend(panel: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
-    panel.legend(
-        handles, map(label, names), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8.5
-    )
+    more = f"{MOST_ENTRIES} of {len(names):,}" if len(names) > MOST_ENTRIES else None
+    shown = handles[:MOST_ENTRIES], [label(name) for name in names[:MOST_ENTRIES]]
+    panel.legend(*shown, title=more, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8.5)
 
 
 def spans_decades(values: Floats) -> bool:

@@ -94,12 +94,15 @@ def _add_comparison(exhibit: Exhibit, data: Data, metric: Metric) -> None:
         return
     baseline = comparison.default_baseline(data, None)
     over = comparison.pooled_axes(data, baseline, None)
+    moving = data.grid.moving_with(data.grid.column(name, "reference") for name in baseline)
+    others = [key for key in data.grid.keys if not set(data.grid.moving_with([key])) & set(moving)]
+    points = data.count([key for key in data.grid.keys if key not in over])
+    if points > 2 * MOST_COMPARISONS or len(data.runs) < MIN_SAMPLES * points:
+        # There are too many points to read, or too few runs at each. The other axes then supply the pairs.
+        over, points = others, data.count([key for key in data.grid.keys if key not in others])
+    if len(data.runs) < MIN_SAMPLES * points:
+        return
     table = comparison.compare(data, metric, baseline, over)
-    if table.rows["difference_low"].isna().all() or len(table.rows) > MOST_COMPARISONS:
-        # No point has an interval, or there are too many to read. The other axes then supply the pairs.
-        moving = data.grid.moving_with(data.grid.column(name, "reference") for name in baseline)
-        over = [key for key in data.grid.keys if not set(data.grid.moving_with([key])) & set(moving)]
-        table = comparison.compare(data, metric, baseline, over)
     if table.rows["difference_low"].isna().all():
         return
     exhibit.against = comparison.title(data, baseline, over)
@@ -111,7 +114,7 @@ def _add_comparison(exhibit: Exhibit, data: Data, metric: Metric) -> None:
 def _suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Plot"]]:
     if not data.varying(data.grid.keys):
         return []
-    from sweeps.report import ladder, plots
+    from sweeps.report import drawing, ladder, plots
 
     name, axes = metric.column, plots.drawn_axes(data)
     kinds = {axis.kind for key in axes if (axis := data.grid.axis_of(key))}
@@ -121,7 +124,7 @@ def _suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Plot"]]:
     if len(axes) == 1 or "one_at_a_time" in kinds:
         return [lambda: plots.line_plot(data, name, None, None)]
     sizes = sorted(axes, key=lambda key: -data.count([key]))
-    x = sizes[0] if len(axes) == 2 and data.count(sizes[1:]) <= len(plots.COLOURS) else None
+    x = sizes[0] if len(axes) == 2 and data.count(sizes[1:]) <= len(drawing.COLOURS) else None
     suited = [lambda: plots.line_plot(data, name, x, None)]
     if points > 8 and data.count(sizes[:1]) * data.count(sizes[1:2]) <= plots.MOST_CELLS:
         suited.append(lambda: plots.heatmap(data, name, None, None))

@@ -51,7 +51,7 @@ def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure
         first["status"],
         len(runs),
         runs["run"][:MOST_NAMES].tolist(),
-        _line(f"{stage}: {gist}" if stage else ""),
+        _line(f"{stage}: {gist}" if stage else "") + " (the numbers vary)" * (runs["error"].nunique() > 1),
     )
     attempts = stages[
         (stages["stage"] == stage) & (stages["status"] == first["status"]) & ~stages["superseded"]

@@ -173,7 +173,8 @@ def equals(column: "pd.Series", value: Any) -> Mask:
         if isinstance(value, dict):
             candidates += [text for text in column.dropna().unique() if _reads_as(text, value)]
     for candidate in candidates:
-        if (found := (column == candidate).to_numpy(dtype=bool, na_value=False)).any():
+        found: Mask = (column == candidate).to_numpy(dtype=bool, na_value=False)
+        if found.any():
             return found
     return np.zeros(len(column), dtype=bool)
 

@@ -23,6 +23,7 @@ from sweeps.report.drawing import (
     Plot,
     add_legend,
     colour,
+    dashes,
     label,
     new_plot,
     scale_values,
@@ -43,7 +44,7 @@ from sweeps.report.grid import (
 from sweeps.report.intervals import Floats, Ints
 from sweeps.report.summary import estimate_with_bounds
 
-MOST_PANELS = 8
+MOST_PANELS = 15
 MOST_TICKS = 12
 MOST_DOTS = 5000
 MOST_CELLS = 1_000_000
@@ -96,36 +97,42 @@ def line_plot(data: Data, metric: str, x: Names | None, by: Names | None) -> Plo
     if x is not None:
         across = data.grid.resolve(x, "x")
     else:
-        across = [key for key in drawn_axes(data) if key not in (series or [])][:MOST_PANELS]
+        across = [key for key in drawn_axes(data) if key not in (series or [])]
     if not across:
         raise SweepError("x: there is no axis left to draw against. Name one with x=.")
     views = []
-    for key in across:
+    for key in across[:MOST_PANELS]:
         held = _hold_still(data, key, series or [])
         others = held.splitting([key], held.grid.factors)
         lines = others if len(across) == 1 and held.count(others) <= len(COLOURS) else []
         views.append(take_samples(held, held.metric(metric), [key, *(lines if series is None else series)]))
     caption = caption_of(views[0])
-    if len(views) > 1 and any(view.data.splitting(list(view.points), data.grid.factors) for view in views):
+    if len(views) > 1 and any(
+        view.data.splitting(list(view.points.columns), data.grid.factors) for view in views
+    ):
         caption[0] = "Each panel has the means over the other axes."
+    caption.append(
+        f"Only the first {len(views)} of {len(across)} axes are drawn." * (len(across) > len(views))
+    )
     rows = math.ceil(len(views) / 5)
     title = views[0].metric.column
-    figure, panels = new_plot(
-        title, ["Dots are runs.", *caption], 1.2 + 2.4 * rows, rows, math.ceil(len(views) / rows)
+    dots = (
+        "Dots are runs." if len(data.runs) <= MOST_DOTS else f"Dots are {MOST_DOTS:,} of the runs, at random."
     )
+    figure, panels = new_plot(title, [dots, *caption], 1.2 + 2.4 * rows, rows, math.ceil(len(views) / rows))
     for panel, view in zip(panels, views, strict=False):
         handles, names = _draw_lines(panel, view)
     for panel in panels[len(views) :]:
         panel.remove()
     if len(names) > 1:
-        add_legend(panels[len(views) - 1], handles[: 2 * len(COLOURS)], names[: 2 * len(COLOURS)])
+        add_legend(panels[len(views) - 1], handles, names)
     for panel in panels[: len(views)]:
         scale_values(panel, data.metric(metric).values)
     return figure
 
 
 def _hold_still(data: Data, x: str, series: Sequence[str]) -> Data:
-    """On a `one_at_a_time` axis, the effect of one parameter is seen with the others at their first values."""
+    """On a `one_at_a_time` axis, one parameter varies with the others at their first values."""
     axis = data.grid.axis_of(x)
     if axis is None or axis.kind != "one_at_a_time":
         return data
@@ -154,15 +161,16 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
         panel.plot(
             at, values, ".", color=colour(index), alpha=0.1 if dense else 0.35, mew=0, ms=7, rasterized=dense
         )
-        if len(barred := rows[~np.isnan(low[rows])]):
+        if 0 < len(barred := rows[~np.isnan(low[rows])]) <= MOST_DOTS:
             panel.vlines(
                 position[barred], low[barred], high[barred], colour(index), rasterized=len(barred) > DENSE
             )
-        dashes = ["-", "--", ":"][index // len(COLOURS) % 3] if joined else ""
-        marker = "o" if len(rows) <= 60 or not joined else ""
+        # A line through thousands of noisy points is a slow way to draw a smear.
+        linked = joined and len(rows) <= DENSE
+        marker = "," if len(rows) > DENSE else "" if linked and len(rows) > 60 else "o"
         style: dict[str, Any] = {
             "marker": marker,
-            "linestyle": dashes,
+            "linestyle": dashes(index) if linked else "",
             "ms": 5,
             "rasterized": len(rows) > DENSE,
         }
@@ -184,9 +192,9 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
 def _place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
     """Where each point goes along the axis, and whether a line between them means anything."""
     if not is_number(column) or not np.isfinite(numbers(column)).all():
-        codes, values = pd.factorize(column, use_na_sentinel=False)
-        _name_ticks(panel, "x", [word(value) for value in values])
-        panel.set_xlim(-0.5, len(values) - 0.5)
+        codes, levels = pd.factorize(column, use_na_sentinel=False)
+        _name_ticks(panel, "x", [word(level) for level in levels])
+        panel.set_xlim(-0.5, len(levels) - 0.5)
         return codes.astype(float), False
     position = numbers(column)
     values = np.unique(position)

@@ -21,7 +21,7 @@ def _series(column: pa.ChunkedArray) -> "pd.Series":
     if pa.types.is_dictionary(kind):
         column = column.cast(kind.value_type)
     # Left alone, pandas makes floats of integers with gaps, which rounds a large seed.
-    nullable = None
+    nullable: pd.api.extensions.ExtensionDtype | None = None
     if column.null_count and pa.types.is_integer(kind):
         nullable = pd.Int64Dtype()
     elif column.null_count and pa.types.is_boolean(kind):

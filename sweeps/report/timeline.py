@@ -1,10 +1,13 @@
 """When each core and GPU was busy, and with what."""
 
 import heapq
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
 from sweeps.errors import SweepError, counted
@@ -14,6 +17,8 @@ from sweeps.report.intervals import Floats
 from sweeps.report.tables import SWEEP
 
 MOST_LABELS = 40
+MOST_BARS = 1000
+PIXELS = 1000
 LANE = ["node", "kind", "unit"]
 
 
@@ -66,56 +71,78 @@ def busy_seconds(rows: pd.DataFrame) -> Floats:
 def timeline(stages: pd.DataFrame) -> Plot:
     if stages.empty or (attempts := spans(stages)).empty:
         raise SweepError("plot_timeline: no attempt has been timed yet.")
-    rows = lanes(attempts)
-    lane, total = group_ids(rows, LANE), max(attempts["end"].max(), 1e-9)
-    busy = busy_seconds(rows) / total
-    unit, per = ("hours", 3600) if total > 10_800 else ("minutes", 60) if total > 300 else ("seconds", 1)
-    origins = attempts["origin"].unique()
+    rows, total = lanes(attempts), max(attempts["end"].max(), 1e-9)
+    busy, origins = busy_seconds(rows) / total, attempts["origin"].unique()
+    unknown = len(stages) - len(attempts)
     caption = [
         f"Grey is idle. From first start to last end, these were busy {busy.mean():.0%} of the time.",
-        f"{len(origins)} launches are laid end to end." if len(origins) > 1 else "",
-        f"Not drawn: {counted(len(stages) - len(attempts), 'attempt')} of unknown length."
-        * (len(stages) > len(attempts)),
+        f"{len(origins)} launches are laid end to end." * (len(origins) > 1),
+        f"Not drawn: {counted(unknown, 'attempt')} of unknown length." * bool(unknown),
     ]
     figure, (panel,) = new_plot("Attempts by node, GPU and core", caption, min(1.5 + 0.26 * len(busy), 9))
-    left, right = rows["start"].to_numpy() / per, rows["end"].to_numpy() / per
-    panel.add_collection(
-        _bars(np.zeros(len(busy)), np.full(len(busy), total / per), np.arange(len(busy)), RULE)
-    )
-    fine = rows["status"].isin(["ok", "running"]).to_numpy()
-    kinds = {
-        str(stage): (fine & (rows["stage"] == stage).to_numpy(), colour(index))
-        for index, stage in enumerate(attempts["stage"].unique())
-    }
-    kinds = {name: kind for name, kind in {**kinds, "not ok ": (~fine, FAILED)}.items() if kind[0].any()}
-    for chosen, shade in kinds.values():
-        bars = _bars(left[chosen], right[chosen], lane[chosen], shade)
-        if len(rows) <= DENSE:
-            # A thin border parts neighbours, and would wipe out an attempt that is thinner still.
-            bars.set(
-                edgecolor=np.where((right - left)[chosen] > total / per / 250, "white", shade), linewidth=0.5
-            )
-        panel.add_collection(bars)
-    panel.vlines(origins[1:] / per, -0.5, len(busy) - 0.5, MUTED, "dashed", lw=1)
-    add_legend(panel, [Patch(color=shade) for _, shade in kinds.values()], list(kinds))
-    names = rows[LANE].iloc[first_rows(lane)]
-    if len(names) <= MOST_LABELS:
-        texts = [f"{node} {kind} {n}" for node, kind, n in names.itertuples(index=False)]
-        panel.set_yticks(
-            range(len(names)), [f"{label(t, 36)} ({b:.0%})" for t, b in zip(texts, busy, strict=True)]
+    unit, per = ("hours", 3600) if total > 10_800 else ("minutes", 60) if total > 300 else ("seconds", 1)
+    rows = rows.assign(lane=group_ids(rows, LANE), start=rows["start"] / per, end=rows["end"] / per)
+    fine = rows["status"].isin(["ok", "running"])
+    shades = {stage: colour(index) for index, stage in enumerate(attempts["stage"].unique())}
+    shades = {stage: shade for stage, shade in shades.items() if (rows["stage"][fine] == stage).any()}
+
+    extent = (0, total / per, len(busy) - 0.5, -0.5)
+    if len(rows) <= MOST_BARS:
+        _draw_bars(
+            panel, pd.DataFrame({"lane": range(len(busy)), "start": 0, "end": extent[1]}), RULE, extent[1]
         )
+        for stage, shade in shades.items():
+            _draw_bars(panel, rows[fine & (rows["stage"] == stage)], shade, extent[1])
+    else:
+        image = _blend(rows[fine], shades, len(busy), extent[1])
+        panel.imshow(image, aspect="auto", interpolation="none", extent=extent)
+        if len(busy) <= MOST_LABELS:
+            panel.hlines(np.arange(len(busy)) - 0.5, 0, extent[1], "white", lw=3)
+    if not fine.all():
+        _draw_bars(panel, rows[~fine], FAILED, extent[1])
+        shades["not ok"] = FAILED
+    panel.vlines(origins[1:] / per, *extent[2:], MUTED, "dashed", lw=1)
+    add_legend(panel, [Patch(color=shade) for shade in shades.values()], list(shades))
+    _name_lanes(panel, rows[LANE].iloc[first_rows(rows["lane"].to_numpy())], busy)
+    panel.set(xlim=extent[:2], ylim=extent[2:])
+    panel.set_xlabel(unit, fontsize=9.5)
+    return figure
+
+
+def _draw_bars(panel: Axes, rows: pd.DataFrame, shade: str, total: float) -> None:
+    left, right, top, bottom = rows["start"], rows["end"], rows["lane"] - 0.4, rows["lane"] + 0.4
+    corners: Any = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1).reshape(-1, 4, 2)
+    # A white border parts neighbours, and would wipe out a bar that is thinner still.
+    edges = np.where(right - left > total / 250, "white", shade)
+    bars = PolyCollection(corners, facecolors=shade, edgecolors=edges, linewidths=0.4, snap=False)
+    panel.add_collection(bars).set_rasterized(len(rows) > DENSE)
+
+
+def _blend(rows: pd.DataFrame, shades: dict[str, str], lanes: int, total: float) -> Floats:
+    """Attempts shorter than a pixel: each pixel mixes the colours by their share of its time."""
+    height = min(lanes, PIXELS // 2)
+    image, covered = np.zeros((height, PIXELS, 3)), np.zeros((height, PIXELS, 1))
+    lanes_in_row = np.bincount(np.arange(lanes) * height // lanes)[:, None]
+    for stage, shade in shades.items():
+        own, steps = rows[rows["stage"] == stage], np.zeros((height, PIXELS + 2))
+        row = own["lane"].to_numpy() * height // lanes
+        for edge, sign in (("start", 1), ("end", -1)):
+            fraction, pixel = np.modf(own[edge].to_numpy() / total * PIXELS)
+            np.add.at(steps, (row, pixel.astype(int)), sign * (1 - fraction))
+            np.add.at(steps, (row, pixel.astype(int) + 1), sign * fraction)
+        share = (steps.cumsum(axis=1)[:, :PIXELS] / lanes_in_row)[..., None]
+        image, covered = image + share * to_rgb(shade), covered + share
+    mixed: Floats = (image + np.maximum(1 - covered, 0) * to_rgb(RULE)) / np.maximum(covered, 1)
+    return mixed.clip(0, 1)
+
+
+def _name_lanes(panel: Axes, names: pd.DataFrame, busy: Floats) -> None:
+    if len(names) <= MOST_LABELS:
+        texts = [label(f"{node} {kind} {unit}", 36) for node, kind, unit in names.itertuples(index=False)]
+        panel.set_yticks(range(len(names)), [f"{t} ({b:.0%})" for t, b in zip(texts, busy, strict=True)])
     else:
         tops = first_rows(group_ids(names, ["node"]))
         tops = tops[:: len(tops) // MOST_LABELS + 1]
         panel.set_yticks(tops, [label(str(node), 30) for node in names["node"].iloc[tops]])
-    panel.set(xlim=(0, total / per), ylim=(len(busy) - 0.5, -0.5))
-    panel.set_xlabel(unit, fontsize=9.5)
     panel.spines["left"].set_visible(False)
     panel.tick_params(axis="y", length=0)
-    return figure
-
-
-def _bars(left: Floats, right: Floats, lane: np.ndarray, shade: str) -> PolyCollection:
-    top, bottom = lane - 0.4, lane + 0.4
-    corners = np.stack([left, top, right, top, right, bottom, left, bottom], axis=1).reshape(-1, 4, 2)
-    return PolyCollection(corners, facecolors=shade, linewidths=0, snap=False, rasterized=len(left) > DENSE)  # type: ignore[arg-type]

@@ -66,7 +66,7 @@ def column(page, name):
 
 
 def sort_by(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+    page.locator("#table th").get_by_text(name, exact=True).click()
     return column(page, name)
 
 

@@ -81,7 +81,7 @@ def test_a_bound_that_excludes_one_is_not_printed_as_one(sweep):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--baseline", "plain"], "expected KEY=VALUE"),
+        (["--baseline", "plain"], "KEY=VALUE"),
         (["--baseline", "kind=a", "--baseline", "kind=b"], "given twice"),
         (["--baseline", "kind=plian"], "Did you mean 'plain'"),
         (["--where", "kind=plain"], "nothing to compare"),

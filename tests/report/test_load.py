@@ -45,7 +45,11 @@ def test_the_tables_open_in_other_tools_with_proper_types(sweep):
 
 
 def test_reading_tables_imports_no_heavy_library(sweep):
-    code = "import sys, sweeps; sweeps.load(sys.argv[1]).runs; print({'scipy', 'matplotlib', 'ray', 'torch'} & {*sys.modules})"
+    code = """if True:
+        import sys, sweeps
+        sweeps.load(sys.argv[1]).runs
+        print({"scipy", "matplotlib", "ray", "torch"} & {*sys.modules})
+    """
     folder = sweep({"width": [1, 2]}, mixed).dir
     assert subprocess.check_output([sys.executable, "-c", code, folder], text=True).strip() == "set()"
 
@@ -120,7 +124,7 @@ def test_joined_sweeps_with_one_fixed_seed_each_are_that_many_samples(tmp_path):
         for seed in (0, 1, 2)
     ]
     results = sweeps.load(*folders)
-    assert results.summary("loss")["samples"].tolist() == [3, 3]
+    assert results.summary("loss", by="lr")["samples"].tolist() == [3, 3]
     assert results.compare("loss", {"lr": 1}, over=["seed"])[
         ["samples", "difference"]
     ].to_numpy().tolist() == [[3, 1]]

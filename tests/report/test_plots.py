@@ -2,12 +2,13 @@ import math
 
 import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from report.folders import Ended, failed, write_sweep
+from report.folders import START, Ended, failed, write_sweep
 
 import sweeps
 from sweeps import SweepError
-from sweeps.report import timeline
+from sweeps.report import drawing, timeline
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -107,6 +108,15 @@ def test_the_timeline_has_a_lane_for_each_core_and_gpu_and_counts_idle_time(swee
     assert texts(panel.get_yticklabels()) == [f"box {lane}" for lane in lanes]
 
 
+def test_attempts_shorter_than_a_pixel_still_show_their_idle_time(sweep):
+    def train(x, **_):
+        return Ended(seconds=1, replica={"cpus": [0], "started": START + 4 * x})
+
+    (panel,) = sweep({"x": list(range(1200))}, train).plot_timeline().axes
+    quarter_busy = 0.25 * np.array(to_rgb(drawing.colour(0))) + 0.75 * np.array(to_rgb(drawing.RULE))
+    assert np.asarray(panel.images[0].get_array()).mean(axis=(0, 1)) == pytest.approx(quarter_busy, abs=1e-3)
+
+
 def test_the_day_between_two_launches_is_not_idle_time(tmp_path):
     for values in ([0], [0, 1]):
         write_sweep(tmp_path, {"x": values}, lambda **_: Ended(seconds=3))
@@ -131,7 +141,7 @@ def test_labels_are_not_read_as_formulas(sweep):
         (lambda results: results.plot("loss", x="y"), "x: 'y' is not a parameter"),
         (lambda results: results.plot("loss", where={"x": 1}), "no parameter varies"),
         (lambda results: results.plot_heatmap("loss"), "two different axes"),
-        (lambda results: results.plot_curves("los"), "Did you mean 'train.loss'"),
+        (lambda results: results.plot_curves("train.los"), "Did you mean 'train.loss'"),
         (lambda results: results.plot_curves("loss", x="step"), "'step' was not logged"),
     ],
 )

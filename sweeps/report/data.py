@@ -152,7 +152,7 @@ def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
     merged = (settings == 1) & ((shared is not None) | one_seed | ((spread.error == 0) & (not is_cost)))
     by_repeat = (settings == 1) & ~merged
 
-    rounds = group_ids(runs, [SWEEP, "repeat"] if grid.joined and SWEEP not in by else ["repeat"])
+    rounds = group_ids(runs, [SWEEP, "repeat"] if grid.joined else ["repeat"])
     key = np.where(by_repeat[group], -1 - (rounds if grid.rotated else np.arange(len(runs))), setting)[usable]
     sample = group_ids(pd.DataFrame({"group": group[usable], "key": key}), ["group", "key"])
     first = first_rows(sample)

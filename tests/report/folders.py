@@ -27,7 +27,8 @@ class Ended:
     stderr: str = ""
     log: list[dict[str, Any]] = field(default_factory=list)
     stale: bool = False
-    resumed: bool = False  # after a first attempt that was lost
+    retried: bool = False  # after a first attempt that was lost
+    resumed: bool = False  # and from its checkpoint
     replica: dict[str, Any] = field(default_factory=dict)  # other fields of the journal's record
 
 
@@ -116,7 +117,7 @@ def write_sweep(
             ended = function(**run.params, repeat=run.repeat)
             ended = ended if isinstance(ended, Ended) else Ended(ended)
             stale += [run.key(stage)] * ended.stale
-            for attempt in [Ended(status="lost")] * ended.resumed + [ended] * (ended.status != "pending"):
+            for attempt in [Ended(status="lost")] * ended.retried + [ended] * (ended.status != "pending"):
                 _write_attempt(journal, folder, run, stage, attempt, clocks)
             if ended.status != "ok":
                 break

@@ -60,7 +60,7 @@ def test_json_is_strict_and_keeps_values_as_they_are(folder):
 
 
 def test_csv_holds_no_live_formula_and_numbers_stay_numbers(folder):
-    printed = run("compare", folder, "--format", "csv", "--baseline", "kind=[red]a|b*").stdout
+    printed = run("compare", folder, "--format", "csv", "--baseline", "kind='[red]a|b*'").stdout
     row = list(csv.DictReader(io.StringIO(printed)))[1]
     assert row["kind"] == "'=1+1"
     assert float(row["difference"]) == pytest.approx(2.002 - 3.006)

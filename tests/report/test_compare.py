@@ -83,6 +83,36 @@ def test_points_with_seeds_of_their_own_are_unpaired_and_the_smaller_side_sets_t
     assert bounds(row) == pytest.approx(np.exp(expected))
 
 
+def test_one_seed_in_common_is_not_worth_the_others(sweep):
+    def shifted(points):
+        return points[:5] + [{**point, "seed": point["seed"] + 4} for point in points[5:]]
+
+    row = sweep(SEEDS, lambda kind, seed, **_: by_seed(kind, seed % 5), edit=shifted).compare("loss").iloc[0]
+    assert (row["paired"], row["samples"]) == (False, 5)
+
+
+def test_a_round_is_never_paired_with_a_seed(sweep):
+    results = sweep(
+        SEEDS, lambda repeat, seed, **_: {"seconds": 1 + seed + repeat}, repeats=3, edit=lambda p: p[:6]
+    )
+    assert not results.compare("seconds")["paired"][0]
+
+
+def test_a_seed_can_be_the_baseline(sweep):
+    table = sweep(SEEDS, by_seed).compare("loss", {"seed": 0}, where={"kind": "a"})
+    assert table["ratio"].tolist() == pytest.approx([3, 2, 5, 4])
+
+
+def test_a_seed_zipped_with_a_setting_is_not_pooled(sweep):
+    results = sweep({"pair": ("zip", {"lr": [1, 2], "seed": [5, 6]})}, lambda lr, **_: {"loss": lr})
+    assert results.compare("loss")[["lr", "seed", "ratio"]].to_numpy().tolist() == [[2, 6, 2]]
+
+
+def test_rows_without_an_interval_do_not_widen_the_others(sweep):
+    results = sweep({"width": [1, 2], **SEEDS}, lambda width, **p: by_seed(**p) if width == 1 else failed())
+    assert bounds(results.compare("loss", {"kind": "a"}).iloc[0]) == paired_bounds()
+
+
 def test_a_failed_seed_takes_its_pair_with_it_and_is_shown(sweep):
     results = sweep(
         SEEDS, lambda kind, seed, **_: failed() if (kind, seed) == ("a", 1) else by_seed(kind, seed)
@@ -151,6 +181,9 @@ def test_one_at_a_time_is_compared_with_its_first_point(sweep):
     grid = {"shape": ("one_at_a_time", {"depth": [1, 2], "loops": [1, 3]})}
     results = sweep(grid, lambda depth, loops, **_: {"loss": depth * loops})
     assert results.compare("loss")["ratio"].tolist() == pytest.approx([2, 3])
+    assert results.compare("loss", {"depth": 1})[["depth", "loops", "ratio"]].to_numpy().tolist() == [
+        [2, 1, 2]
+    ]
 
 
 def test_a_point_without_a_baseline_keeps_its_row(sweep):

@@ -106,6 +106,20 @@ def test_joined_sweeps_are_compared_by_name_or_by_what_differs(tmp_path):
         _ = results.manifest
 
 
+def test_rounds_are_paired_within_a_sweep_and_never_across_sweeps(tmp_path):
+    def train(kind, repeat):
+        return {"seconds": kind + repeat}
+
+    first, second, listed = (
+        write_sweep(tmp_path / name, {"kind": [1, 2]}, train, repeats=3, order=order)
+        for name, order in (("first", "rotated"), ("second", "rotated"), ("listed", "listed"))
+    )
+    pooled = sweeps.load(first, second).compare("seconds", {"kind": 1}, over="sweep")
+    assert (pooled["samples"][0], pooled["paired"][0]) == (6, True)
+    assert not sweeps.load(first, second).compare("seconds", {"sweep": "first"})["paired"].any()
+    assert not sweeps.load(first, listed).compare("seconds", {"kind": 1}, over="sweep")["paired"].any()
+
+
 def test_the_same_seed_in_two_sweeps_is_one_sample(tmp_path):
     results = join(
         tmp_path, ({"seed": [0, 1, 2]}, {}), ({"seed": [2, 3]}, {}), lambda seed, **_: {"loss": seed}

@@ -40,7 +40,7 @@ def test_a_clean_sweep_gets_no_warning(sweep):
         ({"replica": {"hardware": "Other CPU"}}, "mixes hardware (Test CPU / Other CPU)"),
         ({"replica": {"cpus": None}}, "1 ran unpinned"),
         ({"stale": True}, "1 kept though stale"),
-        ({"resumed": True}, "1 took several attempts"),
+        ({"retried": True, "resumed": True}, "1 took several attempts"),
         ({"status": "timeout"}, "left out 1 timeout"),
         ({"metrics": {"seconds": 1.6}}, "kind=b-rep2 is an outlier (1.6; median 1.005)"),
     ],
@@ -53,6 +53,11 @@ def test_one_odd_run_is_noted_on_its_row_and_warned_of(sweep, changes, note):
     for baseline, expected in (("a", note), ("b", f"baseline: {note}")):
         (found,), (message,) = said(lambda: results.compare("seconds", {"kind": baseline}))  # noqa: B023
         assert expected in found and expected in message
+
+
+def test_an_attempt_that_started_afresh_timed_all_the_work(sweep):
+    results = sweep(GRID, timed(("b", 2), retried=True), repeats=6)
+    assert said(lambda: results.summary("seconds"))[1] == []
 
 
 def test_a_baseline_on_other_hardware_is_warned_of(sweep):

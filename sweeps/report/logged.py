@@ -57,7 +57,7 @@ def read_logged(snapshots: dict[str, Snapshot], data: Data) -> Logged:
     tables, thinned = [], False
     for snapshot in snapshots.values():
         pieces = []
-        for batch in [snapshot.read_metrics(set(data.runs["run_id"]))]:
+        for batch in snapshot.metric_batches(set(data.runs["run_id"])):
             own = batch.filter((pc.field("rank") == 0) & ~pc.field("superseded"))
             pieces.append(_thin(own))
             thinned |= len(pieces[-1]) < len(own)

@@ -1,4 +1,5 @@
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -166,10 +167,10 @@ def test_the_best_point_has_the_best_mean_not_the_luckiest_seed(sweep):
     assert results.best("accuracy", "min")["lr"] == 1
 
 
-@pytest.mark.filterwarnings("error")
 def test_a_clear_winner_gets_no_warning(sweep):
     results = sweep({"lr": [2, 1], "seed": [0, 1, 2]}, lambda lr, seed, **_: {"loss": lr + seed / 100})
-    assert (results.best("loss")["lr"], results.best("loss", "max")["lr"]) == (1, 2)
+    with warnings.catch_warnings(action="error"):
+        assert (results.best("loss")["lr"], results.best("loss", "max")["lr"]) == (1, 2)
 
 
 @pytest.mark.parametrize("ending", [failed(metrics={"loss": 0.0}), {"loss": math.nan}, {"loss": -math.inf}])

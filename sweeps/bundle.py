@@ -1,5 +1,6 @@
-"""The example project that ships with the launcher."""
+"""Where this copy of the launcher is, and the example project that ships with it."""
 
+import sys
 from pathlib import Path
 
 FOLDERS = ("tasks", "models", "studies", "analysis")
@@ -29,3 +30,10 @@ def comes_from_bundle(target: str, project: Path) -> bool:
     if any((project / name).is_dir() or (project / f"{name}.py").exists() for name in FOLDERS):
         return False
     return (bundle_root() / f"{module.replace('.', '/')}.py").exists()
+
+
+def python_command(module: str, *arguments: str) -> list[str]:
+    """Runs a module of this very copy of `sweeps`, installed or not, without the current folder on the path."""
+    parent = str(PACKAGE.parent)
+    boot = f"import sys; sys.path.insert(0, {parent!r}); import sweeps; del sys.path[0]; import {module} as m; m.main()"
+    return [sys.executable, "-P", "-c", boot, *arguments]

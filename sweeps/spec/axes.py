@@ -89,7 +89,9 @@ def _cases(name: str, body: Params) -> Axis:
 
 def _ladder(name: str, body: Params) -> Axis:
     so_far: Params = {}
-    return labelled(name, "ladder", {label: (so_far := so_far | (values or {})) for label, values in body.items()})
+    return labelled(
+        name, "ladder", {label: (so_far := so_far | (values or {})) for label, values in body.items()}
+    )
 
 
 def _zip(name: str, body: Params) -> Axis:

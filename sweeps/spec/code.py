@@ -26,7 +26,9 @@ class Signature(NamedTuple):
     source: str
 
 
-def find_function(target: str, project: Path, key: Key, problems: Problems, absent: Report) -> Signature | None:
+def find_function(
+    target: str, project: Path, key: Key, problems: Problems, absent: Report
+) -> Signature | None:
     """None where reading cannot tell, as for a decorated or imported function, or a library's."""
     module, _, name = target.partition(":")
     root = bundle_root() if comes_from_bundle(target, project) else project
@@ -51,7 +53,9 @@ def find_function(target: str, project: Path, key: Key, problems: Problems, abse
     args = functions[name].args
     positional = [arg.arg for arg in (*args.posonlyargs, *args.args)]
     required = positional[: len(positional) - len(args.defaults)]
-    required += [arg.arg for arg, default in zip(args.kwonlyargs, args.kw_defaults, strict=True) if default is None]
+    required += [
+        arg.arg for arg, default in zip(args.kwonlyargs, args.kw_defaults, strict=True) if default is None
+    ]
     names = [arg.arg for arg in (*args.args, *args.kwonlyargs)]
     return Signature(names, required, args.kwarg is not None, source.decode(errors="replace"))
 
@@ -100,7 +104,10 @@ def check_command(words: list[str], project: Path, key: Key, absent: Report) -> 
         path = project / script
         if not path.is_file():
             nearby = [other.name for other in path.parent.glob(f"*{path.suffix}")]
-            absent(key, f"the script {path} does not exist. {suggest(path.name, nearby) if nearby else ''}".strip())
+            absent(
+                key,
+                f"the script {path} does not exist. {suggest(path.name, nearby) if nearby else ''}".strip(),
+            )
 
 
 def check_arguments(stage: StageSpec, signature: Signature, samples: list[Run], problems: Problems) -> None:
@@ -110,12 +117,18 @@ def check_arguments(stage: StageSpec, signature: Signature, samples: list[Run], 
             if name not in given:
                 spare = [other for other in given if other not in signature.names]
                 near = suggest(name, spare)
-                fix = near if near.startswith("Did") else f"Add it to `{'params' if stage.per is None else 'per'}`."
+                fix = (
+                    near
+                    if near.startswith("Did")
+                    else f"Add it to `{'params' if stage.per is None else 'per'}`."
+                )
                 key = ("stages", stage.name, "call")
                 problems.error(key, f"the function needs '{name}', which no parameter supplies. {fix}")
 
 
-def reached_by(stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str]) -> set[str]:
+def reached_by(
+    stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str]
+) -> set[str]:
     """The parameters that can make a difference to this stage."""
     used = {f.name for key, value in stage.keys.items() if key != "parse" for f in templates.fields_in(value)}
     words = stage.keys.get("command", [])

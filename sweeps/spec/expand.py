@@ -59,7 +59,9 @@ def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], 
     """The runs as listed and in launch order; none if a problem was found."""
     count = (math.prod(axis.size for axis in grid.axes) + len(grid.include)) * grid.repeats
     if count > MOST_RUNS:
-        sizes = " x ".join(f"{size:,}" for size in (*(axis.size for axis in grid.axes), grid.repeats) if size > 1)
+        sizes = " x ".join(
+            f"{size:,}" for size in (*(axis.size for axis in grid.axes), grid.repeats) if size > 1
+        )
         shown = f"{count:,} runs ({sizes})" if count < 10**100 else "over 1e100 runs"
         problems.error(("grid",), f"this makes {shown}, before any filter; the limit is {MOST_RUNS:,}.")
         return [], []
@@ -85,7 +87,9 @@ def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) 
     try:
         return expression(params)
     except ValueError as error:
-        raise Fault(key, f"cannot be computed{' for ' if choice else ''}{describe(choice)[:300]}: {error}.") from None
+        raise Fault(
+            key, f"cannot be computed{' for ' if choice else ''}{describe(choice)[:300]}: {error}."
+        ) from None
 
 
 def _derived(grid: Grid, choice: Params) -> Params:
@@ -147,7 +151,9 @@ def _runs_of(grid: Grid, point: Point, points: dict[str, Point], sweep_name: str
     runs = []
     for repeat in range(grid.repeats):
         identity = run_id(grid, point.params, repeat) if repeat else point.id
-        runs.append(Run(identity, _name(grid, point, identity, repeat, sweep_name), repeat, point.params, reference))
+        runs.append(
+            Run(identity, _name(grid, point, identity, repeat, sweep_name), repeat, point.params, reference)
+        )
     return runs
 
 
@@ -161,7 +167,9 @@ def _name(grid: Grid, point: Point, identity: str, repeat: int, sweep_name: str)
         scope = point.params | {"run.id": identity, "run.repeat": repeat}
         return as_word(templates.render(grid.run_name, scope)) + suffix
     except KeyError as error:
-        raise Fault(("run_name",), f"{describe(point.choice)} has no {error}. Give it a value in `params`.") from None
+        raise Fault(
+            ("run_name",), f"{describe(point.choice)} has no {error}. Give it a value in `params`."
+        ) from None
     except ValueError as error:
         raise Fault(("run_name",), str(error)) from None
 
@@ -176,7 +184,12 @@ def _with_unique_names(grid: Grid, runs: list[Run]) -> list[Run]:
             continue
         keys = [*(key for axis in grid.axes for key in axis.keys), *run.params, *other.params]
         differing = next(
-            (key for key in keys if canonical(run.params.get(key, [])) != canonical(other.params.get(key, []))), "run.id"
+            (
+                key
+                for key in keys
+                if canonical(run.params.get(key, [])) != canonical(other.params.get(key, []))
+            ),
+            "run.id",
         )
         in_name = any(field.name == differing for field in templates.fields_in(grid.run_name))
         fix = f"Show more of {differing}, or add {{run.id}}" if in_name else f"Add {{{differing}}}"

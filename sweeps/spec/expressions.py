@@ -91,7 +91,9 @@ class Expression:
 
     def __init__(self, text: str) -> None:
         if len(text) > MOST_CHARACTERS:
-            raise ValueError(f"it has {len(text):,} characters, and an expression may have {MOST_CHARACTERS:,}.")
+            raise ValueError(
+                f"it has {len(text):,} characters, and an expression may have {MOST_CHARACTERS:,}."
+            )
         self.text = " ".join(text.splitlines()).strip()
         names = _Names()
         try:
@@ -113,7 +115,13 @@ class Expression:
         self._evaluator.names = params
         try:
             result = self._evaluator.eval(self.text, previously_parsed=self._tree)
-        except (ArithmeticError, TypeError, LookupError, RecursionError, simpleeval.InvalidExpression) as error:
+        except (
+            ArithmeticError,
+            TypeError,
+            LookupError,
+            RecursionError,
+            simpleeval.InvalidExpression,
+        ) as error:
             raise ValueError(str(error)) from None
         if isinstance(result, list | tuple):
             # Lists of lists could otherwise double in size with each derived parameter.

@@ -71,7 +71,13 @@ def read_grid(document: dict[str, Any], known: list[str], new_axes: list[str], p
         where=_expression(("where",), document["where"], known, problems) if "where" in document else None,
         exclude=document.get("exclude") or [],
         include=[
-            _completed(("include", i), _choice(("include", i), point, axes, settable, problems), axes, params | implied, problems)
+            _completed(
+                ("include", i),
+                _choice(("include", i), point, axes, settable, problems),
+                axes,
+                params | implied,
+                problems,
+            )
             for i, point in enumerate(document.get("include") or [])
         ],
         implied=implied,
@@ -104,7 +110,9 @@ def _axes(grid: dict[str, Any], problems: Problems) -> list[Axis]:
         for parameter in (*axis.keys, *axis.sets):
             check_name(("grid", name), parameter, problems)
             if owners.setdefault(parameter, name) != name:
-                problems.error(("grid", name), f"the axis '{owners[parameter]}' sets '{parameter}' too. Keep one.")
+                problems.error(
+                    ("grid", name), f"the axis '{owners[parameter]}' sets '{parameter}' too. Keep one."
+                )
         axes.append(axis)
     return axes
 
@@ -133,7 +141,9 @@ def _choice(key: Key, values: Params, axes: list[Axis], known: list[str], proble
         if axis.labels and axis.name in choice:
             label = choice[axis.name] = as_word(choice[axis.name])
             if label not in axis.labels:
-                problems.error((*key, axis.name), f"there is no label '{label}'. {suggest(label, axis.labels)}")
+                problems.error(
+                    (*key, axis.name), f"there is no label '{label}'. {suggest(label, axis.labels)}"
+                )
     return choice
 
 
@@ -143,7 +153,9 @@ def _completed(key: Key, choice: Params, axes: list[Axis], defaults: Params, pro
     for axis in axes:
         fallback = defaults | (axis.point(0) if axis.size == 1 else {})
         for name in axis.keys:
-            if name in choice or (name in fallback and (not axis.labels or as_word(fallback[name]) in axis.labels)):
+            if name in choice or (
+                name in fallback and (not axis.labels or as_word(fallback[name]) in axis.labels)
+            ):
                 complete[name] = choice.get(name, fallback.get(name))
             else:
                 problems.error(key, f"this point has no value for the axis '{name}'. Add one.")

@@ -37,7 +37,9 @@ def load_plan(
         problems, home, name = Problems(str(source)), path.absolute().parent, path.stem
         written = reader.read_file(path, problems)
     if not isinstance(written, dict):
-        problems.error((), "a spec is a mapping with at least the key `stages`; `sweeps init DIR` writes one.")
+        problems.error(
+            (), "a spec is a mapping with at least the key `stages`; `sweeps init DIR` writes one."
+        )
         raise problems.failure()
     known = parameter_names(written)
     if repeats is not None:
@@ -59,7 +61,9 @@ def load_plan(
     project = Path(os.path.normpath(home / Path(document.get("project", ".")).expanduser()))
     if not project.is_dir():
         problems.error(("project",), f"{project} is not a folder. The path is relative to the spec.")
-    if "name" in document and (name in (".", "..") or "/" in name or "\0" in name or len(name.encode()) > 200):
+    if "name" in document and (
+        name in (".", "..") or "/" in name or "\0" in name or len(name.encode()) > 200
+    ):
         problems.error(("name",), "this names the results folder, so it holds no '/' and at most 200 bytes.")
     stages = read_stages(document, grid, known, problems)
     _check_against_code(document, grid, stages, runs, project, known, on_cluster, problems)
@@ -67,7 +71,16 @@ def load_plan(
         raise problems.failure()
     most = document.get("max_parallel")
     return Plan(
-        name, project, document, grid, stages, runs, order, most and int(most), document.get("summary"), problems.warnings
+        name,
+        project,
+        document,
+        grid,
+        stages,
+        runs,
+        order,
+        most and int(most),
+        document.get("summary"),
+        problems.warnings,
     )
 
 
@@ -114,12 +127,16 @@ def _check_against_code(
         if not project.is_dir():
             continue
         for target in (target for target in targets if target and "{" not in target):
-            signatures.append(signature := code.find_function(target, project, (*key, "call"), problems, absent))
+            signatures.append(
+                signature := code.find_function(target, project, (*key, "call"), problems, absent)
+            )
             if signature and len(targets) == 1:
                 code.check_arguments(stage, signature, samples, problems)
         if stage.keys.get("command") and "PATH" not in stage.keys.get("env", ()):
             # An earlier, shared stage may yet build it.
-            built = "/" in stage.keys["command"][0] and any(s.per is not None for s in stages[: stages.index(stage)])
+            built = "/" in stage.keys["command"][0] and any(
+                s.per is not None for s in stages[: stages.index(stage)]
+            )
             report = problems.warn if built else absent
             code.check_command(stage.keys["command"], project, (*key, "command"), report)
         if not problems.errors:

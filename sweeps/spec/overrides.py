@@ -41,7 +41,9 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
     owners = {name: axis for axis, body in grid.items() for name in names_set_by(axis, body)}
     new_axes = []
     for key, value in sets.items():
-        is_axis = isinstance(value, list) or (isinstance(value, dict) and bool(value.keys() & AXIS_KINDS.keys()))
+        is_axis = isinstance(value, list) or (
+            isinstance(value, dict) and bool(value.keys() & AXIS_KINDS.keys())
+        )
         section = "grid" if key in grid or is_axis else "params"
         problems.origins[section, key] = f"--set {key}"
         if key in grid and isinstance(grid[key], dict) and grid[key].keys() & {"cases", "ladder"}:
@@ -50,7 +52,9 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
             grid[key] = value if is_axis else [value]
         elif key in owners or key in grid:
             axis = owners.get(key, key)
-            problems.error((section, key), f"the axis '{axis}' sets several parameters. Pick its points with --only.")
+            problems.error(
+                (section, key), f"the axis '{axis}' sets several parameters. Pick its points with --only."
+            )
         elif key in (document.get("derive") or {}):
             problems.error((section, key), "this parameter is derived. Set those that it is computed from.")
         elif key not in defaults:
@@ -100,7 +104,9 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]]) -> list[Run]:
         wanted.setdefault(key, []).append(value)
     if not wanted:
         return plan.order
-    views = {run.id: {"run": run.name, "run_id": run.id, "repeat": run.repeat} | run.params for run in plan.runs}
+    views = {
+        run.id: {"run": run.name, "run_id": run.id, "repeat": run.repeat} | run.params for run in plan.runs
+    }
     chosen = set(views)
     for key, values in wanted.items():
         present = dict.fromkeys(as_text(view[key]) for view in views.values() if key in view)
@@ -110,6 +116,8 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]]) -> list[Run]:
         chosen = {i for i in chosen if any(matches(plan.grid, views[i], {key: value}) for value in values)}
         if not chosen:
             asked = ", ".join(map(as_text, values))
-            raise SweepError(f"--only {key}={asked} leaves no run. Values of {key}: {', '.join(list(present)[:20])}.")
+            raise SweepError(
+                f"--only {key}={asked} leaves no run. Values of {key}: {', '.join(list(present)[:20])}."
+            )
     chosen |= {run.reference for run in plan.runs if run.id in chosen and run.reference}
     return [run for run in plan.order if run.id in chosen]

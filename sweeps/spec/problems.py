@@ -43,4 +43,6 @@ class Problems:
         if origin := self.origins.get(key[:2]) or self.origins.get(key[:1]):
             return printable(f"{origin}: {message}")
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
-        return printable(": ".join(filter(None, (f"{self.source}:{line}" if line else self.source, path, message))))
+        return printable(
+            ": ".join(filter(None, (f"{self.source}:{line}" if line else self.source, path, message)))
+        )

@@ -55,7 +55,9 @@ def read_file(path: Path, problems: Problems) -> Any:
         raise SweepError(f"cannot read the spec {path}: {error.strerror}.") from None
     if len(raw) > MOST_BYTES:
         size = max(path.stat().st_size, len(raw))
-        raise SweepError(f"{path} has {size:,} bytes; a spec may have {MOST_BYTES:,}. Use `range` for long axes.")
+        raise SweepError(
+            f"{path} has {size:,} bytes; a spec may have {MOST_BYTES:,}. Use `range` for long axes."
+        )
     return read_text(_decode(raw, problems), problems)
 
 
@@ -89,7 +91,10 @@ def read_text(text: str, problems: Problems) -> Any:
 
 def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[str], problems: Problems) -> None:
     number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-    line, advice = lines[number], "Check the indentation, brackets and quotes on this line and the one before."
+    line, advice = (
+        lines[number],
+        "Check the indentation, brackets and quotes on this line and the one before.",
+    )
     if "\t" in line[: len(line) - len(line.lstrip())]:
         advice = "The line is indented with a tab, and YAML allows only spaces."
     elif "\xa0" in line:
@@ -111,7 +116,9 @@ def scalar(text: str) -> Any:
         if len(text) > 1000:
             raise ValueError("a number may have 1,000 digits. Put it in quotes if it is text.")
         if re.match(r"[-+]?0[0-9_]", text):
-            raise ValueError(f"{text} is ambiguous. Write {int(text)} for the number, or \"{text}\" for the text.")
+            raise ValueError(
+                f'{text} is ambiguous. Write {int(text)} for the number, or "{text}" for the text.'
+            )
         return int(text, 0)
     if _FLOAT.fullmatch(text):
         if math.isinf(float(text)):
@@ -153,11 +160,15 @@ class _Builder:
         elif event.tag not in (None, _STANDARD_TAG + "seq", _STANDARD_TAG + "map"):
             self._stop(key, event, f"the tag {event.tag} is not supported. Remove it.")
         else:
-            node = self._list(key) if isinstance(event, yaml.SequenceStartEvent) else self._mapping(event, key)
+            node = (
+                self._list(key) if isinstance(event, yaml.SequenceStartEvent) else self._mapping(event, key)
+            )
         if len(key) + node.depth > MOST_DEPTH:
             self._stop(key, event, f"values are nested more than {MOST_DEPTH} deep.")
         if node.size > MOST_EXPANDED:
-            self._stop(key, event, f"aliases expand to {node.size:,} characters; the limit is {MOST_EXPANDED:,}.")
+            self._stop(
+                key, event, f"aliases expand to {node.size:,} characters; the limit is {MOST_EXPANDED:,}."
+            )
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
@@ -168,7 +179,9 @@ class _Builder:
             if tag in ("str", "!") or (event.style and not tag):
                 return event.value
             if tag not in ("", "int", "float", "bool", "null"):
-                raise ValueError(f"the tag {event.tag} is not supported. Put the value in quotes if it is text.")
+                raise ValueError(
+                    f"the tag {event.tag} is not supported. Put the value in quotes if it is text."
+                )
             if re.fullmatch(r"[“‘„].*[”’“]", event.value):  # noqa: RUF001
                 raise ValueError(f"{event.value} has typographic quotes. Use straight ones.")
             if event.value.startswith("\xa0") or re.fullmatch("\u2212[0-9.e-]+", event.value):
@@ -200,7 +213,9 @@ class _Builder:
             name, line, value_event = event.value, event.start_mark.line + 1, next(self.events)
             if name in own:
                 first = self.problems.lines[*key, name]
-                self.problems.error((*key, name), f"this key is on line {first} already. Keep one of them.", line)
+                self.problems.error(
+                    (*key, name), f"this key is on line {first} already. Keep one of them.", line
+                )
             self.problems.lines[*key, name] = line
             node = self._node(value_event, (*key, name))
             size, depth = size + len(name) + node.size, max(depth, node.depth)
@@ -216,5 +231,7 @@ class _Builder:
         if bare and len(own) == 1:
             return _Node(Unquoted(f"{{{bare[0]}}}"), size, 0)
         for name in bare:
-            self.problems.error((*key, name), "this has no value. Write `key: value`, with a space after the colon.")
+            self.problems.error(
+                (*key, name), "this has no value. Write `key: value`, with a space after the colon."
+            )
         return _Node(merged | own, size + 1, depth + 1)

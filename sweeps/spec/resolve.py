@@ -13,7 +13,19 @@ from sweeps.spec.schema import DURATION, MEMORY, STAGE_KEYS
 from sweeps.spec.structure import violations
 from sweeps.values import as_word, digest
 
-SETUP_KEYS = ("call", "cpus", "gpus", "memory", "resources", "labels", "exclusive", "replicas", "timeout", "retries", "preload")
+SETUP_KEYS = (
+    "call",
+    "cpus",
+    "gpus",
+    "memory",
+    "resources",
+    "labels",
+    "exclusive",
+    "replicas",
+    "timeout",
+    "retries",
+    "preload",
+)
 
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -40,7 +52,9 @@ def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
         return run
     params = {name: run.params[name] for name in stage.per if name in run.params}
     named = {name: params[name] for name in stage.keys["per"] if name in params}
-    return Run(digest({"per": without_implied(params, grid.implied)}), describe(named) or "all", 0, params, None)
+    return Run(
+        digest({"per": without_implied(params, grid.implied)}), describe(named) or "all", 0, params, None
+    )
 
 
 def seconds_of(duration: float | str) -> float:
@@ -48,7 +62,9 @@ def seconds_of(duration: float | str) -> float:
         return float(duration)
     if not re.match(DURATION, duration):
         raise ValueError(f"'{duration}' is not a time such as 90, 90s, 30m or 2h.")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)\s*([a-z]*)", duration))
+    return sum(
+        float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)\s*([a-z]*)", duration)
+    )
 
 
 def _bytes_of(size: float | str) -> int:
@@ -70,7 +86,9 @@ def setup_of(stage: StageSpec, params: Params) -> Setup:
         scope = dict(params)
         keys = {name: value for name, value in stage.keys.items() if name in SETUP_KEYS}
         own = stage.keys.get("params", {})
-        scope |= {f.name: templates.render(own[f.name], params) for f in templates.fields_in(keys) if f.name in own}
+        scope |= {
+            f.name: templates.render(own[f.name], params) for f in templates.fields_in(keys) if f.name in own
+        }
         keys = templates.render(keys, scope)
         if len(keys.get("preload", ())) == 1 and isinstance(keys["preload"][0], list):
             keys["preload"] = keys["preload"][0]
@@ -112,7 +130,9 @@ def _need(stage: dict[str, Any], replica: dict[str, Any]) -> Need:
         cpus=_amount("cpus", keys.get("cpus", 1)),
         gpus=None if keys.get("gpus") == "auto" else _amount("gpus", keys.get("gpus", 0)),
         memory=_bytes_of(keys.get("memory", 0)),
-        resources=tuple((name, _amount("resources", n)) for name, n in sorted((keys.get("resources") or {}).items())),
+        resources=tuple(
+            (name, _amount("resources", n)) for name, n in sorted((keys.get("resources") or {}).items())
+        ),
         labels=tuple((name, as_word(value)) for name, value in sorted(labels.items())),
         node=keys.get("node"),
     )
@@ -126,7 +146,11 @@ def invocation_of(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, An
     params = unit.params | own
 
     def words(key: str) -> list[str] | None:
-        return templates.render_command(stage.keys[key], scope, params, grid.labels) if key in stage.keys else None
+        return (
+            templates.render_command(stage.keys[key], scope, params, grid.labels)
+            if key in stage.keys
+            else None
+        )
 
     env = {name: as_word(value) for name, value in templates.render(stage.keys.get("env", {}), scope).items()}
     return Invocation(params, words("command"), env, words("inputs") or [], words("collect"))
@@ -135,4 +159,6 @@ def invocation_of(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, An
 def stand_ins(stage: StageSpec, cpus: float = 1) -> dict[str, Any]:
     """Values for the placeholders that only an attempt knows, to show or try a stage without one."""
     used = (f.name for key, value in stage.keys.items() if key != "parse" for f in templates.fields_in(value))
-    return {name: f"<{name}>" for name in used if not name.startswith("run.") or name == "run.dir"} | {"stage.cpus": cpus}
+    return {name: f"<{name}>" for name in used if not name.startswith("run.") or name == "run.dir"} | {
+        "stage.cpus": cpus
+    }

@@ -30,7 +30,9 @@ def _mapping(title: str, description: str = "", values: Schema | bool = True, **
 
 
 def _words(title: str, description: str) -> Schema:
-    return _value("string array", title, description, items=_value("string", "text", minLength=1), minLength=1)
+    return _value(
+        "string array", title, description, items=_value("string", "text", minLength=1), minLength=1
+    )
 
 
 _NUMBER = _value("number", "a number")
@@ -44,7 +46,11 @@ _LISTS = _value(
     additionalProperties=_value("array", "a list of at least one value", minItems=1),
     minProperties=1,
 )
-_POINTS = _value("array null", "a list of mappings, such as [{width: 64}]", items=_VALUES | {"type": ["object"], "minProperties": 1})
+_POINTS = _value(
+    "array null",
+    "a list of mappings, such as [{width: 64}]",
+    items=_VALUES | {"type": ["object"], "minProperties": 1},
+)
 
 AXIS_KINDS = {
     "range": _record(
@@ -72,8 +78,12 @@ _AXIS = _value(
     maxProperties=1,
 )
 
-_CPUS = _templated("number", "a whole number, or a fraction below 1", "Cores for each replica.", exclusiveMinimum=0)
-_GPUS = _templated("number", "a whole number, a fraction below 1, or auto", "GPUs for each replica.", "^auto$", minimum=0)
+_CPUS = _templated(
+    "number", "a whole number, or a fraction below 1", "Cores for each replica.", exclusiveMinimum=0
+)
+_GPUS = _templated(
+    "number", "a whole number, a fraction below 1, or auto", "GPUs for each replica.", "^auto$", minimum=0
+)
 _LABELS = _mapping("a mapping of Ray node labels to values", values=_SCALAR)
 _REPLICA = _record(
     "a mapping with any of weight, cpus, gpus, labels and node",
@@ -86,9 +96,15 @@ _REPLICA = _record(
     },
 )
 STAGE_KEYS = {
-    "call": _templated("", "module:function, such as tasks.train:train", "A function to call.", r"^[\w.-]+:[\w.]+$"),
+    "call": _templated(
+        "", "module:function, such as tasks.train:train", "A function to call.", r"^[\w.-]+:[\w.]+$"
+    ),
     "command": _value(
-        "string array boolean", "a command line, or a list of its words", "A program to run; no shell.", items=_SCALAR, minItems=1
+        "string array boolean",
+        "a command line, or a list of its words",
+        "A program to run; no shell.",
+        items=_SCALAR,
+        minItems=1,
     ),
     "params": _VALUES | {"description": "Values for this stage alone; no part of the run's id."},
     "per": _words("a list of parameters", "Execute once for each combination of these parameters."),
@@ -97,10 +113,13 @@ STAGE_KEYS = {
     "gpus": _GPUS,
     "memory": _templated("number", "a size such as 512MB or 4GiB", "Memory to reserve.", MEMORY, minimum=1e6),
     "resources": _mapping(
-        "a mapping of Ray's custom resources to amounts", values=_templated("number", "a number above 0", "", exclusiveMinimum=0)
+        "a mapping of Ray's custom resources to amounts",
+        values=_templated("number", "a number above 0", "", exclusiveMinimum=0),
     ),
     "labels": _LABELS,
-    "exclusive": _templated("boolean", "true or false", "Nothing else of this sweep runs on the node meanwhile."),
+    "exclusive": _templated(
+        "boolean", "true or false", "Nothing else of this sweep runs on the node meanwhile."
+    ),
     "replicas": _templated(
         "integer array",
         "a count from 1 to 10,000, or a list with a mapping for each replica",
@@ -110,12 +129,24 @@ STAGE_KEYS = {
         minItems=1,
         items=_REPLICA,
     ),
-    "timeout": _templated("number null", "a time such as 90, 90s, 30m or 2h", "Stop it after this long.", DURATION, exclusiveMinimum=0),
-    "retries": _templated("integer", "a whole number from 0", "Further attempts after a failure or timeout.", minimum=0),
+    "timeout": _templated(
+        "number null",
+        "a time such as 90, 90s, 30m or 2h",
+        "Stop it after this long.",
+        DURATION,
+        exclusiveMinimum=0,
+    ),
+    "retries": _templated(
+        "integer", "a whole number from 0", "Further attempts after a failure or timeout.", minimum=0
+    ),
     "inputs": _words("a list of files or globs", "Files that the stage depends on, beyond those traced."),
-    "collect": _words("a list of globs", "Files to bring back from a node that cannot see the results folder."),
+    "collect": _words(
+        "a list of globs", "Files to bring back from a node that cannot see the results folder."
+    ),
     "preload": _words("a list of modules", "Libraries imported once and inherited by each attempt."),
-    "parse": _words("csv, jsonl, or regular expressions with named groups", "Metrics from the program's output."),
+    "parse": _words(
+        "csv, jsonl, or regular expressions with named groups", "Metrics from the program's output."
+    ),
 }
 _EXPRESSION = _value("string number boolean", "an expression, such as width * depth")
 SPEC_KEYS = {
@@ -132,10 +163,14 @@ SPEC_KEYS = {
     "run_name": _value("string", "text with placeholders", "How runs are named.", minLength=1),
     "reference": _VALUES | {"description": "The axis values of the run that each run is audited against."},
     "order": _value(
-        "string", "rotated, longest_first, shuffled or listed", enum=["rotated", "longest_first", "shuffled", "listed"]
+        "string",
+        "rotated, longest_first, shuffled or listed",
+        enum=["rotated", "longest_first", "shuffled", "listed"],
     ),
     "cost": _EXPRESSION | {"description": "A run's relative length, for `order: longest_first`."},
-    "max_parallel": _value("integer", "a whole number from 1", "The most attempts under way at once.", minimum=1),
+    "max_parallel": _value(
+        "integer", "a whole number from 1", "The most attempts under way at once.", minimum=1
+    ),
     "stages": _value(
         "object",
         "a mapping of names to stages, such as {train: {command: python train.py}}",
@@ -143,7 +178,9 @@ SPEC_KEYS = {
         additionalProperties=_record("a mapping with `call` or `command`", STAGE_KEYS),
         minProperties=1,
     ),
-    "summary": _value("string", "module:function", "Its result is summary.json.", pattern=r"^[\w.-]+:[\w.]+$"),
+    "summary": _value(
+        "string", "module:function", "Its result is summary.json.", pattern=r"^[\w.-]+:[\w.]+$"
+    ),
 }
 SCHEMA = {
     "$schema": "http://json-schema.org/draft-07/schema#",

@@ -17,18 +17,24 @@ _STAGE_FIELDS = ("stage.dir", "stage.checkpoint_dir", "stage.params_file", "stag
 _SHELL_WORD = re.compile(r"\|\|?|&&?|;|\d?>>?.*|&>.*|<")
 _SHELL_ADVICE = (
     "no shell runs, so '{}' would reach the program as an argument. Its output is logged already, and `parse` "
-    "reads it; for two programs use two stages, or [sh, -c, '... \"$1\"', sh, \"{{value}}\"]."
+    'reads it; for two programs use two stages, or [sh, -c, \'... "$1"\', sh, "{{value}}"].'
 )
 
 
-def read_stages(document: dict[str, Any], grid: Grid, known: list[str], problems: Problems) -> list[StageSpec]:
+def read_stages(
+    document: dict[str, Any], grid: Grid, known: list[str], problems: Problems
+) -> list[StageSpec]:
     stages: list[StageSpec] = []
     for name, written in (document.get("stages") or {}).items():
         key = ("stages", name)
         if not re.fullmatch(r"\w[\w-]{0,63}", name) or name in ("stage", "reference"):
-            problems.error(key, "a stage's name is up to 64 letters, digits, _ and -, and not 'stage' or 'reference'.")
+            problems.error(
+                key, "a stage's name is up to 64 letters, digits, _ and -, and not 'stage' or 'reference'."
+            )
         if name.lower() in (stage.name.lower() for stage in stages):
-            problems.error(key, "another stage has this name but for case, and would share its folders on macOS.")
+            problems.error(
+                key, "another stage has this name but for case, and would share its folders on macOS."
+            )
         keys = _normalized(key, written, problems)
         per = _per(key, keys, grid, known, problems)
         stage = StageSpec(name, keys, per, [])
@@ -97,12 +103,16 @@ def _words(key: Key, command: Any, problems: Problems) -> list[str]:
 def _check_pattern(key: Key, pattern: str, problems: Problems) -> None:
     try:
         if not re.compile(pattern).groupindex:
-            problems.error(key, f"'{pattern}' is not csv or jsonl, and has no named group such as (?P<loss>\\S+).")
+            problems.error(
+                key, f"'{pattern}' is not csv or jsonl, and has no named group such as (?P<loss>\\S+)."
+            )
     except re.error as error:
         problems.error(key, f"'{pattern}' is not a regular expression: {error}.")
 
 
-def _per(key: Key, keys: dict[str, Any], grid: Grid, known: list[str], problems: Problems) -> list[str] | None:
+def _per(
+    key: Key, keys: dict[str, Any], grid: Grid, known: list[str], problems: Problems
+) -> list[str] | None:
     if "per" not in keys:
         return None
     for name in keys["per"]:
@@ -129,11 +139,17 @@ def _check_placeholders(
                 if field.format not in templates.ARGS_STYLES or sum(w == str(field) for w in value) == 0:
                     problems.error(key, "write {args}, {args:flags} or {args:hydra}, as a word of its own.")
             elif field.name in late and field.name in available:
-                problems.error(key, f"{field} could be the parameter or the built-in value. Rename the parameter.")
+                problems.error(
+                    key, f"{field} could be the parameter or the built-in value. Rename the parameter."
+                )
             elif field.name not in late and field.name not in available:
                 problems.error(key, _unknown(field, stage, [*available, *late], known))
             elif name in SETUP_KEYS:
-                sources = [f.name for f in templates.fields_in(own[field.name])] if field.name in own else [field.name]
+                sources = (
+                    [f.name for f in templates.fields_in(own[field.name])]
+                    if field.name in own
+                    else [field.name]
+                )
                 if set(sources) & set(late):
                     problems.error(key, f"{field} is not known until the stage starts; use parameters here.")
                 stage.setup_params += [source for source in sources if source not in stage.setup_params]

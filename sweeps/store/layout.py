@@ -35,7 +35,7 @@ def checkpoint_folder(run_folder: str, stage: str, first_attempt: int) -> str:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` at once: no reader sees half a file."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         yield draft
         os.replace(draft, path)

@@ -70,7 +70,9 @@ def _acquire(fd: int, folder: Path) -> None:
         return
     who = "another launch"
     if holder:
-        who = f"a launch by {holder['user']} (pid {holder['pid']} on {holder['host']}, since {holder['since']})"
+        who = (
+            f"a launch by {holder['user']} (pid {holder['pid']} on {holder['host']}, since {holder['since']})"
+        )
     advice = "" if can_lock else f" If it has ended, remove {folder / layout.LOCK}."
     raise SweepError(f"{folder} is in use by {who}. Wait for it, stop it, or choose another --out.{advice}")
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -72,23 +72,24 @@ class Snapshot:
         stored = self._stored(layout.STAGES)
         return stored.read() if stored else tables.stages_table(self.state, self.rows)
 
+    def metric_batches(self, run_ids: Collection[str] | None = None) -> Iterator[pa.Table]:
+        """The logged rows of some runs, in at least one piece, without ever holding them all."""
+        stored = self._stored(layout.METRICS)
+        if not stored:
+            ids = None if run_ids is None else set(run_ids)
+            yield from tables.metric_batches(self.folder, self.state, self.rows, ids)
+            return
+        wanted = pa.array(list(run_ids or ()), pa.string())
+        for index in range(max(stored.num_row_groups, 1)):
+            batch = stored.read_row_group(index) if stored.num_row_groups else stored.read()
+            yield batch if run_ids is None else batch.filter(pc.is_in(batch["run_id"], wanted))
+
     def read_metrics(
         self, run_ids: Collection[str] | None = None, columns: Sequence[str] | None = None
     ) -> pa.Table:
-        """The logged rows of some runs, without ever holding the others."""
-        if stored := self._stored(layout.METRICS):
-            batches = (stored.read_row_group(index) for index in range(stored.num_row_groups))
-            if stored.num_row_groups == 0:
-                batches = (table for table in [stored.read()])
-            if run_ids is not None:
-                wanted = pa.array(list(run_ids), pa.string())
-                batches = (batch.filter(pc.is_in(batch["run_id"], wanted)) for batch in batches)
-        else:
-            ids = None if run_ids is None else set(run_ids)
-            batches = (batch for batch in tables.metric_batches(self.folder, self.state, self.rows, ids))
         return pa.concat_tables(
             batch if columns is None else batch.select([c for c in columns if c in batch.schema.names])
-            for batch in batches
+            for batch in self.metric_batches(run_ids)
         )
 
 

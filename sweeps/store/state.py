@@ -76,7 +76,7 @@ class History:
 
     attempts: list[Attempt] = field(default_factory=list)
     replaced: int = 0  # how many of them a rerun has set aside
-    accepted: Event | None = None  # what `--stale keep` agreed to
+    accepted: str | None = None  # a digest of what `--stale keep` agreed to
     skip: tuple[str, int] | None = None  # the failed job that it waited for, and that job's attempt
 
     @property

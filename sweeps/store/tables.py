@@ -165,7 +165,9 @@ def metric_batches(
             field.name: _array([head[i] for head in heads], field.type)
             for i, field in enumerate(_METRIC_COLUMNS)
         }
-        columns |= {name: typed_array([row.get(key) for row in rows], kinds[key]) for key, name in names.items()}
+        columns |= {
+            name: typed_array([row.get(key) for row in rows], kinds[key]) for key, name in names.items()
+        }
         heads.clear()
         rows.clear()
         return pa.table(columns)

@@ -8,7 +8,7 @@ import sys
 from typing import Any, TextIO
 
 from sweeps.worker import outcome, tree
-from sweeps.worker.request import Request, fill_gpu_ids
+from sweeps.worker.request import Request, with_gpu_ids
 
 RELAY_BYTES = 256 << 10
 
@@ -31,9 +31,7 @@ def execute(request: Request) -> dict[str, Any]:
             return outcome.never_started("lost", "its folder was there already")
     except OSError as error:
         return outcome.never_started("failed", f"could not be started: {error}")
-    ids = ",".join(request["gpus"])
-    filled = {key: fill_gpu_ids(request[key], ids) for key in ("command", "env", "params")}  # type: ignore[literal-required]
-    line = json.dumps({**request, **filled}).encode() + b"\n"
+    line = json.dumps(with_gpu_ids(request)).encode() + b"\n"
     try:
         result = _converse(request, line)
     except BaseException:

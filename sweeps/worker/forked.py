@@ -42,7 +42,9 @@ def preload(modules: list[str]) -> dict[str, str]:
     atexit.register = register
     # At exit torch logs compiler statistics and unregisters its operators: 40 ms that change nothing.
     for handler in handlers:
-        if (getattr(handler, "__module__", None) or "").startswith(("torch._dynamo", "torch._subc", "torch._C")):
+        if (getattr(handler, "__module__", None) or "").startswith(
+            ("torch._dynamo", "torch._subc", "torch._C")
+        ):
             atexit.unregister(handler)
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False

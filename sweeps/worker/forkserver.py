@@ -12,13 +12,13 @@ import sys
 import traceback
 
 from sweeps.worker import forked, tree
+from sweeps.worker.request import DEFAULT_PRELOAD
 from sweeps.worker.supervisor import LIFELINE, Supervisor
-
-DEFAULT_PRELOAD = ["numpy", "torch"]
 
 
 def main() -> None:
-    scratch, listener_fd, *modules = sys.argv[1:]
+    scratch, listener_fd, niceness, *modules = sys.argv[1:]
+    os.nice(max(0, int(niceness) - os.nice(0)))
     listener = socket.socket(fileno=int(listener_fd))
     listener.set_inheritable(False)
     # A launcher started in the background, or with nohup, passes on ignored signals.
@@ -26,7 +26,7 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     tree.adopt_orphans()
     errors = forked.preload(modules)
-    if modules == DEFAULT_PRELOAD:
+    if tuple(modules) == DEFAULT_PRELOAD:
         errors = {}  # nobody asked for these, so a node may well lack them
     supervisors: set[int] = set()
     while LIFELINE not in (ready := select.select([listener, LIFELINE], [], [], 0.2)[0]):

@@ -7,40 +7,37 @@ import random
 import shutil
 import socket
 import subprocess
-import sys
-import tempfile
 import threading
 from pathlib import Path
 from typing import Any
 
-from sweeps.worker import client, hardware, prepare
+from sweeps.bundle import PACKAGE, python_command
+from sweeps.worker import client, hardware, prepare, tree
 from sweeps.worker.request import THREAD_VARIABLES
 
 _BINDS_AT_IMPORT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
-def short_temp_dir(prefix: str) -> str:
-    """Sockets live below it, and a socket's path has room for about 100 bytes."""
-    usual = tempfile.gettempdir()
-    return os.path.realpath(tempfile.mkdtemp(prefix=prefix, dir=usual if len(usual) <= 16 else "/tmp"))
-
-
 class Host:
-    def __init__(self, environment: dict[str, str], scratch: str | None = None) -> None:
-        self.scratch = scratch or short_temp_dir("sweeps-")
-        self._environment = environment
+    def __init__(self, environment: dict[str, str], scratch: str, niceness: int = 0) -> None:
+        self.scratch = scratch
+        self._environment, self._niceness = environment, niceness
         self._servers: dict[tuple[Any, ...], str] = {}
         self._lifeline, self._held_end = os.pipe()
         self._closed = False
+        # Those variables would pin a fork's threads to the fork server's cores instead of its own.
+        self.can_fork = tree.LINUX and not any(name in environment for name in _BINDS_AT_IMPORT)
         # Below the range from which the kernel gives ports to outgoing connections.
         self._ports = itertools.cycle(random.SystemRandom().sample(range(20000, 32000), 12000))
         prepare.make_library(self.scratch)
 
     def describe(self) -> dict[str, Any]:
-        # Those variables would pin a fork's threads to the fork server's cores instead of its own.
-        can_fork = sys.platform == "linux" and not any(name in self._environment for name in _BINDS_AT_IMPORT)
-        can_fork = can_fork and "SWEEPS_TEST_PORTABLE" not in self._environment
-        return {"hardware": hardware.describe(), "can_fork": can_fork, "scratch": self.scratch}
+        return {
+            "hardware": hardware.describe(),
+            "can_fork": self.can_fork,
+            "scratch": self.scratch,
+            "library": str(PACKAGE.parent),
+        }
 
     def server(self, preload: tuple[str, ...], threads: int) -> str:
         """The socket of the fork server for these libraries, which read their thread count when imported."""
@@ -50,12 +47,12 @@ class Host:
             listener = socket.socket(socket.AF_UNIX)
             listener.bind(path)
             listener.listen(1024)
-            threading.Thread(target=self._keep_serving, args=(listener, preload, threads), daemon=True).start()
+            threading.Thread(
+                target=self._keep_serving, args=(listener, preload, threads), daemon=True
+            ).start()
         return self._servers[preload, threads]
 
     def _keep_serving(self, listener: socket.socket, preload: tuple[str, ...], threads: int) -> None:
-        library = os.path.join(self.scratch, "lib")
-        boot = f"import sys; sys.path.insert(0, {library!r}); import sweeps.worker.forkserver as f; f.main()"
         environment = self._environment | dict.fromkeys(THREAD_VARIABLES, str(threads))
         with listener, contextlib.suppress(OSError), open(f"{self.scratch}/servers.log", "ab") as log:
             # Should a library crash the interpreter, it is better done in a stage, whose log says so.
@@ -63,7 +60,13 @@ class Host:
                 if self._closed:
                     return
                 subprocess.run(
-                    [sys.executable, "-P", "-c", boot, self.scratch, str(listener.fileno()), *modules],
+                    python_command(
+                        "sweeps.worker.forkserver",
+                        self.scratch,
+                        str(listener.fileno()),
+                        str(self._niceness),
+                        *modules,
+                    ),
                     stdin=self._lifeline,
                     stdout=log,
                     stderr=log,

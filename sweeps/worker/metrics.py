@@ -19,7 +19,7 @@ PathLike = str | os.PathLike[str]
 
 _INTEGER = re.compile(r"[-+]?\d{1,300}", re.ASCII)
 _FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass
@@ -118,7 +118,7 @@ def _matched_rows(paths: list[str], unmatched: list[str]) -> Iterator[Row]:
     patterns = [re.compile(pattern) for pattern in unmatched]
     for path in paths:
         for line in filter(None, _lines(path)):
-            text, row = _COLOUR.sub("", line), {}
+            text, row = COLOUR.sub("", line), {}
             for match in filter(None, (pattern.search(text) for pattern in patterns)):
                 row.update({key: _typed(v) for key, v in match.groupdict().items() if v is not None})
                 if match.re.pattern in unmatched:

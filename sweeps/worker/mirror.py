@@ -31,7 +31,9 @@ def entry_of(root: str, path: str, *, follow: bool = False) -> Entry:
     if not follow and os.path.islink(full):
         return Entry(path, 0, 0, 0, os.readlink(full))
     status = os.stat(full)
-    return Entry(path, -1 if os.path.isdir(full) else status.st_size, status.st_mtime_ns, status.st_mode & 0o777)
+    return Entry(
+        path, -1 if os.path.isdir(full) else status.st_size, status.st_mtime_ns, status.st_mode & 0o777
+    )
 
 
 def listing(root: str) -> list[Entry] | None:
@@ -45,6 +47,10 @@ def listing(root: str) -> list[Entry] | None:
                 if os.path.isfile(path) or os.path.isdir(path) or os.path.islink(path):
                     entries.append(entry_of(root, os.path.relpath(path, root)))
     return entries
+
+
+def log_entries(root: str) -> list[Entry]:
+    return [entry_of(root, name) for name in LOGS if os.path.exists(os.path.join(root, name))]
 
 
 def is_collected(path: str, patterns: list[str] | None) -> bool:

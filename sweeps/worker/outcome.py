@@ -31,12 +31,18 @@ def last_lines(path: str | os.PathLike[str], count: int) -> list[str]:
 
 
 def gather(
-    request: Request, places: sources.Places, process: dict[str, Any], stopped: str | None, warnings: list[str]
+    request: Request,
+    places: sources.Places,
+    process: dict[str, Any],
+    stopped: str | None,
+    warnings: list[str],
 ) -> dict[str, Any]:
     folder = request["dir"]
-    returned = _take_returned(folder)
+    returned = take_returned(folder)
     status = stopped or ("failed" if process["returncode"] else "ok")
-    error = None if status == "ok" else _explain(request, status, process["returncode"], returned.get("error"))
+    error = (
+        None if status == "ok" else _explain(request, status, process["returncode"], returned.get("error"))
+    )
     try:
         unmatched = metrics.parse_output(folder, request["parse"]) if request["parse"] else []
         if status == "ok":
@@ -49,18 +55,24 @@ def gather(
         warnings.append(f"passed over {counted(logged.broken, 'broken line')} of metrics: not a JSON object")
     if len(logged.kinds) == metrics.MOST_KEYS:
         warnings.append(f"only the first {metrics.MOST_KEYS:,} keys that it logged are tabulated")
-    files, trace_warnings = sources.read_trace(folder, places)
+    files, written, trace_warnings = sources.read_trace(folder, places)
     warnings += [*trace_warnings, *filter(None, [returned.get("warning")])]
-    process |= {"status": status, "error": error, "warnings": warnings or None, "logged": logged.kinds or None}
+    process |= {
+        "status": status,
+        "error": error,
+        "warnings": warnings or None,
+        "logged": logged.kinds or None,
+    }
     return {
         "process": process,
         "metrics": logged.last | returned.get("metrics", {}),
         "files": files,
+        "written": written[:3],
         "failed_at": returned.get("failed_at", process["started"] + process["seconds"]),
     }
 
 
-def _take_returned(folder: str) -> dict[str, Any]:
+def take_returned(folder: str) -> dict[str, Any]:
     path = os.path.join(folder, RETURN_FILE)
     with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
         os.unlink(path)
@@ -74,7 +86,11 @@ def _explain(request: Request, status: str, returncode: int, traceback: str | No
     if status == "cancelled":
         return "stopped by the launcher"
     if returncode < 0:
-        name = signal.Signals(-returncode).name if -returncode in set(signal.Signals) else f"signal {-returncode}"
+        name = (
+            signal.Signals(-returncode).name
+            if -returncode in set(signal.Signals)
+            else f"signal {-returncode}"
+        )
         hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
         return f"killed by {name}{hint}"
     if traceback:

@@ -8,11 +8,11 @@ import sys
 from typing import Any
 
 from sweeps.bundle import PACKAGE
+from sweeps.worker.metrics import METRICS_FILE
 from sweeps.worker.request import THREAD_VARIABLES, Request
 from sweeps.worker.sources import BUNDLED
 from sweeps.worker.stage import CONTEXT_FILE
 from sweeps.worker.trace import SETTINGS_VARIABLE, TRACE_FILE
-from sweeps.worker.metrics import METRICS_FILE
 
 PARAMS_FILE = "params.json"
 
@@ -24,6 +24,10 @@ def params_json(params: dict[str, Any]) -> bytes:
     text = json.dumps(params, ensure_ascii=False, indent=1)
     text = _BARE_EXPONENT.sub(lambda match: f"{match[1]}.0{match[2]}" if match[1] else match[0], text)
     return text.encode("utf-8", "backslashreplace")
+
+
+def code_root(request: Request) -> str:
+    return request["bundle"] if request["bundled"] else request["project"]
 
 
 def device_of(request: Request) -> str:
@@ -43,7 +47,10 @@ def write_files(request: Request) -> None:
         "weights": request["weights"],
         "_earlier": request["earlier"],
     }
-    for name, content in ((PARAMS_FILE, params_json(request["params"])), (CONTEXT_FILE, json.dumps(context).encode())):
+    for name, content in (
+        (PARAMS_FILE, params_json(request["params"])),
+        (CONTEXT_FILE, json.dumps(context).encode()),
+    ):
         with open(os.path.join(request["dir"], name), "wb") as file:
             file.write(content)
 

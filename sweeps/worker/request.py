@@ -1,10 +1,12 @@
 """What the driver asks of a node for one process of one attempt."""
 
+import sys
 from typing import Any, TypedDict
 
 # Ray picks the GPUs, so the driver leaves this mark for `{stage.gpu_ids}` and the node fills it in.
 GPU_IDS = "\0gpu_ids\0"
 
+DEFAULT_PRELOAD = ("numpy", "torch")
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -41,11 +43,36 @@ class Request(TypedDict):
     earlier: dict[str, dict[str, Any]]
 
 
-def fill_gpu_ids(value: Any, ids: str) -> Any:
+def torchrun_variables(
+    rank: int, size: int, local_rank: int, local_size: int, master: str, port: int
+) -> dict[str, str]:
+    variables = {
+        "RANK": str(rank),
+        "WORLD_SIZE": str(size),
+        "LOCAL_RANK": str(local_rank),
+        "LOCAL_WORLD_SIZE": str(local_size),
+        "MASTER_ADDR": master,
+        "MASTER_PORT": str(port),
+    }
+    if master.startswith("127."):  # gloo would pick the interface that the host's name points to
+        variables["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    return variables
+
+
+def with_gpu_ids(request: Request) -> Request:
+    ids = ",".join(request["gpus"])
+    return request | {
+        "command": _filled(request["command"], ids),
+        "env": _filled(request["env"], ids),
+        "params": _filled(request["params"], ids),
+    }
+
+
+def _filled(value: Any, ids: str) -> Any:
     if isinstance(value, str):
         return value.replace(GPU_IDS, ids)
     if isinstance(value, list):
-        return [fill_gpu_ids(item, ids) for item in value]
+        return [_filled(item, ids) for item in value]
     if isinstance(value, dict):
-        return {key: fill_gpu_ids(item, ids) for key, item in value.items()}
+        return {key: _filled(item, ids) for key, item in value.items()}
     return value

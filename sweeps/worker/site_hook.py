@@ -5,7 +5,7 @@ import sys
 
 
 def _start():  # type: () -> None
-    if sys.version_info >= (3, 8) and "SWEEPS_TRACE" in os.environ:  # noqa: UP036
+    if sys.version_info >= (3, 8) and "SWEEPS_TRACE" in os.environ:
         from sweeps.worker import trace
 
         trace.install()

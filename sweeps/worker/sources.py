@@ -83,7 +83,9 @@ def note_declared(
     kinds = {places.name_of(program): "input"} if program else {}
     for word in arguments:
         for path in {word, word.partition("=")[2]} - {""}:
-            if not path.startswith(("/proc/", "/sys/")) and not (name := places.name_of(path)).startswith(RESULTS):
+            if not path.startswith(("/proc/", "/sys/")) and not (name := places.name_of(path)).startswith(
+                RESULTS
+            ):
                 is_code = name.lower().endswith(_SOURCE_SUFFIXES + _CONFIG_SUFFIXES)
                 kinds.setdefault(name, "read" if is_code else "named")
     warnings = []
@@ -101,8 +103,8 @@ def note_declared(
     return warnings
 
 
-def read_trace(folder: str, places: Places | None) -> tuple[dict[str, str], list[str]]:
-    """Names and fingerprints of what was read but not written, and warnings.
+def read_trace(folder: str, places: Places | None) -> tuple[dict[str, str], list[str], list[str]]:
+    """Names and fingerprints of what was read but not written, the names of what was written, and warnings.
 
     Give `places` just after the attempt: a file on the command line that has changed is then its output.
     """
@@ -116,7 +118,7 @@ def read_trace(folder: str, places: Places | None) -> tuple[dict[str, str], list
                 except (ValueError, KeyError, TypeError):
                     continue
     except OSError:
-        return {}, []
+        return {}, [], []
     files = {n: v for n, v in (found["named"] | found["read"]).items() if n not in found["wrote"]}
     warnings = []
     for name in files.keys() - found["read"].keys():
@@ -131,4 +133,4 @@ def read_trace(folder: str, places: Places | None) -> tuple[dict[str, str], list
             f"the stage read over {MOST_DATA_FILES} project files; changes to the rest are noticed only "
             "if they are listed under `inputs`"
         )
-    return files | found["input"], warnings
+    return files | found["input"], list(found["wrote"]), warnings

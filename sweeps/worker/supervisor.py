@@ -65,7 +65,9 @@ class Supervisor:
                 env = prepare.environment(request, self.scratch)
                 argv, program = self._command(request, env)
                 arguments = (request["command"] or [])[1:]
-                warnings = sources.note_declared(request["dir"], places, program, arguments, request["inputs"])
+                warnings = sources.note_declared(
+                    request["dir"], places, program, arguments, request["inputs"]
+                )
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):
                     started, clock = time.time(), time.perf_counter()
@@ -98,7 +100,7 @@ class Supervisor:
         os.chdir(request["project"])
         if request["call"]:
             fresh = request["fresh"] or not forked.can_fork()
-            return fresh_command(request["call"], _code_root(request)) if fresh else None, None
+            return fresh_command(request["call"], prepare.code_root(request)) if fresh else None, None
         name, *arguments = request["command"] or []
         if name == "python":
             return [sys.executable, *arguments], None
@@ -124,11 +126,11 @@ class Supervisor:
                     setsid=True,
                     setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
                 )
-            if pid := os.fork():
-                return pid
-            for inherited in (self.connection, *claims):
-                os.close(inherited.detach())
-            forked.become_stage(request["call"] or "", _code_root(request), env, streams)
+            if not (pid := os.fork()):
+                for inherited in (self.connection, *claims):
+                    os.close(inherited.detach())
+                forked.become_stage(request["call"] or "", prepare.code_root(request), env, streams)
+            return pid
 
     def _watch(self, pid: int, request: Request) -> tuple[str | None, int, resource.struct_rusage]:
         """Wait for the stage's own process. Returns why it was stopped, if it was, and how it ended."""
@@ -177,10 +179,6 @@ class Supervisor:
 
     def _told_to(self, *names: str) -> bool:
         return any(os.access(f"{self.scratch}/stop/{name}", os.F_OK) for name in names)
-
-
-def _code_root(request: Request) -> str:
-    return request["bundle"] if request["bundled"] else request["project"]
 
 
 @contextlib.contextmanager

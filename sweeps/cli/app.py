@@ -1,0 +1,62 @@
+"""Gathers the commands, and turns errors into messages and exit statuses."""
+
+import contextlib
+import os
+import sys
+import traceback
+from typing import Annotated, NoReturn
+
+import typer
+
+import sweeps
+from sweeps.cli import analysis, launch_command, look, project
+from sweeps.cli.text import make_console, say
+from sweeps.errors import SweepError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (
+    launch_command.launch,
+    launch_command.debug,
+    look.status,
+    look.logs,
+    analysis.compare,
+    analysis.report,
+    project.init,
+    project.schema,
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _top(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Run a grid of experiments on Ray, and read the results."""
+    if version:
+        print(f"ray-sweeps {sweeps.__version__}")
+        raise typer.Exit
+
+
+def run_app() -> NoReturn:
+    status = 0
+    try:
+        app(prog_name="sweeps")
+    except SystemExit as request:
+        status = request.code if isinstance(request.code, int) else int(bool(request.code))
+    except SweepError as error:
+        say(make_console(stderr=True), str(error), "error: ", "bold red")
+        status = 2
+    except KeyboardInterrupt:
+        status = 130
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    leave(status)
+
+
+def leave(status: int) -> NoReturn:
+    """Exit without Ray's handlers, which wait a minute for a cluster that is gone."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            stream.flush()
+    os._exit(status)

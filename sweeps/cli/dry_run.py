@@ -1,0 +1,54 @@
+"""`--dry-run`: the plan, for people or for programs."""
+
+import json
+import math
+import shlex
+
+from sweeps.cli.text import make_console, print_table, say, short_path
+from sweeps.driver.options import Options
+from sweeps.errors import counted
+from sweeps.spec import resolve
+from sweeps.spec.model import Plan, Run, StageSpec
+from sweeps.spec.overrides import select
+from sweeps.values import as_text, strict
+
+_MOST_ROWS = 100
+
+
+def print_plan(plan: Plan, options: Options, as_json: bool) -> None:
+    runs, console = select(plan, options.only), make_console()
+    options.stages_to_rerun(plan)
+    if as_json:
+        rows = ({"run": r.name, "run_id": r.id, "params": strict(r.params), "repeat": r.repeat} for r in runs)
+        print("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]", file=console.file, flush=True)
+        return
+    names = list(dict.fromkeys([*(key for axis in plan.grid.axes for key in axis.keys), *plan.grid.derive]))
+    print_table(
+        console,
+        ["run", "id", *names],
+        ([run.name, run.id, *(as_text(run.params.get(name)) for name in names)] for run in runs[:_MOST_ROWS]),
+    )
+    if len(runs) > _MOST_ROWS:
+        say(console, f"... and {len(runs) - _MOST_ROWS:,} more; --json lists them all")
+    picked = f" of {len(plan.runs):,}" if len(runs) < len(plan.runs) else ""
+    stages = ", ".join(stage.name for stage in plan.stages)
+    folder = short_path(options.results_folder(plan))
+    say(
+        console,
+        f"\n{counted(len(runs), 'run')}{picked}, order {plan.grid.order}; stages: {stages}; results in {folder}",
+    )
+    say(console, f"\nThe first, {runs[0].name}:")
+    for stage in plan.stages:
+        say(console, f"  {stage.name}: {_resolved(plan, stage, runs[0])}")
+
+
+def _resolved(plan: Plan, stage: StageSpec, run: Run) -> str:
+    unit = resolve.unit_of(plan.grid, stage, run)
+    setup = resolve.setup_of(stage, unit.params)
+    invocation = resolve.invocation_of(
+        plan.grid, stage, unit, resolve.stand_ins(stage, math.ceil(setup.needs[0].cpus))
+    )
+    if invocation.command:
+        return shlex.join(invocation.command)
+    params = ", ".join(f"{name}={as_text(value)}" for name, value in invocation.params.items())
+    return f"{setup.call}, given what it names of: {params}" if params else str(setup.call)

@@ -1,0 +1,38 @@
+"""The launcher's side of `sweeps.run`: an order on standard input, an answer on a pipe."""
+
+import json
+import os
+import signal
+import sys
+import threading
+
+from sweeps.cli.app import leave
+from sweeps.cli.launch_command import options_from, plan_from
+from sweeps.cli.view import TerminalView
+from sweeps.driver.launch import launch
+from sweeps.errors import SweepError
+
+
+def _stop_with_caller() -> None:
+    sys.stdin.read()
+    for _ in range(2):
+        os.kill(os.getpid(), signal.SIGTERM)
+        threading.Event().wait(2)
+
+
+def main() -> None:
+    answer_fd, order = int(sys.argv.pop()), json.loads(sys.stdin.readline())
+    os.set_inheritable(answer_fd, False)
+    sys.argv.append("run")
+    threading.Thread(target=_stop_with_caller, daemon=True).start()
+    view = TerminalView()
+    try:
+        options = options_from(order["wait_for_nodes"], **order["options"])
+        plan = plan_from(order["spec"], order["set"], order["repeats"], options, view)
+        status, answer = launch(plan, options, view), {"folder": str(options.results_folder(plan))}
+    except SweepError as error:
+        status, answer = 2, {"error": str(error)}
+    os.closerange(1, 3)  # the caller reads our output to its end before it reads the answer
+    with open(answer_fd, "w") as pipe:
+        json.dump(answer, pipe)
+    leave(status)

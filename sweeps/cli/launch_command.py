@@ -1,0 +1,144 @@
+"""`sweeps launch` and `sweeps debug`. Imports are late, so that `--help` and `--dry-run` answer at once."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from sweeps.errors import SweepError
+
+if TYPE_CHECKING:
+    from sweeps.driver.options import Options
+    from sweeps.driver.progress import View
+    from sweeps.spec.model import Plan
+
+Spec = Annotated[str, typer.Argument(metavar="SPEC", help="The YAML file.")]
+Sets = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Replace a parameter or an axis; a list is an axis: 'width=[64,256]'.",
+    ),
+]
+Repeats = Annotated[int | None, Option(metavar="N", help="Replace `repeats`.")]
+
+
+def options_from(wait_for_nodes: float | str, **others: Any) -> "Options":
+    from sweeps.driver.options import Options
+    from sweeps.spec.resolve import seconds_of
+
+    try:
+        return Options(wait_for_nodes=seconds_of(wait_for_nodes), **others)
+    except ValueError:
+        raise SweepError(f"--wait-for-nodes {wait_for_nodes}: give a time such as 90s, 10m or 1h.") from None
+
+
+def plan_from(
+    spec: str | dict[str, Any],
+    sets: Mapping[str, Any] | None,
+    repeats: int | None,
+    options: "Options",
+    view: "View",
+) -> "Plan":
+    from sweeps.spec.load import load_plan
+
+    plan = load_plan(spec, sets, repeats, on_cluster=bool(options.address))
+    for warning in plan.warnings:
+        view.warn(warning)
+    return plan
+
+
+def launch(
+    spec: Spec,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="The results folder; default <project>/results/<name>.")
+    ] = None,
+    address: Annotated[
+        str | None,
+        Option(metavar="ADDR", help="A running Ray cluster; default RAY_ADDRESS, else an embedded Ray."),
+    ] = None,
+    cpus: Annotated[
+        int | None, Option(metavar="N", help="CPUs of the embedded Ray; default all allowed.")
+    ] = None,
+    gpus: Annotated[
+        int | None, Option(metavar="N", help="GPUs of the embedded Ray; default all visible.")
+    ] = None,
+    sets: Sets = None,
+    repeats: Repeats = None,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Execute just the matching runs and their references."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, start nothing.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="With --dry-run: the runs as JSON, in launch order.")
+    ] = False,
+    stale: Annotated[
+        str | None,
+        Option(
+            metavar="rerun|keep", help="Execute stale stages again, or accept them until the next change."
+        ),
+    ] = None,
+    rerun: Annotated[
+        str | None, Option(metavar="STAGE", help="Execute that stage and the later ones again.")
+    ] = None,
+    max_failures: Annotated[
+        int | None, Option(metavar="N", help="Start nothing new after N failed runs.")
+    ] = None,
+    wait_for_nodes: Annotated[
+        str,
+        Option(metavar="TIME", show_default=False, help="Let an autoscaler meet a request that no node can."),
+    ] = "0",
+    no_dashboard: Annotated[bool, Option("--no-dashboard", help="Don't start Ray's dashboard.")] = False,
+) -> None:
+    """Run a sweep, or resume it.
+
+    Exit status: 0 every run asked for is ok; 1 some are not; 2 nothing was started; 130 or 143 interrupted.
+    """
+    from sweeps.cli.view import TerminalView
+    from sweeps.spec.overrides import parse_pairs
+
+    if as_json and not dry_run:
+        raise SweepError("--json goes with --dry-run. A sweep's own record is its manifest.json.")
+    options = options_from(
+        wait_for_nodes,
+        out=out,
+        address=address,
+        cpus=cpus,
+        gpus=gpus,
+        only=parse_pairs("--only", only or ()),
+        stale=stale,
+        rerun=rerun,
+        max_failures=max_failures,
+        dashboard=not no_dashboard,
+    )
+    view = TerminalView()
+    plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, options, view)
+    if dry_run:
+        from sweeps.cli.dry_run import print_plan
+
+        print_plan(plan, options, as_json)
+        return
+    from sweeps.driver.launch import launch
+
+    raise typer.Exit(launch(plan, options, view))
+
+
+def debug(
+    spec: Spec,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name or id, as --dry-run lists them.")],
+    sets: Sets = None,
+    repeats: Repeats = None,
+) -> None:
+    """Execute one run in the foreground, without Ray, so that breakpoint() works."""
+    from sweeps.cli.view import TerminalView
+    from sweeps.driver.debug import debug
+    from sweeps.spec.overrides import parse_pairs
+
+    view = TerminalView()
+    plan = plan_from(
+        spec, dict(parse_pairs("--set", sets or ())), repeats, options_from(0, address="local"), view
+    )
+    raise typer.Exit(debug(plan, run, view))

@@ -1,0 +1,162 @@
+"""`sweeps status` and `sweeps logs`, and the table that a launch ends with."""
+
+import codecs
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.cells import cell_len
+from rich.console import Console
+
+from sweeps.cli.text import brief, duration, make_console, print_table, say, short_path
+from sweeps.errors import SweepError, counted, suggest
+from sweeps.store import layout
+from sweeps.values import printable
+from sweeps.worker.metrics import COLOUR
+
+if TYPE_CHECKING:
+    from sweeps.store.snapshot import Snapshot
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
+
+_MOST_ROWS = 40
+_ORDER = ("running", "failed", "timeout", "lost", "cancelled", "skipped", "ok", "pending")
+
+
+def status(folder: Folder) -> None:
+    """Show how far a sweep is, and what has failed. Works while it runs."""
+    from sweeps.store.lock import is_gone
+    from sweeps.store.snapshot import Snapshot
+
+    snapshot, console = Snapshot(folder), make_console()
+    print_results(console, snapshot)
+    if not snapshot.header["finished_utc"]:
+        holder = snapshot.state.launches[-1]["holder"]
+        alive = f"The launch is under way: pid {holder['pid']} on {holder['host']}."
+        say(
+            console,
+            "The launcher died before it finished. Launch again to resume." if is_gone(holder) else alive,
+        )
+
+
+def print_results(console: Console, snapshot: "Snapshot") -> None:
+    runs, header = snapshot.runs, snapshot.header
+    statuses = runs["status"].to_pylist()
+    # Of a long table, the rows that call for attention.
+    shown = sorted(sorted(range(len(statuses)), key=lambda row: _ORDER.index(statuses[row]))[:_MOST_ROWS])
+    rows = [runs.slice(row, 1).to_pylist()[0] for row in shown]
+    columns = _fitting_columns(snapshot, rows, console.width if console.is_terminal else 160)
+    print_table(console, columns, ([brief(row[name]) for name in columns] for row in rows))
+    if len(statuses) > len(rows):
+        say(console, f"... and {len(statuses) - len(rows):,} more")
+    errors: dict[str, list[str]] = {}
+    for row in (row for row in rows if row["error"]):
+        first, *rest = row["error"].splitlines()
+        gist = f"{first.partition(':')[0]}: {rest[-1].strip()}" if rest else first
+        errors.setdefault(gist[:300], []).append(row["run"])
+    say(console, "")
+    for gist, names in list(errors.items())[:10]:
+        say(console, f"{printable(names[0])}{f' and {len(names) - 1} more' if names[1:] else ''}: {gist}")
+    counts = ", ".join(f"{header['counts'][name]:,} {name}" for name in _ORDER if name in header["counts"])
+    stale = f" ({count:,} stale)" if (count := sum(runs["stale"].to_pylist())) else ""
+    say(console, f"{counted(len(statuses), 'run')}: {counts}{stale}, in {duration(header['wall_seconds'])}")
+    report = snapshot.folder / layout.REPORT
+    say(
+        console,
+        f"results: {short_path(snapshot.folder)}"
+        + (f"\nreport:  {short_path(report)}" if report.exists() else ""),
+    )
+
+
+def _fitting_columns(snapshot: "Snapshot", rows: list[dict[str, Any]], width: int) -> list[str]:
+    """The name and status; then, as far as there is room, the last stage's metrics first."""
+    grid, names = snapshot.header["grid"], snapshot.runs.column_names
+    times = [f"{stage}.wall_seconds" for stage in grid["stages"]]
+    hidden = {*grid["columns"].values(), *times}
+    hidden |= {f"{stage}.{name}" for stage in grid["stages"] for name in ("returncode", "node", "device")}
+    metrics = [
+        n
+        for stage in reversed(grid["stages"])
+        for n in names
+        if n.startswith(f"{stage}.") and n not in hidden
+    ]
+    columns: list[str] = []
+    for name in ["run", "status", *metrics[:2], *times, *metrics[2:]]:
+        width -= max(cell_len(cell) for cell in (name, *(brief(row[name]) for row in rows))) + 2
+        if width < -2 and len(columns) >= 3:
+            break
+        columns.append(name)
+    return sorted(columns, key=names.index)
+
+
+def logs(
+    folder: Folder,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name or id.")],
+    stage: Annotated[str | None, typer.Argument(metavar="[STAGE]", help="Default: all its stages.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on printing until the run has ended.")
+    ] = False,
+) -> None:
+    """Print the output of a run's latest attempts."""
+    from sweeps.store.lock import is_gone
+    from sweeps.store.snapshot import Snapshot
+
+    printer, due, pending = _LogPrinter(), 0.0, True
+    paths: dict[Path, str] = {}
+    while pending:
+        if time.monotonic() > due:
+            began, snapshot = time.monotonic(), Snapshot(folder, all_runs=True)
+            paths, pending = _log_files(snapshot, run, stage)
+            launch = snapshot.state.launches[-1]
+            pending = pending and follow and not launch["finished"] and not is_gone(launch["holder"])
+            due = time.monotonic() + max(0.5, 10 * (time.monotonic() - began))
+        for path, title in paths.items():
+            printer.print_new(path, title)
+        time.sleep(0.2 if pending else 0)
+    if not printer.current:
+        say(make_console(stderr=True), "It has printed nothing." if paths else "It has not started.")
+
+
+def _log_files(snapshot: "Snapshot", name: str, only_stage: str | None) -> tuple[dict[Path, str], bool]:
+    """Each log with its title, and whether more may come."""
+    run = next((run for run in snapshot.rows if name in (run.name, run.id)), None)
+    if run is None:
+        raise SweepError(
+            f"there is no run '{name}'. {suggest(name, (run.name for run in snapshot.rows[:5000]))}"
+        )
+    if only_stage not in (None, *run.stages):
+        raise SweepError(f"there is no stage '{only_stage}'. {suggest(only_stage, run.stages)}")
+    paths, pending = {}, False
+    for stage in [only_stage] if only_stage else run.stages:
+        pending = pending or snapshot.state.outcome(run.key(stage))[0] in ("pending", "running")
+        attempt = snapshot.state.last(run.key(stage))
+        for replica in attempt.replicas if attempt else ():
+            for log in ("stdout.log", "stderr.log"):
+                paths[snapshot.folder / replica.dir / log] = f"{Path(replica.dir).name}/{log}"
+    return paths, pending
+
+
+class _LogPrinter:
+    def __init__(self) -> None:
+        self.console = make_console()
+        self.current: Path | None = None
+        self._read: dict[Path, tuple[int, codecs.IncrementalDecoder]] = {}
+        self._line_open = False
+
+    def print_new(self, path: Path, title: str) -> None:
+        offset, decoder = self._read.get(path) or (0, codecs.getincrementaldecoder("utf-8")("replace"))
+        if not path.exists():
+            return
+        with open(path, "rb") as file:
+            file.seek(offset)
+            while data := file.read(1 << 20):
+                if path != self.current:
+                    self.current = path
+                    print("\n" * self._line_open + f"==> {title} <==")
+                text = decoder.decode(data)
+                if self.console.is_terminal:
+                    text = "\n".join(map(printable, COLOUR.sub("", text).replace("\r", "\n").split("\n")))
+                print(text, end="", flush=True)
+                self._line_open = not text.endswith("\n")
+            self._read[path] = (file.tell(), decoder)

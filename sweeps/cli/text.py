@@ -1,0 +1,78 @@
+"""Printing. Whatever a user wrote stays text: no markup, no escape codes, no rewrapping."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from sweeps.values import as_text, printable
+
+STYLES = {"ok": "green", "failed": "red", "timeout": "red", "lost": "yellow", "running": "cyan"}
+
+
+class _Lenient(io.FileIO):
+    """A sweep goes on when its terminal or pipe has closed."""
+
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(OSError):
+            return super().write(data) or len(data)
+        return len(data)
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    try:
+        raw = _Lenient(stream.fileno(), "w", closefd=False)
+        stream = io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, "backslashreplace")
+    except (AttributeError, OSError):  # closed from the start, or not a file
+        stream = stream or io.StringIO()
+    return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def say(console: Console, text: str, label: str = "", style: str = "") -> None:
+    body = "\n".join(map(printable, text.split("\n")))
+    if console.is_terminal:
+        console.print(Text.assemble((label, style), body))
+    else:  # many times quicker, which shows at hundreds of lines a second
+        print(label + body, file=console.file, flush=True)
+
+
+def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Whole cells, however wide: names must survive copy and paste."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(cell_len(row[index]) for row in cells) for index in range(len(header))]
+    for number, row in enumerate(cells):
+        line = Text(style="" if number else "bold")
+        for name, cell, width in zip(header, row, widths, strict=True):
+            line.append(
+                cell + " " * (width - cell_len(cell) + 2), STYLES.get(cell) if name == "status" else None
+            )
+        line.rstrip()
+        console.print(line)
+
+
+def brief(value: Any) -> str:
+    """A measured value, rounded for the eye."""
+    if value is None:
+        return ""
+    return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else as_text(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes = int(seconds // 60)
+    return f"{minutes} min {int(seconds % 60)} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def short_path(path: Path) -> str:
+    with contextlib.suppress(ValueError, OSError):
+        return str(path.relative_to(os.getcwd()))
+    return str(path)

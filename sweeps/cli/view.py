@@ -1,0 +1,118 @@
+"""A launch as it happens: a live display on a terminal, plain lines in a pipe or a batch log."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from sweeps.cli.text import STYLES, duration, make_console, say, short_path
+from sweeps.driver.progress import Progress
+from sweeps.store.state import Attempt
+from sweeps.values import printable
+
+_MOST_RUNNING = 10
+_LINE_EACH_UP_TO = 1000  # stages; beyond that, a line of progress now and then
+_LINE_SECONDS = 10
+_MOST_IN_FULL = 50
+
+
+class TerminalView:
+    def __init__(self) -> None:
+        self._out, self._errors = make_console(), make_console(stderr=True)
+        self._live: Live | None = None
+        self._progress: Progress | None = None
+        self._seen: Counter[str] = Counter()
+        self._last_line = time.monotonic()
+
+    def say(self, text: str) -> None:
+        say(self._out, text)
+
+    def warn(self, text: str) -> None:
+        say(self._out if self._live else self._errors, text, "warning: ", "bold yellow")
+
+    def show(self, progress: Progress | None) -> None:
+        self._progress = progress
+        if self._live:
+            self._live.stop()
+            self._live = None
+        if progress and self._out.is_terminal and not self._out.is_dumb_terminal:
+            self._live = Live(
+                console=self._out,
+                get_renderable=lambda: _display(progress),
+                refresh_per_second=2,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+
+    def ended(self, name: str, attempt: Attempt, folder: Path, again: bool) -> None:
+        progress = self._progress
+        assert progress
+        for warning in (text for replica in attempt.replicas for text in replica.warnings or ()):
+            self._seen[warning] += 1
+            if self._seen[warning] == 1 and len(self._seen) < 10 * _MOST_IN_FULL:
+                self.warn(f"{printable(name)}: {warning}")
+        took = "" if attempt.seconds is None else f" in {duration(attempt.seconds)}"
+        label = f"[{progress.ended.total()}/{progress.total}] {attempt.status} "
+        line = f"{printable(name)}{took}{'; trying again' if again else ''}"
+        if attempt.status not in ("ok", "cancelled"):
+            say(self._out, line + self._details(attempt, folder), label, STYLES[attempt.status])
+        elif not self._live and progress.total <= _LINE_EACH_UP_TO:
+            say(self._out, line, label)
+        elif not self._live and time.monotonic() - self._last_line > _LINE_SECONDS:
+            self._last_line = time.monotonic()
+            self.say(_counts(progress))
+
+    def _details(self, attempt: Attempt, folder: Path) -> str:
+        from sweeps.worker.outcome import last_lines
+
+        logs, error = folder / attempt.replicas[attempt.cause].dir, (attempt.error or "").splitlines()
+        log = logs / "stderr.log"
+        if not last_lines(log, 1) and last_lines(logs / "stdout.log", 1):
+            log = logs / "stdout.log"
+        self._seen[attempt.error or ""] += 1
+        if len(error) == 1 and attempt.status != "lost":
+            lines = [*last_lines(log, 6), *error]
+        elif self._seen[attempt.error or ""] > 1 or len(self._seen) > _MOST_IN_FULL:
+            lines = error[-1:]  # a mistake that all runs share is told in full once
+        else:
+            lines = error if len(error) <= 12 else [error[0], "...", *error[-10:]]
+        return "".join(f"\n    {line[:500]}" for line in lines) + f"\n    log: {short_path(log)}"
+
+    def results(self, folder: Path) -> None:
+        from sweeps.cli.look import print_results
+        from sweeps.store.snapshot import Snapshot
+
+        self.say("")
+        print_results(self._out, Snapshot(folder))
+
+
+def _counts(progress: Progress) -> str:
+    parts = [f"{progress.ended.total():,}/{progress.total:,} stages"]
+    parts += [f"{count:,} {status}" for status, count in list(progress.ended.items()) if status != "ok"]
+    left = progress.seconds_left()
+    return ", ".join(
+        parts if left is None else [*parts, f"about {duration(round(left)).replace('.00', '')} left"]
+    )
+
+
+def _display(progress: Progress) -> RenderableType:
+    bar = Table.grid(padding=(0, 2))
+    bar.add_row(ProgressBar(progress.total, progress.ended.total(), width=30), Text(_counts(progress)))
+    running, now = list(progress.running.values()), time.monotonic()
+    rows = Table.grid(padding=(0, 2))
+    rows.add_column(justify="right", min_width=8, no_wrap=True)
+    rows.add_column(overflow="fold")
+    for job in running[:_MOST_RUNNING]:
+        elapsed = duration(int(now - job.since)).replace(".00", "")
+        rows.add_row(Text(elapsed), Text(printable(job.name), "cyan"), Text(printable(job.where), "dim"))
+    notes = [f"and {len(running) - _MOST_RUNNING} more"] if len(running) > _MOST_RUNNING else []
+    notes += [f"waiting for {progress.waiting_for}"] if progress.waiting_for else []
+    notes += [f"dashboard: {progress.dashboard}"] if progress.dashboard else []
+    return Group(bar, rows, *(Text(printable(note), "dim") for note in notes))

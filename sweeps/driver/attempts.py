@@ -1,0 +1,145 @@
+"""An attempt's two ends in the driver: from a seated job to a flight, and from its outcomes to the journal."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweeps.cluster.fleet import Fleet
+from sweeps.cluster.flight import Flight, Outcome, Source
+from sweeps.cluster.site import Site
+from sweeps.driver import record, requests
+from sweeps.schedule.jobs import Job
+from sweeps.schedule.ledger import Seat
+from sweeps.schedule.staleness import definition_of, shown, values_of
+from sweeps.spec.model import Plan
+from sweeps.spec.resolve import setup_of
+from sweeps.store.journal import Journal
+from sweeps.store.state import Attempt
+from sweeps.values import digest
+from sweeps.worker.sources import ON_NODE, is_checked, read_trace
+
+_LEAST_FREE_BYTES = 64 << 10
+
+
+@dataclass
+class Attempts:
+    plan: Plan
+    journal: Journal
+    fleet: Fleet
+    versions: dict[str, str] = field(default_factory=dict)  # each file as the results that count have seen it
+    trouble: str | None = None  # why nothing new should start
+    edited: bool = False
+
+    def __post_init__(self) -> None:
+        self._definitions = {
+            stage.name: digest(definition_of(self.plan, stage)) for stage in self.plan.stages
+        }
+        self._compared: set[str | None] = set()
+
+    def begin(self, job: Job, seats: list[Seat]) -> Flight:
+        state, setup = self.journal.state, setup_of(job.stage, job.unit.params)
+        sites = [self.fleet.sites[seat.node.id] for seat in seats]
+        folders = requests.next_folders(job, len(seats), state, self.fleet.home.places.results)
+        earlier = {need: requests.result_of(state, need) for need in job.needs}
+        servers = [
+            requests.server_for(job.stage, setup, rank, site.can_fork) for rank, site in enumerate(sites)
+        ]
+        built = [
+            requests.build_request(self.plan, job, folders, rank, site.places, earlier, not servers[rank][0])
+            for rank, site in enumerate(sites)
+        ]
+        start = {
+            "event": "start",
+            "job": job.key,
+            "attempt": folders.attempt,
+            "time": time.time(),
+            "run": job.unit.name,
+            "replicas": [[folder, site.name] for folder, site in zip(folders.dirs, sites, strict=True)],
+            "checkpoint": folders.checkpoint,
+            "resumed": folders.resumed,
+            "definition": self._definitions[job.stage.name],
+            "values": values_of(self.plan, job),
+            "consumed": {need.key: attempt.number for need, attempt in earlier.items()},
+        }
+        self.journal.write(start, sync=False)
+        return Flight(
+            fleet=self.fleet,
+            name=job.name,
+            sites=sites,
+            needs=tuple(seat.need for seat in seats),
+            dirs=folders.dirs,
+            requests=[request for request, _ in built],
+            servers=servers,
+            checkpoint=folders.checkpoint,
+            sources=[
+                Source(attempt.replicas[0].dir, attempt.replicas[0].left_on) for attempt in earlier.values()
+            ],
+            collect=built[0][1],
+            grouped="replicas" in job.stage.keys,
+        )
+
+    def withdraw(self, job: Job) -> None:
+        self.journal.write({"event": "withdraw", "job": job.key, "attempt": self._open(job).number})
+
+    def end(self, job: Job, flight: Flight, outcomes: list[Outcome]) -> Attempt:
+        attempt, files = self._open(job), dict[str, str]()
+        disk_full = self._disk_is_full(outcomes)
+        for site, request, outcome in zip(flight.sites, flight.requests, outcomes, strict=True):
+            process = outcome["process"]
+            process |= _hardware(site, process.get("gpus"))
+            if (
+                disk_full and process["status"] == "ok"
+            ):  # a program may not notice that its output was cut short
+                process |= {"status": "failed", "error": "the disk filled up, so its files may be incomplete"}
+            if "returncode" not in process and site.sees_results:
+                outcome["files"] = read_trace(request["dir"], None)[0]
+            files = {
+                self._portable(site, name, seen): seen for name, seen in outcome["files"].items()
+            } | files
+        record.write_end(self.journal, job.key, attempt, outcomes, files, time.time())
+        if disk_full:
+            self.trouble = f"the disk that holds {self.fleet.home.places.results} is full. Free some space"
+        if attempt.status == "ok":
+            self.compare_code(attempt.code)
+        return attempt
+
+    def compare_code(self, code: str | None) -> None:
+        """Results of two versions of a file must not end up side by side."""
+        if code in self._compared:
+            return
+        self._compared.add(code)
+        for name, seen in self.journal.state.code.get(code or "", {}).items():
+            if is_checked(name) and self.versions.setdefault(name, seen) != seen and not self.edited:
+                self.edited = True
+                self.trouble = (
+                    f"{shown(name)} changed during the sweep, so its results come from two versions. "
+                    "Choose with --stale rerun or --stale keep"
+                )
+
+    def _open(self, job: Job) -> Attempt:
+        return self.journal.state.jobs[job.key].attempts[-1]
+
+    def _portable(self, site: Site, name: str, seen: str) -> str:
+        """Outside the project, a node may rightly have another file than the launcher has at that path."""
+        outside = name.startswith(("/", "../")) and not site.host
+        return ON_NODE + name if outside and self.fleet.home.places.fingerprint(name) != seen else name
+
+    def _disk_is_full(self, outcomes: list[Outcome]) -> bool:
+        disk = os.statvfs(self.fleet.home.places.results)
+        free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
+        errors = " ".join(outcome["process"]["error"] or "" for outcome in outcomes)
+        refused = "Disk quota exceeded" in errors or (
+            "No space left on device" in errors and free < 100 << 20
+        )
+        return refused or (disk.f_blocks > 0 and free < _LEAST_FREE_BYTES)
+
+
+def _hardware(site: Site, gpus: list[str] | None) -> dict[str, Any]:
+    if not gpus:
+        return {"hardware": site.hardware["cpu"]}
+    uuids, names = site.hardware["gpu_uuids"], site.hardware["gpus"]
+    by_uuid = next((index for index, uuid in enumerate(uuids) if uuid.startswith(gpus[0])), None)
+    index = int(gpus[0]) if gpus[0].isdigit() else by_uuid
+    name = names[index] if index is not None and index < len(names) else "GPU"
+    return {"gpu": index, "hardware": f"{site.hardware['cpu']} + {name}"}

@@ -1,0 +1,210 @@
+"""A launch from beginning to end. Start reading here."""
+
+import asyncio
+import contextlib
+import errno
+import gc
+import os
+import signal
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from sweeps.bundle import bundle_root
+from sweeps.cluster.connect import check_reachable, connect
+from sweeps.cluster.embedded import EmbeddedRay
+from sweeps.driver import notices, record, requests
+from sweeps.driver.options import Options
+from sweeps.driver.progress import View
+from sweeps.driver.summary import write_summary
+from sweeps.errors import SweepError
+from sweeps.schedule.jobs import Job, build_jobs, jobs_of
+from sweeps.schedule.staleness import Verdict, World, assess
+from sweeps.spec.model import Plan
+from sweeps.spec.overrides import select
+from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
+from sweeps.store import derived, layout, lock
+from sweeps.store.journal import Journal, replay
+from sweeps.worker.host import Host
+from sweeps.worker.sources import Places
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, signum: int) -> None:
+        self.signum = signum
+
+
+def launch(plan: Plan, options: Options, view: View) -> int:
+    """Returns the exit status; raises SweepError if nothing was started.
+
+    It takes over this process's signals and environment, and Ray's threads stay: exit afterwards.
+    """
+    folder = options.results_folder(plan)
+    _raise_on_signals()
+    try:
+        with lock.locked(folder):
+            return Launch(plan, options, view, folder).run()
+    except Interrupted as interrupt:
+        view.warn("interrupted.")
+        return 128 + interrupt.signum
+    except OSError as error:
+        if error.errno not in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EACCES,
+            errno.EROFS,
+            errno.ENOTDIR,
+            errno.ENOENT,
+        ):
+            raise
+        raise SweepError(f"cannot write to {error.filename or folder}: {error.strerror}.") from None
+
+
+def _stop_signals() -> list[int]:
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
+    return [signal.SIGINT, signal.SIGTERM, *hang_up]
+
+
+def _raise_on_signals() -> None:
+    def interrupt(signum: int, _: object) -> NoReturn:
+        raise Interrupted(signum)
+
+    for signum in _stop_signals():
+        signal.signal(signum, interrupt)
+
+
+@dataclass
+class Launch:
+    plan: Plan
+    options: Options
+    view: View
+    folder: Path
+    status: int | None = None  # set when the launch ends otherwise than by running all that it was asked to
+    recorded: bool = False
+
+    def run(self) -> int:
+        self.began, self.environment = time.time(), dict(os.environ)
+        self.places = Places(str(self.plan.project), str(bundle_root()), str(self.folder))
+        self.jobs, chains = build_jobs(self.plan)
+        asked = select(self.plan, self.options.only)
+        self.wanted = jobs_of(asked, chains)
+        self.runs = record.runs_event(self.plan, chains)
+        self.journal = Journal(self.folder, replay(self.folder))
+        state = self.journal.state
+        gc.freeze()  # the plan and the state are there for good; collections need not walk them
+        record.close_abandoned(self.journal, self.folder)
+        verdict = self._assess(self.options.stale, self.options.stages_to_rerun(self.plan))
+        if verdict.undecided:
+            raise SweepError(notices.stale_refusal(verdict))
+        notices.announce(self.plan, verdict, len(self.wanted), state, self.view)
+        try:
+            if verdict.todo:
+                self._execute(verdict)
+            elif not record.says_nothing_new(state, self.plan, self.runs, verdict):
+                self._record_launch(verdict)
+            self._write_results()
+        except OSError as error:
+            if not self.recorded:
+                raise
+            self.view.warn(
+                f"cannot write to {self.folder}: {error.strerror or error}. All that finished before is safe; "
+                "put that right, and launch again."
+            )
+            return self.status or 1
+        self.view.results(self.folder)
+        return self.status or int(any(state.outcome(job.key)[0] != "ok" for job in self.wanted))
+
+    def _assess(self, policy: str | None, rerun: list[str]) -> Verdict:
+        world = World(
+            self.places.fingerprint,
+            lambda folder: os.path.exists(f"{self.folder}/{folder}/stdout.log"),
+            lambda folder: requests.has_files(f"{self.folder}/{folder}"),
+        )
+        return assess(self.plan, self.jobs, self.wanted, self.journal.state, world, policy, rerun)
+
+    def _record_launch(self, verdict: Verdict) -> None:
+        record.write_launch(self.journal, self.plan, self.folder, self.runs, verdict, self.began)
+        self.recorded = True
+        for name in (layout.SUMMARY, layout.REPORT):  # of results that are about to change
+            (self.folder / name).unlink(missing_ok=True)
+
+    def _execute(self, verdict: Verdict) -> None:
+        with self._cluster(verdict.todo) as host:
+            from sweeps.cluster.fleet import ClusterLost, Home
+            from sweeps.driver.loop import Loop
+
+            notices.dashboard(self.dashboard, self.view)
+            inputs = self._inputs(verdict.todo)
+            home = Home(self.places, self.journal.state.sweep_id, inputs, record.is_bundled(self.plan), host)
+            loop = Loop(self.plan, self.options, self.journal, home, self.view, self.dashboard)
+            for code in verdict.standing_code:
+                loop.attempts.compare_code(code)
+            try:
+                asyncio.run(loop.run(verdict.todo, lambda: self._record_launch(verdict), _stop_signals()))
+            except ClusterLost:
+                raise SweepError("the Ray cluster stopped answering before anything was started.") from None
+            finally:
+                if self.recorded:
+                    for signum in _stop_signals():  # the tables get written, however often Ctrl-C is pressed
+                        signal.signal(signum, signal.SIG_IGN)
+        self.status = 128 + loop.signal if loop.signal else 1 if loop.attempts.edited else None
+        if loop.attempts.edited:
+            record.write_stale(self.journal, self._assess(None, []))
+
+    def _inputs(self, todo: list[Job]) -> list[str]:
+        jobs = (job for job in todo if "inputs" in job.stage.keys)
+        invocations = (
+            invocation_of(self.plan.grid, job.stage, job.unit, stand_ins(job.stage)) for job in jobs
+        )
+        return list({pattern for invocation in invocations for pattern in invocation.inputs})
+
+    @contextlib.contextmanager
+    def _cluster(self, todo: list[Job]) -> Iterator[Host | None]:
+        if self.options.address:
+            check_reachable(self.options.address)
+            self.dashboard = connect(self.options.address)
+            yield None
+            return
+        with contextlib.ExitStack() as cleanup:
+            embedded = EmbeddedRay(self.options.cpus, self.options.gpus, self.options.dashboard)
+            cleanup.callback(embedded.stop)
+            (scratch := embedded.folder / "host").mkdir()
+            host = Host(self.environment, str(scratch))
+            cleanup.callback(host.close)
+            # Ray takes seconds to start, much of them idle: meanwhile, load what will be needed.
+            for job in {job.stage.name: job for job in reversed(todo)}.values():
+                host.server(
+                    *requests.server_for(job.stage, setup_of(job.stage, job.unit.params), 0, host.can_fork)
+                )
+            __import__("sweeps.driver.loop")
+            from sweeps.report.page import warm_up
+
+            warm_up(len(self.plan.runs))
+            self.dashboard = connect(embedded.address())
+            yield host
+
+    def _write_results(self) -> None:
+        if self.recorded:
+            record.write_finish(self.journal)
+        self.journal.close()
+        if not derived.all_current(self.folder, self.journal.state.size):
+            derived.write_all(self.folder, self.journal.state)
+        _raise_on_signals()
+        if self.plan.summary and (self.status or 0) < 128:
+            (self.folder / layout.SUMMARY).unlink(missing_ok=True)
+            ok, output = write_summary(self.plan.summary, self.plan.project, self.folder, self.environment)
+            if output:
+                self.view.say(output)
+            if not ok:
+                self.view.warn(
+                    f"{self.plan.summary} failed, so there is no {layout.SUMMARY}. Launch again to retry it."
+                )
+        if not (self.folder / layout.REPORT).exists():
+            try:
+                from sweeps.report.page import write_report
+
+                write_report(self.folder)
+            except Exception as error:
+                self.view.warn(f"could not draw {layout.REPORT}; the results are whole. {error!r}")

@@ -1,0 +1,67 @@
+"""What a launch says before it starts."""
+
+import os
+from collections import Counter
+
+from sweeps.bundle import bundle_root
+from sweeps.driver import record
+from sweeps.driver.progress import View
+from sweeps.errors import counted
+from sweeps.schedule.jobs import Job
+from sweeps.schedule.staleness import Verdict
+from sweeps.spec.model import Plan
+from sweeps.store.state import State
+
+
+def _causes(reasons: dict[Job, list[str]]) -> str:
+    affected: dict[str, Counter[str]] = {}
+    for job, causes in reasons.items():
+        for cause in causes:
+            affected.setdefault(cause, Counter())[job.stage.name] += 1
+    lines = [
+        f"  {cause} ({', '.join(f'{count:,} x {stage}' for stage, count in stages.items())})"
+        for cause, stages in list(affected.items())[:20]
+    ]
+    return "\n".join(lines + ([f"  ... and {len(affected) - 20} more"] if len(affected) > 20 else []))
+
+
+def stale_refusal(verdict: Verdict) -> str:
+    return (
+        f"{counted(len(verdict.undecided), 'finished stage')} went stale:\n{_causes(verdict.undecided)}\n"
+        "Nothing was started. Launch again with one of:\n"
+        "  --stale rerun   execute them again, and what consumed them\n"
+        "  --stale keep    accept their results until the next change"
+    )
+
+
+def announce(plan: Plan, verdict: Verdict, wanted: int, state: State, view: View) -> None:
+    runs = counted(len(plan.runs), "run")
+    if verdict.todo:
+        done = f", {wanted - len(verdict.todo):,} done already" if wanted > len(verdict.todo) else ""
+        view.say(f"{plan.name}: {runs}, {counted(len(verdict.todo), 'stage')} to execute{done}")
+    else:
+        view.say(f"{plan.name}: {runs}, nothing to do")
+    if record.is_bundled(plan):
+        view.say(
+            f"the project has no tasks/ or models/, so stages run from the bundled copy in {bundle_root()}"
+        )
+    if former := len({*state.former, *(run.id for run in state.grid)} - {run.id for run in plan.runs}):
+        view.say(f"kept, but no longer in the grid: {counted(former, 'run')}; see sweeps.load(dir, all=True)")
+    if verdict.deleted:
+        count, first = counted(len(verdict.deleted), "finished stage"), verdict.deleted[0].name
+        view.warn(f"the folder is gone of {count}, such as {first}; they no longer count as done.")
+    if verdict.restarted:
+        count = counted(len(verdict.restarted), "unfinished stage")
+        view.warn(
+            f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n{_causes(verdict.restarted)}"
+        )
+    if verdict.stale:
+        view.warn(
+            f"the results include {counted(len(verdict.stale), 'stale stage')}; see the column `stale`."
+        )
+
+
+def dashboard(address: str | None, view: View) -> None:
+    if address:
+        token = "$RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else os.environ.get("RAY_AUTH_TOKEN_PATH")
+        view.say(f"dashboard: {address} (it asks for the token in {token or '~/.ray/auth_token'})")

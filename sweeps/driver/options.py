@@ -1,0 +1,60 @@
+"""What a launch is asked to do, besides its spec."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sweeps.errors import SweepError, suggest
+from sweeps.spec.model import Plan
+
+_JOB_CACHE = "/runtime_resources/working_dir_files/"
+
+
+@dataclass
+class Options:
+    out: str | None = None
+    address: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    only: list[tuple[str, Any]] = field(default_factory=list)
+    stale: str | None = None
+    rerun: str | None = None
+    max_failures: int | None = None
+    wait_for_nodes: float = 0
+    dashboard: bool = True
+
+    def __post_init__(self) -> None:
+        sized = self.cpus is not None or self.gpus is not None
+        self.address = self.address or os.environ.get("RAY_ADDRESS") or None
+        if self.address == "local":
+            self.address = None
+        if self.address and sized:
+            raise SweepError(
+                f"--cpus and --gpus size the embedded Ray, but this launch would join {self.address}. "
+                "Leave them out, or add --address local."
+            )
+        if self.stale not in (None, "rerun", "keep"):
+            raise SweepError(f"--stale {self.stale}: choose rerun or keep.")
+        for name, least in (("cpus", 1), ("gpus", 0), ("max_failures", 1)):
+            value = getattr(self, name)
+            if value is not None and (type(value) is not int or value < least):
+                raise SweepError(f"--{name.replace('_', '-')} {value}: give a whole number from {least}.")
+
+    def results_folder(self, plan: Plan) -> Path:
+        folder = Path(os.path.abspath(os.path.expanduser(self.out or plan.project / "results" / plan.name)))
+        if _JOB_CACHE not in str(folder):
+            return folder
+        if self.out:
+            raise SweepError(
+                f"--out {self.out} is inside a job's working folder, which Ray deletes. Give an absolute path."
+            )
+        return Path.home() / "ray-sweeps-results" / plan.name
+
+    def stages_to_rerun(self, plan: Plan) -> list[str]:
+        names = [stage.name for stage in plan.stages]
+        if self.rerun is None:
+            return []
+        if self.rerun not in names:
+            raise SweepError(f"--rerun {self.rerun}: there is no such stage. {suggest(self.rerun, names)}")
+        return names[names.index(self.rerun) :]

@@ -1,0 +1,214 @@
+"""What each node has, what this sweep has taken of it, and where a request fits."""
+
+import functools
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sweeps.spec.model import Need
+
+UNIT = 10_000  # amounts are whole ten-thousandths, as in Ray, so that fractions add up exactly
+
+_SEARCH_STEPS = 20_000
+
+
+class Shape(NamedTuple):
+    needs: tuple[Need, ...]
+    exclusive: bool = False
+
+
+class Seat(NamedTuple):
+    """One replica's place. The GPUs are for keeping count: Ray picks the devices."""
+
+    node: "Node"
+    need: Need
+    gpus: tuple[int, ...]
+
+
+# What is kept free on each node for jobs that wait further up the queue.
+Held = dict[str, Counter[str]]
+_EVERYTHING = "*"
+
+
+@functools.lru_cache(maxsize=4096)
+def demand(need: Need) -> tuple[tuple[str, int], ...]:
+    amounts = {"CPU": need.cpus, "GPU": need.gpus or 0, "memory": need.memory, **dict(need.resources)}
+    return tuple((name, round(amount * UNIT)) for name, amount in amounts.items() if amount)
+
+
+def _label_matches(wanted: str, actual: str | None) -> bool:
+    """Ray's selectors: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
+    listed = re.fullmatch(r"in\((.*)\)", positive := wanted.removeprefix("!"))
+    options = [option.strip() for option in listed[1].split(",")] if listed else [positive]
+    return (actual in options) != wanted.startswith("!")
+
+
+@dataclass(eq=False)
+class Node:
+    id: str
+    names: tuple[str, ...]  # what `node` may call it; the first is the one that is shown
+    resources: Mapping[str, float]
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.free = {name: round(amount * UNIT) for name, amount in self.resources.items()}
+        self.gpus = [UNIT] * int(self.resources.get("GPU", 0))
+        self.foreign: dict[str, int] = {}  # held by other Ray jobs
+        self.seated = 0
+        self.exclusive = False
+
+    def emptied(self) -> "Node":
+        return Node(self.id, self.names, self.resources, self.labels)
+
+    def admits(self, need: Need) -> bool:
+        return (need.node is None or need.node == self.id or need.node in self.names) and all(
+            _label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels
+        )
+
+    def seat_for(self, need: Need, held: Counter[str] | None = None) -> Seat | None:
+        for name, amount in demand(need):
+            if self.free.get(name, 0) - self.foreign.get(name, 0) - (held[name] if held else 0) < amount:
+                return None
+        if not need.gpus:
+            return Seat(self, need, ())
+        share, count = _gpu_share(need), max(int(need.gpus), 1)
+        roomy = sorted((free, index) for index, free in enumerate(self.gpus) if free >= share)
+        return Seat(self, need, tuple(index for _, index in roomy[:count])) if len(roomy) >= count else None
+
+
+def _gpu_share(need: Need) -> int:
+    return round(min(need.gpus or 0, 1) * UNIT)
+
+
+def _book(seat: Seat, sign: int) -> None:
+    for name, amount in demand(seat.need):
+        seat.node.free[name] -= sign * amount
+    for index in seat.gpus:
+        seat.node.gpus[index] -= sign * _gpu_share(seat.need)
+    seat.node.seated += sign
+
+
+class Ledger:
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self.nodes = {node.id: node for node in nodes}
+        # For each need, the nodes that might have room: those not found full since they last freed anything.
+        self._maybe: dict[Need, dict[str, Node]] = {}
+        self._homes: dict[Shape, list[Node] | None] = {}
+
+    def add(self, node: Node) -> None:
+        self.nodes[node.id] = node
+        self._homes.clear()
+        self.reconsider(node)
+
+    def remove(self, node_id: str) -> None:
+        self.nodes.pop(node_id, None)
+        self._homes.clear()
+        self._maybe.clear()
+
+    def reconsider(self, node: Node) -> None:
+        if self.nodes.get(node.id) is node:
+            for need, candidates in self._maybe.items():
+                if node.admits(need):
+                    candidates[node.id] = node
+
+    def home(self, shape: Shape) -> list[Node] | None:
+        """A node for each replica, were the cluster idle. None: no waiting will make room."""
+        if shape not in self._homes:
+            idlest_first = sorted(self.nodes.values(), key=lambda node: (bool(node.foreign), node.seated))
+            found = _search(shape.needs, [node.emptied() for node in idlest_first])
+            self._homes[shape] = found and [self.nodes[node.id] for node in found]
+        return self._homes[shape]
+
+    def hold(self, shape: Shape, held: Held) -> None:
+        """Keep later jobs from taking what this one waits for."""
+        for need, node in zip(shape.needs, self.home(shape) or (), strict=False):
+            kept = held.setdefault(node.id, Counter())
+            kept.update(dict(demand(need)))
+            if need.gpus:  # all of them: fractions could otherwise keep each device partly in use
+                kept["GPU"] += len(node.gpus) * UNIT
+            kept[_EVERYTHING] += shape.exclusive
+
+    def take(self, shape: Shape, held: Held, prefer: str | None = None) -> list[Seat] | None:
+        """Seats for all replicas, on one node if possible; or None."""
+        seats = self._on_one_node(shape, held, prefer)
+        if not seats and len(shape.needs) > 1:
+            seats = self._try(shape, [self._candidates(need).values() for need in shape.needs], held)
+            if not seats and (home := self.home(shape)):
+                seats = self._try(shape, [[node] for node in home], held)
+        for seat in seats or ():
+            seat.node.exclusive = shape.exclusive
+        return seats
+
+    def release(self, seats: list[Seat]) -> None:
+        for seat in seats:
+            _book(seat, -1)
+            seat.node.exclusive = False
+            self.reconsider(seat.node)
+
+    def _candidates(self, need: Need) -> dict[str, Node]:
+        if need not in self._maybe:
+            self._maybe[need] = {node.id: node for node in self.nodes.values() if node.admits(need)}
+        return self._maybe[need]
+
+    def _on_one_node(self, shape: Shape, held: Held, prefer: str | None) -> list[Seat] | None:
+        candidates, seats, full = self._candidates(shape.needs[0]), None, set()
+        for node in itertools.chain(
+            [candidates[prefer]] if prefer in candidates else [], candidates.values()
+        ):
+            if node.exclusive or not node.seat_for(shape.needs[0]):
+                full.add(node.id)
+            elif seats := self._try(shape, [[node]] * len(shape.needs), held):
+                break
+        for node_id in full:
+            del candidates[node_id]
+        return seats
+
+    def _try(self, shape: Shape, options: list[Iterable[Node]], held: Held) -> list[Seat] | None:
+        """Seat each replica on the first of its options with room, or seat none."""
+        seats: dict[int, Seat] = {}
+        for rank in _largest_first(shape.needs):
+            need = shape.needs[rank]
+            for node in options[rank]:
+                kept = held.get(node.id)
+                others = node.seated - sum(seat.node is node for seat in seats.values())
+                if node.exclusive or (kept and kept[_EVERYTHING]) or (shape.exclusive and (others or kept)):
+                    continue
+                if node.admits(need) and (seat := node.seat_for(need, kept)):
+                    _book(seats.setdefault(rank, seat), +1)
+                    break
+            else:
+                for seat in seats.values():
+                    _book(seat, -1)
+                return None
+        return [seats[rank] for rank in sorted(seats)]
+
+
+def _largest_first(needs: tuple[Need, ...]) -> list[int]:
+    def size(rank: int) -> tuple[float, ...]:
+        need = needs[rank]
+        return (need.node is not None, len(need.labels), need.gpus or 0, need.cpus)
+
+    return sorted(range(len(needs)), key=size, reverse=True)
+
+
+def _search(needs: tuple[Need, ...], nodes: list[Node]) -> list[Node] | None:
+    """First fit, going back on its choices where replicas differ and so may be in each other's way."""
+    ranks, seats, tried = _largest_first(needs), list[Seat](), [0]
+    steps = _SEARCH_STEPS if len(set(needs)) > 1 else 0
+    while len(seats) < len(needs):
+        need = needs[ranks[len(seats)]]
+        for index in range(tried[-1], len(nodes)):
+            if nodes[index].admits(need) and (seat := nodes[index].seat_for(need)):
+                _book(seat, +1)
+                seats.append(seat)
+                tried[-1:] = [index + 1, 0]
+                break
+        else:
+            if not seats or (steps := steps - 1) < 0:
+                return None
+            _book(seats.pop(), -1)
+            tried.pop()
+    return [seat.node for _, seat in sorted(zip(ranks, seats, strict=True), key=lambda pair: pair[0])]

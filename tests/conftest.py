@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from support import network
+from support.clusters import Cluster
+from support.launches import Launch, write
+
+ISOLATED = network.isolate()
+
+for name in ("RAY_ADDRESS", "CUDA_VISIBLE_DEVICES", "FORCE_COLOR"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def isolated_as_root():
+    if not ISOLATED or os.geteuid() != 0:
+        pytest.skip("needs root, for a private network and private mounts")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster("--num-cpus=2", "--num-gpus=0") as shared:
+        yield shared
+
+
+@pytest.fixture
+def start(request, tmp_path):
+    """Starts the launcher on a spec's path, or on YAML text, which is written to `tmp_path`.
+
+    `on` is a cluster or "embedded"; by default, the cluster that the tests share.
+    """
+    launches = []
+
+    def start(spec, *arguments, on=None, out=None, env=None, wrapper=()):
+        if isinstance(spec, str) and "\n" in spec:
+            write(tmp_path, {"spec.yaml": spec})
+            spec = tmp_path / "spec.yaml"
+        if on == "embedded":
+            variables = {"HOME": str(tmp_path / "home"), "MPLCONFIGDIR": str(_MATPLOTLIB)}
+            (tmp_path / "home").mkdir(exist_ok=True)
+        else:
+            on = on or request.getfixturevalue("cluster")
+            variables = on.env | {"RAY_ADDRESS": on.address, "MPLCONFIGDIR": str(_MATPLOTLIB)}
+        launches.append(
+            Launch(spec, arguments, out or tmp_path / "out", variables | (env or {}), tmp_path, wrapper)
+        )
+        return launches[-1]
+
+    yield start
+    for launch in launches:
+        launch.end()
+
+
+# With a private home, matplotlib would list the fonts again for each launch.
+_MATPLOTLIB = Path(os.environ.get("MPLCONFIGDIR") or Path.home() / ".cache" / "matplotlib")
+
+
+@pytest.fixture
+def launch(start):
+    """Like `start`, but waits for the end."""
+    return lambda *arguments, **options: start(*arguments, **options).wait()

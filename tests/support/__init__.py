@@ -1,0 +1,1 @@
+"""What the tests and benchmarks share: a network with loopback only, Ray clusters, and launches."""

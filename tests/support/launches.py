@@ -1,0 +1,86 @@
+"""The launcher as users run it: a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import sweeps
+from support.processes import eventually, kill_family
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+
+
+def sweeps_command(*arguments, cwd=None, **options):
+    command = [sys.executable, "-m", "sweeps", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
+
+
+class Launch:
+    def __init__(self, spec, arguments, out, env, cwd, wrapper=()):
+        self.dir = out
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        command = [*wrapper, sys.executable, "-m", "sweeps.launch", spec, "--out", out, *arguments]
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            env=os.environ | env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,
+        )
+
+    def wait(self):
+        try:
+            self.code = self.process.wait(timeout=400)
+        finally:
+            self.end()
+            print(self.output[-6000:])  # shown when the test fails
+        return self
+
+    def until(self, check):
+        """Wait for something that the launch brings about."""
+        value = eventually(lambda: check() or (self.process.poll() is not None and "ended"))
+        assert value != "ended", self.output
+        return value
+
+    def end(self):
+        if self.process.poll() is None:
+            kill_family(self.process.pid)
+        self.process.wait()
+
+    @property
+    def output(self):
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
+
+    @property
+    def results(self):
+        return sweeps.load(self.dir)
+
+    @property
+    def events(self):
+        path = self.dir / "journal.jsonl"
+        lines = path.read_text().splitlines(keepends=True) if path.exists() else []
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+    @property
+    def executed(self):
+        """`run:stage` of each attempt that the latest launch into the folder started, sorted."""
+        names = []
+        for event in self.events:
+            if event["event"] == "launch":
+                names = []
+            elif event["event"] == "start":
+                names.append(f"{event['run']}:{event['job'].partition('/')[2]}")
+        return sorted(names)

@@ -19,11 +19,9 @@ class Format(StrEnum):
 
 
 def compare(
-    dirs: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="A results folder, or several to join.")
-    ],
+    dirs: Annotated[list[Path], typer.Argument(metavar="DIR", help="A results folder, or several to join.")],
     metric: Annotated[
-        str | None, typer.Option(help="Such as train.seconds. Default: the first that the report shows.")
+        str | None, typer.Option(metavar="NAME", help="Such as train.seconds. Default: chosen by name.")
     ] = None,
     baseline: Annotated[
         list[str] | None,
@@ -44,25 +42,28 @@ def compare(
     data = Source(dirs).data().where(_assignments(where, "--where"))
     if not data.ok.any():
         raise SweepError("no run is ok, so there is nothing to compare. `sweeps status DIR` says why.")
-    chosen = data.metric(metric) if metric else main_metrics(data)[0]
     pooled = None if over is None else [name for names in over for name in names.split(",") if name]
     against = _assignments(baseline, "--baseline") or comparison.default_baseline(data, pooled)
-    table = comparison.compare(data, chosen, against, pooled)
+    metrics = [data.metric(metric)] if metric else main_metrics(data)
+    tables = [comparison.compare(data, candidate, against, pooled) for candidate in metrics]
+    table = next((table for table in tables if not comparison.all_alike(table)), tables[0])
     if table.rows.empty:
         raise SweepError(
             "there is no point but the baseline, so there is nothing to compare. Add an axis, or a DIR."
         )
-    title = (
-        f"{chosen.column} {comparison.title(data, against, comparison.pooled_axes(data, against, pooled))}"
-    )
+    axes = comparison.pooled_axes(data, against, pooled)
+    title = f"{table.metric} {comparison.title(data, against, axes)}"
 
     if format in (Format.csv, Format.json):
         rows = table.rows.rename(columns={"metric": "params.metric"})
-        rows.insert(0, "metric", chosen.column)
+        rows.insert(0, "metric", table.metric)
         print(formats.as_csv(rows) if format is Format.csv else formats.as_json(rows))
     else:
         write = formats.markdown if format is Format.markdown else formats.aligned
         print(write(title, formats.for_people(table)))
+        wider = data.varying(comparison.matched_axes(data, against))
+        if format is Format.table and table.rows["difference_low"].isna().all() and set(wider) - set(axes):
+            print(printable(f"To compare across the other axes instead, add: --over {','.join(wider)}"))
     sys.stdout.flush()
     for message in table.warnings().values():
         print(f"warning: {printable(message)}", file=sys.stderr)
@@ -72,7 +73,7 @@ def report(
     dir: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")],
     metric: Annotated[
         list[str] | None,
-        typer.Option(help="Plot and compare this metric; repeat for more. Default: by name."),
+        typer.Option(metavar="NAME", help="Show this metric; repeat for more. Default: chosen by name."),
     ] = None,
 ) -> None:
     """Write report.html: one page that needs no network."""

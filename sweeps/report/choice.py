@@ -7,6 +7,7 @@ from sweeps.report.data import Data, Metric
 from sweeps.report.grid import is_number
 
 _PARITY = {"abs", "rel", "diff", "difference", "tolerance", "atol", "rtol", "mismatch", "mismatches"}
+_PEAK = {"peak", "max", "memory", "rss"}
 _HELD_OUT = {"test", "val", "valid", "validation", "eval", "heldout"}
 _PARTIAL = {"epoch", "step", "batch", "command", "setup", "load", "warmup", "compile", "eval"}
 
@@ -14,6 +15,10 @@ _PARTIAL = {"epoch", "step", "batch", "command", "setup", "load", "warmup", "com
 def is_parity(name: str) -> bool:
     """Whether it measures the distance to a reference, such as `max_abs_error`."""
     return bool(_PARITY & set(names.words(name)))
+
+
+def is_held_out(name: str) -> bool:
+    return bool(_HELD_OUT & set(names.words(name)))
 
 
 def main_metrics(data: Data) -> list[Metric]:
@@ -24,6 +29,7 @@ def main_metrics(data: Data) -> list[Metric]:
         m for m in metrics if m.name != "wall_seconds" and not (names.is_counter(m.name) or is_parity(m.name))
     ]
     moving = [m for m in own if np.nanmin(m.values) < np.nanmax(m.values)]
+    moving = [m for m in moving if m.kind != "memory" or _PEAK & set(names.words(m.name))] or moving
     walls = [m for m in metrics if m.name == "wall_seconds"]
     chosen = []
     for kind in ("quality", "time", "memory"):
@@ -46,7 +52,7 @@ def _merit(data: Data, metric: Metric) -> tuple[object, ...]:
     rises = names.better(metric.name) == "max"
     common = np.isfinite(metric.values).sum() * 2 > data.ok.sum(), -metric.name.count(".")
     if metric.kind == "quality":
-        return *common, stage, bool(said & _HELD_OUT), rises, "test" in said
+        return *common, stage, is_held_out(metric.name), rises, "test" in said
     if metric.kind == "time":
         return *common, metric.stage not in data.grid.shared, rises, not said & _PARTIAL, -stage
     return *common, "peak" in said, not said & _PARTIAL, "rss" not in said

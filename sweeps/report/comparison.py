@@ -44,6 +44,13 @@ def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | No
     return pooled
 
 
+def matched_axes(data: Data, baseline: Mapping[str, Any]) -> list[str]:
+    """The axes on which a point and its baseline agree: pooling over them gives more pairs."""
+    grid = data.grid
+    moving = set(grid.moving_with(grid.column(name, "baseline") for name in baseline))
+    return [key for key in grid.keys if not moving & set(grid.moving_with([key]))]
+
+
 def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
     """The spec's `reference`, else the first point."""
     grid = data.grid
@@ -74,6 +81,11 @@ def compare(data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names
     base_of[match[bases]] = bases
     others = np.setdiff1d(np.arange(len(samples)), bases)
     return compare_groups(samples, others, base_of[match[others]])
+
+
+def all_alike(table: Table) -> bool:
+    """Whether every point has its baseline's very value, as an audited accuracy does."""
+    return bool(np.allclose(table.rows["mean"], table.rows["baseline_mean"], rtol=1e-9, atol=0))
 
 
 def title(data: Data, baseline: Mapping[str, Any], pooled: list[str]) -> str:

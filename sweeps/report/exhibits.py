@@ -3,12 +3,14 @@
 import base64
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sweeps.errors import counted
 from sweeps.report import best, comparison, names, summary
+from sweeps.report.choice import is_held_out
 from sweeps.report.data import Data, Metric, take_samples
 from sweeps.report.formats import Sheet, bounds, for_people, number
 from sweeps.report.grid import describe, row_of
@@ -37,15 +39,18 @@ class Exhibit:
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
 
 
-def embed(plot: "Plot") -> dict[str, str]:
+def embed(draw: Callable[[], "Plot"]) -> dict[str, str]:
     """As an image, so that nothing in a label can run; its text is left to the browser's fonts."""
-    from matplotlib import rc_context
+    from matplotlib import rc_context, rcParamsDefault
 
-    with rc_context({"svg.fonttype": "none", "svg.image_inline": True}):
+    # The user's own style may be dark, or need LaTeX.
+    style = {key: rcParamsDefault[key] for key in rcParamsDefault if key not in ("backend", "interactive")}
+    with rc_context({**style, "svg.fonttype": "none"}), np.errstate(all="ignore"):
+        plot = draw()
         image = plot.render("svg", dpi=160, metadata={"Date": None, "Creator": None})
     return {
         "alt": plot.get_suptitle(),
-        "src": "data:image/svg+xml;base64," + base64.b64encode(image).decode(),
+        "src": f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}",
     }
 
 
@@ -56,7 +61,7 @@ def of_metric(data: Data, metric: Metric, attempt: Callable[[str, Callable[[], A
     attempt(f"The summary of {metric.column}", lambda: _add_summary(exhibit, data, metric))
     attempt(f"The comparison of {metric.column}", lambda: _add_comparison(exhibit, data, metric))
     for draw in _suitable_plots(data, metric):
-        if picture := attempt(f"A plot of {metric.column}", lambda: embed(draw())):  # noqa: B023
+        if picture := attempt(f"A plot of {metric.column}", partial(embed, draw)):
             exhibit.pictures.append(picture)
     return exhibit
 
@@ -81,6 +86,8 @@ def _add_summary(exhibit: Exhibit, data: Data, metric: Metric) -> None:
     mean, low, high = table.rows[["mean", "ci_low", "ci_high"]].iloc[row]
     if table.rows["samples"].iloc[row] < MIN_SAMPLES:
         doubt = "Too few samples for an interval."
+    if ties := int((table.rows["mean"] == mean).sum()) - 1:
+        doubt = f"Tied with {counted(ties, 'other point')}. {doubt}"
     exhibit.best = {
         "value": number(mean),
         "interval": bounds(low, high) if low < high else "",
@@ -94,8 +101,7 @@ def _add_comparison(exhibit: Exhibit, data: Data, metric: Metric) -> None:
         return
     baseline = comparison.default_baseline(data, None)
     over = comparison.pooled_axes(data, baseline, None)
-    moving = data.grid.moving_with(data.grid.column(name, "reference") for name in baseline)
-    others = [key for key in data.grid.keys if not set(data.grid.moving_with([key])) & set(moving)]
+    others = comparison.matched_axes(data, baseline)
     points = data.count([key for key in data.grid.keys if key not in over])
     if points > 2 * MOST_COMPARISONS or len(data.runs) < MIN_SAMPLES * points:
         # There are too many points to read, or too few runs at each. The other axes then supply the pairs.
@@ -103,7 +109,7 @@ def _add_comparison(exhibit: Exhibit, data: Data, metric: Metric) -> None:
     if len(data.runs) < MIN_SAMPLES * points:
         return
     table = comparison.compare(data, metric, baseline, over)
-    if table.rows["difference_low"].isna().all():
+    if table.rows["difference_low"].isna().all() or comparison.all_alike(table):
         return
     exhibit.against = comparison.title(data, baseline, over)
     exhibit.sheet, exhibit.comparisons = for_people(table, MOST_COMPARISONS), len(table.rows)
@@ -140,10 +146,10 @@ def curves(source: Source, data: Data) -> list[dict[str, str]]:
 
     quality = [name for name in found if names.kind_of(data.split(name)[1]) == "quality"]
     # A loss and a score say more than two losses; and a `train` stage more than its traced twin.
-    ranked = sorted(quality, key=lambda name: not name.startswith("train."))
+    ranked = sorted(quality, key=lambda name: (not name.startswith("train."), not is_held_out(name)))
     firsts = {names.better(data.split(name)[1]): name for name in reversed(ranked)}
     chosen = sorted(firsts.values(), key=ranked.index) or found
-    return [embed(curves(logged, name, None, None)) for name in chosen[:MOST_CURVES]]
+    return [embed(partial(curves, logged, name, None, None)) for name in chosen[:MOST_CURVES]]
 
 
 def timeline(source: Source, data: Data) -> dict[str, str] | None:
@@ -151,4 +157,4 @@ def timeline(source: Source, data: Data) -> dict[str, str] | None:
         return None
     from sweeps.report.timeline import timeline
 
-    return embed(timeline(source.stages))
+    return embed(lambda: timeline(source.stages))

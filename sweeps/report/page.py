@@ -26,7 +26,7 @@ def warm_up(runs: int) -> None:
     if runs > 1:
         from sweeps.report.drawing import new_plot
 
-        exhibits.embed(new_plot("fonts and the backend load with the first picture", [], 1)[0])
+        exhibits.embed(lambda: new_plot("fonts and the backend load with the first picture", [], 1)[0])
     if runs > 2:
         import scipy.special  # noqa: F401
 

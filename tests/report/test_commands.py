@@ -53,6 +53,15 @@ def test_the_reference_is_the_default_baseline_and_options_replace_it(sweep):
     assert ratios("--metric=other", "--baseline=size=2", "--where=lr=.1") == pytest.approx([0.5, 1.5])
 
 
+def test_the_default_metric_is_one_that_differs_and_single_runs_get_a_hint(sweep):
+    def train(fast, width, **_):
+        return {"accuracy": width / 10, "seconds": width / (1 + fast)}
+
+    results = sweep({"fast": [False, True], "width": [1, 2, 3]}, train, reference={"fast": False})
+    lines = run("compare", results.dir).stdout.splitlines()
+    assert lines[0] == "train.seconds against fast=false" and lines[-1].endswith("--over width")
+
+
 def test_json_is_strict_and_keeps_values_as_they_are(folder):
     rows = json.loads(run("compare", folder, "--format", "json").stdout, parse_constant=pytest.fail)
     assert [row["kind"] for row in rows] == ODD[1:]

@@ -9,7 +9,7 @@ from sweeps.report.grid import is_number
 _PARITY = {"abs", "rel", "diff", "difference", "tolerance", "atol", "rtol", "mismatch", "mismatches"}
 _PEAK = {"peak", "max", "memory", "rss"}
 _HELD_OUT = {"test", "val", "valid", "validation", "eval", "heldout"}
-_PARTIAL = {"epoch", "step", "batch", "command", "setup", "load", "warmup", "compile", "eval"}
+_PARTIAL = {"epoch", "lap", "step", "batch", "command", "setup", "load", "warmup", "compile", "eval"}
 
 
 def is_parity(name: str) -> bool:
@@ -28,7 +28,7 @@ def main_metrics(data: Data) -> list[Metric]:
     own = [
         m for m in metrics if m.name != "wall_seconds" and not (names.is_counter(m.name) or is_parity(m.name))
     ]
-    moving = [m for m in own if np.nanmin(m.values) < np.nanmax(m.values)]
+    moving = [m for m in own if not np.isclose(np.nanmin(m.values), np.nanmax(m.values), atol=0)]
     moving = [m for m in moving if m.kind != "memory" or _PEAK & set(names.words(m.name))] or moving
     walls = [m for m in metrics if m.name == "wall_seconds"]
     chosen = []
@@ -41,9 +41,14 @@ def main_metrics(data: Data) -> list[Metric]:
         chosen += sorted(own, key=lambda metric: metric.kind != "quality")[:1]
     if walls and not any(metric.kind == "time" for metric in chosen):
         chosen.append(max(walls, key=lambda metric: np.nansum(metric.values)))
-    # Repeats are there to time things, unless all that there is to go by is the process's own wall time.
+    # Repeats or a throughput say that the sweep is about speed, unless it has only the process's wall time.
     repeated = data.runs["repeat"].max() > 0
-    return sorted(chosen, key=lambda m: not (repeated and m.kind == "time" and m.name != "wall_seconds"))
+    speed = [
+        m
+        for m in chosen
+        if m.kind == "time" and m not in walls and (repeated or names.better(m.name) == "max")
+    ]
+    return speed + [metric for metric in chosen if metric not in speed]
 
 
 def _merit(data: Data, metric: Metric) -> tuple[object, ...]:

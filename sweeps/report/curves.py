@@ -36,6 +36,7 @@ def curves(logged: Logged, metric: str, x: str | None, by: Names | None) -> Plot
         "A line a run."
         if len(data.runs) == logged.out_of
         else f"{len(drawn)} of {logged.out_of:,} runs, at random.",
+        "Some lines lie on top of each other." * bool(rows.groupby("row")[key].agg(tuple).duplicated().any()),
         "Long curves are thinned." * logged.thinned,
         "A cross ends a run that failed, or whose last value is not finite.",
     ]
@@ -43,7 +44,7 @@ def curves(logged: Logged, metric: str, x: str | None, by: Names | None) -> Plot
     # pandas reads a logged NaN as no value, so the last value is taken from the table of runs.
     final = numbers(data.runs[f"{stage}.{key}"]) if f"{stage}.{key}" in data.runs else np.zeros(len(line))
     crossed = ends[(broken | (data.ok & ~np.isfinite(final)))[ends["row"]]]
-    figure, (panel,) = new_plot(f"{stage}.{key}", caption[: 2 + bool(len(crossed))], 3.7)
+    figure, (panel,) = new_plot(f"{stage}.{key}", caption if len(crossed) else caption[:-1], 3.7)
     handles = {}
     for _, own in rows.groupby(["row", "attempt"], sort=False):
         row = own["row"].iloc[0]

@@ -20,7 +20,7 @@ BOOKKEEPING = ("returncode", "node", "device")
 _NOT_METRICS = {"run", "run_id", "repeat", "status", "reference_run_id", "stale", "error", SWEEP}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Metric:
     column: str
     stage: str | None  # None for a column that the user added

@@ -44,7 +44,9 @@ def embed(draw: Callable[[], "Plot"]) -> dict[str, str]:
     from matplotlib import rc_context, rcParamsDefault
 
     # The user's own style may be dark, or need LaTeX.
-    style = {key: rcParamsDefault[key] for key in rcParamsDefault if key not in ("backend", "interactive")}
+    style: dict[Any, Any] = {
+        key: rcParamsDefault[key] for key in rcParamsDefault if key not in ("backend", "interactive")
+    }
     with rc_context({**style, "svg.fonttype": "none"}), np.errstate(all="ignore"):
         plot = draw()
         image = plot.render("svg", dpi=160, metadata={"Date": None, "Creator": None})

@@ -41,30 +41,26 @@ def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failu
     return shown, len(bad) - sum(failure.count for failure in shown)
 
 
+def gist(error: str) -> str:
+    """A run's error in one line. A traceback ends with its point."""
+    first, *rest = error.strip().splitlines() or [""]
+    return f"{first.partition('Traceback')[0]}{rest[-1]}" if rest and "Traceback" in first else first
+
+
 def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure:
-    first = runs.iloc[0]
-    stage, _, error = first["error"].partition(": ")
-    lines = [line for line in error.splitlines() if line.strip()] or [""]
-    # A traceback ends with its point; the log below shows the rest.
-    gist = lines[-1] if "Traceback" in lines[0] else lines[0]
-    told = (
-        first["status"],
-        len(runs),
-        runs["run"][:MOST_NAMES].tolist(),
-        _line(f"{stage}: {gist}" if stage else "") + " (the numbers vary)" * (runs["error"].nunique() > 1),
-    )
-    attempts = stages[
-        (stages["stage"] == stage) & (stages["status"] == first["status"]) & ~stages["superseded"]
-    ]
-    own = attempts[attempts["run_id"] == first["run_id"]]
+    run_id, status, error = runs[["run_id", "status", "error"]].iloc[0]
+    said = _line(gist(error)) + " (the numbers vary)" * (runs["error"].nunique() > 1)
+    told = status, len(runs), runs["run"][:MOST_NAMES].tolist(), said
+    attempts = stages[(stages["stage"] == error.partition(": ")[0]) & (stages["status"] == status)]
+    own = attempts[attempts["run_id"] == run_id]
     # A `per` stage's attempts belong to no run, and of several replicas one was the cause.
     for row in (attempts if own.empty else own)[::-1].itertuples():
-        if isinstance(row.error, str) and error.endswith(row.error):
+        if not row.superseded and isinstance(row.error, str) and error.endswith(row.error):
             for log in (f"{row.dir!s}/stderr.log", f"{row.dir!s}/stdout.log"):
                 if tail := last_lines(folder / log):
                     return Failure(*told, log, tail)
             break
-    return Failure(*told, lines="\n".join(map(_line, lines[-LAST_LINES:])) if len(lines) > 1 else "")
+    return Failure(*told, lines="\n".join(map(_line, error.splitlines()[1:][-LAST_LINES:])))
 
 
 def last_lines(path: Path) -> str:

@@ -32,7 +32,7 @@ def bounds(low: float, high: float) -> str:
 def ratio_and_bounds(row: Mapping[Any, Any]) -> tuple[str, str]:
     """With enough decimals that a bound which excludes 1 does not read as 1."""
     values = row["ratio"], row["ci_low"], row["ci_high"]
-    deciding = values if row["verdict"] != "unclear" else values[:1] * math.isnan(values[1])
+    deciding = values if row["verdict"] != "unclear" else ()
     gap = min((abs(value - 1) for value in deciding if abs(value - 1) > 1e-12), default=1)
     decimals = max(3, math.ceil(-math.log10(gap))) if gap < 1 else 3
     ratio, low, high = (

@@ -29,7 +29,11 @@ def ladder(data: Data, metric: str, name: str | None) -> Plot:
     family = group_ids(samples.points, others)
     order = np.lexsort([group_ids(samples.points, [key]), family])
     bases, against = _rung_baselines(samples, key, order, family[order])
-    caption = [*caption_of(samples), f"Dots are runs. Ratios are to {against}."]
+    caption = [
+        *caption_of(samples),
+        "Dots are runs." * (len(data.runs) > len(samples)),
+        f"Ratios are to {against}.",
+    ]
     figure, (panel,) = new_plot(samples.metric.column, caption, 1.3 + 0.33 * len(samples))
     place = np.argsort(order) + 0.5 * family
     _draw_rungs(panel, samples, place, family)
@@ -71,15 +75,17 @@ def _draw_rungs(panel: Axes, samples: Samples, place: Floats, family: Ints) -> N
         panel.barh(place, mean, 0.7, color=[colour(index) for index in family], alpha=0.4)
     else:
         panel.plot(mean, place, "o", color=colour(0))
-    panel.plot(values, place[samples.run_group], ".", color=MUTED, alpha=0.5, mew=0, rasterized=dense)
+    if len(values) > len(samples):
+        panel.plot(
+            values, place[samples.run_group] + 0.2, ".", color=MUTED, alpha=0.5, mew=0, rasterized=dense
+        )
     panel.hlines(place, low, high, "black", lw=1.2)
     panel.set_ylim(place.max() + 0.6, -0.6)
     panel.xaxis.set_major_formatter(FuncFormatter(tick))
     panel.locator_params(axis="x", nbins=5)
     panel.grid(axis="x", color=RULE)
-    beside = panel.get_yaxis_transform()
     for at, value in zip(place, mean, strict=True):
-        panel.text(1.17, at, number(value) or "none", transform=beside, ha="right", va="center", size=8.5)
+        _write_beside(panel, at, number(value) or "none", "right", "black")
 
 
 def _write_ratio(panel: Axes, at: float, row: Mapping[Any, Any]) -> None:
@@ -88,4 +94,19 @@ def _write_ratio(panel: Axes, at: float, row: Mapping[Any, Any]) -> None:
     if row["difference_low"] < row["difference_high"]:
         text = f"{text}  {span}  {row['verdict']}".strip()
     ink = MUTED if row["difference"] == 0 or (span and row["verdict"] == "unclear") else "black"
-    panel.text(1.22, at, text, transform=panel.get_yaxis_transform(), va="center", size=8.5, color=ink)
+    _write_beside(panel, at, text, "left", ink)
+
+
+def _write_beside(panel: Axes, at: float, text: str, align: str, ink: str) -> None:
+    """At a distance in points, so that the layout can make room whatever the panel's width."""
+    place: dict[str, Any] = {"xycoords": panel.get_yaxis_transform(), "textcoords": "offset points"}
+    panel.annotate(
+        text,
+        (1, at),
+        (58 if align == "right" else 72, 0),
+        ha=align,
+        va="center",
+        size=8.5,
+        color=ink,
+        **place,
+    )

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from sweeps.report.choice import is_parity
 from sweeps.report.data import Data, Metric, numbers
+from sweeps.report.failures import gist
 from sweeps.report.formats import duration, number
 from sweeps.report.grid import describe, distinct, group_ids, is_number, row_of, word
 from sweeps.values import strict
@@ -18,7 +19,7 @@ from sweeps.values import strict
 MOST_COLUMNS = 150
 MOST_CELLS = 2_000_000
 MOST_AUDIT_ROWS = 24
-MOST_AUDIT_COLUMNS = 4
+MOST_AUDIT_COLUMNS = 3
 LONGEST_CELL = 500
 
 
@@ -28,12 +29,14 @@ def run_table(table: pa.Table, data: Data, metrics: list[Metric]) -> dict[str, A
     varying = data.varying(parameters)
     fixed = [column for column in parameters if column not in varying]
     leading = ["run", "status", *(key for key in data.grid.keys if key in varying)]
-    leading += [*data.varying(["repeat", "stale"]), *(metric.column for metric in metrics)]
+    leading += [*data.varying(["repeat", "stale"]), *(metric.column for metric in metrics), "error"]
     rest = [*data.metric_columns(), *varying, *data.runs.columns]
     names = [c for c in dict.fromkeys(leading + rest) if c not in fixed and table[c].null_count < len(table)]
     # A large sweep loses columns before it loses runs, since a table that lacks runs sorts wrongly.
     shown = names[: max(min(MOST_COLUMNS, MOST_CELLS // len(table)), len(set(leading)))]
     rows = table.slice(0, max(MOST_CELLS // len(shown), 100_000))
+    errors = pa.array([error and gist(error) for error in rows["error"].to_pylist()], pa.string())
+    rows = rows.set_column(rows.column_names.index("error"), "error", errors)
     return {
         "columns": [{"name": name, "exact": name in parameters, **_cells(rows[name])} for name in shown],
         "fixed": [(column, word(data.runs[column].iloc[0])) for column in fixed],
@@ -74,12 +77,12 @@ def audits(data: Data) -> dict[str, Any] | None:
     stage = next((name for name in reversed(grid.stages) if "audit" in name), grid.stages[-1])
     keys = data.varying([grid.columns[name] for name in grid.reference if name in grid.columns])
     own = [c for c in data.metric_columns() if data.split(c)[0] == stage and is_number(runs[c])]
+    own.remove(f"{stage}.wall_seconds")
     parity = [column for column in own if is_parity(data.split(column)[1])]
     figures = sorted(parity or own, key=lambda column: column.count("."))[:MOST_AUDIT_COLUMNS]
-    failed = (
-        runs["status"].isin(["failed", "timeout"]) & runs["error"].str.startswith(f"{stage}: ")
-    ).to_numpy(bool)
-    passed = (runs[f"{stage}.returncode"] == 0).to_numpy(dtype=bool, na_value=False) & ~failed
+    own_fault = runs["error"].str.startswith(f"{stage}: ").to_numpy(dtype=bool, na_value=False)
+    failed = own_fault & runs["status"].isin(["failed", "timeout"]).to_numpy()
+    passed = (runs[f"{stage}.returncode"] == 0).to_numpy(dtype=bool, na_value=False) & ~own_fault
     is_reference = (runs["run_id"] == runs["reference_run_id"]).to_numpy(dtype=bool, na_value=False)
     group, points = group_ids(runs, keys), distinct(runs, keys)
     rows = []

@@ -11,7 +11,7 @@
   const asNumber = (value) => (value === null || value === "" ? NaN : Number(value));
 
   function display(column, value) {
-    if (typeof value !== "number" || column.exact || Number.isInteger(value)) return String(value ?? "");
+    if (typeof value !== "number" || column.exact || Number.isInteger(value)) return String(value ?? "").replaceAll("\n", "\\n");
     if (Math.abs(value) < 1e-4) return value.toExponential(3);
     return Math.abs(value) >= 1e4 ? value.toFixed(0) : value.toPrecision(5);
   }

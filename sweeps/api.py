@@ -36,7 +36,14 @@ def run(
 
     Raises SweepError if nothing could be started, and KeyboardInterrupt once an interrupted sweep has stopped.
     """
-    options = {"out": out, "address": address, "cpus": cpus, "gpus": gpus, "stale": stale, "rerun": rerun}
+    options: dict[str, Any] = {
+        "out": out,
+        "address": address,
+        "cpus": cpus,
+        "gpus": gpus,
+        "stale": stale,
+        "rerun": rerun,
+    }
     options |= {"only": list((only or {}).items()), "max_failures": max_failures, "dashboard": dashboard}
     order = {
         "spec": spec,

@@ -29,7 +29,7 @@ _SILENCE_SECONDS = 15
 _REJOIN_SECONDS = 20
 
 ray.cloudpickle.register_pickle_by_value(remote)
-_Agent: Any = ray.remote(num_cpus=0, max_concurrency=8, max_restarts=0)(remote.Agent)
+_Agent: Any = ray.remote(num_cpus=0, max_restarts=0)(remote.Agent)
 
 
 class ClusterLost(Exception):
@@ -55,7 +55,7 @@ async def ask_ray(question: Callable[[], Any]) -> Any:
     def ask() -> None:
         with contextlib.suppress(Exception):  # no answer and an error mean the same
             value = question()
-            loop.call_soon_threadsafe(lambda: answer.done() or answer.set_result(value))
+            loop.call_soon_threadsafe(lambda: None if answer.done() else answer.set_result(value))
 
     threading.Thread(target=ask, daemon=True).start()
     try:
@@ -140,6 +140,7 @@ class Fleet:
         try:
             if not site.host:
                 site.agent = _Agent.options(
+                    max_concurrency=8,  # a request to stop must not queue behind a transfer
                     label_selector={NODE_LABEL: site.node.id},
                     # Stages descend from the agent, and Ray would otherwise run it at niceness 15.
                     runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},

@@ -18,7 +18,7 @@ from sweeps.spec.structure import violations
 
 Source = str | os.PathLike[str] | dict[str, Any]
 
-_NOT_GRID = ("stages", "summary", "name", "project", "max_parallel")
+_GRID_KEYS = {"params", "grid", "derive", "where", "exclude", "include", "implied", "cost", "order"}
 
 
 def load_plan(
@@ -55,7 +55,7 @@ def load_plan(
     errors_before = len(problems.errors)
     grid = read_grid(document, known, new_axes, problems)
     name = str(document.get("name", name))
-    expandable = len(problems.errors) == errors_before and not dropped.difference(_NOT_GRID)
+    expandable = len(problems.errors) == errors_before and not dropped & _GRID_KEYS
     runs, order = expand(grid, name, problems) if expandable else ([], [])
 
     project = Path(os.path.normpath(home / Path(document.get("project", ".")).expanduser()))

@@ -60,6 +60,11 @@ class Grid:
     def labels(self) -> dict[str, Axis]:
         return {axis.name: axis for axis in self.axes if axis.labels}
 
+    @cached_property
+    def constants(self) -> set[str]:
+        varying = {name for axis in self.axes for name in (*axis.keys, *axis.sets)}
+        return self.params.keys() - varying.union(*self.include)
+
 
 class Run(NamedTuple):
     id: str

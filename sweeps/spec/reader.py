@@ -1,9 +1,11 @@
 """YAML 1.2 to plain data, with the line of each key, within limits that a small file cannot blow."""
 
 import codecs
+import itertools
 import json
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -95,7 +97,9 @@ def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[str], problems: Pro
         lines[number],
         "Check the indentation, brackets and quotes on this line and the one before.",
     )
-    if "\t" in line[: len(line) - len(line.lstrip())]:
+    if "nesting depth" in (error.problem or ""):
+        advice = f"Values may not be nested more than {MOST_DEPTH} deep."
+    elif "\t" in line[: len(line) - len(line.lstrip())]:
         advice = "The line is indented with a tab, and YAML allows only spaces."
     elif "\xa0" in line:
         advice = "The line holds a no-break space. Replace it with an ordinary one."
@@ -131,8 +135,10 @@ class _Builder:
     """Builds from the parser's events, so that it can stop at a limit before paying for it."""
 
     def __init__(self, text: str, problems: Problems) -> None:
-        self.events = iter(yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-        self.problems = problems
+        self.events: Iterator[Any] = iter(
+            yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        )
+        self.text, self.problems = text, problems
         self.anchors: dict[str, _Node] = {}
 
     def document(self) -> Any:
@@ -143,6 +149,12 @@ class _Builder:
                 if len(documents) > 1:
                     self._stop((), event, "a second document starts here. Keep one spec to a file.")
         return documents[0] if documents else None
+
+    def _until(self, end: type) -> Iterator[Any]:
+        return itertools.takewhile(lambda event: not isinstance(event, end), self.events)
+
+    def _has_colon(self, key: Any) -> bool:
+        return bool(re.compile(r"\s*:").match(self.text, key.end_mark.index))
 
     def _stop(self, key: Key, event: Any, message: str) -> None:
         self.problems.error(key[:3], message, event.start_mark.line + 1)
@@ -194,7 +206,7 @@ class _Builder:
     def _list(self, key: Key) -> _Node:
         items: list[Any] = []
         size = depth = 0
-        while not isinstance(event := next(self.events), yaml.SequenceEndEvent):
+        for event in self._until(yaml.SequenceEndEvent):
             if len(items) < 1000:
                 self.problems.lines[*key, len(items)] = event.start_mark.line + 1
             node = self._node(event, (*key, len(items)))
@@ -207,7 +219,7 @@ class _Builder:
         merged: dict[str, Any] = {}
         bare: list[str] = []
         size = depth = 0
-        while not isinstance(event := next(self.events), yaml.MappingEndEvent):
+        for event in self._until(yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 self._stop(key, event, "a key must be a plain name. If this holds a placeholder, add quotes.")
             name, line, value_event = event.value, event.start_mark.line + 1, next(self.events)
@@ -226,7 +238,7 @@ class _Builder:
                     merged = merged | {k: v for k, v in source.items() if k not in merged}
                 continue
             own[name] = node.value
-            if start.flow_style and getattr(value_event, "value", None) == "" and not value_event.style:
+            if start.flow_style and getattr(value_event, "value", None) == "" and not self._has_colon(event):
                 bare.append(name)
         if bare and len(own) == 1:
             return _Node(Unquoted(f"{{{bare[0]}}}"), size, 0)

@@ -33,7 +33,7 @@ def preload(modules: list[str]) -> dict[str, str]:
         return register(function, *args, **kwargs)
 
     errors = {}
-    atexit.register = noting  # type: ignore[assignment]
+    atexit.register = noting
     for name in [*modules, *(_TORCH_EXTRAS if "torch" in modules else ())]:
         try:
             importlib.import_module(name)
@@ -68,7 +68,7 @@ def become_stage(target: str, code_root: str, env: dict[str, str], logs: list[in
             os.dup2(fd, target_fd)
             os.close(fd)
         sys.stdout, sys.stderr = _reopened(sys.stdout), _reopened(sys.stderr)
-        sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc,assignment]
+        sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
         os.environ.update(env)
         _reseed()
         trace.install()

@@ -29,7 +29,7 @@ def main() -> None:
     if tuple(modules) == DEFAULT_PRELOAD:
         errors = {}  # nobody asked for these, so a node may well lack them
     supervisors: set[int] = set()
-    while LIFELINE not in (ready := select.select([listener, LIFELINE], [], [], 0.2)[0]):
+    while LIFELINE not in (ready := select.select([listener.fileno(), LIFELINE], [], [], 0.2)[0]):
         if ready:
             supervisors.add(_fork_supervisor(listener, scratch, errors))
         _bury(supervisors)

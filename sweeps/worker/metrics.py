@@ -1,5 +1,6 @@
 """Reads the lines that a stage logged, and turns an unmodified program's output into such lines."""
 
+import contextlib
 import csv
 import json
 import os
@@ -127,27 +128,26 @@ def _matched_rows(paths: list[str], unmatched: list[str]) -> Iterator[Row]:
                 yield row
 
 
-def _cells(path: str) -> Iterator[list[str]]:
+def _csv_lines(path: str) -> Iterator[tuple[list[str], bool]]:
+    """Each line's cells, and whether it looks like data: it has a number, or no space after its commas."""
     for line in filter(None, _lines(path)):
-        try:
+        with contextlib.suppress(csv.Error):
             if not line.startswith("#"):
-                yield [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
-        except csv.Error:
-            continue
+                cells = [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
+                yield cells, any(map(_FLOAT.fullmatch, cells)) or (len(cells) > 1 and ", " not in line)
 
 
 def _csv_rows(path: str) -> Iterator[Row]:
-    """The table among the chatter: its header is the last line of names before a row with a number."""
-    headers: dict[int, list[str]] = {}  # by width
-    header: list[str] | None = None
-    numeric: list[int] = []
-    for cells in _cells(path):
-        values = [_typed(cell) for cell in cells]
-        numbers = [index for index, value in enumerate(values) if isinstance(value, int | float)]
-        if header is None or len(cells) > len(header) == 1:
-            if not numbers and all(cells) and len(set(cells)) == len(cells):
-                headers[len(cells)] = cells
-            elif numbers and len(cells) in headers:
-                header, numeric = headers[len(cells)], numbers
-        if header and len(cells) == len(header) and any(index in numbers for index in numeric):
-            yield dict(zip(header, values, strict=True))
+    """The table among the chatter. Its header is the last line of names before a row with a number."""
+    names: dict[int, list[str]] = {}  # the latest candidate for a header, by width
+    header: list[str] = []
+    for cells, _ in _csv_lines(path):
+        if not any(map(_FLOAT.fullmatch, cells)) and all(cells) and len(set(cells)) == len(cells):
+            names[len(cells)] = cells
+        elif len(cells) in names and len(cells) > len(header):  # a word and then a number may be chatter too
+            header = names[len(cells)]
+    begun = False
+    for cells, is_data in _csv_lines(path) if header else ():
+        if begun and cells != header and len(cells) == len(header) and is_data:
+            yield dict(zip(header, map(_typed, cells), strict=True))
+        begun = begun or cells == header

@@ -61,11 +61,11 @@ def torchrun_variables(
 
 def with_gpu_ids(request: Request) -> Request:
     ids = ",".join(request["gpus"])
-    return request | {
-        "command": _filled(request["command"], ids),
-        "env": _filled(request["env"], ids),
-        "params": _filled(request["params"], ids),
-    }
+    filled = request.copy()
+    filled["command"] = _filled(request["command"], ids)
+    filled["env"] = _filled(request["env"], ids)
+    filled["params"] = _filled(request["params"], ids)
+    return filled
 
 
 def _filled(value: Any, ids: str) -> Any:

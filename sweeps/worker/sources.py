@@ -113,7 +113,7 @@ def read_trace(folder: str, places: Places | None) -> tuple[dict[str, str], list
         with open(os.path.join(folder, TRACE_FILE), "rb") as file:
             for line in file:
                 try:
-                    kind, name, value, *_ = [*json.loads(line), "", ""]
+                    kind, name, value = (list(json.loads(line)) + [""] * 2)[:3]
                     found[kind].setdefault(name, value)
                 except (ValueError, KeyError, TypeError):
                     continue

@@ -50,7 +50,7 @@ class Supervisor:
                 tree.kill_all(self._survivors)
 
     def _next_request(self) -> bool:
-        return LIFELINE not in select.select([self.connection, LIFELINE], [], [])[0]
+        return LIFELINE not in select.select([self.connection.fileno(), LIFELINE], [], [])[0]
 
     def _send(self, message: dict[str, Any]) -> None:
         self.connection.sendall(json.dumps(message).encode() + b"\n")
@@ -113,7 +113,7 @@ class Supervisor:
     def _start(self, request: Request, argv: list[str] | None, env: dict[str, str], claims: list[Any]) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with contextlib.ExitStack() as opened:
-            streams = []
+            streams: list[int] = []
             for path in (os.devnull, f"{request['dir']}/stdout.log", f"{request['dir']}/stderr.log"):
                 streams.append(os.open(path, flags if streams else os.O_RDONLY, 0o666))
                 opened.callback(os.close, streams[-1])
@@ -173,8 +173,8 @@ class Supervisor:
 
     def _pause(self, seconds: float, wake_on: list[int]) -> None:
         # The worker sends nothing during an attempt, so its socket turns readable only by closing.
-        ready = select.select([self.connection, LIFELINE, *wake_on], [], [], seconds)[0]
-        if self.connection in ready or LIFELINE in ready:
+        ready = select.select([self.connection.fileno(), LIFELINE, *wake_on], [], [], seconds)[0]
+        if self.connection.fileno() in ready or LIFELINE in ready:
             raise Abandoned
 
     def _told_to(self, *names: str) -> bool:

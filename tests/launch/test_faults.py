@@ -1,0 +1,166 @@
+"""The launcher, its helpers and its machine, going wrong."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import pandas
+import psutil
+import pytest
+
+from support.launches import write
+from support.processes import eventually, family, is_alive
+
+WAITING = """
+    import os, pathlib, signal, sys, time
+    if sys.argv[1] == "deaf": signal.signal(signal.SIGTERM, lambda *_: print("ignored"))
+    if sys.argv[1] != "quick" and not os.path.exists("go"):
+        pathlib.Path(f"pid-{sys.argv[1]}-{os.getpid()}").touch()
+        time.sleep(1000)
+"""
+
+
+def waiting_pids(folder):
+    return {int(path.name.split("-")[2]) for path in folder.glob("pid-*")}
+
+
+@pytest.mark.parametrize(("signum", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_an_interrupt_stops_the_stages_and_writes_the_tables(start, tmp_path, signum, code):
+    write(tmp_path, {"wait.py": WAITING})
+    running = start("""
+        grid: {how: [quick, polite, deaf, later]}
+        stages: {work: {command: "python wait.py {how}"}}
+    """)
+    running.until(lambda: len(waiting_pids(tmp_path)) == 2)
+    os.killpg(running.process.pid, signum)
+    running.until(lambda: "cancelled how=polite" in running.output)
+    os.killpg(running.process.pid, signum)
+    assert running.wait().code == code
+    runs = pandas.read_parquet(running.dir / "runs.parquet")
+    assert list(runs.status) == ["ok", "cancelled", "cancelled", "pending"]
+    assert list(runs["work.returncode"][:3]) == [0, -signal.SIGTERM, -signal.SIGKILL]
+    assert not any(map(is_alive, waiting_pids(tmp_path))) and "Traceback" not in running.output
+
+
+def test_killing_the_launcher_leaves_no_process_and_loses_no_work(start, launch, tmp_path):
+    write(tmp_path, {"wait.py": WAITING})
+    spec = """
+        grid: {how: [quick, deaf]}
+        stages:
+          train: {command: "true"}
+          audit: {command: "python wait.py {how}"}
+    """
+    running = start(spec, on="embedded")
+    running.until(lambda: waiting_pids(tmp_path) and "ok how=quick:audit" in running.output)
+    ours = family(running.process.pid)
+    assert {"raylet", "gcs_server"} <= {process.name() for process in ours}
+    ray_folder = next(p for p in ours if p.name() == "raylet").cwd()
+    running.process.kill()
+    eventually(lambda: not any(map(is_alive, ours)), seconds=10)
+    assert not os.path.exists(ray_folder)
+    assert list(running.wait().results.runs.status) == ["ok", "lost"]
+
+    (tmp_path / "go").touch()
+    resumed = launch(spec)
+    assert resumed.code == 0 and resumed.executed == ["how=deaf:audit"]
+
+
+def test_a_stage_whose_worker_or_fork_server_dies_is_lost_and_tried_again(start, tmp_path):
+    write(tmp_path, {"wait.py": WAITING})
+    running = start("stages:\n  work: {command: python wait.py deaf}\n", on="embedded")
+    seen = set()
+    for victim in ("worker", "supervisor", "server", "worker"):
+        (pid,) = running.until(lambda: waiting_pids(tmp_path) - seen)
+        assert not any(map(is_alive, seen)), "two attempts of one stage are alive at once"
+        seen.add(pid)
+        supervisor = psutil.Process(pid).parent()
+        if victim == "worker":
+            workers = (p for p in family(running.process.pid) if is_alive(p))
+            next(p for p in workers if " ".join(p.cmdline()).startswith("ray::spec:work")).kill()
+            continue
+        if victim == "server":
+            supervisor.parent().kill()
+        supervisor.kill()
+    assert running.wait().code == 1
+    assert list(running.results.stages.status) == ["lost"] * 4
+    assert not any(map(is_alive, seen))
+
+
+def test_the_embedded_ray_keeps_to_loopback_and_the_launchers_cores(start, tmp_path):
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
+    write(tmp_path, {"random.py": "raise SystemExit('the user\\'s random.py was imported')"})
+    core, calls = max(os.sched_getaffinity(0)), tmp_path / "calls"
+    spec = """
+        stages:
+          look:
+            command: [sh, -c, 'echo "home=$HOME ray=$(env | grep -c ^RAY_)"; grep Cpus_allowed_list /proc/self/status']
+            parse: ['home=(?P<home>\\S+) ray=(?P<ray>\\d+)', 'list:\\s(?P<cores>\\S+)']
+    """
+    strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", calls]
+    done = start(spec, on="embedded", wrapper=["taskset", "-c", core, *strace]).wait()
+    run = done.results.runs.iloc[0]
+    assert (run["look.home"], run["look.ray"], run["look.cores"]) == (str(tmp_path / "home"), 0, core)
+    assert "dashboard: http://127.0.0.1:" in done.output
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls.read_text()))
+    assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    token = (tmp_path / "home/.ray/auth_token").read_text().encode()
+    assert not any(token in path.read_bytes() for path in done.dir.rglob("*") if path.is_file())
+
+
+def test_a_request_that_no_node_can_meet_starts_nothing(launch):
+    refused = launch("stages:\n  small: {command: 'true'}\n  huge: {command: 'true', cpus: 64}\n")
+    assert refused.code == 2 and refused.executed == []
+    for part in ("spec:huge asks for 64 CPUs", "has 2 CPUs", "at most 2 CPUs"):
+        assert part in refused.output
+
+
+def test_a_full_disk_stops_the_sweep_and_it_resumes_later(launch, tmp_path, isolated_as_root):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=3m", "none", disk], check=True)
+    spec = """
+        grid: {n: [1, 2, 3, 4, 5]}
+        max_parallel: 1
+        stages:
+          work: {command: [sh, -c, "head -c 1200000 /dev/zero; true", "{n}"]}
+    """
+    try:
+        stopped = launch(spec, out=disk / "out")
+        assert stopped.code == 1 and "Traceback" not in stopped.output
+        assert "is full" in stopped.output or "No space left" in stopped.output
+        assert list(stopped.results.runs.status == "ok") == [True, True, False, False, False]
+        subprocess.run(["mount", "-o", "remount,size=30m", disk], check=True)
+        resumed = launch(spec, out=disk / "out")
+        assert resumed.code == 0 and resumed.executed == ["n=3:work", "n=4:work", "n=5:work"]
+    finally:
+        subprocess.run(["umount", "-l", disk], check=True)
+
+
+def test_a_sweep_goes_on_when_its_output_closes(launch):
+    spec = "grid: {n: [1, 2, 3]}\nstages: {work: {command: 'echo {n}'}}\n"
+    done = launch(spec, wrapper=["bash", "-c", 'set -o pipefail; "$@" 2>&1 | head -c 1', "bash"])
+    assert done.code == 0 and list(done.results.runs.status) == ["ok"] * 3
+
+
+def test_what_stands_in_for_linux_calls_on_macos_runs_a_sweep(launch, tmp_path):
+    code = """
+        import pathlib, subprocess, time
+        def work(n):
+            pathlib.Path(f"pid-child-{subprocess.Popen(['sleep', '1000']).pid}").touch()
+            time.sleep(n)
+            return {"n": n}
+    """
+    write(tmp_path, {"stage.py": code})
+    spec = "grid: {n: [0, 1000]}\nstages: {work: {call: 'stage:work', timeout: 3}}\n"
+    done = launch(spec, "--no-dashboard", on="embedded", env={"SWEEPS_TEST_PORTABLE": "1"})
+    assert list(done.results.runs.status) == ["ok", "timeout"] and done.results.stages.cpus.isna().all()
+    assert len(waiting_pids(tmp_path)) == 2 and not any(map(is_alive, waiting_pids(tmp_path)))
+
+
+def test_windows_users_get_a_clear_word():
+    code = "import sys; sys.platform = 'win32'; from sweeps.__main__ import main; main()"
+    assert "WSL" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr

@@ -1,0 +1,96 @@
+"""What a change to the spec or the world does to finished results."""
+
+import pytest
+
+from sweeps.schedule.jobs import build_jobs
+from sweeps.schedule.staleness import World, assess, definition_of, values_of
+from sweeps.spec.load import load_plan
+from sweeps.store.state import State
+from sweeps.values import digest
+
+STAGES = {"train": {"command": "echo {args}"}, "audit": {"command": "echo"}}
+SPEC = {
+    "params": {"p": 0},
+    "implied": {"p": 0},
+    "grid": {"n": [1, 2]},
+    "derive": {"d": "2 * n"},
+    "reference": {"n": 1},
+    "stages": STAGES,
+}
+WORLD = World(lambda name: "same", lambda folder: True, lambda folder: False)
+
+
+def finished():
+    plan, state = load_plan(SPEC), State()
+    definitions = {digest(d): d for d in (definition_of(plan, stage) for stage in plan.stages)}
+    state.apply({"event": "launch", "time": 0, "definitions": definitions})
+    for job in build_jobs(plan)[0]:
+        record(state, plan, job, 1)
+    return state
+
+
+def record(state, plan, job, number):
+    attempt = {"job": job.key, "attempt": number, "time": 1}
+    state.apply({
+        "event": "start", **attempt, "run": job.unit.name, "checkpoint": "", "resumed": False,
+        "replicas": [[job.name, "node"]], "definition": digest(definition_of(plan, job.stage)),
+        "values": values_of(plan, job), "consumed": {need.key: state.last(need.key).number for need in job.needs},
+    })  # fmt: skip
+    state.apply(
+        {"event": "end", **attempt, "cause": 0, "replicas": [{"status": "ok"}], "metrics": None, "code": None}
+    )
+
+
+def verdict(changes=None, state=None, world=WORLD, **options):
+    plan = load_plan(SPEC | (changes or {}))
+    jobs = build_jobs(plan)[0]
+    return assess(plan, jobs, set(jobs), state or finished(), world, **options)
+
+
+def names(jobs):
+    return sorted(job.name for job in jobs)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"stages": STAGES | {"train": STAGES["train"] | {"timeout": 5, "retries": 2}}},
+        {"run_name": "other{n}", "order": "shuffled", "max_parallel": 1},
+        {"params": {"p": 0, "new": 5}, "implied": {"p": 0, "new": 5}},
+    ],
+)
+def test_these_changes_leave_results_alone(changes):
+    found = verdict(changes)
+    assert not (found.todo or found.undecided or found.stale)
+
+
+@pytest.mark.parametrize(
+    ("changes", "count", "reason"),
+    [
+        ({"derive": {"d": "n * n"}}, 2, "derived parameter 'd'"),
+        ({"params": {"p": 1}, "implied": {"p": 1}}, 4, "implied value of 'p'"),
+        ({"reference": {"n": 2}}, 2, "its reference"),
+        ({"stages": STAGES | {"audit": {"command": "echo", "cpus": 2}}}, 2, "stages.audit.cpus"),
+    ],
+)
+def test_these_keep_the_id_but_make_results_stale(changes, count, reason):
+    found = verdict(changes)
+    assert len(found.undecided) == count and all(reason in causes[0] for causes in found.undecided.values())
+
+
+def test_what_consumed_a_replaced_attempt_simply_runs_again():
+    state, plan = finished(), load_plan(SPEC)
+    record(state, plan, build_jobs(plan)[0][0], 2)
+    found = verdict(state=state)
+    assert names(found.todo) == ["n=1:audit", "n=2:audit"] and not found.undecided
+
+
+def test_a_deleted_folder_takes_its_consumers_along():
+    found = verdict(world=WORLD._replace(has_folder=lambda folder: folder != "n=2:train"))
+    assert names(found.todo) == ["n=2:audit", "n=2:train"] and len(found.reset) == 2
+
+
+def test_a_rerun_that_was_interrupted_is_not_forgotten():
+    state = finished()
+    state.apply({"event": "reset", "jobs": verdict(state=state, rerun=["audit"]).reset})
+    assert names(verdict(state=state).todo) == ["n=1:audit", "n=2:audit"]

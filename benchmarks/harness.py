@@ -38,12 +38,16 @@ def workplace() -> Iterator[Path]:
 def timed(command: list[Any], folder: Path) -> Timed:
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            list(map(str, command)), cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
         peak = 0
         # The process's own peak: `wait4` would report the largest of its descendants.
         while process.poll() is None:
             with contextlib.suppress(OSError, IndexError):
-                peak = int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+                peak = (
+                    int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+                )
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(0.5)
         seconds = time.perf_counter() - began

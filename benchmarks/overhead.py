@@ -1,7 +1,7 @@
 """What a job costs with us and with the peers: the same work, in turn, each as a whole process.
 
-    pip install -e '.[peers]'    # and GNU parallel
-    python benchmarks/overhead.py [--rounds 3] [CASE ...]
+pip install -e '.[peers]'    # and GNU parallel
+python benchmarks/overhead.py [--rounds 3] [CASE ...]
 """
 
 import argparse
@@ -14,9 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness import jobs, launcher, span_of, timed, workplace
-
 import sweeps
+from harness import jobs, launcher, span_of, timed, workplace
 
 CORES = len(os.sched_getaffinity(0))
 FEW = 2  # a further job costs the difference from a sweep of this many
@@ -26,7 +25,17 @@ BARE_RAY = "import ray; ray.init(address='local', include_dashboard=False); ray.
 def snakemake(folder: Path, count: int) -> list[Any]:
     for name in ("made", ".snakemake"):
         shutil.rmtree(folder / name, ignore_errors=True)
-    return [sys.executable, "-m", "snakemake", "--cores", CORES, "--quiet", "all", "--config", f"jobs={count}"]
+    return [
+        sys.executable,
+        "-m",
+        "snakemake",
+        "--cores",
+        CORES,
+        "--quiet",
+        "all",
+        "--config",
+        f"jobs={count}",
+    ]
 
 
 def hydra(count: int) -> list[Any]:
@@ -41,7 +50,15 @@ TOOLS: dict[str, Callable[[Path, int], list[Any]]] = {
     "Tune reusing actors": lambda _, n: [sys.executable, "with_tune.py", n, "reuse"],
     "Tune": lambda _, n: [sys.executable, "with_tune.py", n, "isolate"],
     "Hydra": lambda _, n: hydra(n),
-    "parallel tiny": lambda _, n: ["parallel", "--will-cite", f"-j{CORES}", sys.executable, "tiny.py", ":::", *range(n)],
+    "parallel tiny": lambda _, n: [
+        "parallel",
+        "--will-cite",
+        f"-j{CORES}",
+        sys.executable,
+        "tiny.py",
+        ":::",
+        *range(n),
+    ],
     "parallel true": lambda _, n: ["parallel", "--will-cite", f"-j{CORES}", "true", ":::", *range(n)],
     "Snakemake": snakemake,
     "bare Ray": lambda *_: [sys.executable, "-c", BARE_RAY],
@@ -86,7 +103,9 @@ def conclusions(t: dict[tuple[str, int], float], busy: list[float]) -> dict[str,
         ),
         "commands": commands,
         "busy": lambda: f"60 jobs of 1 s: cores busy {statistics.median(busy):.1%} (target: 97%)",
-        "startup": lambda: f"one run: {t['sweeps true', 1] - t['bare Ray', 1]:+.2f} s over bare Ray (target: +1.5)",
+        "startup": lambda: (
+            f"one run: {t['sweeps true', 1] - t['bare Ray', 1]:+.2f} s over bare Ray (target: +1.5)"
+        ),
     }
 
 
@@ -109,7 +128,9 @@ def main() -> None:
     medians = {item: statistics.median(values) for item, values in times.items()}
     print(f"\nMedians of {args.rounds} on {CORES} cores")
     for (tool, count), values in times.items():
-        print(f"  {tool:20} {count:5} jobs {medians[tool, count]:7.2f} s  ({min(values):.2f} to {max(values):.2f})")
+        print(
+            f"  {tool:20} {count:5} jobs {medians[tool, count]:7.2f} s  ({min(values):.2f} to {max(values):.2f})"
+        )
     for case in cases:
         print(conclusions(medians, busy)[case]())
 

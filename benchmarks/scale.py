@@ -1,6 +1,6 @@
 """How the driver copes with many runs, many logged rows and many nodes.
 
-    python benchmarks/scale.py [runs] [rows] [scheduler]
+python benchmarks/scale.py [runs] [rows] [scheduler]
 """
 
 import heapq
@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
-from harness import jobs, launcher, span_of, timed, workplace
 
 import sweeps
+from harness import jobs, launcher, span_of, timed, workplace
 from sweeps.schedule.jobs import build_jobs
 from sweeps.schedule.ledger import Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
@@ -41,7 +41,9 @@ def runs(folder: Path) -> None:
 
 
 def rows(folder: Path) -> None:
-    whole = timed(launcher(folder, jobs(10, call="chatty:log", preload=[], params={"rows": 1_000_000})), folder)
+    whole = timed(
+        launcher(folder, jobs(10, call="chatty:log", preload=[], params={"rows": 1_000_000})), folder
+    )
     print(
         f"{pq.read_metadata(folder / 'out/metrics.parquet').num_rows:,} rows in {whole.seconds:.0f} s, logged at "
         f"{sweeps.load(folder / 'out').runs['job.rows_per_second'].median():,.0f} a second (target: 20,000); "
@@ -59,7 +61,8 @@ def scheduler(_: Path) -> None:
             heapq.heappush(ends, (now + draw.uniform(30, 90), job.priority, job))
         now, _, job = heapq.heappop(ends)
         placing.finish(job, ok=True)
-    print(f"the scheduler alone, 1,000 nodes of 8 GPUs: {len(todo) / (time.perf_counter() - began):,.0f} attempts a second")
+    pace = len(todo) / (time.perf_counter() - began)
+    print(f"the scheduler alone, 1,000 nodes of 8 GPUs: {pace:,.0f} attempts a second")
 
 
 if __name__ == "__main__":

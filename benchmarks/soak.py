@@ -1,6 +1,6 @@
 """Kills the launcher, workers and stages at seeded random moments of one sweep, launching again each time.
 
-    python benchmarks/soak.py [--kills 100] [--seed 0]
+python benchmarks/soak.py [--kills 100] [--seed 0]
 """
 
 import argparse
@@ -14,10 +14,10 @@ from collections import Counter
 from pathlib import Path
 
 import psutil
-from harness import launcher, timed, workplace
-from support.processes import eventually, family, is_alive
 
 import sweeps
+from harness import launcher, timed, workplace
+from support.processes import eventually, family, is_alive
 
 VICTIMS = ("launcher", "worker", "fork server", "stage")
 
@@ -48,7 +48,11 @@ def disturb(command: list, folder: Path, draw: random.Random, kills: Counter[str
     seen: set[psutil.Process] = set()
     early = draw.random() < 0.15  # some launches die while Ray is still starting
     if not early:
-        eventually(lambda: process.poll() is not None or any(e["event"] == "end" for e in events_of(folder)[known + 3 :]))
+        eventually(
+            lambda: (
+                process.poll() is not None or any(e["event"] == "end" for e in events_of(folder)[known + 3 :])
+            )
+        )
     while kills.total() < wanted:
         time.sleep(draw.uniform(0.3, 4) if early else draw.uniform(0, 0.8))
         victim = "launcher" if early or kills.total() == wanted - 1 else draw.choice(VICTIMS)

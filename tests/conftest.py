@@ -55,6 +55,7 @@ def start(request, tmp_path):
     yield start
     for launch in launches:
         launch.end()
+        print(launch.output[-6000:])  # shown if the test has failed
 
 
 # With a private home, matplotlib would list the fonts again for each launch.

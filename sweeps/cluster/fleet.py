@@ -140,6 +140,7 @@ class Fleet:
         try:
             if not site.host:
                 site.agent = _Agent.options(
+                    enable_task_events=False,  # the dashboard is for the stages
                     max_concurrency=8,  # a request to stop must not queue behind a transfer
                     label_selector={NODE_LABEL: site.node.id},
                     # Stages descend from the agent, and Ray would otherwise run it at niceness 15.

@@ -60,10 +60,7 @@ class Flight:
                 request["server"] = await site.server(*server)
             if len(self.sites) > 1:
                 async with group.reserved(self.sites, self.needs, lambda: self.stopping) as strategies:
-                    gpus = await asyncio.gather(
-                        *(self._submit(r, None, s)[1] for r, s in enumerate(strategies))
-                    )
-                    await group.introduce(self.sites, self.requests, gpus)
+                    await group.introduce(self.sites, self.requests, await self._gpus_of(strategies))
                     self.started = True
                     return await asyncio.gather(*(self._process(r, s) for r, s in enumerate(strategies)))
             if self.grouped:
@@ -72,9 +69,18 @@ class Flight:
                 raise Withdrawn
             return [await self._process(0, None)]
         except (NodeGone, ray.exceptions.RayError):
+            for site in (site for site in self.sites if site.gone):
+                self.fleet.drop(site, "it no longer answers")
             return [never_started("lost", "a node died before the stage could start") for _ in self.sites]
         except OSError as error:
             return [never_started("failed", f"could not be given its files: {error}") for _ in self.sites]
+
+    async def _gpus_of(self, strategies: list[Any]) -> list[list[str]]:
+        """Each replica must know the others' devices before it starts, and only a task can ask Ray for them."""
+        if not any(need.gpus for need in self.needs):
+            return [[] for _ in self.needs]
+        answers = [self._submit(rank, None, strategy)[1] for rank, strategy in enumerate(strategies)]
+        return list(await asyncio.gather(*answers))
 
     def _submit(self, rank: int, request: Request | None, strategy: Any) -> tuple[Any, asyncio.Future[Any]]:
         site, need = self.sites[rank], self.needs[rank]
@@ -140,7 +146,7 @@ class Flight:
                 if await self.sites[0].call("withdraw", self.requests[0]["dir"]) and not result.done():
                     result.set_exception(Withdrawn())
                     ray.cancel(reference)
-                    self.sites[0].patience = min(2 * self.sites[0].patience, 60)  # it may only be slow
+                    self.sites[0].patience = min(2 * self.sites[0].patience, 120)  # it may only be slow
             self.started = True
 
     def _ends(self, site: Site, folder: str) -> tuple[Folder, Folder]:
@@ -161,7 +167,10 @@ class Flight:
                     raise
         if not site.sees_results:
             ours, theirs = self._ends(site, self.checkpoint)
-            for folder in (self.checkpoint, *self.dirs):
+            for folder in (
+                self.checkpoint,
+                *(d for d, s in zip(self.dirs, self.sites, strict=True) if s is site),
+            ):
                 os.makedirs(self._ends(site, folder)[0].path, exist_ok=True)
             await site.call("remove", [theirs.path])
             await transfer.bring_up_to_date(ours, theirs)

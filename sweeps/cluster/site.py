@@ -34,7 +34,7 @@ class Site:
     sees_results: bool = True
     sees_project: bool = True
     gone: bool = False
-    patience: float = 3  # how long a task may be pending here before it is taken back
+    patience: float = 15  # how long a task may be pending here before it is taken back
     copies: dict[str, asyncio.Future[None]] = field(default_factory=dict)  # results folders sent here
     disposable: set[str] = field(default_factory=set)  # folders here that the results folder has too
     _servers: dict[tuple[tuple[str, ...], int], str] = field(default_factory=dict)

@@ -45,7 +45,17 @@ def launch(plan: Plan, options: Options, view: View) -> int:
     _raise_on_signals()
     try:
         with lock.locked(folder):
-            return Launch(plan, options, view, folder).run()
+            environment = dict(os.environ)
+            status, has_tables = Launch(plan, options, view, folder, environment).run()
+            if has_tables:
+                gc.unfreeze()
+                gc.collect()  # the report of a large sweep needs the memory that its state took
+                _raise_on_signals()
+                if plan.summary and status < 128:
+                    write_summary(plan.summary, plan.project, folder, environment, view)
+                _write_report(folder, view)
+                view.results(folder)
+            return status
     except Interrupted as interrupt:
         view.warn("interrupted.")
         return 128 + interrupt.signum
@@ -75,17 +85,29 @@ def _raise_on_signals() -> None:
         signal.signal(signum, interrupt)
 
 
+def _write_report(folder: Path, view: View) -> None:
+    if not (folder / layout.REPORT).exists():
+        try:
+            from sweeps.report.page import write_report
+
+            write_report(folder)
+        except Exception as error:
+            view.warn(f"could not draw {layout.REPORT}; the results are whole. {error!r}")
+
+
 @dataclass
 class Launch:
     plan: Plan
     options: Options
     view: View
     folder: Path
+    environment: dict[str, str]  # the user's own, before Ray is set up
     status: int | None = None  # set when the launch ends otherwise than by running all that it was asked to
     recorded: bool = False
 
-    def run(self) -> int:
-        self.began, self.environment = time.time(), dict(os.environ)
+    def run(self) -> tuple[int, bool]:
+        """The exit status, and whether the tables could be written."""
+        self.began = time.time()
         self.places = Places(str(self.plan.project), str(bundle_root()), str(self.folder))
         self.jobs, chains = build_jobs(self.plan)
         asked = select(self.plan, self.options.only)
@@ -104,7 +126,7 @@ class Launch:
                 self._execute(verdict)
             elif not record.says_nothing_new(state, self.plan, self.runs, verdict):
                 self._record_launch(verdict)
-            self._write_results()
+            self._write_tables()
         except OSError as error:
             if not self.recorded:
                 raise
@@ -112,9 +134,8 @@ class Launch:
                 f"cannot write to {self.folder}: {error.strerror or error}. All that finished before is safe; "
                 "put that right, and launch again."
             )
-            return self.status or 1
-        self.view.results(self.folder)
-        return self.status or int(any(state.outcome(job.key)[0] != "ok" for job in self.wanted))
+            return self.status or 1, False
+        return self.status or int(any(state.outcome(job.key)[0] != "ok" for job in self.wanted)), True
 
     def _assess(self, policy: str | None, rerun: list[str]) -> Verdict:
         world = World(
@@ -185,26 +206,9 @@ class Launch:
             self.dashboard = connect(embedded.address())
             yield host
 
-    def _write_results(self) -> None:
+    def _write_tables(self) -> None:
         if self.recorded:
             record.write_finish(self.journal)
         self.journal.close()
         if not derived.all_current(self.folder, self.journal.state.size):
             derived.write_all(self.folder, self.journal.state)
-        _raise_on_signals()
-        if self.plan.summary and (self.status or 0) < 128:
-            (self.folder / layout.SUMMARY).unlink(missing_ok=True)
-            ok, output = write_summary(self.plan.summary, self.plan.project, self.folder, self.environment)
-            if output:
-                self.view.say(output)
-            if not ok:
-                self.view.warn(
-                    f"{self.plan.summary} failed, so there is no {layout.SUMMARY}. Launch again to retry it."
-                )
-        if not (self.folder / layout.REPORT).exists():
-            try:
-                from sweeps.report.page import write_report
-
-                write_report(self.folder)
-            except Exception as error:
-                self.view.warn(f"could not draw {layout.REPORT}; the results are whole. {error!r}")

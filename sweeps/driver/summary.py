@@ -1,18 +1,18 @@
 """Runs the spec's `summary` function, in a process of its own: it is the user's code, and may do anything."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 from sweeps.bundle import bundle_root, comes_from_bundle, python_command
+from sweeps.driver.progress import View
 from sweeps.store import layout
 from sweeps.values import plain, strict
 
 
-def write_summary(target: str, project: Path, folder: Path, environment: dict[str, str]) -> tuple[bool, str]:
-    """Whether it succeeded, and all that it printed."""
+def write_summary(target: str, project: Path, folder: Path, environment: dict[str, str], view: View) -> None:
+    (folder / layout.SUMMARY).unlink(missing_ok=True)  # the old one must not pass for the new
     root = bundle_root() if comes_from_bundle(target, project) else project
     done = subprocess.run(
         python_command(__name__, target, str(root), str(folder)),
@@ -23,7 +23,10 @@ def write_summary(target: str, project: Path, folder: Path, environment: dict[st
         stderr=subprocess.STDOUT,
         check=False,
     )
-    return done.returncode == 0, done.stdout.decode(errors="replace").rstrip()
+    if output := done.stdout.decode(errors="replace").rstrip():
+        view.say(output)
+    if done.returncode:
+        view.warn(f"{target} failed, so there is no {layout.SUMMARY}. Launch again to retry it.")
 
 
 def main() -> None:
@@ -33,4 +36,4 @@ def main() -> None:
     target, root, folder = sys.argv[1:]
     returned = load_function(target, root)(load(folder))
     with layout.replacing(Path(folder, layout.SUMMARY)) as draft:
-        draft.write_text(json.dumps(strict(plain(returned)), indent=1, allow_nan=False) + os.linesep)
+        draft.write_text(json.dumps(strict(plain(returned)), indent=1, allow_nan=False) + "\n")

@@ -101,8 +101,10 @@ def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[str], problems: Pro
         advice = f"Values may not be nested more than {MOST_DEPTH} deep."
     elif "\t" in line[: len(line) - len(line.lstrip())]:
         advice = "The line is indented with a tab, and YAML allows only spaces."
-    elif "\xa0" in line:
-        advice = "The line holds a no-break space. Replace it with an ordinary one."
+    elif line.startswith("```"):
+        advice = "This is a Markdown fence. Remove it, and the one at the end."
+    elif odd := [n for n, text in enumerate(lines[: number + 1], 1) if re.search("^ *\xa0|[:-]\xa0", text)]:
+        advice = f"Line {odd[-1]} holds a no-break space. Replace it with an ordinary one."
     elif re.search(r"\{[\w.+/-]+(:[^\s}]+)?\}", line):
         advice = 'YAML takes this "{" for the start of a mapping. Put a value with a placeholder in quotes.'
     elif re.search(r"[:\[,-]\s*\*", line):

@@ -51,7 +51,9 @@ def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
     if stage.per is None:
         return run
     params = {name: run.params[name] for name in stage.per if name in run.params}
-    named = {name: params[name] for name in stage.keys["per"] if name in params and name not in grid.constants}
+    named = {
+        name: params[name] for name in stage.keys["per"] if name in params and name not in grid.constants
+    }
     return Run(
         digest({"per": without_implied(params, grid.implied)}), describe(named) or "all", 0, params, None
     )

@@ -47,6 +47,7 @@ def locked(folder: Path) -> Iterator[None]:
         _acquire(fd, folder)
         note = {**this_process(), "user": _user(), "since": time.strftime("%Y-%m-%d %H:%M:%S %Z")}
         os.pwrite(fd, json.dumps(note).encode().ljust(512), 0)
+        os.fsync(fd)  # other machines read it
         try:
             yield
         finally:

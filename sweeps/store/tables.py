@@ -134,6 +134,7 @@ def stages_table(state: State, runs: list[RunRow]) -> pa.Table:
             "warnings": pa.array([row.replica.warnings or [] for row in rows], pa.list_(pa.string())),
             **recorded("dir", pa.string()),
             "launch": pa.array([row.attempt.launch for row in rows], pa.int64()),
+            "resumed": pa.array([row.attempt.resumed for row in rows], pa.bool_()),
             "superseded": pa.array([row.superseded for row in rows], pa.bool_()),
         }
     )

@@ -1,5 +1,6 @@
 """The files and environment that a stage finds when it starts."""
 
+import functools
 import json
 import math
 import os
@@ -7,6 +8,7 @@ import re
 import sys
 from typing import Any
 
+import sweeps
 from sweeps.bundle import PACKAGE
 from sweeps.worker.metrics import METRICS_FILE
 from sweeps.worker.request import THREAD_VARIABLES, Request
@@ -16,6 +18,7 @@ from sweeps.worker.trace import SETTINGS_VARIABLE, TRACE_FILE
 
 PARAMS_FILE = "params.json"
 
+_real = functools.cache(os.path.realpath)
 _BARE_EXPONENT = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\d.])(\d+)(e[-+]\d+)')
 
 
@@ -59,8 +62,9 @@ def environment(request: Request, scratch: str) -> dict[str, str]:
     """What the stage gets on top of the user's own environment."""
     folder, project = request["dir"], request["project"]
     roots: dict[str, str | None] = {request["bundle"]: BUNDLED} if request["bundled"] else {}
-    roots |= {project: "", os.path.realpath(project): ""}
-    roots |= dict.fromkeys((request["results"], scratch, str(PACKAGE), os.path.join(project, ".editable")))
+    roots |= {project: "", _real(project): ""}
+    for ours in (request["results"], scratch, os.path.dirname(sweeps.__file__)):
+        roots |= dict.fromkeys((ours, _real(ours)))
     trace = {
         "file": os.path.join(folder, TRACE_FILE),
         "roots": [(root.rstrip("/") + "/", prefix) for root, prefix in roots.items()],

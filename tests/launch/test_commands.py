@@ -135,7 +135,7 @@ def test_debug_stops_at_a_breakpoint_after_running_the_reference(tmp_path):
         def train(n): return {"value": 10 * n}
         def audit():
             gap = sweeps.current().metrics_of("train")["value"] - sweeps.current().metrics_of("train", reference=True)["value"]
-            breakpoint()
+            if gap: breakpoint()
             return {"gap": gap}
     """
     spec = """

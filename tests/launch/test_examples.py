@@ -32,7 +32,7 @@ def test_a_config_file_holds_floats_that_pyyaml_reads(launch):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_a_benchmark_is_built_once_a_level_and_run_in_rotation(launch):
-    results = results_of(launch, "compiled", "--set", "n=40", "--repeats", "4")
+    results = results_of(launch, "compiled", "--set", "n=10", "--repeats", "4")
     stages = results.stages.sort_values("started_utc")
     assert sorted(stages.query("stage == 'build'").run) == ["opt=O0", "opt=O2"]
     assert [name[4:6] for name in stages.query("stage == 'bench'").run] == ["O0", "O2", "O2", "O0"] * 2
@@ -44,4 +44,5 @@ def test_a_benchmark_is_built_once_a_level_and_run_in_rotation(launch):
         if name.endswith("/matmul")
     }
     assert len(programs) == 2
-    assert results.compare("bench.seconds", baseline={"opt": "O0"}).ratio.item() > 0
+    with pytest.warns(UserWarning, match="too short to time"):
+        assert list(results.compare("bench.seconds", baseline={"opt": "O0"}).opt) == ["O2"]

@@ -21,8 +21,6 @@ STAGE = """
         "random": random.random(),
     }
     TABLE = csv.writer(open(FOLDER / "table.csv", "w"))
-    ARCHIVE = zipfile.ZipFile(FOLDER / "archive.zip", "w")
-    SCRATCH = tempfile.TemporaryDirectory(dir=FOLDER, prefix="scratch")
     atexit.register((FOLDER / "atexit").write_text, "ran")
 
     def square(x):
@@ -33,9 +31,11 @@ STAGE = """
         (FOLDER / name).write_text("ran")
 
     def work():
-        global PACKED, POOL
+        global ARCHIVE, PACKED, POOL, SCRATCH
+        SCRATCH = tempfile.TemporaryDirectory(dir=FOLDER, prefix="scratch")
         inherited = (hasattr(numpy, "touched"), torch.get_default_dtype() == torch.float64, "TOUCHED" in os.environ)
         TABLE.writerow([1, 2])
+        ARCHIVE = zipfile.ZipFile(FOLDER / "archive.zip", "w")
         ARCHIVE.writestr("inner", "zipped")
         PACKED = gzip.open(FOLDER / "packed.gz", "wt")
         PACKED.write("packed")
@@ -88,7 +88,7 @@ def test_a_fork_begins_and_ends_as_a_fresh_interpreter_does(launch, tmp_path):
     }
     assert {key: runs[f"work.same.{key}"][0] for key in expected} == expected
     for folder in (done.dir / name for name in stages.dir):
-        texts = {name: "ran" for name in ("atexit", "thread", "pool", "process")}
+        texts = dict.fromkeys(("atexit", "thread", "pool", "process"), "ran")
         texts |= {"table.csv": "1,2\n", "logged": "logged\n", "stdout.log": "from C", "held": "by a library"}
         assert {name: (folder / name).read_text() for name in texts} == texts
         assert gzip.decompress((folder / "packed.gz").read_bytes()) == b"packed"

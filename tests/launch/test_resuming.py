@@ -210,7 +210,7 @@ def test_a_results_folder_of_format_1_loads_and_resumes(launch, tmp_path):
     assert before.runs[["run", "status"]].values.tolist() == [
         ["n1", "ok"], ["n2", "ok"], ["n3", "failed"], ["n4", "pending"],
     ]  # fmt: skip
-    assert list(before.metrics.step) == [1, 1, 1] and len(before.stages) == 7
+    assert list(before.metrics.step) == [1, 1, 1] and len(before.stages) == 6
     for name in ("runs.parquet", "stages.parquet", "metrics.parquet", "manifest.json"):
         (project / "out" / name).unlink()
     assert sweeps.load(project / "out").runs.equals(before.runs)

@@ -5,5 +5,7 @@ from support.launches import ROOT
 
 
 def test_a_short_soak_loses_nothing():
-    done = subprocess.run([sys.executable, ROOT / "benchmarks/soak.py", "--kills", "6"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, ROOT / "benchmarks/soak.py", "--kills", "6"], capture_output=True, text=True
+    )
     assert done.returncode == 0 and "equal an unbroken sweep's" in done.stdout, done.stdout + done.stderr

@@ -50,6 +50,8 @@ def stage(keys, before="grid: {lr: [1, 2]}"):
         ("grid:\n\ta: [1]", "tab"),
         ("grid:\n  a: [1]\n  a: [2]", "s.yaml:3: grid.a: this key is on line 2 already"),
         ("grid: {a: [010]}", 'Write 10 for the number, or "010"'),
+        ("```yaml\ngrid: {a: [1]}", "Markdown fence"),
+        ("params:\n  a:\xa01\n  b: 2", "Line 2 holds a no-break space"),
         ("grid: {a: []}", "at least one value"),
         ("grid:\n  a:", "is empty"),
         ("grid: {a: [1, 1.0]}", "1 is there twice"),

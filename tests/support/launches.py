@@ -46,7 +46,6 @@ class Launch:
             self.code = self.process.wait(timeout=400)
         finally:
             self.end()
-            print(self.output[-6000:])  # shown when the test fails
         return self
 
     def until(self, check):

@@ -49,7 +49,7 @@ def _draw(results: Results, found: list[Case]) -> None:
     figures.bars(overall, {"": accuracies}, names, "accuracy over all hops")
     sizes = [f"{case.median('train', 'parameters') / 1e6:.2f} M parameters" for case in found]
     figures.captions(overall, accuracies, sizes)
-    overall.set_xlim(0, 1.45)
+    overall.set_xlim(0, 1.55)
     overall.set_xticks([0, 0.25, 0.5, 0.75, 1])
     hops = range(1, min(int(case.params["hops"]) for case in found) + 1)
     table = [[case.median("audit", f"accuracy_at_hop.{hop}") for hop in hops] for case in found]

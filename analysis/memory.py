@@ -22,7 +22,7 @@ def summarize(results: Results) -> dict[str, Any]:
 
 
 def _engine(engine: Case) -> dict[str, Any]:
-    run = engine.runs[0]  # every repeat allocates alike
+    run = engine.runs[0]  # every repeat, and every epoch, allocates alike
     traced = run.epochs("trace")
     timed = zip(*(repeat.epochs("train") for repeat in engine.runs), strict=True)
     highest = max(traced, key=lambda row: row["peak_bytes"])
@@ -30,8 +30,8 @@ def _engine(engine: Case) -> dict[str, Any]:
         "data": engine.params["data"],
         "peak_bytes": highest["peak_bytes"],
         "peak_kib": highest["peak_bytes"] / 1024,
-        "allocations_per_epoch": run.metric("trace", "allocations_per_epoch"),
-        "allocated_bytes_per_epoch": run.metric("trace", "allocated_bytes_per_epoch"),
+        "allocations_per_epoch": highest["allocations"],
+        "allocated_bytes_per_epoch": highest["allocated_bytes"],
         "accuracy": run.metric("audit", "test_accuracy"),
         "epochs": [
             {

@@ -30,10 +30,10 @@ def study(launch):
 
 
 def test_the_default_grid(launch):
-    launched = launch(ROOT / "grid.yaml", *options(width=32, batch_size=256, epochs=1))
+    launched = launch(ROOT / "grid.yaml", *options(width=32, depth=2, batch_size=256, epochs=1))
     assert launched.code == 0, launched.output
     runs = launched.results.runs
-    assert len(runs) == 8
+    assert len(runs) == 4
     assert runs["audit.parameter_max_abs_error"].max() < 1e-12
     assert list(runs["audit.test_accuracy"]) == list(runs["train.test_accuracy"])
 

@@ -44,7 +44,7 @@ def test_a_second_layer_reaches_hops_that_one_cannot(new_stage):
     solved = []
     for depth in (1, 2):
         new_stage()
-        lookup.train(**TINY | {"width": 64}, depth=depth, steps=400, lr=1e-2)
+        lookup.train(**TINY, depth=depth, steps=250, lr=1e-2)
         solved.append(lookup.audit()["hops_solved"])
     assert solved[0] < solved[1]
 

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import functools
+import math
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +22,7 @@ from sweeps.cluster.site import NodeGone, Site
 from sweeps.schedule.ledger import UNIT, Ledger, Node
 from sweeps.store import layout
 from sweeps.worker.host import Host
-from sweeps.worker.mirror import Entry, entry_of
+from sweeps.worker.mirror import Entry, differing, entry_of
 from sweeps.worker.sources import Places
 
 NODE_LABEL = "ray.io/node-id"
@@ -72,6 +74,8 @@ class Fleet:
         self.joining: dict[str, Site] = {}
         self._on_change = on_change
         self._not_before: dict[str, float] = {}
+        self._failed_joins: Counter[str] = Counter()
+        self._listing: tuple[float, asyncio.Future[list[Entry]]] | None = None
         self._foreign: dict[str, dict[str, int]] = {}
         self._background: set[asyncio.Task[Any]] = set()
 
@@ -79,10 +83,6 @@ class Fleet:
     def nodes(self) -> list[Node]:
         """Those that are ready, and those that are about to be."""
         return [site.node for site in (*self.sites.values(), *self.joining.values())]
-
-    @functools.cached_property
-    def shipment(self) -> list[Entry]:
-        return shipment.project_entries(self.home.places, self.home.inputs)
 
     @functools.cached_property
     def _package(self) -> bytes:
@@ -155,6 +155,9 @@ class Fleet:
             site.places = self.home.places if site.host else await self._reach(site, about["scratch"])
         except (NodeGone, OSError) as error:
             self.drop(site, str(error) or "our agent could not be started there")
+            self._failed_joins[site.node.id] += 1
+            if self._failed_joins[site.node.id] >= 3:
+                self._not_before[site.node.id] = math.inf
             return
         if self.joining.pop(site.node.id, None):
             self.sites[site.node.id] = site
@@ -169,16 +172,30 @@ class Fleet:
             site.sees_results = await site.call("holds", lock, file.read().strip())
         site.store = await site.call("store_for", self.home.sweep_id, site.address)
         bundled = [str(path.relative_to(here.bundle)) for path in bundle_files() if self.home.bundled]
-        folders = []
-        for name, root, entries in (
-            ("project", here.project, self.shipment),
-            ("bundle", here.bundle, [entry_of(here.bundle, path) for path in bundled]),
+        site.shipped = await self._project_entries()
+        project = await self._within_reach(site, here.project, site.shipped, f"{scratch}/project")
+        entries = [entry_of(here.bundle, path) for path in bundled]
+        bundle = await self._within_reach(site, here.bundle, entries, f"{scratch}/bundle")
+        site.sees_project = project == here.project
+        return Places(project, bundle, here.results if site.sees_results else site.store)
+
+    def _project_entries(self) -> asyncio.Future[list[Entry]]:
+        """Nodes that join together share one listing; a later one gets the project as it is then."""
+        if not self._listing or time.monotonic() > self._listing[0] + 5:
+            work = asyncio.to_thread(shipment.project_entries, self.home.places, self.home.inputs)
+            self._listing = (time.monotonic(), asyncio.ensure_future(work))
+        return self._listing[1]
+
+    async def _within_reach(self, site: Site, root: str, entries: list[Entry], elsewhere: str) -> str:
+        theirs = await site.call("differing", root, entries)
+        # A file that has changed here too since the listing, such as a batch log, proves nothing.
+        if theirs is not None and theirs <= (
+            differing(root, [e for e in entries if e.path in theirs]) or set()
         ):
-            folders.append(root if await site.call("sees", root, entries) else f"{scratch}/{name}")
-            if folders[-1] != root:
-                await transfer.copy(transfer.Folder(None, root), transfer.Folder(site, folders[-1]), entries)
-        site.sees_project = folders[0] == here.project
-        return Places(folders[0], folders[1], here.results if site.sees_results else site.store)
+            return root
+        present = (entry for entry in entries if os.path.exists(f"{root}/{entry.path}"))
+        await transfer.copy(transfer.Folder(None, root), transfer.Folder(site, elsewhere), present)
+        return elsewhere
 
     async def _note_other_jobs(self) -> None:
         """What Ray counts as used and we do not is another job's. Ray's view lags, so it must be seen twice."""

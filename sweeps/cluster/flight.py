@@ -228,7 +228,7 @@ class Flight:
                 f"it wrote {outcome['written'][0]} into a temporary copy of the project; write to {{stage.dir}}",
             ]
         if process["status"] == "failed" and (
-            name := shipment.unshipped_in(process["error"], project, site.places.project, self.fleet.shipment)
+            name := shipment.unshipped_in(process["error"], project, site.places.project, site.shipped)
         ):
             process["error"] += (
                 f"\n{name} was not shipped to {site.name}, which cannot see the project: it is outside the project, "

@@ -9,6 +9,7 @@ import ray.exceptions
 
 from sweeps.schedule.ledger import Node
 from sweeps.worker.host import Host
+from sweeps.worker.mirror import Entry
 from sweeps.worker.sources import Places
 
 
@@ -33,6 +34,7 @@ class Site:
     store: str = ""
     sees_results: bool = True
     sees_project: bool = True
+    shipped: list[Entry] = field(default_factory=list)
     gone: bool = False
     patience: float = 15  # how long a task may be pending here before it is taken back
     copies: dict[str, asyncio.Future[None]] = field(default_factory=dict)  # results folders sent here

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from sweeps.spec.resolve import setup_of
 from sweeps.store.journal import Journal
 from sweeps.store.state import Attempt
 from sweeps.values import digest
-from sweeps.worker.sources import ON_NODE, is_checked, read_trace
+from sweeps.worker.sources import MATCHES, ON_NODE, is_checked
 
 _LEAST_FREE_BYTES = 64 << 10
 
@@ -28,6 +29,7 @@ class Attempts:
     journal: Journal
     fleet: Fleet
     versions: dict[str, str] = field(default_factory=dict)  # each file as the results that count have seen it
+    excused: Collection[Job] = ()  # told by `--stale keep` to go on from older code's checkpoint
     trouble: str | None = None  # why nothing new should start
     edited: bool = False
 
@@ -85,22 +87,21 @@ class Attempts:
     def end(self, job: Job, flight: Flight, outcomes: list[Outcome]) -> Attempt:
         attempt, files = self._open(job), dict[str, str]()
         disk_full = self._disk_is_full(outcomes)
-        for site, request, outcome in zip(flight.sites, flight.requests, outcomes, strict=True):
+        for site, replica, outcome in zip(flight.sites, attempt.replicas, outcomes, strict=True):
             process = outcome["process"]
             process |= _hardware(site, process.get("gpus"))
-            if (
-                disk_full and process["status"] == "ok"
-            ):  # a program may not notice that its output was cut short
+            # A program may not notice that its output was cut short.
+            if disk_full and process["status"] == "ok":
                 process |= {"status": "failed", "error": "the disk filled up, so its files may be incomplete"}
-            if "returncode" not in process and site.sees_results:
-                outcome["files"] = read_trace(request["dir"], None)[0]
-            files = {
-                self._portable(site, name, seen): seen for name, seen in outcome["files"].items()
-            } | files
+            if "returncode" not in process:
+                outcome |= record.remains(f"{self.fleet.home.places.results}/{replica.dir}")
+            for name, seen in outcome["files"].items():
+                is_nodes_own = not site.host and self._differs_by_node(name, seen, replica.started or 0)
+                files.setdefault(ON_NODE + name if is_nodes_own else name, seen)
         record.write_end(self.journal, job.key, attempt, outcomes, files, time.time())
         if disk_full:
             self.trouble = f"the disk that holds {self.fleet.home.places.results} is full. Free some space"
-        if attempt.status == "ok":
+        if attempt.status == "ok" and job not in self.excused:
             self.compare_code(attempt.code)
         return attempt
 
@@ -120,10 +121,15 @@ class Attempts:
     def _open(self, job: Job) -> Attempt:
         return self.journal.state.jobs[job.key].attempts[-1]
 
-    def _portable(self, site: Site, name: str, seen: str) -> str:
+    def _differs_by_node(self, name: str, seen: str, started: float) -> bool:
         """Outside the project, a node may rightly have another file than the launcher has at that path."""
-        outside = name.startswith(("/", "../")) and not site.host
-        return ON_NODE + name if outside and self.fleet.home.places.fingerprint(name) != seen else name
+        places = self.fleet.home.places
+        if not name.removeprefix(MATCHES).startswith(("/", "../")) or places.fingerprint(name) == seen:
+            return False
+        paths = places.matches(name.removeprefix(MATCHES)) if name.startswith(MATCHES) else [name]
+        # If ours has changed since the attempt began, the difference is an edit and must be noticed.
+        paths = [os.path.join(places.project, path) for path in paths]
+        return not any(os.path.exists(path) and os.stat(path).st_ctime >= started for path in paths)
 
     def _disk_is_full(self, outcomes: list[Outcome]) -> bool:
         disk = os.statvfs(self.fleet.home.places.results)

@@ -45,7 +45,7 @@ def launch(plan: Plan, options: Options, view: View) -> int:
     _raise_on_signals()
     try:
         with lock.locked(folder):
-            environment = dict(os.environ)
+            environment = _users_environment()
             status, has_tables = Launch(plan, options, view, folder, environment).run()
             if has_tables:
                 gc.unfreeze()
@@ -85,6 +85,13 @@ def _raise_on_signals() -> None:
         signal.signal(signum, interrupt)
 
 
+def _users_environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    if paths := environment.get("PYTHONPATH"):  # stages start in another folder
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return environment
+
+
 def _write_report(folder: Path, view: View) -> None:
     if not (folder / layout.REPORT).exists():
         try:
@@ -117,7 +124,7 @@ class Launch:
         state = self.journal.state
         gc.freeze()  # the plan and the state are there for good; collections need not walk them
         record.close_abandoned(self.journal, self.folder)
-        verdict = self._assess(self.options.stale, self.options.stages_to_rerun(self.plan))
+        verdict = self._assess(self.wanted, self.options.stale, self.options.stages_to_rerun(self.plan))
         if verdict.undecided:
             raise SweepError(notices.stale_refusal(verdict))
         notices.announce(self.plan, verdict, len(self.wanted), state, self.view)
@@ -137,13 +144,13 @@ class Launch:
             return self.status or 1, False
         return self.status or int(any(state.outcome(job.key)[0] != "ok" for job in self.wanted)), True
 
-    def _assess(self, policy: str | None, rerun: list[str]) -> Verdict:
+    def _assess(self, wanted: set[Job], policy: str | None, rerun: list[str]) -> Verdict:
         world = World(
             self.places.fingerprint,
-            lambda folder: os.path.exists(f"{self.folder}/{folder}/stdout.log"),
+            lambda folder: os.path.isdir(f"{self.folder}/{folder}"),
             lambda folder: requests.has_files(f"{self.folder}/{folder}"),
         )
-        return assess(self.plan, self.jobs, self.wanted, self.journal.state, world, policy, rerun)
+        return assess(self.plan, self.jobs, wanted, self.journal.state, world, policy, rerun)
 
     def _record_launch(self, verdict: Verdict) -> None:
         record.write_launch(self.journal, self.plan, self.folder, self.runs, verdict, self.began)
@@ -160,6 +167,7 @@ class Launch:
             inputs = self._inputs(verdict.todo)
             home = Home(self.places, self.journal.state.sweep_id, inputs, record.is_bundled(self.plan), host)
             loop = Loop(self.plan, self.options, self.journal, home, self.view, self.dashboard)
+            loop.attempts.excused = verdict.continued
             for code in verdict.standing_code:
                 loop.attempts.compare_code(code)
             try:
@@ -171,8 +179,8 @@ class Launch:
                     for signum in _stop_signals():  # the tables get written, however often Ctrl-C is pressed
                         signal.signal(signum, signal.SIG_IGN)
         self.status = 128 + loop.signal if loop.signal else 1 if loop.attempts.edited else None
-        if loop.attempts.edited:
-            record.write_stale(self.journal, self._assess(None, []))
+        if loop.attempts.edited or verdict.continued:
+            record.write_stale(self.journal, self._assess(verdict.continued, "keep", []))
 
     def _inputs(self, todo: list[Job]) -> list[str]:
         jobs = (job for job in todo if "inputs" in job.stage.keys)

@@ -94,12 +94,11 @@ class Loop:
         return shape
 
     def _node_changed(self, site: Site, reason: str | None) -> None:
+        if reason and not self.halted:
+            self.view.warn(f"giving up the node {site.name}: {reason}")
         if not self._scheduler:
             return
-        if reason:
-            if not self.halted:
-                self.view.warn(f"giving up the node {site.name}: {reason}")
-        else:
+        if not reason:
             if self.journal.state.nodes.get(site.name) != site.hardware:
                 self.journal.write(
                     {"event": "node", "name": site.name, "hardware": site.hardware}, sync=False

@@ -55,9 +55,14 @@ def announce(plan: Plan, verdict: Verdict, wanted: int, state: State, view: View
         view.warn(
             f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n{_causes(verdict.restarted)}"
         )
-    if verdict.stale:
+    if others := len(set(verdict.reset) - {job.key for job in verdict.todo}):
         view.warn(
-            f"the results include {counted(len(verdict.stale), 'stale stage')}; see the column `stale`."
+            f"--only leaves out {counted(others, 'stage')} whose results no longer count, as what they consumed "
+            "is replaced or gone. They are pending until a launch includes them."
+        )
+    if verdict.stale_in_grid:
+        view.warn(
+            f"the results include {counted(verdict.stale_in_grid, 'stale stage')}; see the column `stale`."
         )
 
 

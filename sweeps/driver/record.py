@@ -16,6 +16,8 @@ from sweeps.store.lock import this_process
 from sweeps.store.snapshot import ABANDONED
 from sweeps.store.state import Attempt, Event, State
 from sweeps.values import digest
+from sweeps.worker.metrics import METRICS_FILE, survey
+from sweeps.worker.outcome import never_started
 from sweeps.worker.sources import read_trace
 
 _PEER_LOSS = re.compile(
@@ -49,9 +51,13 @@ def says_nothing_new(state: State, plan: Plan, runs: Event, verdict: Verdict) ->
 def close_abandoned(journal: Journal, folder: Path) -> None:
     """Attempts that a dead launcher left open are lost. Their traces tell which code wrote their checkpoints."""
     for key, attempt in journal.state.unfinished():
-        files = read_trace(str(folder / attempt.replicas[0].dir), None)[0]
-        outcome = {"process": {"status": "lost", "error": ABANDONED}, "metrics": {}, "failed_at": None}
-        write_end(journal, key, attempt, [outcome] * len(attempt.replicas), files, now=None)
+        outcome = never_started("lost", ABANDONED) | remains(str(folder / attempt.replicas[0].dir))
+        write_end(journal, key, attempt, [outcome] * len(attempt.replicas), outcome["files"], now=None)
+
+
+def remains(folder: str) -> dict[str, Any]:
+    """What the folder tells of an attempt that never reported."""
+    return {"files": read_trace(folder, None)[0], "metrics": survey(f"{folder}/{METRICS_FILE}").last}
 
 
 def write_launch(
@@ -90,14 +96,14 @@ def write_launch(
     )
     if verdict.reset:
         journal.write({"event": "reset", "jobs": verdict.reset})
-    if verdict.accept:
-        journal.write({"event": "accept", "jobs": verdict.accept})
     write_stale(journal, verdict)
     if journal.state.grid_digest != runs["digest"]:
         journal.write(runs)
 
 
 def write_stale(journal: Journal, verdict: Verdict) -> None:
+    if verdict.accept:
+        journal.write({"event": "accept", "jobs": verdict.accept})
     if verdict.stale != journal.state.stale:
         journal.write({"event": "stale", "jobs": sorted(verdict.stale)})
 
@@ -123,11 +129,11 @@ def write_end(
     files: dict[str, str],
     now: float | None,
 ) -> None:
-    attempts = journal.state.jobs[key].attempts
+    attempts, metrics = journal.state.jobs[key].attempts, outcomes[0]["metrics"]
     if attempt.resumed and len(attempts) > 1:
-        # Its result rests on the code that wrote the checkpoint too. Between launches that was checked.
-        earlier = journal.state.code.get(attempts[-2].code or "", {})
-        files = files | earlier if attempts[-2].launch == attempt.launch else earlier | files
+        # Its result rests on the code that wrote the checkpoint too, and on what that logged.
+        files = files | journal.state.code.get(attempts[-2].code or "", {})
+        metrics = (attempts[-2].metrics or {}) | metrics
     code = digest(files) if files else None
     if code and code not in journal.state.code:
         journal.write({"event": "code", "digest": code, "files": files}, sync=False)
@@ -140,7 +146,7 @@ def write_end(
             "time": now,
             "cause": first_cause(outcomes),
             "replicas": replicas,
-            "metrics": outcomes[0]["metrics"] or None,
+            "metrics": metrics or None,
             "code": code,
         }
     )

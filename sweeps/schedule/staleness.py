@@ -27,9 +27,11 @@ class Verdict:
     reset: list[str] = field(default_factory=list)  # jobs whose attempts no longer count
     accept: dict[str, str] = field(default_factory=dict)
     stale: set[str] = field(default_factory=set)  # jobs whose results stay, though stale
+    stale_in_grid: int = 0
     undecided: dict[Job, list[str]] = field(default_factory=dict)  # stale, with the reasons
     deleted: list[Job] = field(default_factory=list)
     restarted: dict[Job, list[str]] = field(default_factory=dict)  # their checkpoints are out of date
+    continued: set[Job] = field(default_factory=set)  # the same, but told to go on from them
     standing_code: set[str] = field(default_factory=set)  # of the results that stay
 
 
@@ -125,10 +127,12 @@ def assess(
         reasons = [] if forced or outdated else judge.changes(job, attempt)
         if attempt.status != "ok":
             # Going on from a checkpoint that other code wrote would give a result of neither version.
-            spoiled = bool(is_wanted and reasons and policy != "keep" and world.has_files(attempt.checkpoint))
-            if spoiled:
+            mixed = bool(is_wanted and reasons and world.has_files(attempt.checkpoint))
+            if mixed and policy == "keep":
+                verdict.continued.add(job)
+            elif mixed:
                 verdict.restarted[job] = reasons
-            again = forced or outdated or spoiled
+            again = forced or outdated or job in verdict.restarted
         elif not all(world.has_folder(replica.dir) for replica in attempt.replicas):
             verdict.deleted.append(job)
             again = True
@@ -149,4 +153,8 @@ def assess(
                 verdict.accept[job.key] = basis
             else:
                 verdict.undecided[job] = reasons
+    verdict.stale_in_grid = len(verdict.stale)
+    for key in state.jobs.keys() - {job.key for job in jobs}:  # of runs that have left the grid
+        if (attempt := state.last(key)) and (key in state.stale or judge.changed_files(attempt.code)):
+            verdict.stale.add(key)
     return verdict

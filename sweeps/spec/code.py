@@ -110,7 +110,17 @@ def check_command(words: list[str], project: Path, key: Key, absent: Report) -> 
             )
 
 
-def check_arguments(stage: StageSpec, signature: Signature, samples: list[Run], problems: Problems) -> None:
+def check_arguments(
+    stage: StageSpec, signature: Signature, samples: list[Run], known: list[str], problems: Problems
+) -> None:
+    for name in signature.names if stage.per is not None else ():
+        if name in known and name not in (
+            *(stage.per or ()),
+            *stage.keys.get("params", ()),
+            *signature.required,
+        ):
+            message = f"the function takes '{name}', but gets its own default: add it to `per` to pass it."
+            problems.warn(("stages", stage.name, "per"), message)
     for unit in samples:
         given = [*unit.params, *stage.keys.get("params", ())]
         for name in signature.required:

@@ -121,7 +121,7 @@ def _check_against_code(
     points = [run for run in runs if run.repeat == 0]
     for stage in stages:
         key = ("stages", stage.name)
-        samples = _check_values(grid, stage, points, problems) if key not in problems.faulty else []
+        samples = _check_values(grid, stage, points, known, problems) if key not in problems.faulty else []
         targets = {setup.call for setup in stage.setups.values()} or {stage.keys.get("call")}
         signatures = []
         if not project.is_dir():
@@ -131,7 +131,7 @@ def _check_against_code(
                 signature := code.find_function(target, project, (*key, "call"), problems, absent)
             )
             if signature and len(targets) == 1:
-                code.check_arguments(stage, signature, samples, problems)
+                code.check_arguments(stage, signature, samples, known, problems)
         if stage.keys.get("command") and "PATH" not in stage.keys.get("env", ()):
             # An earlier, shared stage may yet build it.
             built = "/" in stage.keys["command"][0] and any(
@@ -147,20 +147,21 @@ def _check_against_code(
         code.warn_of_idle_axes(grid, reached, problems)
 
 
-def _check_values(grid: Grid, stage: StageSpec, points: list[Run], problems: Problems) -> list[Run]:
+def _check_values(
+    grid: Grid, stage: StageSpec, points: list[Run], known: list[str], problems: Problems
+) -> list[Run]:
     """Try the stage with each point's values. Returns one unit for each set of parameter names."""
     key = ("stages", stage.name)
     samples = {tuple(run.params): run for run in reversed(points)}
     if not samples:
         return []
-    present = {name for names in samples for name in names}
     own = stage.keys.get("params", {})
     fields = {
         (name, field)
         for name, value in stage.keys.items()
         if name not in ("parse", "per")
         for field in templates.fields_in(value)
-        if field.name in present and (name == "params" or field.name not in own)
+        if field.name in known and (name == "params" or field.name not in own)
     }
     run = points[0]
     try:

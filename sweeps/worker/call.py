@@ -74,7 +74,7 @@ def _invoke(target: str, code_root: str) -> dict[str, Any]:
     if inspect.isgenerator(returned):
         raise SweepError(f"{target} is a generator, so none of it ran. Use `sweeps.current().log` for rows.")
     if hasattr(returned, "items"):
-        return {"metrics": flatten(plain(returned))}
+        return {"metrics": flatten(plain(dict(returned.items())))}
     if returned is None:
         return {}
     kind = type(returned).__name__

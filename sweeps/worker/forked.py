@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import io
@@ -53,10 +54,21 @@ def preload(modules: list[str]) -> dict[str, str]:
     return {name: error for name, error in errors.items() if name in modules}
 
 
-def can_fork() -> bool:
-    """Threads and CUDA do not survive a fork, so a library that started either rules it out."""
+def can_fork(project: str) -> bool:
+    """Threads and CUDA do not survive a fork, and project code that was preloaded would escape the trace."""
     cuda = sys.modules.get("torch.cuda")
-    return threading.active_count() == 1 and not (cuda and cuda.is_initialized())
+    is_safe = threading.active_count() == 1 and not (cuda and cuda.is_initialized())
+    return is_safe and not _has_loaded(project)
+
+
+@functools.cache
+def _has_loaded(project: str) -> bool:
+    libraries = (sys.prefix + "/", sys.base_prefix + "/")
+    roots = (project + "/", os.path.realpath(project) + "/")
+    modules = (module for name, module in sys.modules.items() if name.partition(".")[0] != "sweeps")
+    files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(modules))
+    inside = (file for file in files if file.startswith(roots))
+    return any("site-packages" not in file and not file.startswith(libraries) for file in inside)
 
 
 def become_stage(target: str, code_root: str, env: dict[str, str], logs: list[int]) -> NoReturn:

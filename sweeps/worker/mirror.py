@@ -7,9 +7,12 @@ import shutil
 from typing import NamedTuple
 
 from sweeps.worker.metrics import METRICS_FILE
+from sweeps.worker.prepare import PARAMS_FILE
+from sweeps.worker.stage import CONTEXT_FILE
+from sweeps.worker.trace import TRACE_FILE
 
 CHUNK_BYTES = 8 << 20
-LOGS = ("stdout.log", "stderr.log", METRICS_FILE)
+LOGS = ("stdout.log", "stderr.log", METRICS_FILE, TRACE_FILE)
 
 
 class Entry(NamedTuple):
@@ -54,20 +57,22 @@ def log_entries(root: str) -> list[Entry]:
 
 
 def is_collected(path: str, patterns: list[str] | None) -> bool:
-    if patterns is None or path in (*LOGS, "params.json", ".trace.jsonl"):
+    if patterns is None or path in (*LOGS, PARAMS_FILE, CONTEXT_FILE):
         return True
     forms = (form for p in patterns for form in (p, p.removeprefix("**/"), p.rstrip("/") + "/*"))
     return any(fnmatch.fnmatchcase(path, form) for form in forms)
 
 
-def sees(root: str, entries: list[Entry]) -> bool:
-    """Whether these are the very files that the driver has, and not a copy that may differ."""
-    try:
-        return os.path.isdir(root) and all(
-            entry.size < 0 or entry_of(root, entry.path, follow=True)[1:3] == entry[1:3] for entry in entries
-        )
-    except OSError:
-        return False
+def differing(root: str, entries: list[Entry]) -> set[str] | None:
+    """The files that are not here with just that size and time; None if the folder is not."""
+
+    def is_same(entry: Entry) -> bool:
+        try:
+            return entry_of(root, entry.path, follow=True)[1:3] == entry[1:3]
+        except OSError:
+            return False
+
+    return {entry.path for entry in entries if not is_same(entry)} if os.path.isdir(root) else None
 
 
 def holds(path: str, text: str) -> bool:

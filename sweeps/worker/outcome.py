@@ -51,6 +51,11 @@ def gather(
     except OSError as failure:
         status, error = "failed", error or f"its files could not be saved: {failure}"
     logged = metrics.survey(os.path.join(folder, metrics.METRICS_FILE))
+    if not os.path.exists(f"{folder}/stdout.log"):
+        warnings.append(
+            "it cleared its own folder, and with that its logs and the record of its code, so edits will go "
+            "unnoticed. Give it a folder inside, such as {stage.dir}/out"
+        )
     if logged.broken:
         warnings.append(f"passed over {counted(logged.broken, 'broken line')} of metrics: not a JSON object")
     if len(logged.kinds) == metrics.MOST_KEYS:

@@ -5,8 +5,10 @@ A name is a path relative to the project, an absolute path, or has one of these 
 
 import glob
 import hashlib
+import itertools
 import json
 import os
+import re
 import time
 from dataclasses import dataclass
 
@@ -19,6 +21,8 @@ ON_NODE = "node:"  # a node's own program, which the launcher cannot check
 
 _SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu", ".rs", ".go")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
+_CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
+_NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 _known: dict[str, tuple[tuple[int, ...], str | None]] = {}
 
 
@@ -81,13 +85,16 @@ def note_declared(
 ) -> list[str]:
     """Before the start: record the program, the files on its command line, and `inputs`. Returns warnings."""
     kinds = {places.name_of(program): "input"} if program else {}
-    for word in arguments:
-        for path in {word, word.partition("=")[2]} - {""}:
-            if not path.startswith(("/proc/", "/sys/")) and not (name := places.name_of(path)).startswith(
-                RESULTS
+    for path in (path for word in arguments for path in {word, word.partition("=")[2]} - {""}):
+        if not _NOT_FILES.match(path) and not (name := places.name_of(path)).startswith(RESULTS):
+            kinds.setdefault(name, "read" if name.lower().endswith(_CODE_SUFFIXES) else "named")
+    for option, script in itertools.pairwise(arguments):
+        # In `sh -c SCRIPT`, which files are read is anyone's guess, but programs and their sources are.
+        for path in re.findall(r"[\w./+-]+", script) if re.fullmatch(r"-\w*c", option) else ():
+            if path.lower().endswith(_CODE_SUFFIXES) or os.access(
+                os.path.join(places.project, path), os.X_OK
             ):
-                is_code = name.lower().endswith(_SOURCE_SUFFIXES + _CONFIG_SUFFIXES)
-                kinds.setdefault(name, "read" if is_code else "named")
+                kinds.setdefault(places.name_of(path), "read")
     warnings = []
     for pattern in inputs:
         if places.name_of(pattern).startswith(RESULTS):

@@ -99,7 +99,7 @@ class Supervisor:
         """The words to execute (None for a fork), and the program to take the fingerprint of."""
         os.chdir(request["project"])
         if request["call"]:
-            fresh = request["fresh"] or not forked.can_fork()
+            fresh = request["fresh"] or not forked.can_fork(request["project"])
             return fresh_command(request["call"], prepare.code_root(request)) if fresh else None, None
         name, *arguments = request["command"] or []
         if name == "python":

@@ -170,6 +170,44 @@ def test_a_checkpoint_lasts_across_launches_but_not_a_rerun_or_an_edit(launch, t
     assert list(last.results.metrics.found) == [0, 1, 0, 0]
 
 
+def test_going_on_from_older_codes_checkpoint_keeps_its_metrics_and_is_marked_stale(launch, tmp_path):
+    code = """
+        import pandas, sweeps
+        def work():
+            stage = sweeps.current()
+            if not (stage.checkpoint_dir / "half").exists():
+                (stage.checkpoint_dir / "half").touch()
+                stage.log(early=1)
+                raise SystemExit(1)
+            return pandas.Series({"late": 2})
+    """
+    write(tmp_path, {"stage.py": code})
+    spec = 'stages:\n  work: {call: "stage:work", preload: []}\n'
+    launch(spec)
+    edit(tmp_path / "stage.py", ": 2", ": 3")
+    kept = launch(spec, "--stale", "keep")
+    assert kept.code == launch(spec, env=NO_RAY).code == 0
+    assert kept.results.runs[["work.early", "work.late", "stale"]].values.tolist() == [[1, 3, True]]
+
+
+def test_preloaded_project_code_and_a_relative_pythonpath_are_traced(launch, tmp_path):
+    write(tmp_path, {"src/mine.py": "V = 1", "stage.py": "import mine\ndef work(): return {'v': mine.V}"})
+    spec = 'stages:\n  work: {call: "stage:work", preload: [mine]}\n'
+    done = launch(spec, "--no-dashboard", on="embedded", env={"PYTHONPATH": "src"})
+    assert done.code == 0 and "warning" not in done.output
+    assert [set(files) for files in done.results.manifest["code"].values()] == [{"src/mine.py", "stage.py"}]
+
+
+def test_an_input_outside_the_project_that_is_edited_under_a_stage_is_stale(launch, tmp_path):
+    write(tmp_path, {"data.csv": "1", "project/tool": "#!/bin/sh\necho 2 > ../data.csv\n"})
+    (tmp_path / "project/tool").chmod(0o755)
+    spec = "project: project\nstages:\n  work: {command: [sh, -c, './tool | cat', /dev/stdout], inputs: ../data.csv}"
+    assert launch(spec).code == 0
+    edit(tmp_path / "project/tool", "2", "3")
+    causes = [line.strip() for line in launch(spec, env=NO_RAY).output.splitlines() if "x work" in line]
+    assert sorted(causes) == ["../data.csv changed (1 x work)", "tool changed (1 x work)"]
+
+
 def test_a_second_launch_is_refused_and_told_who_holds_the_folder(start, launch, tmp_path):
     spec = "stages:\n  wait: {command: [sh, -c, 'echo begun; until [ -e go ]; do sleep 0.05; done; echo ended']}\n"
     first = start(spec)

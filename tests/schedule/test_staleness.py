@@ -90,6 +90,14 @@ def test_a_deleted_folder_takes_its_consumers_along():
     assert names(found.todo) == ["n=2:audit", "n=2:train"] and len(found.reset) == 2
 
 
+def test_runs_that_left_the_grid_are_marked_when_their_code_changes():
+    state = finished()
+    left = [job.key for job in build_jobs(load_plan(SPEC))[0] if job.name == "n=2:train"]
+    state.code["old"], state.last(left[0]).code = {"train.py": "before"}, "old"
+    found = verdict({"grid": {"n": [1]}}, state)
+    assert found.stale == set(left) and not found.undecided
+
+
 def test_a_rerun_that_was_interrupted_is_not_forgotten():
     state = finished()
     state.apply({"event": "reset", "jobs": verdict(state=state, rerun=["audit"]).reset})

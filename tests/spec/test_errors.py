@@ -115,6 +115,17 @@ def test_the_message_names_the_cause(error, text, message):
     assert message in error(text)
 
 
+def test_a_placeholder_that_no_remaining_run_has_is_an_error(error):
+    text = stage("command: echo {m}", "grid: {opt: {cases: {sgd: {m: 1}, adam: {}}}}")
+    assert "{m} has no value" in error(text, opt="adam")
+
+
+def test_a_shared_stage_that_would_fall_back_on_its_own_default_gets_a_warning(plan, tmp_path):
+    write(tmp_path, {"stage.py": "def prepare(size=1): pass"})
+    (warning,) = plan(stage("{call: 'stage:prepare', per: []}", "params: {size: 5}")).warnings
+    assert "takes 'size', but gets its own default" in warning
+
+
 def test_all_errors_come_at_once_and_each_only_once(error, tmp_path):
     write(tmp_path, {"stage.py": "def train(width, learning_rate): pass"})
     lines = error("""

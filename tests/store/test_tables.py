@@ -16,6 +16,7 @@ from sweeps.store.journal import Journal, replay
 from sweeps.store.state import Attempt, History, State
 from sweeps.values import canonical
 from sweeps.worker import metrics
+from sweeps.worker.mirror import is_collected
 from sweeps.worker.prepare import params_json
 
 
@@ -138,3 +139,13 @@ def test_csv_is_found_among_other_lines(tmp_path, output, rows):
     (tmp_path / "stdout.log").write_text(output)
     assert bool(metrics.parse_output(str(tmp_path), "csv")) == (not rows)
     assert list(metrics.read_rows(tmp_path / "metrics.jsonl")) == rows
+
+
+def test_the_launchers_own_files_always_come_back():
+    for name in ("stdout.log", "metrics.jsonl", "params.json", ".context.json", ".trace.jsonl"):
+        assert is_collected(name, [])
+    assert [is_collected(name, ["**/*.pt", "plots"]) for name in ("a.pt", "plots/a.png", "b.bin")] == [
+        True,
+        True,
+        False,
+    ]

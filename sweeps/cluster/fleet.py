@@ -220,6 +220,7 @@ class Fleet:
             with contextlib.suppress(NodeGone, OSError, TimeoutError):
                 if site.disposable:
                     await asyncio.wait_for(site.call("remove", list(site.disposable)), 60)
+                    await asyncio.wait_for(site.call("prune", site.store), 60)
                 await asyncio.wait_for(site.call("close"), 5)
 
         await asyncio.gather(*map(leave, self.sites.values()))

@@ -30,6 +30,8 @@ from sweeps.store.journal import Journal, replay
 from sweeps.worker.host import Host
 from sweeps.worker.sources import Places
 
+_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOENT)
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, signum: int) -> None:
@@ -60,14 +62,7 @@ def launch(plan: Plan, options: Options, view: View) -> int:
         view.warn("interrupted.")
         return 128 + interrupt.signum
     except OSError as error:
-        if error.errno not in (
-            errno.ENOSPC,
-            errno.EDQUOT,
-            errno.EACCES,
-            errno.EROFS,
-            errno.ENOTDIR,
-            errno.ENOENT,
-        ):
+        if error.errno not in _UNWRITABLE:
             raise
         raise SweepError(f"cannot write to {error.filename or folder}: {error.strerror}.") from None
 

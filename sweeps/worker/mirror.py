@@ -119,8 +119,13 @@ def write(root: str, pieces: list[Piece], blocks: list[bytes], durable: bool) ->
 def remove(folders: list[str]) -> None:
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def prune(store: str) -> None:
+    """Remove the empty folders. Only once nothing runs: an attempt may be about to use one."""
+    for folder, _, _ in os.walk(store, topdown=False):
         with contextlib.suppress(OSError):
-            os.removedirs(os.path.dirname(folder))
+            os.rmdir(folder)
 
 
 def store_for(sweep_id: str, address: str) -> str:

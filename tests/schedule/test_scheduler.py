@@ -10,7 +10,7 @@ from sweeps.cluster.group import local_view
 from sweeps.driver.record import first_cause
 from sweeps.schedule.fit import explain_misfit, shape_for
 from sweeps.schedule.jobs import build_jobs
-from sweeps.schedule.ledger import Ledger, Node, Shape
+from sweeps.schedule.ledger import UNIT, Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Need
@@ -163,3 +163,23 @@ def test_a_replica_that_only_lost_its_peer_is_not_the_cause():
         ("failed", "bug", 2),
     ]
     assert first_cause([{"process": {"status": s, "error": e}, "failed_at": t} for s, e, t in ends]) == 3
+
+
+def test_a_failure_is_tried_again_as_often_as_retries_says():
+    spec = {"stages": {"go": {"command": "echo", "retries": 1}}}
+    assert len(simulate(spec, nodes_of((1, 0)), status=lambda _: "failed")[0]) == 2
+
+
+def test_what_another_job_holds_is_not_given_out():
+    nodes = nodes_of((1, 0), (1, 0))
+    nodes[0].foreign = {"CPU": UNIT}
+    assert Ledger(nodes).take(Shape((Need(),)), {})[0].node is nodes[1]
+
+
+def test_a_runs_next_stage_prefers_the_node_of_its_last():
+    plan = load_plan({"grid": {"a": [1, 2]}, "stages": {name: {"command": "echo {a}"} for name in "ta"}})
+    scheduler = Scheduler(build_jobs(plan)[0], Ledger(nodes_of((1, 0), (1, 0))), lambda _: Shape((Need(),)))
+    for job in scheduler.start_next():
+        scheduler.finish(job, ok=job.name == "a=2:t")
+    (audit,) = scheduler.start_next()
+    assert scheduler.running[audit][0].node.id == "1"

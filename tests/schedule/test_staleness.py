@@ -102,3 +102,45 @@ def test_a_rerun_that_was_interrupted_is_not_forgotten():
     state = finished()
     state.apply({"event": "reset", "jobs": verdict(state=state, rerun=["audit"]).reset})
     assert names(verdict(state=state).todo) == ["n=1:audit", "n=2:audit"]
+
+
+@pytest.mark.parametrize(
+    "further", [{"derive": {"d": "5 * n"}}, {"stages": STAGES | {"train": STAGES["train"] | {"cpus": 2}}}]
+)
+def test_keeping_lasts_only_until_the_next_change(further):
+    state, first = finished(), {"derive": {"d": "3 * n"}}
+    state.apply({"event": "accept", "jobs": verdict(first, state, policy="keep").accept})
+    assert not verdict(first, state).undecided
+    assert "n=1:train" in names(verdict(first | further, state).undecided)
+
+
+def test_what_was_accepted_of_one_attempt_is_not_accepted_of_the_next():
+    state, plan, change = finished(), load_plan(SPEC), {"derive": {"d": "3 * n"}}
+    state.apply({"event": "accept", "jobs": verdict(change, state, policy="keep").accept})
+    record(state, plan, build_jobs(plan)[0][-1], 2)
+    assert names(verdict(change, state).undecided) == ["n=2:audit"]
+
+
+def test_a_rerun_spares_the_runs_that_were_not_asked_for():
+    plan = load_plan(SPEC)
+    jobs = build_jobs(plan)[0]
+    assert assess(plan, jobs, {jobs[-1]}, finished(), WORLD, rerun=["audit"]).reset == [jobs[-1].key]
+
+
+def test_a_checkpoint_made_from_a_replaced_attempt_is_set_aside():
+    state, plan = finished(), load_plan(SPEC)
+    _, train, _, audit = build_jobs(plan)[0]
+    state.last(audit.key).status = "cancelled"
+    assert verdict(state=state).reset == []
+    record(state, plan, train, 2)
+    assert verdict(state=state).reset == [audit.key]
+
+
+def test_a_stage_is_skipped_only_while_its_cause_stands():
+    state, plan = finished(), load_plan(SPEC)
+    _, train, _, audit = build_jobs(plan)[0]
+    state.apply({"event": "reset", "jobs": [audit.key]})
+    state.apply({"event": "skip", "jobs": [audit.key], "cause": train.key, "attempt": 1})
+    assert state.outcome(audit.key)[0] == "skipped"
+    record(state, plan, train, 2)
+    assert state.outcome(audit.key)[0] == "pending"

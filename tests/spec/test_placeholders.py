@@ -75,3 +75,15 @@ def test_times_and_sizes(plan):
     setup = resolve.setup_of(made.stages[0], {})
     assert (setup.timeout, setup.weights) == (5400, (7, 1))
     assert [(need.cpus, need.memory) for need in setup.needs] == [(2, 2 << 30), (1, 2 << 30)]
+
+
+def test_a_shared_stage_keeps_its_id_when_an_implied_parameter_is_added(plan):
+    def shared_id(text):
+        made = plan(text)
+        return resolve.unit_of(made.grid, made.stages[0], made.runs[0]).id
+
+    before = shared_id("params: {a: 1}\nstages: {go: {command: echo, per: [a]}}")
+    assert before == shared_id(
+        "params: {a: 1, b: 0}\nimplied: {b: 0}\nstages: {go: {command: echo, per: [a, b]}}"
+    )
+    assert before == "1436ec1569a131de"

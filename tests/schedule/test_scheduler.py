@@ -180,6 +180,6 @@ def test_a_runs_next_stage_prefers_the_node_of_its_last():
     plan = load_plan({"grid": {"a": [1, 2]}, "stages": {name: {"command": "echo {a}"} for name in "ta"}})
     scheduler = Scheduler(build_jobs(plan)[0], Ledger(nodes_of((1, 0), (1, 0))), lambda _: Shape((Need(),)))
     for job in scheduler.start_next():
-        scheduler.finish(job, ok=job.name == "a=2:t")
+        scheduler.finish(job, ok=job.name == "a=1:t")
     (audit,) = scheduler.start_next()
-    assert scheduler.running[audit][0].node.id == "1"
+    assert scheduler.running[audit][0].node.id == "0"

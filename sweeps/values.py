@@ -7,11 +7,14 @@ import re
 from typing import Any
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def _whole(value: Any, below: float = math.inf) -> Any:
     """The value with whole floats as integers, at any depth."""
+    if type(value) in (int, str):
+        return value
     if isinstance(value, float):
         return int(value) if value.is_integer() and abs(value) < below else value
     if isinstance(value, dict):
@@ -33,19 +36,23 @@ def digest(value: Any) -> str:
     return hashlib.sha256(canonical(value).encode()).hexdigest()[:16]
 
 
+def _as_json(value: Any) -> str:
+    return str(value) if type(value) is int else _COMPACT(_whole(value, below=1e21))
+
+
 def as_word(value: Any) -> str:
     """The value on a command line or in a name: text as it is, `1e5` as `100000`, the rest as JSON."""
     if isinstance(value, str):
         return value
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
-    return json.dumps(_whole(value, below=1e21), ensure_ascii=False, separators=(",", ":"))
+    return _as_json(value)
 
 
 def as_text(value: Any) -> str:
     """Like `as_word`, but no two values look alike: text that would read as JSON is put in quotes."""
     if not isinstance(value, str):
-        return json.dumps(_whole(value, below=1e21), ensure_ascii=False, separators=(",", ":"))
+        return _as_json(value)
     try:
         json.loads(value)
     except json.JSONDecodeError:

@@ -62,9 +62,10 @@ def _range(name: str, body: Params) -> Axis:
         raise ValueError("steps of {2} never lead from {0} to {1}. Change `step`.".format(*given))
     if start != stop and "step" not in body and stop - start < 1:
         raise ValueError("steps of 1 never reach from {} to {}. Give a `step`.".format(*given))
-    number = int if all(isinstance(value, int) for value in given) else float
     size = (stop - start) // step + 1
-    return Axis(name, "range", [name], size, lambda index: {name: number(start + index * step)})
+    if all(isinstance(value, int) for value in given):
+        return Axis(name, "range", [name], size, lambda index: {name: given[0] + index * given[2]})
+    return Axis(name, "range", [name], size, lambda index: {name: float(start + index * step)})
 
 
 def _logspace(name: str, body: Params) -> Axis:

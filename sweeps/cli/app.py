@@ -55,7 +55,7 @@ def run_app() -> NoReturn:
 
 
 def leave(status: int) -> NoReturn:
-    """Exit without Ray's handlers, which wait a minute for a cluster that is gone."""
+    """Exit without Ray's handlers, which would wait for a cluster that is gone."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()

@@ -11,6 +11,7 @@ from typing import Any
 from sweeps.errors import SweepError
 
 _PATIENCE_SECONDS = 40
+_NEVER_SECONDS = 1_000_000
 _SUBMIT_ADVICE = (
     "The launcher must run on a node of the cluster: start it there, or from here with "
     "`ray job submit --address http://HEAD:8265 --working-dir . -- python -m sweeps.launch SPEC`."
@@ -40,6 +41,8 @@ def connect(address: str) -> str | None:
     """Returns the dashboard's address, if there is one."""
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Ray ends a driver a minute after its head has gone, and tables or a summary may take longer than that.
+    os.environ["RAY_gcs_rpc_server_reconnect_timeout_s"] = str(_NEVER_SECONDS)  # noqa: SIM112
     import ray
 
     if address == "auto":

@@ -20,6 +20,7 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_worker_niceness": "0",
+    "RAY_event_stats": "0",  # timings of Ray's own handlers, gathered on the cores that stages are timed on
     "no_proxy": "*",
     "NO_PROXY": "*",
 }

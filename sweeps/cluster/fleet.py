@@ -50,7 +50,7 @@ class Home:
 
 
 async def ask_ray(question: Callable[[], Any]) -> Any:
-    """Ray's calls block for a minute once the head is gone, and then end the process."""
+    """Ray's calls block once the head is gone."""
     loop = asyncio.get_running_loop()
     answer = loop.create_future()
 

@@ -1,10 +1,12 @@
 """The three tables, built from the state."""
 
+import itertools
 import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from sweeps.store.columns import column_names, text_array, typed_array
@@ -36,6 +38,14 @@ class Process(NamedTuple):
     superseded: bool
     attempt: Attempt
     replica: Replica
+
+
+class _Piece(NamedTuple):
+    """Consecutive rows that one process logged."""
+
+    process: Process
+    first: int
+    rows: list[dict[str, Any]]
 
 
 def _stages_of(runs: list[RunRow]) -> list[str]:
@@ -158,29 +168,35 @@ def metric_batches(
 
     names = column_names(kinds, _METRIC_COLUMNS.names, "metrics.")
     batch_rows = max(1000, _BATCH_CELLS // (len(names) + len(_METRIC_COLUMNS)))
-    heads: list[tuple[Any, ...]] = []
-    rows: list[dict[str, Any]] = []
-
-    def batch() -> pa.Table:
-        columns = {
-            field.name: _array([head[i] for head in heads], field.type)
-            for i, field in enumerate(_METRIC_COLUMNS)
-        }
-        columns |= {
-            name: typed_array([row.get(key) for row in rows], kinds[key]) for key, name in names.items()
-        }
-        heads.clear()
-        rows.clear()
-        return pa.table(columns)
-
+    pieces: list[_Piece] = []
+    room = batch_rows
     for process, limit in sources:
-        owner = (*process[:4], process.attempt.number, process.rank)
-        for index, row in enumerate(read_rows(folder / process.replica.dir / METRICS_FILE, limit)):
-            heads.append((*owner, index, process.superseded))
-            rows.append(row)
-            if len(rows) == batch_rows:
-                yield batch()
-    yield batch()
+        remaining, first = read_rows(folder / process.replica.dir / METRICS_FILE, limit), 0
+        while rows := list(itertools.islice(remaining, room)):
+            pieces.append(_Piece(process, first, rows))
+            first, room = first + len(rows), room - len(rows)
+            if not room:
+                yield _metric_batch(pieces, names, kinds)
+                pieces, room = [], batch_rows
+    yield _metric_batch(pieces, names, kinds)
+
+
+def _metric_batch(pieces: list[_Piece], names: dict[str, str], kinds: dict[str, set[str]]) -> pa.Table:
+    owners = [piece.process for piece in pieces]
+    owner_of_row = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
+
+    def of_owners(name: str) -> pa.Array:
+        values = [p.attempt.number if name == "attempt" else getattr(p, name) for p in owners]
+        return _array(values, _METRIC_COLUMNS.field(name).type).take(owner_of_row)
+
+    index = [i for piece in pieces for i in range(piece.first, piece.first + len(piece.rows))]
+    columns = {
+        name: pa.array(index, pa.int64()) if name == "index" else of_owners(name)
+        for name in _METRIC_COLUMNS.names
+    }
+    for key, name in names.items():
+        columns[name] = typed_array([row.get(key) for piece in pieces for row in piece.rows], kinds[key])
+    return pa.table(columns)
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:

@@ -211,7 +211,9 @@ def test_floods_bad_bytes_and_broken_metrics_cost_a_warning_and_no_memory(start,
 
 
 def test_a_slow_summary_outlasts_rays_patience_with_a_head_that_has_ended(launch, tmp_path):
-    write(tmp_path, {"slow.py": "import time\ndef summarize(results):\n    time.sleep(8)\n    return {'n': 1}"})
+    write(
+        tmp_path, {"slow.py": "import time\ndef summarize(results):\n    time.sleep(8)\n    return {'n': 1}"}
+    )
     spec = "stages: {work: {command: 'true'}}\nsummary: slow:summarize"
     impatient = {"RAY_gcs_rpc_server_reconnect_timeout_s": "2"}  # a minute by default
     done = launch(spec, "--no-dashboard", on="embedded", env=impatient)

@@ -4,6 +4,7 @@ import sys
 import duckdb
 import pandas as pd
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from report.folders import Ended, failed, write_sweep
 
@@ -162,3 +163,13 @@ def test_a_folder_cannot_be_joined_with_itself(sweep):
     folder = sweep({}, lambda **_: {}).dir
     with pytest.raises(SweepError, match="named twice"):
         sweeps.load(folder, folder / ".")
+
+
+def test_logged_rows_keep_their_run_and_number_across_the_pieces_of_the_table(sweep, monkeypatch):
+    monkeypatch.setattr("sweeps.store.tables._BATCH_CELLS", 0)  # pieces of the least size, 1,000 rows
+    counts = [700, 2300, 0, 1000]
+    results = sweep({"n": counts}, lambda n, **_: Ended(log=[{"n": n, "step": i} for i in range(n)]))
+    rows = results.metrics.merge(results.runs, on="run_id", suffixes=("", "_of_run"))
+    assert list(rows["index"]) == list(rows["step"]) == [i for n in counts for i in range(n)]
+    assert list(rows["n"]) == list(rows["n_of_run"])
+    assert pq.read_metadata(results.dir / "metrics.parquet").num_row_groups >= 4

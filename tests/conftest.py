@@ -10,7 +10,7 @@ from support.launches import Launch, write
 
 ISOLATED = network.isolate()
 
-for name in ("RAY_ADDRESS", "CUDA_VISIBLE_DEVICES", "FORCE_COLOR"):
+for name in ("RAY_ADDRESS", "CUDA_VISIBLE_DEVICES"):
     os.environ.pop(name, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

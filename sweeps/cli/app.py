@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 import traceback
 from typing import Annotated, NoReturn
@@ -40,6 +41,8 @@ def _top(version: Annotated[bool, typer.Option("--version", help="Print the vers
 def run_app() -> NoReturn:
     status = 0
     try:
+        if (first := next(iter(sys.argv[1:]), "")).endswith((".yaml", ".yml", ".json")):
+            raise SweepError(f"a command comes first: sweeps launch {shlex.quote(first)}")
         app(prog_name="sweeps")
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else int(bool(request.code))

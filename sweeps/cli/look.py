@@ -11,6 +11,7 @@ from rich.console import Console
 
 from sweeps.cli.text import brief, duration, make_console, print_table, say, short_path
 from sweeps.errors import SweepError, counted, suggest
+from sweeps.report import names
 from sweeps.store import layout
 from sweeps.values import printable
 from sweeps.worker.metrics import COLOUR
@@ -56,8 +57,8 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
         gist = f"{first.partition(':')[0]}: {rest[-1].strip()}" if rest else first
         errors.setdefault(gist[:300], []).append(row["run"])
     say(console, "")
-    for gist, names in list(errors.items())[:10]:
-        say(console, f"{printable(names[0])}{f' and {len(names) - 1} more' if names[1:] else ''}: {gist}")
+    for gist, alike in list(errors.items())[:10]:
+        say(console, f"{printable(alike[0])}{f' and {len(alike) - 1} more' if alike[1:] else ''}: {gist}")
     counts = ", ".join(f"{header['counts'][name]:,} {name}" for name in _ORDER if name in header["counts"])
     stale = f" ({count:,} stale)" if (count := sum(runs["stale"].to_pylist())) else ""
     say(console, f"{counted(len(statuses), 'run')}: {counts}{stale}, in {duration(header['wall_seconds'])}")
@@ -70,24 +71,27 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
 
 
 def _fitting_columns(snapshot: "Snapshot", rows: list[dict[str, Any]], width: int) -> list[str]:
-    """The name and status; then, as far as there is room, the last stage's metrics first."""
-    grid, names = snapshot.header["grid"], snapshot.runs.column_names
+    """The name and status; then, as far as there is room, the main measure of quality and the last stage's metrics."""
+    grid, present = snapshot.header["grid"], snapshot.runs.column_names
     times = [f"{stage}.wall_seconds" for stage in grid["stages"]]
     hidden = {*grid["columns"].values(), *times}
     hidden |= {f"{stage}.{name}" for stage in grid["stages"] for name in ("returncode", "node", "device")}
     metrics = [
         n
         for stage in reversed(grid["stages"])
-        for n in names
+        for n in present
         if n.startswith(f"{stage}.") and n not in hidden
     ]
+    own = {name: name.partition(".")[2] for name in metrics}
+    if quality := [n for n in metrics if names.kind_of(own[n]) == "quality" and not names.is_parity(own[n])]:
+        metrics.sort(key=max(quality, key=lambda name: names.merit_as_quality(own[name])).__ne__)
     columns: list[str] = []
     for name in ["run", "status", *metrics[:2], *times, *metrics[2:]]:
         width -= max(cell_len(cell) for cell in (name, *(brief(row[name]) for row in rows))) + 2
         if width < -2 and len(columns) >= 3:
             break
         columns.append(name)
-    return sorted(columns, key=names.index)
+    return sorted(columns, key=present.index)
 
 
 def logs(

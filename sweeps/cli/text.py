@@ -33,7 +33,11 @@ def make_console(*, stderr: bool = False) -> Console:
         stream = io.TextIOWrapper(io.BufferedWriter(raw), stream.encoding, "backslashreplace")
     except (AttributeError, OSError):  # closed from the start, or not a file
         stream = stream or io.StringIO()
-    return Console(file=stream, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    # Jupyter sets FORCE_COLOR, which would have the live view redraw itself into a cell or a log.
+    terminal = None if stream.isatty() else False
+    return Console(
+        file=stream, force_terminal=terminal, markup=False, emoji=False, highlight=False, soft_wrap=True
+    )
 
 
 def say(console: Console, text: str, label: str = "", style: str = "") -> None:

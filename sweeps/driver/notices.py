@@ -47,6 +47,12 @@ def announce(plan: Plan, verdict: Verdict, wanted: int, state: State, view: View
         )
     if former := len({*state.former, *(run.id for run in state.grid)} - {run.id for run in plan.runs}):
         view.say(f"kept, but no longer in the grid: {counted(former, 'run')}; see sweeps.load(dir, all=True)")
+    if added := _added_parameters(plan, state):
+        implied = ", ".join(f"{name}: VALUE" for name in added)
+        view.warn(
+            "new parameters make every run a new one. To keep the results so far, interrupt, and tell the spec "
+            f"what they were made with: `implied: {{{implied}}}`."
+        )
     if verdict.deleted:
         count, first = counted(len(verdict.deleted), "finished stage"), verdict.deleted[0].name
         view.warn(f"the folder is gone of {count}, such as {first}; they no longer count as done.")
@@ -64,6 +70,14 @@ def announce(plan: Plan, verdict: Verdict, wanted: int, state: State, view: View
         view.warn(
             f"the results include {counted(verdict.stale_in_grid, 'stale stage')}; see the column `stale`."
         )
+
+
+def _added_parameters(plan: Plan, state: State) -> list[str]:
+    """Those that this grid has and the last had not, where that leaves none of its results in the grid."""
+    if not state.jobs or not {run.id for run in state.grid}.isdisjoint(run.id for run in plan.runs):
+        return []
+    known = {*plan.grid.derive, *plan.grid.implied, *(name for run in state.grid for name in run.params)}
+    return [name for name in plan.runs[0].params if name not in known]
 
 
 def dashboard(address: str | None, view: View) -> None:

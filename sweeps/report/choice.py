@@ -6,19 +6,8 @@ from sweeps.report import names
 from sweeps.report.data import Data, Metric
 from sweeps.report.grid import is_number
 
-_PARITY = {"abs", "rel", "diff", "difference", "tolerance", "atol", "rtol", "mismatch", "mismatches"}
 _PEAK = {"peak", "max", "memory", "rss"}
-_HELD_OUT = {"test", "val", "valid", "validation", "eval", "heldout"}
 _PARTIAL = {"epoch", "lap", "step", "batch", "command", "setup", "load", "warmup", "compile", "eval"}
-
-
-def is_parity(name: str) -> bool:
-    """Whether it measures the distance to a reference, such as `max_abs_error`."""
-    return bool(_PARITY & set(names.words(name)))
-
-
-def is_held_out(name: str) -> bool:
-    return bool(_HELD_OUT & set(names.words(name)))
 
 
 def main_metrics(data: Data) -> list[Metric]:
@@ -26,7 +15,9 @@ def main_metrics(data: Data) -> list[Metric]:
     metrics = [data.metric(column) for column in data.metric_columns() if is_number(data.runs[column])]
     metrics = [m for m in metrics if not np.isnan(m.values).all()]
     own = [
-        m for m in metrics if m.name != "wall_seconds" and not (names.is_counter(m.name) or is_parity(m.name))
+        m
+        for m in metrics
+        if m.name != "wall_seconds" and not (names.is_counter(m.name) or names.is_parity(m.name))
     ]
     moving = [m for m in own if not np.isclose(np.nanmin(m.values), np.nanmax(m.values), atol=0)]
     moving = [m for m in moving if m.kind != "memory" or _PEAK & set(names.words(m.name))] or moving
@@ -57,7 +48,7 @@ def _merit(data: Data, metric: Metric) -> tuple[object, ...]:
     rises = names.better(metric.name) == "max"
     common = np.isfinite(metric.values).sum() * 2 > data.ok.sum(), -metric.name.count(".")
     if metric.kind == "quality":
-        return *common, stage, is_held_out(metric.name), rises, "test" in said
+        return *common, stage, *names.merit_as_quality(metric.name)
     if metric.kind == "time":
         return *common, metric.stage not in data.grid.shared, rises, not said & _PARTIAL, -stage
     return *common, "peak" in said, not said & _PARTIAL, "rss" not in said

@@ -10,12 +10,12 @@ import numpy as np
 
 from sweeps.errors import counted
 from sweeps.report import best, comparison, names, summary
-from sweeps.report.choice import is_held_out
 from sweeps.report.data import Data, Metric, take_samples
 from sweeps.report.formats import Sheet, bounds, for_people, number
 from sweeps.report.grid import describe, row_of
 from sweeps.report.intervals import MIN_SAMPLES
 from sweeps.report.logged import read_logged
+from sweeps.report.names import is_held_out
 from sweeps.report.source import Source
 
 if TYPE_CHECKING:

@@ -13,6 +13,8 @@ _MEMORY = {"bytes", "kb", "mb", "gb", "kib", "mib", "gib", "memory", "rss", "all
 _LOSSES = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "ppl", "wer"}
 _SCORES = {"accuracy", "acc", "auc", "f1", "precision", "recall", "bleu", "reward", "return"}
 _PLAIN = {"train", "val", "valid", "validation", "test", "eval", "mean", "median", "final", "total", "top1"}
+_PARITY = {"abs", "rel", "diff", "difference", "tolerance", "atol", "rtol", "mismatch", "mismatches"}
+_HELD_OUT = {"test", "val", "valid", "validation", "eval", "heldout"}
 _COUNTERS = {"step", "steps", "epoch", "epochs", "iteration", "iter", "it", "batch", "round"}
 
 
@@ -28,6 +30,20 @@ def is_seed(parameter: str) -> bool:
 
 def is_counter(key: str) -> bool:
     return words(key)[-1] in _COUNTERS and "per" not in words(key)
+
+
+def is_parity(metric: str) -> bool:
+    """Whether it measures the distance to a reference, such as `max_abs_error`."""
+    return bool(_PARITY & set(words(metric)))
+
+
+def is_held_out(metric: str) -> bool:
+    return bool(_HELD_OUT & set(words(metric)))
+
+
+def merit_as_quality(metric: str) -> tuple[bool, ...]:
+    """Of several measures of quality, the highest here is the one to show: `test_accuracy` before `loss`."""
+    return is_held_out(metric), better(metric) == "max", "test" in words(metric)
 
 
 def _is_rate(name: str) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sweeps.report.choice import is_parity
 from sweeps.report.data import Data, Metric, numbers
 from sweeps.report.failures import gist
 from sweeps.report.formats import duration, number
 from sweeps.report.grid import describe, distinct, group_ids, is_number, row_of, word
+from sweeps.report.names import is_parity
 from sweeps.values import strict
 
 MOST_COLUMNS = 150

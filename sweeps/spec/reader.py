@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from sweeps.errors import SweepError
+from sweeps.errors import SweepError, suggest
 from sweeps.spec.problems import Key, Problems
 
 MOST_BYTES = 10_000_000
@@ -54,7 +54,9 @@ def read_file(path: Path, problems: Problems) -> Any:
     except IsADirectoryError:
         raise SweepError(f"{path} is a folder. Name the spec file, such as {path / 'grid.yaml'}.") from None
     except OSError as error:
-        raise SweepError(f"cannot read the spec {path}: {error.strerror}.") from None
+        specs = [str(other) for ending in ("yaml", "yml") for other in path.parent.glob(f"*.{ending}")]
+        hint = f" {suggest(path, sorted(specs))}" if specs and isinstance(error, FileNotFoundError) else ""
+        raise SweepError(f"cannot read the spec {path}: {error.strerror}.{hint}") from None
     if len(raw) > MOST_BYTES:
         size = max(path.stat().st_size, len(raw))
         raise SweepError(

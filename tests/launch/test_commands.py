@@ -58,13 +58,16 @@ def test_values_reach_the_stage_and_the_screen_unchanged(launch, tmp_path):
 def test_run_takes_a_mapping_and_returns_failed_runs_too(cluster, tmp_path, monkeypatch, capsys):
     for name, value in cluster.env.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as Jupyter does
+    monkeypatch.setenv("TERM", "xterm-color")
     monkeypatch.chdir(tmp_path)
     spec = {"grid": {"code": numpy.arange(3)}, "stages": {"work": {"command": ("sh", "-c", "exit {code}")}}}
     results = sweeps.run(spec, address=cluster.address, only={"code": [0, 2]})
     assert (
         list(results.runs.status) == ["ok", "pending", "failed"] and results.dir == tmp_path / "results/sweep"
     )
-    assert "exited with code 2" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "exited with code 2" in printed and "\x1b" not in printed
     with pytest.raises(sweeps.SweepError, match="Did you mean 'code'"):
         sweeps.run(spec, address=cluster.address, set={"cod": 1})
     with pytest.raises(sweeps.SweepError, match="not plain data"):
@@ -166,6 +169,8 @@ def test_init_writes_a_project_that_the_schema_accepts_and_overwrites_nothing(tm
     ("arguments", "message"),
     [
         (["launch", "missing.yaml"], "cannot read the spec"),
+        (["launch", "s.yml"], "Did you mean 's.yaml'"),
+        (["s.yaml"], "sweeps launch s.yaml"),
         (["launch", "s.yaml", "--set", "n"], "KEY=VALUE"),
         (["launch", "s.yaml", "--set", "n=1,2"], "n=[1,2]"),
         (["launch", "s.yaml", "--only", "m=1"], "unknown parameter"),

@@ -44,6 +44,15 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+def test_a_new_axis_is_told_of_implied_which_keeps_the_results_so_far(launch):
+    stages = "\nstages: {work: {command: 'echo {args}'}}"
+    assert "implied" not in launch("grid: {n: [1]}" + stages).output
+    wider = "grid: {n: [1], decay: [0, 1]}" + stages
+    assert "`implied: {decay: VALUE}`" in launch(wider, env=NO_RAY).output
+    kept = launch(wider + "\nimplied: {decay: 0}")
+    assert kept.executed == ["n=1,decay=1:work"] and kept.code == 0 and "implied" not in kept.output
+
+
 def test_only_new_runs_execute_and_those_that_left_are_kept(launch, spec, tmp_path):
     assert launch(spec, "--only", "n=3").executed == ["n3:audit", "n3:train"]
     assert launch(spec, "--set", "n=[1,2,3]").executed == ["n1:audit", "n1:train", "n2:audit", "n2:train"]

@@ -7,6 +7,7 @@ import typer
 from report.folders import failed
 from typer.testing import CliRunner
 
+from support.launches import sweeps_command
 from sweeps import SweepError
 from sweeps.cli import analysis
 
@@ -111,3 +112,12 @@ def test_report_writes_the_page_with_the_metrics_asked_for(folder):
     assert run("report", folder, "--metric", "wall_seconds").stdout.strip() == str(folder / "report.html")
     page = (folder / "report.html").read_text()
     assert 'alt="train.wall_seconds"' in page and 'alt="train.seconds"' not in page
+
+
+def test_a_narrow_table_of_runs_still_shows_the_held_out_quality(sweep):
+    filler = {f"max_abs_error.layer{index}": 0.0 for index in range(20)}
+    audited = {**filler, "training_loss": 0.25, "test_accuracy": 0.875}
+    folder = sweep({"width": [1]}, lambda **_: {"loss": 0.5}, audit=lambda **_: audited).dir
+    header, row = sweeps_command("status", folder).stdout.splitlines()[:2]
+    assert dict(zip(header.split(), row.split(), strict=True))["audit.test_accuracy"] == "0.875"
+    assert "layer19" not in header

@@ -103,7 +103,8 @@ def test_the_embedded_ray_keeps_to_loopback_and_the_launchers_cores(start, tmp_p
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", calls]
     done = start(spec, on="embedded", wrapper=["taskset", "-c", core, *strace]).wait()
     run = done.results.runs.iloc[0]
-    assert (run["look.home"], run["look.ray"], run["look.cores"]) == (str(tmp_path / "home"), 0, core)
+    assert (run["look.home"], run["look.cores"]) == (str(tmp_path / "home"), core)
+    assert run["look.ray"] == sum(name.startswith("RAY_") for name in os.environ)  # ours, and no others
     assert "dashboard: http://127.0.0.1:" in done.output
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls.read_text()))
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

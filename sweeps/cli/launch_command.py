@@ -1,5 +1,6 @@
 """`sweeps launch` and `sweeps debug`. Imports are late, so that `--help` and `--dry-run` answer at once."""
 
+import gc
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,6 +45,7 @@ def plan_from(
 ) -> "Plan":
     from sweeps.spec.load import load_plan
 
+    gc.disable()  # until the launch has read its journal: a large sweep is millions of objects, and no garbage
     plan = load_plan(spec, sets, repeats, on_cluster=bool(options.address))
     for warning in plan.warnings:
         view.warn(warning)

@@ -37,6 +37,8 @@ class EmbeddedRay:
         # Without this file, every start of Ray asks the clouds' metadata addresses who hosts it.
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         os.environ.update(_QUIET)
+        if not dashboard:  # then nothing shows them
+            os.environ.setdefault("RAY_enable_metrics_collection", "0")
         os.environ.pop("RAY_ADDRESS", None)
         if "RAY_AUTH_TOKEN" not in os.environ and "RAY_AUTH_TOKEN_PATH" not in os.environ:
             os.environ["RAY_AUTH_TOKEN_PATH"] = str(_token_file(home))

@@ -21,6 +21,14 @@ from sweeps.values import digest
 from sweeps.worker.sources import MATCHES, ON_NODE, is_checked
 
 _LEAST_FREE_BYTES = 64 << 10
+_MOST_NAMES = 5000
+
+
+def task_name(job: Job, given: set[str]) -> str:
+    """Ray keeps metrics under every task name for good, 20 kB in the launcher alone, so names are rationed."""
+    if len(given) < _MOST_NAMES:
+        given.add(job.name)
+    return job.name if job.name in given else f"*:{job.stage.name}"
 
 
 @dataclass
@@ -38,6 +46,7 @@ class Attempts:
             stage.name: digest(definition_of(self.plan, stage)) for stage in self.plan.stages
         }
         self._compared: set[str | None] = set()
+        self._names: set[str] = set()
 
     def begin(self, job: Job, seats: list[Seat]) -> Flight:
         state, setup = self.journal.state, setup_of(job.stage, job.unit.params)
@@ -67,7 +76,7 @@ class Attempts:
         self.journal.write(start, sync=False)
         return Flight(
             fleet=self.fleet,
-            name=job.name,
+            name=task_name(job, self._names),
             sites=sites,
             needs=tuple(seat.need for seat in seats),
             dirs=folders.dirs,

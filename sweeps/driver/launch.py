@@ -50,8 +50,6 @@ def launch(plan: Plan, options: Options, view: View) -> int:
             environment = _users_environment()
             status, has_tables = Launch(plan, options, view, folder, environment).run()
             if has_tables:
-                gc.unfreeze()
-                gc.collect()  # the report of a large sweep needs the memory that its state took
                 _raise_on_signals()
                 if plan.summary and status < 128:
                     write_summary(plan.summary, plan.project, folder, environment, view)
@@ -89,6 +87,8 @@ def _users_environment() -> dict[str, str]:
 
 def _write_report(folder: Path, view: View) -> None:
     if not (folder / layout.REPORT).exists():
+        gc.unfreeze()
+        gc.collect()  # the report of a large sweep needs the memory that its state took
         try:
             from sweeps.report.page import write_report
 
@@ -117,9 +117,10 @@ class Launch:
         self.runs = record.runs_event(self.plan, chains)
         self.journal = Journal(self.folder, replay(self.folder))
         state = self.journal.state
-        gc.freeze()  # the plan and the state are there for good; collections need not walk them
         record.close_abandoned(self.journal, self.folder)
         verdict = self._assess(self.wanted, self.options.stale, self.options.stages_to_rerun(self.plan))
+        gc.freeze()  # the plan and the state are there for good; collections need not walk them
+        gc.enable()
         if verdict.undecided:
             raise SweepError(notices.stale_refusal(verdict))
         notices.announce(self.plan, verdict, len(self.wanted), state, self.view)

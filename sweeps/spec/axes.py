@@ -27,9 +27,9 @@ class Axis:
 
     def points(self) -> list[Params]:
         """Raises ValueError if a point is there twice."""
-        points = {}
+        points: dict[Any, Params] = {}
         for point in map(self.point, range(self.size)):
-            if (identity := canonical(point)) in points:
+            if (identity := point[self.name] if self.kind == "range" else canonical(point)) in points:
                 shown = ", ".join(map(as_text, point.values()))
                 raise ValueError(f"{shown} is there twice. To run a point again, use `repeats`.")
             points[identity] = point

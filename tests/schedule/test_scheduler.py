@@ -7,6 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from sweeps.cluster.group import local_view
+from sweeps.driver.attempts import task_name
 from sweeps.driver.record import first_cause
 from sweeps.schedule.fit import explain_misfit, shape_for
 from sweeps.schedule.jobs import build_jobs
@@ -183,3 +184,11 @@ def test_a_runs_next_stage_prefers_the_node_of_its_last():
         scheduler.finish(job, ok=job.name == "a=1:t")
     (audit,) = scheduler.start_next()
     assert scheduler.running[audit][0].node.id == "0"
+
+
+def test_ray_gets_a_bounded_number_of_task_names_as_it_keeps_metrics_for_each():
+    spec = {"grid": {"n": {"range": {"from": 1, "to": 6000}}}, "stages": {"work": {"command": "true {n}"}}}
+    jobs, given = build_jobs(load_plan(spec))[0], set()
+    names = [task_name(job, given) for job in [*jobs, jobs[0]]]
+    assert names[4999:5001] == ["n=5000:work", "*:work"] and len(set(names)) == 5001
+    assert names[-1] == "n=1:work"  # a retry keeps its name

@@ -6,6 +6,7 @@ import os
 import threading
 import uuid
 from pathlib import Path
+from typing import cast
 
 from sweeps.errors import SweepError
 from sweeps.store import layout
@@ -37,11 +38,10 @@ def check_format(folder: Path) -> None:
 
 
 def _event_of(line: bytes) -> Event:
-    event: Event
     event, end = _decode(text := line.decode())
     if text[end:].strip():
         raise ValueError("more than one event on a line")
-    return event
+    return cast(Event, event)
 
 
 def replay(folder: Path, size: int | None = None) -> State:

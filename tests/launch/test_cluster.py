@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 from itertools import combinations
 
@@ -150,6 +151,12 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
             return reply.read().decode()
 
+    def get_if_ready(url):
+        try:
+            return get(url)
+        except urllib.error.URLError:
+            return ""
+
     def tasks():
         found = json.loads(get(f"{nodes.dashboard}/api/v0/tasks?detail=1&limit=1000"))["data"]["result"][
             "result"
@@ -164,20 +171,17 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
     running = start(spec, on=nodes)
     failed = running.until(tasks)["code=7:work"]
     assert failed["state"] == "FAILED" and "exited with code 7" in failed["error_message"]
-    assert "says 7" in get(f"{nodes.dashboard}/api/v0/logs/file?task_id={failed['task_id']}&suffix=out")
-    port = next(
-        iter(
-            json.loads(next(nodes.folder.glob("prom_metrics_service_discovery.json")).read_text())[0][
-                "targets"
-            ]
-        )
-    )
+    # A task's state comes from the launcher, and its log's place from the worker: either may be first.
+    log = f"{nodes.dashboard}/api/v0/logs/file?task_id={failed['task_id']}&suffix=out"
+    running.until(lambda: "says 7" in get_if_ready(log))
 
     def counted_ok():
-        lines = get(f"http://{port}/metrics").splitlines()
+        discovery = json.loads((nodes.folder / "prom_metrics_service_discovery.json").read_text())
+        pages = (get_if_ready(f"http://{target}/metrics") for target in discovery[0]["targets"])
         return [
             line
-            for line in lines
+            for page in pages
+            for line in page.splitlines()
             if line.startswith("ray_sweeps_stages") and 'status="failed"' in line and line.endswith("1.0")
         ]
 

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from support.launches import sweeps_command, write
+from support.processes import peak_kb_until_exit
 
 
 def test_every_kind_of_end_is_recorded_and_spares_the_other_runs(launch, tmp_path):
@@ -199,7 +200,7 @@ def test_floods_bad_bytes_and_broken_metrics_cost_a_warning_and_no_memory(start,
           flood: {command: python flood.py, parse: ['loss=(?P<loss>\\d+)', '(?P<never>absent)']}
           peak: {command: "sh -c 'grep VmHWM /proc/$PPID/status'", parse: '(?P<kb>\\d+)'}
     """)
-    usage = os.wait4(running.process.pid, 0)[2]
+    peak = peak_kb_until_exit(running.process)
     results = running.results
     log = running.dir / results.stages.dir[0] / "stdout.log"
     assert log.stat().st_size > 1 << 30
@@ -207,7 +208,7 @@ def test_floods_bad_bytes_and_broken_metrics_cost_a_warning_and_no_memory(start,
     assert list(results.runs.status) == ["ok"] and results.runs["flood.loss"].item() == 2
     assert len(results.metrics.query("stage == 'flood'")) == 4
     assert "3 broken lines" in running.output and "'(?P<never>absent)' matched no line" in running.output
-    assert usage.ru_maxrss < 600_000 and results.runs["peak.kb"].item() < 100_000
+    assert 50_000 < peak < 600_000 and results.runs["peak.kb"].item() < 100_000
 
 
 def test_a_slow_summary_outlasts_rays_patience_with_a_head_that_has_ended(launch, tmp_path):

@@ -43,3 +43,13 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def peak_kb_until_exit(process):
+    """`ru_maxrss` would not do: it starts at the size of the test's own process."""
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{process.pid}/status") as status:
+            peak = int(status.read().split("VmHWM:")[1].split()[0])
+        time.sleep(0.05)
+    return peak

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 import sweeps
 from harness import jobs, launcher, span_of, timed, workplace
-from sweeps.schedule.jobs import build_jobs
+from sweeps.plan.jobs import build_jobs
 from sweeps.schedule.ledger import Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.load import load_plan

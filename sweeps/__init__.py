@@ -9,9 +9,9 @@ __all__ = ["Results", "Stage", "SweepError", "current", "load", "run"]
 
 _HOMES = {
     "Results": "sweeps.report.results",
-    "Stage": "sweeps.worker.stage",
+    "Stage": "sweeps.stage",
     "SweepError": "sweeps.errors",
-    "current": "sweeps.worker.stage",
+    "current": "sweeps.stage",
     "load": "sweeps.report.results",
     "run": "sweeps.api",
 }
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sweeps.api import run
     from sweeps.errors import SweepError
     from sweeps.report.results import Results, load
-    from sweeps.worker.stage import Stage, current
+    from sweeps.stage import Stage, current
 else:
 
     def __getattr__(name):

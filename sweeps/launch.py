@@ -1,4 +1,4 @@
-"""`python -m sweeps.launch SPEC` is `sweeps launch SPEC`. The work begins in `sweeps.driver.launch`."""
+"""`python -m sweeps.launch SPEC` is `sweeps launch SPEC`. The work begins in `sweeps.engine.launch`."""
 
 from sweeps.__main__ import main
 

@@ -5,8 +5,8 @@ import math
 import shlex
 
 from sweeps.cli.text import make_console, print_table, say, short_path
-from sweeps.driver.options import Options
-from sweeps.driver.progress import View
+from sweeps.engine.options import Options
+from sweeps.engine.progress import View
 from sweeps.spec import resolve
 from sweeps.spec.model import Plan, Run, StageSpec
 from sweeps.spec.overrides import select
@@ -41,7 +41,7 @@ def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
     for stage in plan.stages:
         say(console, f"  {stage.name}: {_resolved(plan, stage, runs[0])}")
     if (folder / layout.JOURNAL).is_file():
-        from sweeps.driver.preview import preview
+        from sweeps.engine.preview import preview
 
         say(console, "\nWith the results so far, a launch would say:")
         preview(plan, runs, options, folder, view)

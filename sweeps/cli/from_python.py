@@ -9,7 +9,7 @@ import threading
 from sweeps.cli.app import leave
 from sweeps.cli.launch_command import options_from, plan_from
 from sweeps.cli.view import TerminalView
-from sweeps.driver.launch import launch
+from sweeps.engine.launch import launch
 from sweeps.errors import SweepError
 
 

@@ -10,8 +10,8 @@ from typer import Option
 from sweeps.errors import SweepError
 
 if TYPE_CHECKING:
-    from sweeps.driver.options import Options
-    from sweeps.driver.progress import View
+    from sweeps.engine.options import Options
+    from sweeps.engine.progress import View
     from sweeps.spec.model import Plan
 
 Spec = Annotated[str, typer.Argument(metavar="SPEC", help="The YAML file.")]
@@ -27,7 +27,7 @@ Repeats = Annotated[int | None, Option(metavar="N", help="Replace `repeats`.")]
 
 
 def options_from(wait_for_nodes: float | str, **others: Any) -> "Options":
-    from sweeps.driver.options import Options
+    from sweeps.engine.options import Options
     from sweeps.spec.resolve import seconds_of
 
     try:
@@ -123,7 +123,7 @@ def launch(
 
         print_plan(plan, options, as_json, view)
         return
-    from sweeps.driver.launch import launch
+    from sweeps.engine.launch import launch
 
     raise typer.Exit(launch(plan, options, view))
 
@@ -136,7 +136,7 @@ def debug(
 ) -> None:
     """Execute one run in the foreground, without Ray, so that breakpoint() works."""
     from sweeps.cli.view import TerminalView
-    from sweeps.driver.debug import debug
+    from sweeps.engine.debug import debug
     from sweeps.spec.overrides import parse_pairs
 
     view = TerminalView()

@@ -10,9 +10,9 @@ import typer
 from sweeps.cli.status import Folder
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError
+from sweeps.metrics.terminal import COLOUR
 from sweeps.values import printable
 from sweeps.wording import suggest
-from sweeps.worker.logs import COLOUR
 
 if TYPE_CHECKING:
     from sweeps.store.snapshot import Snapshot

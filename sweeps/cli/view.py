@@ -11,11 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from sweeps.cli.text import STYLES, make_console, say, short_path
-from sweeps.driver.progress import Progress
+from sweeps.engine.progress import Progress
+from sweeps.metrics.terminal import last_lines
 from sweeps.store.state import Attempt
 from sweeps.values import printable
 from sweeps.wording import duration
-from sweeps.worker.logs import last_lines
 
 _MOST_RUNNING = 10
 _LINE_EACH_UP_TO = 1000  # stages; beyond that, a line of progress now and then

@@ -9,8 +9,8 @@ import torch
 from sweeps.errors import SweepError
 from sweeps.measure.agreement import parity
 from sweeps.measure.checkpoints import load_tensors
+from sweeps.stage import current
 from sweeps.wording import suggest
-from sweeps.worker.stage import current
 
 
 def audit(

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from sweeps.metrics.terminal import last_lines
 from sweeps.report.data import Data
 from sweeps.values import printable
 from sweeps.wording import and_more
-from sweeps.worker.logs import last_lines
 
 MOST_CAUSES = 12
 MOST_NAMES = 8

@@ -4,7 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from sweeps.schedule.jobs import Job
+from sweeps.plan.jobs import Job
 from sweeps.schedule.ledger import Held, Ledger, Seat, Shape
 from sweeps.spec.resolve import setup_of
 

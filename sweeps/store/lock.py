@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.errors import SweepError
+from sweeps.node.tree import birth_of
 from sweeps.store import journal, layout
-from sweeps.worker.tree import birth_of
 
 
 def this_process() -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sweeps.metrics.rows import METRICS_FILE, read_rows, survey
 from sweeps.store.columns import column_names, text_array, typed_array
 from sweeps.store.state import Attempt, Replica, RunRow, State
-from sweeps.worker.metrics import METRICS_FILE, read_rows, survey
 
 _RUN_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error")
 _STAGE_COLUMNS = ("wall_seconds", "returncode", "node", "device")

@@ -48,7 +48,7 @@ def test_every_kind_of_end_is_recorded_and_spares_the_other_runs(launch, tmp_pat
     log = (done.dir / stages.dir["raise"] / "stderr.log").read_text()
     for text in (stages.error["raise"], log, done.output):
         assert 'stage.py", line 5, in work' in text and "ValueError: no such [red]luck" in text
-    assert "sweeps/worker" not in log
+    assert "sweeps/node" not in log
     assert (done.dir / stages.dir["segfault"] / "stdout.log").read_text() == "working on segfault\n"
 
     status = sweeps_command("status", done.dir)

@@ -6,17 +6,17 @@ from collections import Counter
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from sweeps.cluster.group import local_view
-from sweeps.driver.attempts import task_name
-from sweeps.driver.record import first_cause
+from sweeps.backends.ray.group import local_view
+from sweeps.engine.attempts import task_name
+from sweeps.engine.record import first_cause
+from sweeps.node.cores import preference
+from sweeps.plan.jobs import build_jobs
 from sweeps.schedule.fit import explain_misfit, shape_for
-from sweeps.schedule.jobs import build_jobs
 from sweeps.schedule.ledger import UNIT, Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Need
 from sweeps.spec.resolve import setup_of
-from sweeps.worker.cores import preference
 
 
 def nodes_of(*sizes):

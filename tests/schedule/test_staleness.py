@@ -2,8 +2,8 @@
 
 import pytest
 
-from sweeps.schedule.jobs import build_jobs
-from sweeps.schedule.staleness import World, assess, definition_of, values_of
+from sweeps.plan.jobs import build_jobs
+from sweeps.project.staleness import World, assess, definition_of, values_of
 from sweeps.spec.load import load_plan
 from sweeps.store.state import State
 from sweeps.values import digest

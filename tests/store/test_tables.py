@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweeps.errors import SweepError
+from sweeps.node.mirror import is_collected
+from sweeps.node.prepare import params_json
 from sweeps.store import derived
 from sweeps.store.columns import column_names, typed_array
 from sweeps.store.journal import Journal, replay
 from sweeps.store.state import Attempt, History, State
 from sweeps.values import canonical
-from sweeps.worker.mirror import is_collected
-from sweeps.worker.prepare import params_json
 
 
 @pytest.mark.parametrize(

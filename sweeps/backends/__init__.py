@@ -1,0 +1,1 @@
+"""Where attempts run: as Ray tasks, or as processes of this machine."""

@@ -1,0 +1,40 @@
+"""The two things that Ray runs for us. They are sent by value: nodes need not have `sweeps` installed."""
+
+import importlib
+import io
+import os
+import sys
+import tempfile
+import zipfile
+from typing import Any
+
+
+def _load(library: str, module: str) -> Any:
+    """A module of the launcher's own copy of `sweeps`, whichever other copy this node may have."""
+    if "sweeps" not in sys.modules:
+        sys.path.insert(0, library)
+        importlib.import_module("sweeps")
+        sys.path.remove(library)
+    return importlib.import_module(module)
+
+
+def attempt(library: str, request: dict[str, Any] | None) -> Any:
+    return _load(library, "sweeps.backends.ray.task").run(request)
+
+
+class Agent:
+    """Holds a node's `Host` for as long as the launch lives."""
+
+    def __init__(self, package: bytes, niceness: int) -> None:
+        usual = tempfile.gettempdir()
+        scratch = os.path.realpath(
+            tempfile.mkdtemp(prefix="sweeps-", dir=usual if len(usual) <= 60 else "/tmp")
+        )
+        self.library = os.path.join(scratch, "package")
+        zipfile.ZipFile(io.BytesIO(package)).extractall(self.library)
+        self.host = _load(self.library, "sweeps.node.host").Host(dict(os.environ), scratch, niceness)
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """A method of the host, or a function of `sweeps.node.mirror`."""
+        owner = self.host if hasattr(self.host, name) else _load(self.library, "sweeps.node.mirror")
+        return getattr(owner, name)(*arguments)

@@ -1,0 +1,85 @@
+"""What a launch says before it starts."""
+
+import os
+from collections import Counter
+
+from sweeps.bundle import bundle_root
+from sweeps.engine.progress import View
+from sweeps.plan.jobs import Job
+from sweeps.project.staleness import Verdict, is_bundled
+from sweeps.spec.model import Plan
+from sweeps.store.state import State
+from sweeps.wording import counted
+
+
+def _causes(reasons: dict[Job, list[str]]) -> str:
+    affected: dict[str, Counter[str]] = {}
+    for job, causes in reasons.items():
+        for cause in causes:
+            affected.setdefault(cause, Counter())[job.stage.name] += 1
+    lines = [
+        f"  {cause} ({', '.join(f'{count:,} x {stage}' for stage, count in stages.items())})"
+        for cause, stages in list(affected.items())[:20]
+    ]
+    return "\n".join(lines + ([f"  ... and {len(affected) - 20} more"] if len(affected) > 20 else []))
+
+
+def stale_refusal(verdict: Verdict) -> str:
+    return (
+        f"{counted(len(verdict.undecided), 'finished stage')} went stale:\n{_causes(verdict.undecided)}\n"
+        "Nothing was started. Launch again with one of:\n"
+        "  --stale rerun   execute them again, and what consumed them\n"
+        "  --stale keep    accept their results until the next change"
+    )
+
+
+def announce(plan: Plan, verdict: Verdict, wanted: int, state: State, view: View) -> None:
+    runs = counted(len(plan.runs), "run")
+    if verdict.todo:
+        done = f", {wanted - len(verdict.todo):,} done already" if wanted > len(verdict.todo) else ""
+        view.say(f"{plan.name}: {runs}, {counted(len(verdict.todo), 'stage')} to execute{done}")
+    else:
+        view.say(f"{plan.name}: {runs}, nothing to do")
+    if is_bundled(plan):
+        view.say(
+            f"the project has no tasks/ or models/, so stages run from the bundled copy in {bundle_root()}"
+        )
+    if former := len({*state.former, *(run.id for run in state.grid)} - {run.id for run in plan.runs}):
+        view.say(f"kept, but no longer in the grid: {counted(former, 'run')}; see sweeps.load(dir, all=True)")
+    if added := _added_parameters(plan, state):
+        implied = ", ".join(f"{name}: VALUE" for name in added)
+        view.warn(
+            "new parameters make every run a new one. To keep the results so far, stop, and tell the spec "
+            f"what they were made with: `implied: {{{implied}}}`."
+        )
+    if verdict.deleted:
+        count, first = counted(len(verdict.deleted), "finished stage"), verdict.deleted[0].name
+        view.warn(f"the folder is gone of {count}, such as {first}; they no longer count as done.")
+    if verdict.restarted:
+        count = counted(len(verdict.restarted), "unfinished stage")
+        view.warn(
+            f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n{_causes(verdict.restarted)}"
+        )
+    if others := len(set(verdict.reset) - {job.key for job in verdict.todo}):
+        view.warn(
+            f"--only leaves out {counted(others, 'stage')} whose results no longer count, as what they consumed "
+            "is replaced or gone. They are pending until a launch includes them."
+        )
+    if verdict.stale_in_grid:
+        view.warn(
+            f"the results include {counted(verdict.stale_in_grid, 'stale stage')}; see the column `stale`."
+        )
+
+
+def _added_parameters(plan: Plan, state: State) -> list[str]:
+    """Those that this grid has and the last had not, where that leaves none of its results in the grid."""
+    if not state.jobs or not {run.id for run in state.grid}.isdisjoint(run.id for run in plan.runs):
+        return []
+    known = {*plan.grid.derive, *plan.grid.implied, *(name for run in state.grid for name in run.params)}
+    return [name for name in plan.runs[0].params if name not in known]
+
+
+def dashboard(address: str | None, view: View) -> None:
+    if address:
+        token = "$RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else os.environ.get("RAY_AUTH_TOKEN_PATH")
+        view.say(f"dashboard: {address} (it asks for the token in {token or '~/.ray/auth_token'})")

@@ -1,0 +1,154 @@
+"""Makes a fork of the preloaded interpreter begin and end as a fresh interpreter would."""
+
+import atexit
+import contextlib
+import functools
+import gc
+import importlib
+import io
+import itertools
+import os
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from sweeps.node import trace
+from sweeps.node.call import run_call
+from sweeps.node.tree import LIBC, die_with_parent
+
+# Imported by torch at the first optimizer step, which would otherwise cost each attempt seconds.
+_TORCH_EXTRAS = ("torch._dynamo", "torch.profiler._cupti_monitor")
+_ANY_FILE = io.IOBase.__mro__[1]  # the concrete base of all files, which is far quicker to test for
+
+
+def preload(modules: list[str]) -> dict[str, str]:
+    """Import libraries for all forks to inherit. Returns the error of each that failed."""
+    handlers: list[Callable[..., Any]] = []
+    register = atexit.register
+
+    def noting(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        handlers.append(function)
+        return register(function, *args, **kwargs)
+
+    errors = {}
+    atexit.register = noting
+    for name in [*modules, *(_TORCH_EXTRAS if "torch" in modules else ())]:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            errors[name] = f"{type(error).__name__}: {error}"
+    atexit.register = register
+    # At exit torch logs compiler statistics and unregisters its operators: 40 ms that change nothing.
+    for handler in handlers:
+        if (getattr(handler, "__module__", None) or "").startswith(
+            ("torch._dynamo", "torch._subc", "torch._C")
+        ):
+            atexit.unregister(handler)
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False
+    gc.collect()
+    gc.freeze()  # a collection in a fork would otherwise touch, and so copy, every page
+    return {name: error for name, error in errors.items() if name in modules}
+
+
+def can_fork(project: str) -> bool:
+    """Threads and CUDA do not survive a fork, and project code that was preloaded would escape the trace."""
+    cuda = sys.modules.get("torch.cuda")
+    is_safe = threading.active_count() == 1 and not (cuda and cuda.is_initialized())
+    return is_safe and not _has_loaded(project)
+
+
+@functools.cache
+def _has_loaded(project: str) -> bool:
+    libraries = (sys.prefix + "/", sys.base_prefix + "/")
+    roots = (project + "/", os.path.realpath(project) + "/")
+    modules = (module for name, module in sys.modules.items() if name.partition(".")[0] != "sweeps")
+    files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(modules))
+    inside = (file for file in files if file.startswith(roots))
+    return any("site-packages" not in file and not file.startswith(libraries) for file in inside)
+
+
+def become_stage(target: str, code_root: str, env: dict[str, str], logs: list[int]) -> NoReturn:
+    code = 1
+    try:
+        os.setsid()
+        die_with_parent()
+        for target_fd, fd in enumerate(logs):
+            os.dup2(fd, target_fd)
+            os.close(fd)
+        sys.stdout, sys.stderr = _reopened(sys.stdout), _reopened(sys.stderr)
+        sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
+        os.environ.update(env)
+        _reseed()
+        trace.install()
+        last_inherited = next(reversed(sys.modules))
+        code = run_call(target, code_root)
+        code = _finish(code_root, last_inherited) or code
+    except BaseException:
+        code = 1
+        traceback.print_exc()
+    finally:
+        os._exit(code & 0xFF)
+
+
+def _reopened(stream: Any) -> io.TextIOWrapper:
+    """Unbuffered, like `python -u`: the log is current while the stage runs, and whole if it crashes."""
+    raw = io.FileIO(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(raw, stream.encoding, stream.errors, write_through=True)
+
+
+def _reseed() -> None:
+    """Forks inherit their generators' state. Python's own `random` sees to itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def _finish(code_root: str, last_inherited: str) -> int:
+    """What an interpreter does at exit, but for tearing down the libraries. Non-zero if output was lost."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    # Held, so that the collector cannot close a file before the buffer that wraps it.
+    files = [item for item in gc.get_objects() if issubclass(type(item), _ANY_FILE)]
+    for name in list(itertools.takewhile(last_inherited.__ne__, reversed(sys.modules))):
+        path = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+        if path.startswith(code_root) and "site-packages" not in path:
+            _unload(name)
+    gc.collect()
+    code = 0
+    for file in sorted(files, key=_closing_order):
+        try:
+            file.flush() if _is_standard(file) else file.close()
+        except ValueError:
+            pass  # closed or detached already
+        except OSError:
+            code = 120
+            traceback.print_exc()
+    LIBC.fflush(None)
+    return code
+
+
+def _is_standard(file: Any) -> bool:
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        return bool(file.fileno() <= 2)
+    return False
+
+
+def _unload(name: str) -> None:
+    """Let go of one of the user's modules, so that the finalizers of its objects run."""
+    del sys.modules[name]
+    parent, _, child = name.rpartition(".")
+    getattr(sys.modules.get(parent), "__dict__", {}).pop(child, None)
+
+
+def _closing_order(file: Any) -> int:
+    """Wrappers before what they wrap: text, then compressors, then buffers, then descriptors."""
+    if isinstance(file, io.TextIOBase):
+        return 0
+    if isinstance(file, io.RawIOBase):
+        return 3
+    return 2 if type(file).__module__ == "_io" else 1

@@ -1,0 +1,66 @@
+"""A warm interpreter on a node. Each Ray worker that connects gets a fork of it as its supervisor.
+
+So the libraries are imported once a node, however many workers Ray starts and ends.
+"""
+
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import traceback
+
+from sweeps.node import forked, tree
+from sweeps.node.request import DEFAULT_PRELOAD
+from sweeps.node.supervisor import LIFELINE, Supervisor
+
+
+def main() -> None:
+    scratch, listener_fd, niceness, *modules = sys.argv[1:]
+    os.nice(max(0, int(niceness) - os.nice(0)))
+    listener = socket.socket(fileno=int(listener_fd))
+    listener.set_inheritable(False)
+    # A launcher started in the background, or with nohup, passes on ignored signals.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    tree.adopt_orphans()
+    __import__("sweeps.stage")  # so that no fork has to
+    errors = forked.preload(modules)
+    if tuple(modules) == DEFAULT_PRELOAD:
+        errors = {}  # nobody asked for these, so a node may well lack them
+    supervisors: set[int] = set()
+    while LIFELINE not in (ready := select.select([listener.fileno(), LIFELINE], [], [], 0.2)[0]):
+        if ready:
+            supervisors.add(_fork_supervisor(listener, scratch, errors))
+        _bury(supervisors)
+    tree.kill_all(lambda: tree.descendants(os.getpid()))
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+def _fork_supervisor(listener: socket.socket, scratch: str, errors: dict[str, str]) -> int:
+    with listener.accept()[0] as connection:
+        if pid := os.fork():
+            return pid
+        try:
+            listener.close()
+            Supervisor(connection, scratch, errors).serve()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+
+
+def _bury(supervisors: set[int]) -> None:
+    """A supervisor that was killed leaves its stage's processes to us."""
+    ended = {pid for pid in supervisors if os.waitpid(pid, os.WNOHANG)[0]}
+    if ended:
+        supervisors -= ended
+        orphans = tree.descendants(os.getpid(), spare=supervisors)
+        tree.kill_all(lambda: tree.descendants(os.getpid(), spare=supervisors))
+        for pid in orphans:
+            try:
+                os.waitpid(pid, os.WNOHANG)
+            except ChildProcessError:
+                continue

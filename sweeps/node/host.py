@@ -1,0 +1,102 @@
+"""A launch's presence on one node: its fork servers, and all that the driver asks of the node besides tasks."""
+
+import contextlib
+import itertools
+import os
+import random
+import shutil
+import socket
+import subprocess
+import threading
+from pathlib import Path
+from typing import Any
+
+from sweeps.bundle import PACKAGE, python_command
+from sweeps.node import client, hardware, prepare, tree
+from sweeps.node.request import THREAD_VARIABLES
+
+_BINDS_AT_IMPORT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+
+
+class Host:
+    def __init__(self, environment: dict[str, str], scratch: str, niceness: int = 0) -> None:
+        self.scratch = scratch
+        self._environment, self._niceness = environment, niceness
+        self._servers: dict[tuple[Any, ...], str] = {}
+        self._lifeline, self._held_end = os.pipe()
+        self._closed = False
+        # Those variables would pin a fork's threads to the fork server's cores instead of its own.
+        self.can_fork = tree.LINUX and not any(name in environment for name in _BINDS_AT_IMPORT)
+        # Below the range from which the kernel gives ports to outgoing connections.
+        self._ports = itertools.cycle(random.SystemRandom().sample(range(20000, 32000), 12000))
+        prepare.make_library(self.scratch)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "hardware": hardware.describe(),
+            "can_fork": self.can_fork,
+            "scratch": self.scratch,
+            "library": str(PACKAGE.parent),
+        }
+
+    def server(self, preload: tuple[str, ...], threads: int) -> str:
+        """The socket of the fork server for these libraries, which read their thread count when imported."""
+        if (preload, threads) not in self._servers:
+            path = self._servers[preload, threads] = os.path.join(self.scratch, f"s{len(self._servers)}")
+            # Bound here, so that workers can connect while the server is importing or being replaced.
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(path)
+            listener.listen(1024)
+            threading.Thread(
+                target=self._keep_serving, args=(listener, preload, threads), daemon=True
+            ).start()
+        return self._servers[preload, threads]
+
+    def _keep_serving(self, listener: socket.socket, preload: tuple[str, ...], threads: int) -> None:
+        environment = self._environment | dict.fromkeys(THREAD_VARIABLES, str(threads))
+        with listener, contextlib.suppress(OSError), open(f"{self.scratch}/servers.log", "ab") as log:
+            # Should a library crash the interpreter, it is better done in a stage, whose log says so.
+            for modules in [*[preload] * 10, *[()] * 10]:
+                if self._closed:
+                    return
+                subprocess.run(
+                    python_command(
+                        "sweeps.node.forkserver",
+                        self.scratch,
+                        str(listener.fileno()),
+                        str(self._niceness),
+                        *modules,
+                    ),
+                    stdin=self._lifeline,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[listener.fileno()],
+                    env=environment,
+                    cwd="/",
+                    start_new_session=True,
+                    check=False,
+                )
+
+    def stop(self, name: str) -> None:
+        """Supervisors look for these files: an attempt's token, `STOP_ALL` or `KILL_ALL`."""
+        Path(self.scratch, "stop", name).touch()
+
+    def started(self, folders: list[str]) -> list[bool]:
+        return [os.path.isdir(folder) for folder in folders]
+
+    def withdraw(self, folder: str) -> bool:
+        """True if the attempt's task had not started, and now never will."""
+        return client.claim(folder)
+
+    def free_port(self) -> int:
+        for port in itertools.islice(self._ports, 12000):
+            with socket.socket() as probe, contextlib.suppress(OSError):
+                probe.bind(("", port))
+                return port
+        raise OSError("no port between 20000 and 32000 is free")
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            os.close(self._held_end)
+            shutil.rmtree(self.scratch, ignore_errors=True)

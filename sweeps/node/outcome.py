@@ -1,0 +1,108 @@
+"""What an attempt's process left in its folder, summed up for the journal."""
+
+import contextlib
+import json
+import os
+import signal
+from typing import Any
+
+from sweeps.metrics import parsing, rows
+from sweeps.metrics.terminal import last_lines
+from sweeps.node import sources
+from sweeps.node.files import PARAMS_FILE, RETURN_FILE
+from sweeps.node.request import Request
+from sweeps.wording import counted
+
+_LONGEST_ERROR = 6000
+_MOST_WRITTEN = 32
+
+
+def never_started(status: str, error: str) -> dict[str, Any]:
+    """The outcome of a process that nothing more is known of."""
+    return {"process": {"status": status, "error": error}, "metrics": {}, "files": {}, "failed_at": None}
+
+
+def gather(
+    request: Request,
+    paths: sources.Paths,
+    process: dict[str, Any],
+    stopped: str | None,
+    warnings: list[str],
+) -> dict[str, Any]:
+    folder = request["dir"]
+    returned = take_returned(folder)
+    status = stopped or ("failed" if process["returncode"] else "ok")
+    error = (
+        None if status == "ok" else _explain(request, status, process["returncode"], returned.get("error"))
+    )
+    try:
+        doubts = parsing.parse_output(folder, request["parse"]) if request["parse"] else []
+        if status == "ok":
+            warnings += doubts
+            _sync_files(folder)
+    except OSError as failure:
+        status, error = "failed", error or f"its files could not be saved: {failure}"
+    logged = rows.survey(os.path.join(folder, rows.METRICS_FILE))
+    if not os.path.exists(f"{folder}/stdout.log"):
+        warnings.append(
+            "it cleared its own folder, and with that its logs and the record of its code, so edits will go "
+            "unnoticed. Give it a folder inside, such as {stage.dir}/out"
+        )
+    if logged.broken:
+        warnings.append(f"passed over {counted(logged.broken, 'broken line')} of metrics: not a JSON object")
+    if len(logged.kinds) == rows.MOST_KEYS:
+        warnings.append(f"only the first {rows.MOST_KEYS:,} keys that it logged are tabulated")
+    files, written, trace_warnings = sources.read_trace(folder, paths)
+    warnings += [*trace_warnings, *filter(None, [returned.get("warning")])]
+    process |= {
+        "status": status,
+        "error": error,
+        "warnings": warnings or None,
+        "logged": logged.kinds or None,
+    }
+    return {
+        "process": process,
+        "metrics": logged.last | returned.get("metrics", {}),
+        "files": files,
+        "wrote": {name: paths.fingerprint(name) for name in written[-_MOST_WRITTEN:]},
+        "failed_at": returned.get("failed_at", process["started"] + process["seconds"]),
+    }
+
+
+def take_returned(folder: str) -> dict[str, Any]:
+    path = os.path.join(folder, RETURN_FILE)
+    with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+        os.unlink(path)
+        return dict(json.load(file))
+    return {}
+
+
+def _explain(request: Request, status: str, returncode: int, traceback: str | None) -> str:
+    if status == "timeout":
+        return f"timed out after {request['timeout']:g} s"
+    if status == "cancelled":
+        return "stopped by the launcher"
+    if returncode < 0:
+        name = (
+            signal.Signals(-returncode).name
+            if -returncode in set(signal.Signals)
+            else f"signal {-returncode}"
+        )
+        hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
+        return f"killed by {name}{hint}"
+    if traceback:
+        return traceback.strip()[-_LONGEST_ERROR:]
+    tail = last_lines(os.path.join(request["dir"], "stderr.log"), 40)
+    return "\n".join([f"exited with code {returncode}", *tail])
+
+
+def _sync_files(folder: str) -> None:
+    """The journal is about to call this attempt done, which must hold after a power cut as well."""
+    for entry in os.scandir(folder):
+        if entry.is_dir(follow_symlinks=False):
+            _sync_files(entry.path)
+        elif entry.name[0] != "." and entry.name != PARAMS_FILE and entry.is_file(follow_symlinks=False):
+            with contextlib.suppress(PermissionError):
+                if entry.stat().st_size:
+                    with open(entry.path, "rb", buffering=0) as file:
+                        os.fsync(file.fileno())

@@ -1,0 +1,93 @@
+"""The files and environment that a stage finds when it starts."""
+
+import functools
+import json
+import math
+import os
+import re
+import sys
+from typing import Any
+
+import sweeps
+from sweeps.bundle import PACKAGE
+from sweeps.metrics.rows import METRICS_FILE
+from sweeps.node.files import CONTEXT_FILE, PARAMS_FILE
+from sweeps.node.request import THREAD_VARIABLES, Request
+from sweeps.node.sources import BUNDLED
+from sweeps.node.trace import SETTINGS_VARIABLE, TRACE_FILE
+
+_real = functools.cache(os.path.realpath)
+_BARE_EXPONENT = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\d.])(\d+)(e[-+]\d+)')
+
+
+def params_json(params: dict[str, Any]) -> bytes:
+    """JSON that PyYAML reads alike: it takes `1e-05` for text, and `1.0e-05` for a number."""
+    text = json.dumps(params, ensure_ascii=False, indent=1)
+    text = _BARE_EXPONENT.sub(lambda match: f"{match[1]}.0{match[2]}" if match[1] else match[0], text)
+    return text.encode("utf-8", "backslashreplace")
+
+
+def code_root(request: Request) -> str:
+    return request["bundle"] if request["bundled"] else request["project"]
+
+
+def device_of(request: Request) -> str:
+    if not request["gpus"]:
+        return "cpu"
+    return "mps" if sys.platform == "darwin" else f"cuda:{request['visible_gpus'].index(request['gpus'][0])}"
+
+
+def write_files(request: Request) -> None:
+    os.makedirs(request["checkpoint_dir"], exist_ok=True)
+    context = {
+        "checkpoint_dir": request["checkpoint_dir"],
+        "params": request["params"],
+        "device": device_of(request),
+        "rank": request["rank"],
+        "world_size": len(request["weights"]),
+        "weights": request["weights"],
+        "_earlier": request["earlier"],
+    }
+    for name, content in (
+        (PARAMS_FILE, params_json(request["params"])),
+        (CONTEXT_FILE, json.dumps(context).encode()),
+    ):
+        with open(os.path.join(request["dir"], name), "wb") as file:
+            file.write(content)
+
+
+def environment(request: Request, scratch: str) -> dict[str, str]:
+    """What the stage gets on top of the user's own environment."""
+    folder, project = request["dir"], request["project"]
+    roots: dict[str, str | None] = {request["bundle"]: BUNDLED} if request["bundled"] else {}
+    roots |= {project: "", _real(project): ""}
+    for ours in (request["results"], scratch, os.path.dirname(sweeps.__file__)):
+        roots |= dict.fromkeys((ours, _real(ours)))
+    trace = {
+        "file": os.path.join(folder, TRACE_FILE),
+        "roots": [(root.rstrip("/") + "/", prefix) for root, prefix in roots.items()],
+        "cache": os.path.join(scratch, "code"),
+    }
+    added = {
+        **dict.fromkeys(THREAD_VARIABLES, str(math.ceil(request["cpus"]))),
+        "CUDA_VISIBLE_DEVICES": ",".join(request["visible_gpus"]),
+        "PYTHONUNBUFFERED": "1",
+        "PWD": project,
+        "SWEEPS_DIR": folder,
+        "SWEEPS_CHECKPOINT_DIR": request["checkpoint_dir"],
+        "SWEEPS_PARAMS": os.path.join(folder, PARAMS_FILE),
+        "SWEEPS_METRICS": os.path.join(folder, METRICS_FILE),
+        SETTINGS_VARIABLE: json.dumps(trace),
+        **request["env"],
+    }
+    users_path = added.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    added["PYTHONPATH"] = os.pathsep.join(filter(None, (os.path.join(scratch, "lib"), users_path)))
+    return added
+
+
+def make_library(scratch: str) -> None:
+    """A folder for `PYTHONPATH` that gives any interpreter `import sweeps` and the trace, and no more."""
+    for name in ("lib", "code", "stop"):
+        os.mkdir(os.path.join(scratch, name))
+    os.symlink(PACKAGE, os.path.join(scratch, "lib", "sweeps"))
+    os.symlink(PACKAGE / "node" / "site_hook.py", os.path.join(scratch, "lib", "sitecustomize.py"))

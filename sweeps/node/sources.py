@@ -1,0 +1,142 @@
+"""The files that an attempt depended on, each under a name that means the same on every node.
+
+A name is a path relative to the project, an absolute path, or has one of these prefixes.
+"""
+
+import glob
+import hashlib
+import itertools
+import json
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from sweeps.node.trace import MOST_DATA_FILES, TRACE_FILE, fingerprint
+
+BUNDLED = "bundled:"  # in the bundled project
+MATCHES = "matches:"  # not a file but the list of those that a pattern of `inputs` matches
+RESULTS = "results:"  # made by another stage, and so covered by the attempts consumed
+ON_NODE = "node:"  # a node's own program, which the launcher cannot check
+
+_SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu", ".rs", ".go")
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
+_CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
+_TRACE_KINDS = ("named", "read", "input", "wrote", "saved", "overflow")
+_NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
+_known: dict[str, tuple[tuple[int, ...], str | None]] = {}
+
+
+def cached_fingerprint(path: str) -> str | None:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if path in _known and _known[path][0] == identity:
+        return _known[path][1]
+    found = fingerprint(path)
+    # A second edit within one tick of the file system's clock would leave the same times.
+    if time.time() - status.st_ctime > 2:
+        _known[path] = (identity, found)
+    return found
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Where this machine has the folders that names refer to."""
+
+    project: str
+    bundle: str
+    results: str
+
+    def name_of(self, path: str) -> str:
+        absolute = os.path.normpath(os.path.join(self.project, path))
+        for folder, prefix in ((self.results, RESULTS), (self.project, "")):
+            if absolute.startswith(folder + "/"):
+                return prefix + absolute[len(folder) + 1 :]
+        return os.path.normpath(path)
+
+    def matches(self, pattern: str) -> list[str]:
+        """The names of the files that a pattern of `inputs` stands for; a folder, for all that it holds."""
+        exact = os.path.lexists(os.path.join(self.project, pattern))
+        names = set()
+        for match in [pattern] if exact else glob.glob(pattern, root_dir=self.project, recursive=True):
+            if not os.path.isdir(path := os.path.join(self.project, match)):
+                names.add(self.name_of(match))
+            for folder, _, files in os.walk(path):
+                names.update(self.name_of(os.path.join(match + folder[len(path) :], file)) for file in files)
+        return sorted(name for name in names if not name.startswith(RESULTS) and "__pycache__/" not in name)
+
+    def fingerprint(self, name: str) -> str | None:
+        if name.startswith(MATCHES):
+            return hashlib.sha256(json.dumps(self.matches(name.removeprefix(MATCHES))).encode()).hexdigest()
+        for prefix, folder in ((BUNDLED, self.bundle), (RESULTS, self.results)):
+            if name.startswith(prefix):
+                return cached_fingerprint(os.path.join(folder, name.removeprefix(prefix)))
+        return cached_fingerprint(os.path.join(self.project, name))
+
+
+def is_checked(name: str) -> bool:
+    return not name.startswith((RESULTS, ON_NODE))
+
+
+def note_declared(
+    folder: str, paths: Paths, program: str | None, arguments: list[str], inputs: list[str]
+) -> list[str]:
+    """Before the start: record the program, the files on its command line, and `inputs`. Returns warnings."""
+    kinds = {paths.name_of(program): "input"} if program else {}
+    for path in (path for word in arguments for path in {word, word.partition("=")[2]} - {""}):
+        if not _NOT_FILES.match(path) and not (name := paths.name_of(path)).startswith(RESULTS):
+            kinds.setdefault(name, "read" if name.lower().endswith(_CODE_SUFFIXES) else "named")
+    for option, script in itertools.pairwise(arguments):
+        # In `sh -c SCRIPT`, which files are read is anyone's guess, but programs and their sources are.
+        for path in re.findall(r"[\w./+-]+", script) if re.fullmatch(r"-\w*c", option) else ():
+            if path.lower().endswith(_CODE_SUFFIXES) or os.access(os.path.join(paths.project, path), os.X_OK):
+                kinds.setdefault(paths.name_of(path), "read")
+    warnings = []
+    for pattern in inputs:
+        if paths.name_of(pattern).startswith(RESULTS):
+            continue
+        names = paths.matches(pattern)
+        kinds.update(dict.fromkeys([MATCHES + pattern, *names], "input"))
+        if not names:
+            warnings.append(f"'{pattern}' in `inputs` matches no file")
+    entries = [(kind, name, found) for name, kind in kinds.items() if (found := paths.fingerprint(name))]
+    if entries:
+        with open(os.path.join(folder, TRACE_FILE), "a") as file:
+            file.write("".join(json.dumps(entry) + "\n" for entry in entries))
+    return warnings
+
+
+def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[str], list[str]]:
+    """Names and fingerprints of what was read but not written, the names of what was written, and warnings.
+
+    Give `paths` just after the attempt: a file on the command line that has changed is then its output.
+    """
+    found: dict[str, dict[str, str]] = {kind: {} for kind in _TRACE_KINDS}
+    try:
+        with open(os.path.join(folder, TRACE_FILE), "rb") as file:
+            for line in file:
+                try:
+                    kind, name, value = (list(json.loads(line)) + [""] * 2)[:3]
+                    found[kind].setdefault(name, value)
+                except (ValueError, KeyError, TypeError):
+                    continue
+    except OSError:
+        return {}, [], []
+    files = {n: v for n, v in (found["named"] | found["read"]).items() if n not in found["wrote"]}
+    warnings = []
+    for name in files.keys() - found["read"].keys():
+        if paths and paths.fingerprint(name) != files[name]:
+            del files[name]
+            warnings.append(
+                f"{name} changed while the stage ran, and is taken for its output. Write outputs to "
+                "{stage.dir}; if the stage reads this file, list it under `inputs`"
+            )
+    if found["overflow"]:
+        warnings.append(
+            f"the stage read over {MOST_DATA_FILES} project files; changes to the rest are noticed only "
+            "if they are listed under `inputs`"
+        )
+    return files | found["input"], list(found["wrote"] | found["saved"]), warnings

@@ -1,0 +1,201 @@
+"""Runs attempts for one Ray worker, one at a time: starts each, watches it, and leaves nothing behind."""
+
+import contextlib
+import json
+import math
+import os
+import resource
+import select
+import shutil
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweeps.node import cores, forked, outcome, prepare, sources, tree
+from sweeps.node.call import fresh_command
+from sweeps.node.request import Request
+
+GRACE_SECONDS = 10.0
+LEFTOVER_GRACE_SECONDS = 2.0
+LIFELINE = 0  # standard input, a pipe that closes when the launch is over
+STOP_ALL, KILL_ALL = "all", "kill"
+
+_TICK_SECONDS = 0.1
+
+
+class Abandoned(Exception):
+    """The Ray worker or the launch is gone."""
+
+
+@dataclass
+class Supervisor:
+    connection: socket.socket
+    scratch: str
+    preload_errors: dict[str, str]
+    group: int | None = None  # the process group of the stage under way
+    leftovers_until: float | None = None  # when the grace ends, once the stage has been told to stop
+    base_environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+
+    def serve(self) -> None:
+        tree.adopt_orphans()
+        with self.connection.makefile("rb") as requests, contextlib.suppress(Abandoned, ConnectionError):
+            try:
+                while self._next_request() and (line := requests.readline()):
+                    self._send(self._attempt(json.loads(line)))
+            finally:
+                tree.kill_all(self._survivors)
+
+    def _next_request(self) -> bool:
+        return LIFELINE not in select.select([self.connection.fileno(), LIFELINE], [], [])[0]
+
+    def _send(self, message: dict[str, Any]) -> None:
+        self.connection.sendall(json.dumps(message).encode() + b"\n")
+
+    def _attempt(self, request: Request) -> dict[str, Any]:
+        if self._told_to(STOP_ALL, request["token"]):
+            return outcome.never_started("cancelled", "stopped before it started")
+        paths = sources.Paths(request["project"], request["bundle"], request["results"])
+        with cores.claimed(int(request["cpus"])) as claims:
+            try:
+                prepare.write_files(request)
+                env = prepare.environment(request, self.scratch)
+                argv, program = self._command(request, env)
+                arguments = (request["command"] or [])[1:]
+                warnings = sources.note_declared(request["dir"], paths, program, arguments, request["inputs"])
+                baseline = _resident_bytes()
+                with cores.pinned(list(claims)):
+                    started, clock = time.time(), time.perf_counter()
+                    pid = self._start(request, argv, env, list(claims.values()))
+            except (OSError, ValueError) as error:
+                return outcome.never_started("failed", f"could not be started: {error}")
+            self.group = pid
+            self._send({"pid": pid})
+            stopped, status, usage = self._watch(pid, request)
+            seconds = time.perf_counter() - clock
+            warnings += self._end_leftovers()
+            self.group = None
+        if request["cpus"] >= 1 and not claims and tree.LINUX:
+            warnings.append("ran unpinned, as no cores of its own were free; its timings are less steady")
+        warnings += [f"could not preload {name}: {error}" for name, error in self.preload_errors.items()]
+        process = {
+            "returncode": os.waitstatus_to_exitcode(status),
+            "started": started,
+            "seconds": seconds,
+            "cpu_seconds": usage.ru_utime + usage.ru_stime,
+            "peak_rss_bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+            "baseline_rss_bytes": baseline,
+            "cpus": sorted(claims) or None,
+            "device": prepare.device_of(request),
+        }
+        return outcome.gather(request, paths, process, stopped, warnings)
+
+    def _command(self, request: Request, env: dict[str, str]) -> tuple[list[str] | None, str | None]:
+        """The words to execute (None for a fork), and the program to take the fingerprint of."""
+        os.chdir(request["project"])
+        if request["call"]:
+            fresh = request["fresh"] or not forked.can_fork(request["project"])
+            return fresh_command(request["call"], prepare.code_root(request)) if fresh else None, None
+        name, *arguments = request["command"] or []
+        if name == "python":
+            return [sys.executable, *arguments], None
+        program = shutil.which(name, path=env.get("PATH"))
+        if program is None:
+            reason = "is not executable" if os.path.exists(name) else "was not found"
+            raise ValueError(f"the program '{name}' {reason} on {socket.gethostname()}")
+        return [program, *arguments], program
+
+    def _start(self, request: Request, argv: list[str] | None, env: dict[str, str], claims: list[Any]) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        with contextlib.ExitStack() as opened:
+            streams: list[int] = []
+            for path in (os.devnull, f"{request['dir']}/stdout.log", f"{request['dir']}/stderr.log"):
+                streams.append(os.open(path, flags if streams else os.O_RDONLY, 0o666))
+                opened.callback(os.close, streams[-1])
+            if argv:
+                return os.posix_spawn(
+                    argv[0],
+                    argv,
+                    self.base_environment | env,
+                    file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(streams)],
+                    setsid=True,
+                    setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+                )
+            if not (pid := os.fork()):
+                for inherited in (self.connection, *claims):
+                    os.close(inherited.detach())
+                forked.become_stage(request["call"] or "", prepare.code_root(request), env, streams)
+            return pid
+
+    def _watch(self, pid: int, request: Request) -> tuple[str | None, int, resource.struct_rusage]:
+        """Wait for the stage's own process. Returns why it was stopped, if it was, and how it ended."""
+        deadline = time.monotonic() + (request["timeout"] or math.inf)
+        stopped, kill_at = None, math.inf
+        with _exit_signal(pid) as exited:
+            while True:
+                pause = _TICK_SECONDS if exited else 0.002
+                self._pause(max(0, min(pause, deadline - time.monotonic())), exited)
+                ended, status, usage = os.wait4(-1, os.WNOHANG)
+                while ended not in (0, pid):  # an orphan that we adopted
+                    ended, status, usage = os.wait4(-1, os.WNOHANG)
+                if ended:
+                    return stopped, status, usage
+                now = time.monotonic()
+                if not stopped and (now >= deadline or self._told_to(STOP_ALL, request["token"])):
+                    stopped = "timeout" if now >= deadline else "cancelled"
+                    deadline, kill_at = math.inf, now + GRACE_SECONDS
+                    self.leftovers_until = kill_at
+                    tree.send(self._survivors(), signal.SIGTERM)
+                if stopped and (now >= kill_at or self._told_to(KILL_ALL)):
+                    tree.send(self._survivors(), signal.SIGKILL)
+
+    def _end_leftovers(self) -> list[str]:
+        """End what the stage left running, before its cores and GPU go to another."""
+        until, self.leftovers_until = self.leftovers_until, None
+        if (tree.LINUX and not tree.reap()) or not self._survivors():
+            return []
+        if until is None:  # they have not had their SIGTERM yet
+            until = time.monotonic() + LEFTOVER_GRACE_SECONDS
+            tree.send(self._survivors(), signal.SIGTERM)
+        while self._survivors() and time.monotonic() < until and not self._told_to(KILL_ALL):
+            self._pause(0.01, [])
+        all_dead = tree.kill_all(self._survivors)
+        tree.reap()
+        return [] if all_dead else ["a process of this stage could not be killed, and may still hold its GPU"]
+
+    def _survivors(self) -> set[int]:
+        return tree.descendants(os.getpid(), group=self.group)
+
+    def _pause(self, seconds: float, wake_on: list[int]) -> None:
+        # The worker sends nothing during an attempt, so its socket turns readable only by closing.
+        ready = select.select([self.connection.fileno(), LIFELINE, *wake_on], [], [], seconds)[0]
+        if self.connection.fileno() in ready or LIFELINE in ready:
+            raise Abandoned
+
+    def _told_to(self, *names: str) -> bool:
+        return any(os.access(f"{self.scratch}/stop/{name}", os.F_OK) for name in names)
+
+
+@contextlib.contextmanager
+def _exit_signal(pid: int) -> Iterator[list[int]]:
+    """A descriptor that turns readable when the process ends, in a list; none where there is no such thing."""
+    fds = []
+    if tree.LINUX:
+        with contextlib.suppress(OSError, AttributeError):
+            fds.append(os.pidfd_open(pid))
+    try:
+        yield fds
+    finally:
+        for fd in fds:
+            os.close(fd)
+
+
+def _resident_bytes() -> int | None:
+    """What a child is charged with before it does anything."""
+    if not tree.LINUX:
+        return None
+    with open("/proc/self/statm", "rb") as file:
+        return int(file.read().split()[1]) * resource.getpagesize()

@@ -1,0 +1,1 @@
+"""The user's code: which results it has made stale, its provenance, and what is shipped to nodes."""

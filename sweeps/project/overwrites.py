@@ -1,0 +1,53 @@
+"""Notices runs that meet in a project file, as scripts with a fixed output path do."""
+
+from collections.abc import Mapping
+
+from sweeps.plan.jobs import Job
+from sweeps.store.state import State
+
+OWN_FOLDER = "Write outputs to {stage.dir}, and give later stages {train.dir} and the like"
+
+
+class Writers:
+    """Which jobs have written which project files, in this launch or an earlier one."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._units: dict[str, set[str]] = {}  # by file: the runs, or `per` units, that wrote it
+        self._makers: dict[tuple[str, str | None], set[str]] = {}  # by file and fingerprint: the jobs
+        for key, history in state.jobs.items():
+            for attempt in history.attempts:
+                self.add(key, attempt.wrote or {})
+
+    def add(self, key: str, wrote: Mapping[str, str | None]) -> None:
+        for name, left in wrote.items():
+            self._units.setdefault(name, set()).add(key.partition("/")[0])
+            self._makers.setdefault((name, left), set()).add(key)
+
+    def contested(self, name: str) -> bool:
+        return len(self._units.get(name, ())) > 1
+
+    def mix_up(self, job: Job, read: Mapping[str, str], wrote: Mapping[str, str | None]) -> str | None:
+        """Why the job's result cannot count: it meant to read its own run's output, and got another's."""
+        for name in sorted(filter(self.contested, read.keys() - wrote.keys())):
+            attempts = (self._state.last(earlier.key) for earlier in job.own)
+            left = [a.wrote[name] for a in attempts if a and a.wrote and name in a.wrote]
+            if left and read[name] not in left:
+                return f"it read {name} after another run had overwritten this run's. {OWN_FOLDER}"
+        return None
+
+    def doubts(self, job: Job, read: Mapping[str, str], wrote: Mapping[str, str | None]) -> list[str]:
+        doubts = []
+        if shared := sorted(filter(self.contested, wrote)):
+            doubts.append(
+                f"it wrote {shared[0]}, as other runs do, so they overwrite each other. {OWN_FOLDER}"
+            )
+        expected = {need.key for need in job.needs}
+        for name in sorted(read.keys() - wrote.keys()):
+            if (makers := self._makers.get((name, read[name]))) and makers.isdisjoint(expected):
+                doubts.append(
+                    f"it read {name}, which another attempt left in the project. Such a cache outlives changes to "
+                    "what it was made from: make it in a `per` stage"
+                )
+                break
+        return doubts

@@ -1,0 +1,40 @@
+"""What made a launch's numbers. No environment variable is recorded: they hold secrets."""
+
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import sweeps
+from sweeps.node.hardware import version_of
+
+
+def _git(project: Path, *arguments: str) -> str | None:
+    command = ["git", "--no-optional-locks", "-C", str(project), *arguments]
+    try:
+        return (
+            subprocess.run(command, capture_output=True, check=True, timeout=30)
+            .stdout.decode(errors="replace")
+            .strip()
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def provenance(project: Path, folder: Path, bundled: bool) -> dict[str, Any]:
+    git = None
+    if commit := _git(project, "rev-parse", "HEAD"):
+        # Results are not code. An untracked file is: it may be the very module that runs.
+        results = (
+            [f":(exclude,literal){folder}"] if folder.is_relative_to(project) and folder != project else []
+        )
+        changes = _git(project, "status", "--porcelain", "--", ":/", ":(exclude)results", *results)
+        git = {"commit": commit, "dirty": None if changes is None else bool(changes)}
+    libraries = {name: version_of(name) for name in ("ray", "torch", "numpy", "pandas", "pyarrow")}
+    return {
+        "command": ["sweeps", *sys.argv[1:]],
+        "git": git,
+        "versions": {"ray-sweeps": sweeps.__version__, "python": platform.python_version(), **libraries},
+        "bundled": bundled,
+    }

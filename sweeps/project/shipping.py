@@ -1,0 +1,72 @@
+"""Which of a project's files go to a node that cannot see them."""
+
+import contextlib
+import io
+import os
+import re
+import zipfile
+from pathlib import Path
+
+from sweeps.bundle import PACKAGE
+from sweeps.node.mirror import Entry, entry_of
+from sweeps.node.sources import Paths
+from sweeps.store import layout
+
+LARGEST_FILE = 100_000_000
+MOST_BYTES = 1_000_000_000
+MOST_FILES = 20_000
+
+_NEVER = {".git", "__pycache__", "node_modules", ".editable", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
+_MARKS = ("pyvenv.cfg", "conda-meta", layout.JOURNAL)  # of environments and results folders
+
+
+def package_archive() -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path in PACKAGE.rglob("*.py"):
+            if not path.is_relative_to(PACKAGE / "bundled"):
+                archive.write(path, "sweeps" / path.relative_to(PACKAGE))
+    return buffer.getvalue()
+
+
+def project_entries(paths: Paths, inputs: list[str]) -> list[Entry]:
+    """Shallow and small files first, since those are the code; and all that `inputs` names, whatever its size."""
+    found: list[Entry] = []
+    folders = [""]
+    for folder in folders:
+        path = os.path.join(paths.project, folder)
+        if folder and (path == paths.results or any(os.path.exists(f"{path}/{mark}") for mark in _MARKS)):
+            continue
+        with contextlib.suppress(OSError), os.scandir(path) as items:
+            for item in items:
+                if len(found) >= MOST_FILES:
+                    break
+                name = os.path.join(folder, item.name)
+                if item.is_dir(follow_symlinks=False) and item.name not in _NEVER:
+                    folders.append(name)
+                elif item.is_file() and os.access(item.path, os.R_OK):
+                    found.append(entry_of(paths.project, name, follow=True))
+    entries, room = {}, MOST_BYTES
+    for entry in sorted(found, key=lambda entry: entry.size):
+        if entry.size <= min(room, LARGEST_FILE):
+            entries[entry.path], room = entry, room - entry.size
+    for name in (name for pattern in inputs for name in paths.matches(pattern)):
+        if not name.startswith(("/", "../")) and Path(paths.project, name).is_file():
+            entries[name] = entry_of(paths.project, name, follow=True)
+    return list(entries.values())
+
+
+def unshipped_in(text: str, project: str, remote_project: str, shipped: list[Entry]) -> str | None:
+    """A path that an error speaks of, which is here but was not sent."""
+    text = re.sub(r'File "[^"]*", line', "", text).replace(remote_project + "/", "")
+    sent = {str(path) for entry in shipped for path in (entry.path, *Path(entry.path).parents)}
+    quoted = (part for groups in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text) for part in groups)
+    for word in (*quoted, *re.findall(r"[\w./+-]*[./][\w+-]+", text)):
+        name = os.path.normpath(word or ".")
+        if (
+            name not in sent
+            and not name.startswith(("/bin/", "/usr/"))
+            and os.path.exists(os.path.join(project, name))
+        ):
+            return name
+    return None

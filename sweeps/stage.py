@@ -1,0 +1,89 @@
+"""`sweeps.current()`: what a stage's own code knows about itself."""
+
+import functools
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sweeps.errors import SweepError
+from sweeps.metrics.rows import METRICS_FILE, survey
+from sweeps.node.files import CONTEXT_FILE
+from sweeps.values import flatten, plain
+from sweeps.wording import suggest
+
+
+@dataclass
+class Stage:
+    """The attempt that this process is carrying out."""
+
+    dir: Path
+    checkpoint_dir: Path
+    params: dict[str, Any] = field(default_factory=dict)
+    device: str = "cpu"
+    rank: int = 0
+    world_size: int = 1
+    weights: list[float] = field(default_factory=lambda: [1])
+    # For "own" and "reference": each earlier stage's {"dir": ..., "metrics": ...}.
+    _earlier: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    _metrics_fd: int | None = field(default=None, init=False, repr=False)
+
+    def log(self, /, **metrics: Any) -> None:
+        """Add a row to `metrics.parquet`. It is in the file when this returns."""
+        if self._metrics_fd is None:
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+            self._metrics_fd = os.open(self.dir / METRICS_FILE, flags, 0o666)
+        # One write a line, so that the lines of threads and child processes never interleave.
+        line = (json.dumps(flatten(plain(metrics))) + "\n").encode()
+        while line:
+            line = line[os.write(self._metrics_fd, line) :]
+
+    def dir_of(self, stage: str, *, reference: bool = False) -> Path:
+        """The folder of an earlier stage of this run, or of its reference run."""
+        return Path(self._find(stage, reference)["dir"])
+
+    def metrics_of(self, stage: str, *, reference: bool = False) -> dict[str, Any]:
+        """The metrics of an earlier stage: what it returned, else the last values that it logged."""
+        return dict(self._find(stage, reference)["metrics"])
+
+    def _find(self, stage: str, reference: bool) -> dict[str, Any]:
+        if not self._earlier:
+            return self._stand_in(stage)
+        stages = self._earlier.get("reference" if reference else "own")
+        if stages is None:
+            raise SweepError("this run has no reference. Name one with the spec's `reference` key.")
+        if stage not in stages:
+            raise SweepError(f"'{stage}' is not an earlier stage of this run. {suggest(stage, stages)}")
+        return dict(stages[stage])
+
+    def _stand_in(self, stage: str) -> dict[str, Any]:
+        """Outside a sweep all stages share one folder, so that `train(); audit()` works in a test."""
+        return {"dir": self.dir, "metrics": survey(self.dir / METRICS_FILE).last}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A descriptor means nothing in the process that unpickles this.
+        return {**self.__dict__, "_metrics_fd": None}
+
+
+def current() -> Stage:
+    """The running stage. Outside a sweep, a stand-in that works in `SWEEPS_DIR` or a temporary folder."""
+    return _stage_in(os.environ.get("SWEEPS_DIR"))
+
+
+@functools.cache
+def _stage_in(folder: str | None) -> Stage:
+    if folder is None:
+        import tempfile
+
+        folder = tempfile.mkdtemp(prefix="sweeps-")
+    path = Path(folder)
+    if (path / CONTEXT_FILE).exists():
+        context = json.loads((path / CONTEXT_FILE).read_bytes())
+        return Stage(dir=path, **{**context, "checkpoint_dir": Path(context["checkpoint_dir"])})
+    checkpoint_dir = Path(os.environ.get("SWEEPS_CHECKPOINT_DIR", path / "checkpoint"))
+    path.mkdir(parents=True, exist_ok=True)
+    checkpoint_dir.mkdir(parents=True, exist_ok=True)
+    world_size = int(os.environ.get("WORLD_SIZE", 1))
+    rank = int(os.environ.get("RANK", 0))
+    return Stage(path, checkpoint_dir, rank=rank, world_size=world_size, weights=[1] * world_size)

@@ -1,5 +1,7 @@
 """How a parameter or metric value is compared, and how it is written as text."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import math
@@ -10,6 +12,16 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _DECODE = json.JSONDecoder().raw_decode
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SECRET = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIAL|_(KEY|PASS|PWD|PAT|AUTH|DSN)|WEBHOOK(_URL)?)(_?\d+)?$"
+    r"|(^|_)(SECRET|PASSWORD|API_KEY|ACCESS_KEY|PRIVATE_KEY|(ACCESS|AUTH|API)_TOKEN)_"
+)
+_NO_SECRET = re.compile(
+    r"(^|_)(USE|NO|DISABLE|ENABLE|SKIP|MAX|MIN|NUM|PER)_|_(FILE|PATH|DIR|NAME|LENGTH)$"
+    r"|(^|_)(PAD|EOS|BOS|UNK|SEP|CLS|MASK|STOP|START|END)_TOKEN$"
+    r"|(^|_)(SORT|CACHE|PRIMARY|PUBLIC|METRIC|LABEL|TEXT|INPUT|OUTPUT|TARGET|GROUP|PRNG|RNG)_KEY$"
+    r"|(^|_)(FORWARD|BACKWARD|FIRST|SECOND|SINGLE|ONE|TWO|MULTI)_PASS$"
+)
 
 
 def _whole(value: Any, below: float = math.inf) -> Any:
@@ -20,7 +32,7 @@ def _whole(value: Any, below: float = math.inf) -> Any:
         return int(value) if value.is_integer() and abs(value) < below else value
     if isinstance(value, dict):
         return {key: _whole(item, below) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_whole(item, below) for item in value]
     return value
 
@@ -76,6 +88,12 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def is_secret(name: str) -> bool:
+    """Whether an environment variable's name marks its value as a secret: HF_TOKEN, but not MAX_TOKENS."""
+    name = name.upper().replace("-", "_")
+    return bool(_SECRET.search(name)) and not _NO_SECRET.search(name)
+
+
 def plain(value: Any) -> Any:
     """Python's own types for NumPy and torch values, paths and the like, at any depth."""
     if value is None or type(value) in (float, int, str, bool):
@@ -84,7 +102,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist()) if type(value).__name__ != "longdouble" else float(value)
     if hasattr(value, "items"):
         return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, (list, tuple, range)):
         return [plain(item) for item in value]
     if isinstance(value, int):
         return int(value)
@@ -108,7 +126,7 @@ def strict(value: Any) -> Any:
         return json.dumps(value)
     if isinstance(value, dict):
         return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [strict(item) for item in value]
     return value
 

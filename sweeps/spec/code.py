@@ -26,22 +26,27 @@ class Signature(NamedTuple):
 
 
 def find_function(
-    target: str, project: Path, key: Key, problems: Problems, absent: Report
+    target: str, project: Path, key: Key, problems: Problems, absent: Report | None
 ) -> Signature | None:
-    """None where reading cannot tell, as for a decorated or imported function, or a library's."""
+    """None where reading cannot tell, as for a decorated or imported function, or a library's.
+
+    `absent` is None if another interpreter runs it, whose modules and syntax may not be ours.
+    """
     module, _, name = target.partition(":")
     root = bundle_root() if comes_from_bundle(target, project) else project
     stem = root.joinpath(*module.split("."))
     path = next((p for p in (stem / "__init__.py", Path(f"{stem}.py")) if p.is_file()), None)
     if path is None:
-        _check_elsewhere(module, stem, key, absent)
+        if absent:
+            _check_elsewhere(module, stem, key, absent)
         return None
     try:
         source = path.read_bytes()
         tree = ast.parse(source, str(path))
     except (SyntaxError, ValueError, OSError) as error:
         line = f":{error.lineno}" if isinstance(error, SyntaxError) else ""
-        problems.error(key, f"{path}{line} cannot be imported: {getattr(error, 'msg', error)}.")
+        if absent or not line:
+            problems.error(key, f"{path}{line} cannot be imported: {getattr(error, 'msg', error)}.")
         return None
     functions = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
     bound = _bound_names(tree)
@@ -86,7 +91,20 @@ def _check_elsewhere(module: str, stem: Path, key: Key, absent: Report) -> None:
     absent(key, f"there is no module '{module}': {stem}.py does not exist, and it is not installed. {hint}")
 
 
-def check_command(words: list[str], project: Path, key: Key, absent: Report) -> None:
+def check_python(python: str, project: Path, key: Key, absent: Report) -> None:
+    path = project / os.path.expanduser(python)
+    if os.path.isdir(path):
+        if not os.path.isfile(path / "bin/python"):
+            absent(key, f"{path} has no bin/python. Name an interpreter, or a venv or conda environment.")
+    elif not os.path.isfile(path):
+        found = shutil.which(python)
+        hint = f"Did you mean {found}?" if found else "Give a path; `conda env list` shows those of conda."
+        absent(key, f"{path} does not exist. {hint}")
+    elif not os.access(path, os.X_OK):
+        absent(key, f"{path} is not executable. Name an interpreter, or a venv or conda environment.")
+
+
+def check_command(words: list[str], project: Path, key: Key, absent: Report, own_python: bool) -> None:
     """Words with placeholders may name what an earlier stage makes, so they are left alone."""
     program, script = [*words, ""][:2]
     if "{" in program:
@@ -96,7 +114,7 @@ def check_command(words: list[str], project: Path, key: Key, absent: Report) -> 
             absent(key, f"the program {project / program} does not exist.")
         elif not os.access(project / program, os.X_OK):
             absent(key, f"{program} is not executable. Run `chmod +x` on it, or name its interpreter first.")
-    elif program != "python" and not shutil.which(program):
+    elif program != "python" and not own_python and not shutil.which(program):
         here = f" Did you mean ./{program}, or python {program}?" if (project / program).is_file() else ""
         absent(key, f"there is no program '{program}' on the PATH.{here}")
     if re.fullmatch(r"[^{-][^{]*\.(py|sh)", script) and program.startswith(("python", "sh", "bash")):

@@ -36,6 +36,8 @@ class Setup(NamedTuple):
     retries: int
     call: str | None
     preload: tuple[str, ...] | None
+    python: str | None = None  # as typed: an interpreter or an environment's folder, from the project or `~`
+    pass_env: tuple[str, ...] = ()
 
 
 @dataclass

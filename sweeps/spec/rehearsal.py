@@ -1,5 +1,7 @@
 """Tries each stage with the runs' values and against its code, so that mistakes show before anything starts."""
 
+import os
+
 from sweeps.spec import code, reach, resolve, templates
 from sweeps.spec.model import Grid, Plan, Run, StageSpec
 from sweeps.spec.problems import Problems
@@ -16,16 +18,27 @@ def rehearse(plan: Plan, known: list[str], on_cluster: bool, problems: Problems)
         if not plan.project.is_dir():
             continue
         targets = {setup.call for setup in stage.setups.values()} or {stage.keys.get("call")}
+        own_python = "python" in stage.keys
+        for python in {setup.python for setup in stage.setups.values()}:
+            if python:
+                code.check_python(python, plan.project, (*key, "python"), absent)
+        for name in (name for setup in stage.setups.values() for name in setup.pass_env):
+            if name not in os.environ and key not in problems.faulty:
+                problems.warn(
+                    (*key, "pass_env"), f"{name} is not set here, so it cannot be passed. Export it."
+                )
         signatures = []
         for target in (target for target in targets if target and "{" not in target):
-            signature = code.find_function(target, plan.project, (*key, "call"), problems, absent)
+            signature = code.find_function(
+                target, plan.project, (*key, "call"), problems, None if own_python else absent
+            )
             signatures.append(signature)
             if signature and len(targets) == 1:
                 code.check_arguments(stage, signature, samples, known, problems)
         if (words := stage.keys.get("command")) and "PATH" not in stage.keys.get("env", ()):
             may_be_built = "/" in words[0] and any(earlier.per is not None for earlier in plan.stages[:index])
             code.check_command(
-                words, plan.project, (*key, "command"), problems.warn if may_be_built else absent
+                words, plan.project, (*key, "command"), problems.warn if may_be_built else absent, own_python
             )
         if not problems.errors:
             reached |= reach.reached_by(stage, signatures, plan.project, known)

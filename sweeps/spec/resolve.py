@@ -25,6 +25,8 @@ SETUP_KEYS = (
     "timeout",
     "retries",
     "preload",
+    "python",
+    "pass_env",
 )
 
 _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -92,8 +94,9 @@ def setup_of(stage: StageSpec, params: Params) -> Setup:
             f.name: templates.render(own[f.name], params) for f in templates.fields_in(keys) if f.name in own
         }
         keys = templates.render(keys, scope)
-        if len(keys.get("preload", ())) == 1 and isinstance(keys["preload"][0], list):
-            keys["preload"] = keys["preload"][0]
+        for name in ("preload", "pass_env"):
+            if len(keys.get(name, ())) == 1 and isinstance(keys[name][0], list):
+                keys[name] = keys[name][0]
         for name, value in keys.items():
             for _, message in violations(value, STAGE_KEYS[name]):
                 raise BadValue(name, message)
@@ -122,6 +125,8 @@ def _setup(keys: dict[str, Any]) -> Setup:
         retries=int(keys.get("retries", 0)),
         call=keys.get("call"),
         preload=tuple(keys["preload"]) if "preload" in keys else None,
+        python=keys.get("python"),
+        pass_env=tuple(keys.get("pass_env", ())),
     )
 
 

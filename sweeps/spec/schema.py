@@ -109,6 +109,15 @@ STAGE_KEYS = {
     "params": _VALUES | {"description": "Values for this stage alone; no part of the run's id."},
     "per": _words("a list of parameters", "Execute once for each combination of these parameters."),
     "env": _mapping("a mapping of variables to values", "Extra environment variables.", _SCALAR),
+    "pass_env": _words(
+        "a list of variables' names, such as [HF_TOKEN]",
+        "Variables taken from the launcher's environment, and never recorded.",
+    ),
+    "python": _value(
+        "string",
+        "the path of an interpreter, or the folder of a venv or conda environment",
+        minLength=1,
+    ),
     "cpus": _CPUS,
     "gpus": _GPUS,
     "memory": _templated("number", "a size such as 512MB or 4GiB", "Memory to reserve.", MEMORY, minimum=1e6),

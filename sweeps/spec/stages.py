@@ -10,7 +10,7 @@ from sweeps.spec.model import Grid, StageSpec
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.resolve import SETUP_KEYS
 from sweeps.spec.slips import warn_of_shell_habits
-from sweeps.values import as_word
+from sweeps.values import as_word, is_secret
 from sweeps.wording import suggest
 
 _RUN_FIELDS = ("run.name", "run.id", "run.repeat")
@@ -54,7 +54,7 @@ def sees(stage: StageSpec, earlier: StageSpec) -> bool:
 
 def _normalized(key: Key, written: dict[str, Any], problems: Problems) -> dict[str, Any]:
     keys = {name: value for name, value in written.items() if value is not None}
-    for name in ("per", "inputs", "collect", "preload"):
+    for name in ("per", "inputs", "collect", "preload", "pass_env"):
         if isinstance(keys.get(name), str):
             keys[name] = [keys[name]]
     if "command" in keys:
@@ -69,12 +69,32 @@ def _normalized(key: Key, written: dict[str, Any], problems: Problems) -> dict[s
             _check_pattern((*key, "parse"), pattern, problems)
     for name in keys.get("params", ()):
         check_name((*key, "params", name), name, problems)
-    for name in keys.get("env", ()):
+    _check_variables(key, keys.get("env", {}), keys.get("pass_env", []), problems)
+    return keys
+
+
+def _check_variables(key: Key, env: dict[str, Any], passed: list[str], problems: Problems) -> None:
+    """No message shows a value, which may be a secret."""
+    for name in passed:
+        if not re.fullmatch(r"[^=$,*\0\s]+", name):
+            problems.error(
+                (*key, "pass_env"), "list each variable by its name alone, as in [HF_TOKEN, HF_HOME]."
+            )
+        elif name == "CUDA_VISIBLE_DEVICES":
+            problems.error((*key, "pass_env"), f"the launcher sets {name}. Ask for devices with `gpus`.")
+        elif name in env:
+            problems.error((*key, "pass_env"), f"`env` sets {name} too. Keep one of the two.")
+    for name, value in env.items():
         if not re.fullmatch(r"[^=\0\s]+", name):
             problems.error((*key, "env", name), "this cannot name a variable. Write `NAME: value`.")
         elif name == "CUDA_VISIBLE_DEVICES":
             problems.error((*key, "env", name), "the launcher sets this. Ask for devices with `gpus`.")
-    return keys
+        elif is_secret(name) and value != "" and not isinstance(value, bool):
+            problems.warn(
+                (*key, "env", name),
+                "this looks like a secret, and whoever gets the spec can read it. Export it in your shell, "
+                f"and write `pass_env: [{name}]`.",
+            )
 
 
 def _words(key: Key, command: Any, problems: Problems) -> list[str]:

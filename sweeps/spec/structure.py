@@ -22,7 +22,8 @@ def violations(data: Any, schema: Schema) -> Iterator[tuple[Key, str]]:
             yield key, f"`{missing[0]}` is missing. This must be {rule['title']}."
         else:
             found = "empty" if error.instance in (None, [], {}, "") else as_text(error.instance)[:60]
-            yield key, f"this must be {rule['title']}, but is {found}."
+            may_be_secret = not {"env", "pass_env"}.isdisjoint(key[2:3])
+            yield key, f"this must be {rule['title']}{'' if may_be_secret else f', but is {found}'}."
 
 
 def _unknown_key(name: str, rule: Schema) -> str:

@@ -211,7 +211,7 @@ class _Builder:
         size = depth = 0
         for event in self._until(yaml.SequenceEndEvent):
             if len(items) < 1000:
-                self.problems.lines[*key, len(items)] = event.start_mark.line + 1
+                self.problems.lines[(*key, len(items))] = event.start_mark.line + 1
             node = self._node(event, (*key, len(items)))
             items.append(node.value)
             size, depth = size + node.size, max(depth, node.depth)
@@ -227,11 +227,11 @@ class _Builder:
                 self._stop(key, event, "a key must be a plain name. If this holds a placeholder, add quotes.")
             name, line, value_event = event.value, event.start_mark.line + 1, next(self.events)
             if name in own:
-                first = self.problems.lines[*key, name]
+                first = self.problems.lines[(*key, name)]
                 self.problems.error(
                     (*key, name), f"this key is on line {first} already. Keep one of them.", line
                 )
-            self.problems.lines[*key, name] = line
+            self.problems.lines[(*key, name)] = line
             node = self._node(value_event, (*key, name))
             size, depth = size + len(name) + node.size, max(depth, node.depth)
             if name == "<<" and not event.style:

@@ -1,5 +1,7 @@
 """Where this copy of the launcher is, and the example project that ships with it."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
 
@@ -32,8 +34,14 @@ def comes_from_bundle(target: str, project: Path) -> bool:
     return (bundle_root() / f"{module.replace('.', '/')}.py").exists()
 
 
-def python_command(module: str, *arguments: str) -> list[str]:
-    """Runs a module of this very copy of `sweeps`, installed or not, without the current folder on the path."""
-    parent = str(PACKAGE.parent)
-    boot = f"import sys; sys.path.insert(0, {parent!r}); import sweeps; del sys.path[0]; import {module} as m; m.main()"
-    return [sys.executable, "-P", "-c", boot, *arguments]
+def python_command(module: str, *arguments: str, python: str | None = None) -> list[str]:
+    """The command that calls `module.main()` from this very copy of `sweeps`, installed or not.
+
+    `python` is any interpreter from 3.9 on; by default, this one. Its path gains neither the current folder, where a
+    user's `random.py` may lie, nor the libraries that are installed beside `sweeps`.
+    """
+    boot = (
+        f"import sys; sys.path[:] = [{str(PACKAGE.parent)!r}, *filter(None, sys.path)]; "
+        f"import sweeps; del sys.path[0]; import {module} as m; m.main()"
+    )
+    return [python or sys.executable, "-c", boot, *arguments]

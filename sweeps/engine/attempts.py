@@ -16,6 +16,7 @@ from sweeps.project.staleness import definition_of, shown, values_of
 from sweeps.schedule.ledger import Seat
 from sweeps.spec.model import Plan
 from sweeps.spec.resolve import setup_of
+from sweeps.store import events
 from sweeps.store.journal import Journal
 from sweeps.store.state import Attempt
 from sweeps.values import digest
@@ -61,7 +62,7 @@ class Attempts:
             requests.build_request(self.plan, job, folders, rank, site.paths, earlier, not servers[rank][0])
             for rank, site in enumerate(sites)
         ]
-        start = {
+        start: events.Start = {
             "event": "start",
             "job": job.key,
             "attempt": folders.attempt,

@@ -17,9 +17,10 @@ from sweeps.spec.model import Plan
 from sweeps.store.journal import Journal
 from sweeps.store.lock import this_process
 from sweeps.store.snapshot import ABANDONED
-from sweeps.store.state import Attempt, Event, State
+from sweeps.store.state import Attempt, State
 from sweeps.values import digest
 
+Event = Any
 _PEER_LOSS = re.compile(
     r"(closed|reset) by peer|broken pipe|remote process exited|DistNetworkError", re.IGNORECASE
 )
@@ -46,7 +47,7 @@ def says_nothing_new(state: State, plan: Plan, runs: Event, verdict: Verdict) ->
 
 def close_abandoned(journal: Journal, folder: Path) -> None:
     """Attempts that a dead launcher left open are lost. Their traces tell which code wrote their checkpoints."""
-    for key, attempt in journal.state.unfinished():
+    for key, attempt in list(journal.state.running.items()):
         outcome = never_started("lost", ABANDONED) | remains(str(folder / attempt.replicas[0].dir))
         write_end(journal, key, attempt, [outcome] * len(attempt.replicas), outcome["files"], now=None)
 
@@ -144,7 +145,7 @@ def write_end(
             "replicas": replicas,
             "metrics": metrics or None,
             "code": code,
-            **({"wrote": outcomes[0]["wrote"]} if outcomes[0].get("wrote") else {}),
+            "wrote": outcomes[0].get("wrote") or {},
         }
     )
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from sweeps.errors import SweepError
 from sweeps.store import layout
-from sweeps.store.state import Event, State
+from sweeps.store.events import Event
+from sweeps.store.state import State
 from sweeps.values import from_json_line
 
 FORMAT = 1
@@ -88,6 +89,11 @@ class Journal:
             self.write({"event": "format", "format": FORMAT, "sweep_id": uuid.uuid4().hex})
 
     def write(self, event: Event, *, sync: bool = True) -> None:
+        self.append(event, sync=sync)
+        self.state.apply(event)
+
+    def append(self, event: Event, *, sync: bool = True) -> None:
+        """For an event that the caller applies to the state itself."""
         if self._sync_error:
             raise self._sync_error
         line = rest = (_encode(event) + "\n").encode()
@@ -97,7 +103,6 @@ class Journal:
         except OSError:
             os.ftruncate(self._fd, self.state.size)  # a later line must not continue half of this one
             raise
-        self.state.apply(event)
         self.state.size += len(line)
         if sync:
             self._unsynced.set()

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sweeps.errors import SweepError
+from sweeps.status import Status
 from sweeps.store import derived, journal, layout, lock, manifest, tables
 from sweeps.store.state import RunRow, State
 
@@ -42,10 +43,10 @@ class Snapshot:
         if not state.grid:
             raise SweepError(f"{self.folder} holds no runs yet: no launch into it has got under way.")
         if lock.is_gone(state.launches[-1]["holder"]):
-            for _, attempt in state.unfinished():
-                attempt.status, attempt.error = "lost", ABANDONED
+            for attempt in state.running.values():
+                attempt.status, attempt.error = Status.LOST, ABANDONED
                 for replica in attempt.replicas:
-                    replica.status, replica.error = "lost", ABANDONED
+                    replica.status, replica.error = Status.LOST, ABANDONED
         return state
 
     @cached_property

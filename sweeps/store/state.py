@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-Event = dict[str, Any]
+from sweeps.status import Status
+from sweeps.store import events
+from sweeps.store.events import Event
 
 
 def job_key(unit: str, stage: str) -> str:
@@ -30,11 +32,13 @@ class Replica:
 
     dir: str
     node: str
-    status: str = "running"
+    status: Status = Status.RUNNING
     returncode: int | None = None
     started: float | None = None
     seconds: float | None = None
     cpu_seconds: float | None = None
+    cpu_wait_seconds: float | None = None  # runnable, but waiting for a core
+    paused_seconds: float | None = None  # frozen along with its supervisor
     peak_rss_bytes: int | None = None
     baseline_rss_bytes: int | None = None
     cpus: list[int] | None = None
@@ -58,7 +62,7 @@ class Attempt:
     values: dict[str, Any]  # the derived and implied parameters, which the run's id does not pin down
     consumed: dict[str, int]
     replicas: list[Replica]
-    status: str = "running"
+    status: Status = Status.RUNNING
     error: str | None = None
     cause: int = 0  # the rank whose outcome is the attempt's
     metrics: dict[str, Any] | None = None
@@ -98,7 +102,7 @@ class History:
 class State:
     sweep_id: str = ""
     size: int = 0  # bytes of the journal that this reflects
-    launches: list[Event] = field(default_factory=list)
+    launches: list[dict[str, Any]] = field(default_factory=list)
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)
     code: dict[str, dict[str, str]] = field(default_factory=dict)  # digest -> path -> fingerprint
@@ -107,6 +111,7 @@ class State:
     former: dict[str, RunRow] = field(default_factory=dict)  # runs that have left the grid
     jobs: dict[str, History] = field(default_factory=dict)
     stale: set[str] = field(default_factory=set)
+    running: dict[str, Attempt] = field(default_factory=dict)  # by job: started, and not ended
 
     def apply(self, event: Event) -> None:
         _HANDLERS[event["event"]](self, event)
@@ -115,59 +120,55 @@ class State:
         history = self.jobs.get(key)
         return history.last if history else None
 
-    def outcome(self, key: str) -> tuple[str, str | None]:
+    def outcome(self, key: str) -> tuple[Status, str | None]:
         """A job's status, and the reason if it is not ok."""
         history = self.jobs.get(key)
         if history is None:
-            return "pending", None
+            return Status.PENDING, None
         if history.skip:
             cause_key, number = history.skip
             cause = self.last(cause_key)
             if cause and cause.number == number:
-                return "skipped", f"{cause.run}:{cause_key.partition('/')[2]} ended as {cause.status}"
-        return (history.last.status, history.last.error) if history.last else ("pending", None)
+                return Status.SKIPPED, f"{cause.run}:{cause_key.partition('/')[2]} ended as {cause.status}"
+        return (history.last.status, history.last.error) if history.last else (Status.PENDING, None)
 
-    def run_outcome(self, run: RunRow) -> tuple[str, str | None]:
+    def run_outcome(self, run: RunRow) -> tuple[Status, str | None]:
         """A run takes the status of its first stage that is not ok."""
         for stage in run.stages:
             status, error = self.outcome(run.key(stage))
-            if status != "ok":
+            if status != Status.OK:
                 return status, f"{stage}: {error}" if error else None
-        return "ok", None
+        return Status.OK, None
 
     def is_stale(self, run: RunRow) -> bool:
         return bool(self.stale) and any(run.key(stage) in self.stale for stage in run.stages)
-
-    def unfinished(self) -> list[tuple[str, Attempt]]:
-        attempts = ((key, history.attempts[-1]) for key, history in self.jobs.items() if history.attempts)
-        return [(key, attempt) for key, attempt in attempts if attempt.status == "running"]
 
     def _history(self, key: str) -> History:
         if key not in self.jobs:
             self.jobs[key] = History()
         return self.jobs[key]
 
-    def _format(self, event: Event) -> None:
+    def _format(self, event: events.Format) -> None:
         self.sweep_id = event["sweep_id"]
 
-    def _launch(self, event: Event) -> None:
+    def _launch(self, event: events.Launch) -> None:
         self.launches.append({**event, "last_seen": event["time"], "finished": None})
         self.definitions.update(event["definitions"])
 
-    def _runs(self, event: Event) -> None:
+    def _runs(self, event: events.Runs) -> None:
         self.former.update((run.id, run) for run in self.grid)
         self.grid = [RunRow._make([*row, event["stages"]]) for row in event["rows"]]
         self.grid_digest = event["digest"]
         for run in self.grid if self.former else ():
             self.former.pop(run.id, None)
 
-    def _node(self, event: Event) -> None:
+    def _node(self, event: events.Node) -> None:
         self.nodes[event["name"]] = event["hardware"]
 
-    def _code(self, event: Event) -> None:
+    def _code(self, event: events.Code) -> None:
         self.code[event["digest"]] = event["files"]
 
-    def _start(self, event: Event) -> None:
+    def _start(self, event: events.Start) -> None:
         history = self._history(event["job"])
         history.skip = history.accepted = None
         history.attempts.append(
@@ -183,15 +184,18 @@ class State:
                 resumed=event["resumed"],
             )
         )
+        self.running[event["job"]] = history.attempts[-1]
         self.launches[-1]["last_seen"] = event["time"]
 
-    def _end(self, event: Event) -> None:
+    def _end(self, event: events.End) -> None:
         attempt = self.last(event["job"])
         if attempt is None or attempt.number != event["attempt"]:
             return  # its start was on a damaged line that has been removed
         for replica, fields in zip(attempt.replicas, event["replicas"], strict=True):
             for name, value in fields.items():
                 setattr(replica, name, value)
+            replica.status = Status(replica.status)
+        self.running.pop(event["job"], None)
         attempt.cause = event["cause"]
         attempt.status = attempt.replicas[attempt.cause].status
         attempt.error = attempt.replicas[attempt.cause].error
@@ -202,30 +206,30 @@ class State:
         if event["time"]:
             self.launches[-1]["last_seen"] = event["time"]
 
-    def _withdraw(self, event: Event) -> None:
-        """The attempt never got to run, so it leaves no row."""
+    def _withdraw(self, event: events.Withdraw) -> None:
         attempt = self.last(event["job"])
         if attempt and attempt.number == event["attempt"]:
             self.jobs[event["job"]].attempts.pop()
+            del self.running[event["job"]]
 
-    def _skip(self, event: Event) -> None:
+    def _skip(self, event: events.Skip) -> None:
         for key in event["jobs"]:
             self._history(key).skip = (event["cause"], event["attempt"])
 
-    def _reset(self, event: Event) -> None:
+    def _reset(self, event: events.Reset) -> None:
         for key in event["jobs"]:
             history = self._history(key)
             history.replaced, history.skip, history.accepted = len(history.attempts), None, None
             self.stale.discard(key)
 
-    def _accept(self, event: Event) -> None:
+    def _accept(self, event: events.Accept) -> None:
         for key, basis in event["jobs"].items():
             self._history(key).accepted = basis
 
-    def _stale(self, event: Event) -> None:
+    def _stale(self, event: events.Stale) -> None:
         self.stale = set(event["jobs"])
 
-    def _finish(self, event: Event) -> None:
+    def _finish(self, event: events.Finish) -> None:
         self.launches[-1].update(finished=event["time"], last_seen=event["time"])
 
 

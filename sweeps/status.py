@@ -1,0 +1,28 @@
+"""How far a stage, or a run, has come."""
+
+import enum
+
+
+class Status(str, enum.Enum):
+    """Each is also its own text, as the journal and the tables hold it."""
+
+    PENDING = "pending"
+    RUNNING = "running"
+    OK = "ok"
+    FAILED = "failed"
+    TIMEOUT = "timeout"
+    LOST = "lost"  # its worker, node or launcher died
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"  # a stage that it needs is not ok
+
+    __str__ = str.__str__
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether this launch is done with it."""
+        return self not in (Status.PENDING, Status.RUNNING)
+
+    @property
+    def is_failure(self) -> bool:
+        """Whether it ran and went wrong, so that another attempt may be in order."""
+        return self in (Status.FAILED, Status.TIMEOUT, Status.LOST)

@@ -35,11 +35,12 @@ def compare(
     format: Annotated[Format, typer.Option(help="How to print the table.")] = Format.table,
 ) -> None:
     """Compare each point with its baseline: ratio, interval and verdict."""
-    from sweeps.report import comparison, formats
-    from sweeps.report.choice import main_metrics
-    from sweeps.report.source import Source
+    from sweeps.report import formats
+    from sweeps.report.folders import Folders
+    from sweeps.stats import comparison
+    from sweeps.stats.main_metrics import main_metrics
 
-    data = Source(dirs).data().where(_assignments(where, "--where"))
+    data = Folders(dirs).data().where(_assignments(where, "--where"))
     if not data.ok.any():
         raise SweepError("no run is ok, so there is nothing to compare. `sweeps status DIR` says why.")
     pooled = None if over is None else [name for names in over for name in names.split(",") if name]
@@ -60,7 +61,7 @@ def compare(
         print(formats.as_csv(rows) if format is Format.csv else formats.as_json(rows))
     else:
         write = formats.markdown if format is Format.markdown else formats.aligned
-        print(write(title, formats.for_people(table)))
+        print(write(title, formats.text_table(table)))
         wider = data.varying(comparison.matched_axes(data, against))
         if format is Format.table and table.rows["difference_low"].isna().all() and set(wider) - set(axes):
             print(printable(f"To compare across the other axes instead, add: --over {','.join(wider)}"))

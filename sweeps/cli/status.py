@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from sweeps.cli.text import brief, make_console, print_table, say, short_path
-from sweeps.report import names
+from sweeps.stats import names
 from sweeps.store import layout
 from sweeps.values import printable
 from sweeps.wording import and_more, counted, duration

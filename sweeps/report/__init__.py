@@ -1,1 +1,1 @@
-"""From a results folder to a conclusion: tables, statistics, plots and the HTML page."""
+"""From a results folder to what people read: `Results`, text tables, `plots/` and the HTML `page/`."""

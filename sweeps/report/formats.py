@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from sweeps.report.findings import Table
-from sweeps.report.grid import word
+from sweeps.stats.findings import Table
+from sweeps.stats.grid import word
 from sweeps.values import printable, strict
 from sweeps.wording import counted
 
@@ -50,7 +50,7 @@ def outcome(header: Mapping[str, Any]) -> str:
     return said if header["finished_utc"] else f"{said} (the launch has not finished)"
 
 
-class Sheet(NamedTuple):
+class TextTable(NamedTuple):
     """A comparison for people. Notes are long and repeat, so the rows refer to them by number."""
 
     header: list[str]
@@ -59,7 +59,7 @@ class Sheet(NamedTuple):
     method: str
 
 
-def for_people(table: Table, most: int | None = None) -> Sheet:
+def text_table(table: Table, most: int | None = None) -> TextTable:
     notes: dict[str, int] = {}
     cells = []
     points = records(table.points[:most])
@@ -79,10 +79,10 @@ def for_people(table: Table, most: int | None = None) -> Sheet:
     tested = int(table.rows["difference_low"].notna().sum())
     method = f"The {tested:,} intervals hold together, at 95%." if tested > 1 else "The interval is at 95%."
     method = method if tested else "An interval takes three seeds or repeats."
-    return Sheet(header[:width], [row[:width] for row in cells], list(notes), method)
+    return TextTable(header[:width], [row[:width] for row in cells], list(notes), method)
 
 
-def aligned(title: str, sheet: Sheet) -> str:
+def aligned(title: str, sheet: TextTable) -> str:
     """For a terminal. Nothing is wrapped or cut, since half a number is a wrong number."""
     from rich.cells import cell_len, set_cell_size
 
@@ -94,7 +94,7 @@ def aligned(title: str, sheet: Sheet) -> str:
     return "\n".join([printable(title), "", *lines, "", sheet.method, *notes])
 
 
-def markdown(title: str, sheet: Sheet) -> str:
+def markdown(title: str, sheet: TextTable) -> str:
     rows = [[escape(cell) for cell in row] for row in (sheet.header, *sheet.cells)]
     rows.insert(1, ["---"] * len(sheet.header))
     lines = [f"| {' | '.join(row)} |" for row in rows]

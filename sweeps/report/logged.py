@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweeps.errors import SweepError
-from sweeps.report import names
-from sweeps.report.conditions import identity
-from sweeps.report.data import Data, numbers
-from sweeps.report.grid import group_ids
-from sweeps.report.tables import SWEEP, join, to_frame
+from sweeps.report.frames import join, to_frame
+from sweeps.stats import names
+from sweeps.stats.conditions import identity
+from sweeps.stats.data import Data, numbers
+from sweeps.stats.grid import SWEEP, group_ids
 from sweeps.store.snapshot import Snapshot
 from sweeps.wording import suggest
 

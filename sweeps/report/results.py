@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from sweeps.errors import SweepError
-from sweeps.report import best, comparison, summary
-from sweeps.report.findings import warn
+from sweeps.report.folders import Folders
 from sweeps.report.formats import outcome
-from sweeps.report.grid import Names
 from sweeps.report.logged import read_logged
-from sweeps.report.source import Source
+from sweeps.stats import best, comparison, summary
+from sweeps.stats.findings import warn
+from sweeps.stats.grid import Names
 from sweeps.values import printable
 from sweeps.wording import and_more
 
@@ -31,7 +31,7 @@ def load(dir: str | os.PathLike[str], *more_dirs: str | os.PathLike[str], all: b
     Several folders are joined, with a `sweep` axis that holds each one's name. `all` includes the runs
     that have left the grid.
     """
-    return Results(Source([dir, *more_dirs], all))
+    return Results(Folders([dir, *more_dirs], all))
 
 
 class Results:
@@ -41,8 +41,8 @@ class Results:
     `where={"width": 64}` keeps only the runs with those values.
     """
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
 
     @property
     def dir(self) -> Path:
@@ -57,21 +57,21 @@ class Results:
     @property
     def runs(self) -> pd.DataFrame:
         """A row a run: its parameters, status and metrics."""
-        return self._source.runs
+        return self._folders.runs
 
     @property
     def stages(self) -> pd.DataFrame:
         """A row for each attempt and replica."""
-        return self._source.stages
+        return self._folders.stages
 
     @property
     def metrics(self) -> pd.DataFrame:
         """A row for each logged line."""
-        return self._source.metrics
+        return self._folders.metrics
 
     def summary(self, metric: str, by: Names | None = None, *, where: Values | None = None) -> pd.DataFrame:
         """A row a group, with the 95% interval of its mean. By default, of every axis but the seeds."""
-        data = self._source.data().where(where)
+        data = self._folders.data().where(where)
         table = summary.summarize(data, data.metric(metric), by)
         warn(table.warnings().values())
         return table.rows
@@ -90,7 +90,7 @@ class Results:
         `reference`, else the first point). Repeats and the `over` axes (by default the seeds) are pooled.
         The intervals hold for all rows at once, with 95% confidence.
         """
-        data = self._source.data().where(where)
+        data = self._folders.data().where(where)
         baseline = comparison.default_baseline(data, over) if baseline is None else baseline
         table = comparison.compare(data, data.metric(metric), baseline, over)
         warn(table.warnings().values())
@@ -103,7 +103,7 @@ class Results:
 
         `mode` may be left out where the name settles it, as for a loss, an accuracy or a time.
         """
-        data = self._source.data().where(where)
+        data = self._folders.data().where(where)
         chosen = data.metric(metric)
         row, messages = best.best(data, chosen, mode)
         warn(messages)
@@ -113,52 +113,52 @@ class Results:
         self, metric: str, x: Names | None = None, by: Names | None = None, *, where: Values | None = None
     ) -> "Figure":
         """The metric against `x` (by default, a panel an axis), with intervals and a line for each `by`."""
-        from sweeps.report.lines import line_plot
+        from sweeps.report.plots.lines import line_plot
 
-        return line_plot(self._source.data().where(where), metric, x, by)
+        return line_plot(self._folders.data().where(where), metric, x, by)
 
     def plot_heatmap(
         self, metric: str, x: Names | None = None, y: Names | None = None, *, where: Values | None = None
     ) -> "Figure":
         """The metric's mean over two axes, or two lists of axes."""
-        from sweeps.report.heatmap import heatmap
+        from sweeps.report.plots.heatmap import heatmap
 
-        return heatmap(self._source.data().where(where), metric, x, y)
+        return heatmap(self._folders.data().where(where), metric, x, y)
 
     def plot_ladder(self, metric: str, axis: str | None = None, *, where: Values | None = None) -> "Figure":
         """A row for each rung of a `ladder`, with its ratio to the one before; or for each case."""
-        from sweeps.report.ladder import ladder
+        from sweeps.report.plots.ladder import ladder
 
-        return ladder(self._source.data().where(where), metric, axis)
+        return ladder(self._folders.data().where(where), metric, axis)
 
     def plot_curves(
         self, metric: str, x: str | None = None, by: Names | None = None, *, where: Values | None = None
     ) -> "Figure":
         """A logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`."""
-        from sweeps.report.curves import curves
+        from sweeps.report.plots.curves import curves
 
-        return curves(read_logged(self._source.snapshots, self._source.data().where(where)), metric, x, by)
+        return curves(read_logged(self._folders.snapshots, self._folders.data().where(where)), metric, x, by)
 
     def plot_timeline(self) -> "Figure":
         """Every attempt on its node's cores and GPUs, and the idle time between."""
-        from sweeps.report.timeline import timeline
+        from sweeps.report.plots.timeline import timeline
 
         return timeline(self.stages)
 
-    def _only(self, attribute: str) -> Source:
-        if len(self._source.snapshots) > 1:
+    def _only(self, attribute: str) -> Folders:
+        if len(self._folders.snapshots) > 1:
             raise SweepError(f"joined sweeps have no one `{attribute}`. Load one alone for that.")
-        return self._source
+        return self._folders
 
     def _outcomes(self) -> list[str]:
-        headers = [snapshot.header for snapshot in self._source.snapshots.values()]
+        headers = [snapshot.header for snapshot in self._folders.snapshots.values()]
         return [printable(f"{header['name']}: {outcome(header)}") for header in headers]
 
     def __repr__(self) -> str:
         return f"<Results of {'; '.join(self._outcomes())}>"
 
     def _repr_html_(self) -> str:
-        data = self._source.data()
+        data = self._folders.data()
         facts = {
             "Axes": [f"{key} ({data.count([key]):,})" for key in data.grid.keys],
             "Metrics": data.metric_columns(),

@@ -7,7 +7,7 @@ from scipy import stats
 
 from sweeps import SweepError
 
-pytestmark = pytest.mark.filterwarnings("ignore::sweeps.report.findings.ResultsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 # The second is a little below the first every time, by far less than the seeds or rounds differ.
 TIMES = {"a": np.array([1.0, 3.0, 2.0, 5.0, 4.0]), "b": np.array([0.9, 2.75, 1.77, 4.6, 3.58])}
 SEEDS = {"kind": ["a", "b"], "seed": [0, 1, 2, 3, 4]}

@@ -11,7 +11,7 @@ from report.folders import Ended, failed, write_sweep
 import sweeps
 from sweeps import SweepError
 
-pytestmark = pytest.mark.filterwarnings("ignore::sweeps.report.findings.ResultsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 BIG = 2**60 + 1
 
 

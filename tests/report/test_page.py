@@ -7,8 +7,8 @@ import sys
 import pytest
 from report.folders import Ended, failed, write_sweep
 
-from sweeps.report import lines
 from sweeps.report.page import write_report
+from sweeps.report.plots import lines
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,7 +8,7 @@ from report.folders import START, Ended, failed, write_sweep
 
 import sweeps
 from sweeps import SweepError
-from sweeps.report import drawing, timeline
+from sweeps.report.plots import drawing, timeline
 
 pytestmark = pytest.mark.filterwarnings("error")
 

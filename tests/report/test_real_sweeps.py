@@ -9,7 +9,7 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[2]
-pytestmark = pytest.mark.filterwarnings("ignore::sweeps.report.findings.ResultsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 
 
 def test_the_notebook_is_stored_without_outputs():

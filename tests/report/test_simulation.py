@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from report.folders import write_sweep
 
-from sweeps.report.comparison import judge
-from sweeps.report.data import take_samples
-from sweeps.report.source import Source
+from sweeps.report.folders import Folders
+from sweeps.stats.comparison import judge
+from sweeps.stats.samples import take_samples
 
 TRIALS = 1000
 SKEWED = {
@@ -21,7 +21,7 @@ SKEWED = {
 def simulate(folder, truths, repeats, order, noise, trials=TRIALS):
     """Each column of the comparison with point 0, as an array of trials by points."""
     grid = {"point": list(range(len(truths)))}
-    data = Source(
+    data = Folders(
         [write_sweep(folder, grid, lambda **_: {"seconds": 1.0}, repeats=repeats, order=order)]
     ).data()
     samples = take_samples(data, data.metric("seconds"), ["point"])

@@ -8,7 +8,7 @@ from scipy import stats
 
 from sweeps import SweepError
 
-pytestmark = pytest.mark.filterwarnings("ignore::sweeps.report.findings.ResultsWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 VALUES = [1.0, 1.4, 1.1, 2.5]
 
 

@@ -11,8 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
 from sweeps.errors import SweepError
-from sweeps.report.data import Data, Samples, numbers, take_samples
-from sweeps.report.drawing import (
+from sweeps.report.plots.drawing import (
     COLOURS,
     DENSE,
     FAILED,
@@ -26,7 +25,9 @@ from sweeps.report.drawing import (
     scale_values,
     tick,
 )
-from sweeps.report.grid import (
+from sweeps.report.plots.means import caption_of, drawn_axes, estimates
+from sweeps.stats.data import Data, numbers
+from sweeps.stats.grid import (
     Names,
     describe,
     first_rows,
@@ -35,8 +36,8 @@ from sweeps.report.grid import (
     row_of,
     word,
 )
-from sweeps.report.intervals import Floats
-from sweeps.report.plotted import caption_of, drawn_axes, estimates
+from sweeps.stats.intervals import Floats
+from sweeps.stats.samples import Samples, take_samples
 
 MOST_PANELS = 15
 MOST_TICKS = 12

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import pandas as pd
 import pyarrow as pa
 
+from sweeps.stats.grid import SWEEP
 from sweeps.values import as_text
-
-SWEEP = "sweep"
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sweeps.report.grid import describe, row_of
-from sweeps.report.intervals import Mask
+from sweeps.stats.grid import describe, row_of
+from sweeps.stats.intervals import Mask
 
 ADVICE = {
     "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",

@@ -8,14 +8,14 @@ import pandas as pd
 import pyarrow as pa
 
 from sweeps.errors import SweepError
-from sweeps.report.conditions import conditions
-from sweeps.report.data import Data
-from sweeps.report.grid import read_grid
-from sweeps.report.tables import join, to_frame
+from sweeps.report.frames import join, to_frame
+from sweeps.stats.conditions import conditions
+from sweeps.stats.data import Data
+from sweeps.stats.grid import read_grid
 from sweeps.store.snapshot import Snapshot
 
 
-class Source:
+class Folders:
     def __init__(self, folders: Iterable[str | os.PathLike[str]], all_runs: bool = False) -> None:
         self.snapshots = _labelled([Snapshot(folder, all_runs) for folder in folders])
         self.first = next(iter(self.snapshots.values()))

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from sweeps.report.checks import check, run_conditions, too_few
-from sweeps.report.data import Data, Metric, Samples, take_samples
-from sweeps.report.findings import Finding, Table, flag, tabulate
-from sweeps.report.grid import Names, first_rows, group_ids
-from sweeps.report.intervals import Estimate, Floats, interval, means, proportion_interval
+from sweeps.stats.checks import check, run_conditions, too_few
+from sweeps.stats.data import Data, Metric
+from sweeps.stats.findings import Finding, Table, flag, tabulate
+from sweeps.stats.grid import Names, first_rows, group_ids
+from sweeps.stats.intervals import Estimate, Floats, interval, means, proportion_interval
+from sweeps.stats.samples import Samples, take_samples
 
 
 def summarize(data: Data, metric: Metric, by: Names | None) -> Table:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from sweeps.errors import SweepError
-from sweeps.report import names
-from sweeps.report.comparison import judge
-from sweeps.report.data import Data, Metric, Samples, take_samples
-from sweeps.report.findings import Finding
-from sweeps.report.grid import describe, row_of
-from sweeps.report.intervals import Ints, means
-from sweeps.report.summary import summarize_samples
+from sweeps.stats import names
+from sweeps.stats.comparison import judge
+from sweeps.stats.data import Data, Metric
+from sweeps.stats.findings import Finding
+from sweeps.stats.grid import describe, row_of
+from sweeps.stats.intervals import Ints, means
+from sweeps.stats.samples import Samples, take_samples
+from sweeps.stats.summary import summarize_samples
 from sweeps.wording import and_more, counted
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from sweeps.metrics.terminal import last_lines
-from sweeps.report.data import Data
+from sweeps.stats.data import Data
 from sweeps.values import printable
 from sweeps.wording import and_more
 

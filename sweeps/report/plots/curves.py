@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from sweeps.errors import SweepError
-from sweeps.report.data import Data, numbers
-from sweeps.report.drawing import (
+from sweeps.report.logged import Logged, counter
+from sweeps.report.plots.drawing import (
     FAILED,
     MOST_ENTRIES,
     Plot,
@@ -18,8 +18,8 @@ from sweeps.report.drawing import (
     scale_values,
     spans_decades,
 )
-from sweeps.report.grid import Names, describe, group_ids, row_of
-from sweeps.report.logged import Logged, counter
+from sweeps.stats.data import Data, numbers
+from sweeps.stats.grid import Names, describe, group_ids, row_of
 from sweeps.wording import counted, suggest
 
 

@@ -8,11 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sweeps.errors import SweepError
-from sweeps.report.checks import check, run_conditions, too_few
-from sweeps.report.data import Data, Metric, Samples, take_samples
-from sweeps.report.findings import Finding, Table, flag, tabulate
-from sweeps.report.grid import Names, describe, distinct, first_rows, group_ids, row_of, select
-from sweeps.report.intervals import (
+from sweeps.stats.checks import check, run_conditions, too_few
+from sweeps.stats.data import Data, Metric
+from sweeps.stats.findings import Finding, Table, flag, tabulate
+from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, select
+from sweeps.stats.intervals import (
     MIN_SAMPLES,
     Estimate,
     Floats,
@@ -23,6 +23,7 @@ from sweeps.report.intervals import (
     unpaired,
     verdicts,
 )
+from sweeps.stats.samples import Samples, take_samples
 from sweeps.wording import counted
 
 ROUNDING = 1e-12

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 import jinja2
 
-from sweeps.report import exhibits, sections
-from sweeps.report.choice import main_metrics
-from sweeps.report.failures import failures, stage_warnings
+from sweeps.report.folders import Folders
 from sweeps.report.formats import outcome
-from sweeps.report.provenance import provenance
-from sweeps.report.source import Source
+from sweeps.report.page import figures, tables
+from sweeps.report.page.failures import failures, stage_warnings
+from sweeps.report.page.metric_section import MetricSection, metric_section
+from sweeps.report.page.provenance import provenance
+from sweeps.stats.main_metrics import main_metrics
 from sweeps.store import layout
 from sweeps.wording import duration
 
@@ -26,24 +27,24 @@ def warm_up(runs: int) -> None:
     """Import now, while there is time, what the report of so many runs will need."""
     _template()
     if runs > 1:
-        from sweeps.report.drawing import new_plot
+        from sweeps.report.plots.drawing import new_plot
 
-        exhibits.embed(lambda: new_plot("fonts and the backend load with the first picture", [], 1)[0])
+        figures.embed(lambda: new_plot("fonts and the backend load with the first picture", [], 1)[0])
     if runs > 2:
         import scipy.special  # noqa: F401
 
 
 def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
-    source = Source([folder])
-    page = render(source, metrics)
-    path = source.first.folder / layout.REPORT
+    folders = Folders([folder])
+    page = render(folders, metrics)
+    path = folders.first.folder / layout.REPORT
     with layout.replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
     return path
 
 
-def render(source: Source, names: Sequence[str]) -> str:
-    header, folder, data = source.first.header, source.first.folder, source.data()
+def render(folders: Folders, names: Sequence[str]) -> str:
+    header, folder, data = folders.first.header, folders.first.folder, folders.data()
     problems: list[str] = []
 
     def attempt(what: str, make: Callable[[], T]) -> T | None:
@@ -57,16 +58,16 @@ def render(source: Source, names: Sequence[str]) -> str:
     metrics = (
         [data.metric(name) for name in names] or attempt("The results", lambda: main_metrics(data)) or []
     )
-    results = [exhibits.of_metric(data, metric, attempt) for metric in metrics]
+    results = [metric_section(data, metric, attempt) for metric in metrics]
     script = (_ASSETS / "table.js").read_text(encoding="utf-8")
     parts: dict[str, Any] = {
-        "failures": attempt("The list of failures", lambda: failures(folder, data, source.stages)),
-        "doubts": _doubts(results) + (attempt("The warnings", lambda: stage_warnings(source.stages)) or []),
-        "only_run": attempt("The run's metrics", lambda: sections.only_run(source.first.runs, data)),
-        "curves": attempt("The learning curves", lambda: exhibits.curves(source, data)),
-        "table": attempt("The table of runs", lambda: sections.run_table(source.first.runs, data, metrics)),
-        "audits": attempt("The audits", lambda: sections.audits(data)),
-        "timeline": attempt("The timeline", lambda: exhibits.timeline(source, data)),
+        "failures": attempt("The list of failures", lambda: failures(folder, data, folders.stages)),
+        "doubts": _doubts(results) + (attempt("The warnings", lambda: stage_warnings(folders.stages)) or []),
+        "only_run": attempt("The run's metrics", lambda: tables.only_run(folders.first.runs, data)),
+        "curves": attempt("The learning curves", lambda: figures.curves(folders, data)),
+        "table": attempt("The table of runs", lambda: tables.run_table(folders.first.runs, data, metrics)),
+        "audits": attempt("The audits", lambda: tables.audits(data)),
+        "timeline": attempt("The timeline", lambda: figures.timeline(folders, data)),
         "provenance": attempt("The provenance", lambda: provenance(header)),
     }
     return _template().render(
@@ -85,7 +86,7 @@ def render(source: Source, names: Sequence[str]) -> str:
     )
 
 
-def _doubts(results: list[exhibits.Exhibit]) -> list[str]:
+def _doubts(results: list[MetricSection]) -> list[str]:
     """What concerns the runs, and not one metric of them, is said once. Stale runs have their own line."""
     doubts: dict[tuple[str, str], str] = {}
     for result in results:

@@ -7,8 +7,8 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import FuncFormatter
 
 from sweeps.errors import SweepError
-from sweeps.report.data import Data, numbers, take_samples
-from sweeps.report.drawing import (
+from sweeps.report.formats import number
+from sweeps.report.plots.drawing import (
     FAILED,
     RULE,
     Plot,
@@ -17,16 +17,17 @@ from sweeps.report.drawing import (
     new_plot,
     spans_decades,
 )
-from sweeps.report.formats import number
-from sweeps.report.grid import (
+from sweeps.report.plots.means import caption_of, drawn_axes, estimates
+from sweeps.stats.data import Data, numbers
+from sweeps.stats.grid import (
     Names,
     distinct,
     group_ids,
     is_number,
     word,
 )
-from sweeps.report.intervals import Ints
-from sweeps.report.plotted import caption_of, drawn_axes, estimates
+from sweeps.stats.intervals import Ints
+from sweeps.stats.samples import take_samples
 
 MOST_CELLS = 1_000_000
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sweeps.report.data import Data, Metric, numbers
-from sweeps.report.failures import gist
 from sweeps.report.formats import number
-from sweeps.report.grid import describe, distinct, group_ids, is_number, row_of, word
-from sweeps.report.names import is_parity
+from sweeps.report.page.failures import gist
+from sweeps.stats.data import Data, Metric, numbers
+from sweeps.stats.grid import describe, distinct, group_ids, is_number, row_of, word
+from sweeps.stats.names import is_parity
 from sweeps.values import strict
 
 MOST_COLUMNS = 150

@@ -1,4 +1,4 @@
-"""The runs under study, and one metric of them as independent samples."""
+"""The table of runs that is being analysed, and its metrics as arrays of the values that count."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +11,9 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from sweeps.errors import SweepError
-from sweeps.report import names
-from sweeps.report.grid import Grid, distinct, first_rows, group_ids, select
-from sweeps.report.intervals import Floats, Ints, Mask, means
-from sweeps.report.tables import SWEEP
+from sweeps.stats import names
+from sweeps.stats.grid import SWEEP, Grid, group_ids, select
+from sweeps.stats.intervals import Floats, Mask
 from sweeps.wording import suggest
 
 BOOKKEEPING = ("returncode", "node", "device")
@@ -110,53 +109,3 @@ def _number(text: object) -> float:
         return float(value) if type(value) in (int, float) else np.nan  # type: ignore[arg-type]
     except (ValueError, OverflowError, RecursionError):
         return np.nan
-
-
-@dataclass(frozen=True)
-class Samples:
-    """A metric in groups. Runs that are not independent of each other are averaged into one sample."""
-
-    data: Data
-    metric: Metric
-    points: pd.DataFrame  # a row a group: the values that define it
-    run_group: Ints
-    group: Ints  # this and the next two have an entry a sample
-    key: Ints  # equal in two groups where the samples can be paired
-    value: Floats
-    by_repeat: Mask  # a group: its samples are repeats, not seeds
-    merged: Mask  # a group: it has only repeats, and they count as one
-
-    def __len__(self) -> int:
-        return len(self.points)
-
-    def count(self, runs: Mask) -> Ints:
-        return np.bincount(self.run_group[runs], minlength=len(self))
-
-
-def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
-    runs, grid = data.runs, data.grid
-    group, points = group_ids(runs, by), distinct(runs, by)
-    shared = grid.shared.get(metric.stage or "")
-    # Two sweeps count by the parameters in which they differ: with none, they are repeats of each other.
-    keys = [
-        key
-        for axis in grid.axes
-        for key in (axis.sets if axis.keys == (SWEEP,) and grid.joined else axis.keys)
-    ]
-    setting = group_ids(runs, data.splitting(by, keys if shared is None else shared))
-    settings = np.bincount(group[first_rows(group * len(runs) + setting)], minlength=len(points))
-
-    usable = ~np.isnan(metric.values)
-    spread = means(metric.values[usable], group[usable], len(points))
-    is_cost = metric.kind in ("time", "memory")
-    one_seed = metric.kind == "quality" and grid.seeded
-    merged = (settings == 1) & ((shared is not None) | one_seed | ((spread.error == 0) & (not is_cost)))
-    by_repeat = (settings == 1) & ~merged
-
-    rounds = group_ids(runs, [SWEEP, "repeat"] if grid.joined else ["repeat"])
-    key = np.where(by_repeat[group], -1 - (rounds if grid.rotated else np.arange(len(runs))), setting)[usable]
-    sample = group_ids(pd.DataFrame({"group": group[usable], "key": key}), ["group", "key"])
-    first = first_rows(sample)
-    value = means(metric.values[usable], sample, len(first)).center
-    merged &= spread.samples > 1
-    return Samples(data, metric, points, group, group[usable][first], key[first], value, by_repeat, merged)

@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from sweeps.report.grid import Grid, first_rows, group_ids
-from sweeps.report.tables import SWEEP
+from sweeps.stats.grid import SWEEP, Grid, first_rows, group_ids
 
 
 def identity(grid: Grid) -> list[str]:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from sweeps.errors import SweepError
-from sweeps.report.checks import run_conditions
-from sweeps.report.data import Data, Samples
-from sweeps.report.intervals import Floats
-from sweeps.report.summary import estimate_with_bounds
+from sweeps.stats.checks import run_conditions
+from sweeps.stats.data import Data
+from sweeps.stats.intervals import Floats
+from sweeps.stats.samples import Samples
+from sweeps.stats.summary import estimate_with_bounds
 from sweeps.wording import counted
 
 

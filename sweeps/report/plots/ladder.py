@@ -9,13 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
 from sweeps.errors import SweepError
-from sweeps.report.comparison import NO_BASELINE, judge
-from sweeps.report.data import Data, Samples, take_samples
-from sweeps.report.drawing import DENSE, MUTED, RULE, Plot, colour, label, new_plot, tick
 from sweeps.report.formats import number, ratio_and_bounds
-from sweeps.report.grid import describe, equals, group_ids, row_of, word
-from sweeps.report.intervals import Floats, Ints
-from sweeps.report.plotted import caption_of, drawn_axes, estimates
+from sweeps.report.plots.drawing import DENSE, MUTED, RULE, Plot, colour, label, new_plot, tick
+from sweeps.report.plots.means import caption_of, drawn_axes, estimates
+from sweeps.stats.comparison import NO_BASELINE, judge
+from sweeps.stats.data import Data
+from sweeps.stats.grid import describe, equals, group_ids, row_of, word
+from sweeps.stats.intervals import Floats, Ints
+from sweeps.stats.samples import Samples, take_samples
 
 MOST_RUNGS = 48
 

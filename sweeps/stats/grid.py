@@ -10,13 +10,13 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from sweeps.errors import SweepError
-from sweeps.report.intervals import Ints, Mask
-from sweeps.report.names import is_seed
-from sweeps.report.tables import SWEEP
+from sweeps.stats.intervals import Ints, Mask
+from sweeps.stats.names import is_seed
 from sweeps.values import as_text, as_word, plain
 from sweeps.wording import suggest
 
 Names = str | Iterable[str]
+SWEEP = "sweep"  # the column that tells joined sweeps apart
 
 
 @dataclass(frozen=True)

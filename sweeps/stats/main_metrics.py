@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sweeps.report import names
-from sweeps.report.data import Data, Metric
-from sweeps.report.grid import is_number
+from sweeps.stats import names
+from sweeps.stats.data import Data, Metric
+from sweeps.stats.grid import is_number
 
 _PEAK = {"peak", "max", "memory", "rss"}
 _PARTIAL = {"epoch", "lap", "step", "batch", "command", "setup", "load", "warmup", "compile", "eval"}

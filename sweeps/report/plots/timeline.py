@@ -11,10 +11,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.patches import Patch
 
 from sweeps.errors import SweepError
-from sweeps.report.drawing import DENSE, FAILED, MUTED, RULE, Plot, add_legend, colour, label, new_plot
-from sweeps.report.grid import first_rows, group_ids
-from sweeps.report.intervals import Floats
-from sweeps.report.tables import SWEEP
+from sweeps.report.plots.drawing import DENSE, FAILED, MUTED, RULE, Plot, add_legend, colour, label, new_plot
+from sweeps.stats.grid import SWEEP, first_rows, group_ids
+from sweeps.stats.intervals import Floats
 from sweeps.wording import counted
 
 MOST_LABELS = 40

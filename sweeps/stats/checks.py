@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from sweeps.report.conditions import identity
-from sweeps.report.data import Samples, numbers
-from sweeps.report.findings import Finding, flag
-from sweeps.report.grid import group_ids
-from sweeps.report.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
-from sweeps.report.names import unit_in_seconds
+from sweeps.stats.conditions import identity
+from sweeps.stats.data import numbers
+from sweeps.stats.findings import Finding, flag
+from sweeps.stats.grid import group_ids
+from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
+from sweeps.stats.names import unit_in_seconds
+from sweeps.stats.samples import Samples
 
 SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
 SHORT_TIMER = 0.01  # seconds; the scheduler's time slice is a few milliseconds

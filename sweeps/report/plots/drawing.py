@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from sweeps.report.intervals import Floats
+from sweeps.stats.intervals import Floats
 from sweeps.values import printable
 
 # Told apart with the common kinds of colour blindness. Red is kept for failures.

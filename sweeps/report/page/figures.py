@@ -1,0 +1,79 @@
+"""Chooses the plots that suit a grid, and embeds them. matplotlib is imported only once there is one."""
+
+import base64
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sweeps.report.folders import Folders
+from sweeps.report.logged import read_logged
+from sweeps.stats import names
+from sweeps.stats.data import Data, Metric
+
+if TYPE_CHECKING:
+    from sweeps.report.plots.drawing import Plot
+
+MOST_RUNGS = 16
+MOST_CURVES = 2
+
+
+def embed(draw: Callable[[], "Plot"]) -> dict[str, str]:
+    """As an image, so that nothing in a label can run; its text is left to the browser's fonts."""
+    from matplotlib import rc_context, rcParamsDefault
+
+    # The user's own style may be dark, or need LaTeX.
+    style: dict[Any, Any] = {
+        key: rcParamsDefault[key] for key in rcParamsDefault if key not in ("backend", "interactive")
+    }
+    with rc_context({**style, "svg.fonttype": "none"}), np.errstate(all="ignore"):
+        plot = draw()
+        image = plot.render("svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return {
+        "alt": plot.get_suptitle(),
+        "src": f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}",
+    }
+
+
+def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Plot"]]:
+    if not data.varying(data.grid.keys):
+        return []
+    from sweeps.report.plots import drawing, heatmap, ladder, lines, means
+
+    name, axes = metric.column, means.drawn_axes(data)
+    kinds = {axis.kind for key in axes if (axis := data.grid.axis_of(key))}
+    points, labelled = data.count(axes), kinds & {"ladder", "cases"}
+    if points <= MOST_RUNGS and ("ladder" in kinds or (labelled and len(axes) <= 2)):
+        return [lambda: ladder.ladder(data, name, None)]
+    if len(axes) == 1 or "one_at_a_time" in kinds:
+        return [lambda: lines.line_plot(data, name, None, None)]
+    sizes = sorted(axes, key=lambda key: -data.count([key]))
+    x = sizes[0] if len(axes) == 2 and data.count(sizes[1:]) <= len(drawing.COLOURS) else None
+    suited = [lambda: lines.line_plot(data, name, x, None)]
+    if points > 8 and data.count(sizes[:1]) * data.count(sizes[1:2]) <= heatmap.MOST_CELLS:
+        suited.append(lambda: heatmap.heatmap(data, name, None, None))
+    return suited
+
+
+def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
+    logged = read_logged(folders.snapshots, data)
+    found = [name for name in logged.curves() if not names.is_counter(data.split(name)[1])]
+    if not found:
+        return []
+    from sweeps.report.plots.curves import curves
+
+    quality = [name for name in found if names.kind_of(data.split(name)[1]) == "quality"]
+    # A loss and a score say more than two losses; and a `train` stage more than its traced twin.
+    ranked = sorted(quality, key=lambda name: (not name.startswith("train."), not names.is_held_out(name)))
+    firsts = {names.better(data.split(name)[1]): name for name in reversed(ranked)}
+    chosen = sorted(firsts.values(), key=ranked.index) or found
+    return [embed(partial(curves, logged, name, None, None)) for name in chosen[:MOST_CURVES]]
+
+
+def timeline(folders: Folders, data: Data) -> dict[str, str] | None:
+    if len(data.runs) < 2 or folders.stages["seconds"].isna().all():
+        return None
+    from sweeps.report.plots.timeline import timeline
+
+    return embed(lambda: timeline(folders.stages))

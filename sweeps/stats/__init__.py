@@ -1,0 +1,1 @@
+"""Samples, intervals and comparisons, from tables that are already in memory. Reads and draws nothing."""

@@ -1,11 +1,10 @@
-"""The replicas of a data-parallel stage: how they meet, share a batch and sum their gradients."""
+"""The replicas of a data-parallel stage: how they share a batch and sum their gradients."""
 
 import contextlib
+import io
 import math
 import os
-import socket
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -15,13 +14,12 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import FileStore
 
-from sweeps import Stage, SweepError
+from sweeps import Stage
 from sweeps.measure import synchronize
+from tasks.rendezvous import meet
 
 T = TypeVar("T")
-MEETING_SECONDS = 300
 
 
 def share(size: int, weights: Sequence[float], rank: int) -> slice:
@@ -48,11 +46,20 @@ class Group:
             self.backend, self._nccl = "nccl", dist.new_group(backend="nccl")
 
     def gather(self, value: T) -> list[T]:
-        """Every replica's value, in rank order. It also waits for them all."""
-        values = [value] * self.size
-        if self.size > 1:
-            dist.all_gather_object(values, value)
-        return values
+        """Every replica's value, in rank order. It also waits for them all.
+
+        Plain data and tensors only: gloo's sockets have no secret, so nothing that arrives may run as code.
+        """
+        if self.size == 1:
+            return [value]
+        torch.save(value, saved := io.BytesIO())
+        sizes = [torch.tensor(0) for _ in range(self.size)]
+        dist.all_gather(sizes, torch.tensor(saved.tell()))
+        parts = [torch.empty(int(size), dtype=torch.uint8) for size in sizes]
+        parts[self.rank] = torch.frombuffer(saved.getbuffer(), dtype=torch.uint8)
+        for rank, part in enumerate(parts):
+            dist.broadcast(part, rank)
+        return [torch.load(io.BytesIO(part.numpy().data), "cpu", weights_only=True) for part in parts]
 
     def prepare(self, parameters: Sequence[Tensor]) -> None:
         """One flat buffer, so that a step is one exchange."""
@@ -99,7 +106,7 @@ def joined(stage: Stage) -> Iterator[Group]:
         torch.cuda.set_device(stage.device)
     with contextlib.ExitStack() as stack:
         if stage.world_size > 1:
-            store = _local_store(stage) if _on_one_node(stage) else None
+            store = meet(stage.rank, stage.world_size)
             with _patient_threads():
                 dist.init_process_group("gloo", store=store, rank=stage.rank, world_size=stage.world_size)
             stack.callback(dist.destroy_process_group)  # or gloo can abort the process at exit
@@ -125,43 +132,6 @@ def _patient_threads() -> Iterator[None]:
     finally:
         if sys.platform == "linux" and changed:
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-
-
-def _on_one_node(stage: Stage) -> bool:
-    # torchrun's agent keeps MASTER_PORT for a store of its own.
-    return os.environ.get("LOCAL_WORLD_SIZE") == str(stage.world_size) and not dist.is_torchelastic_launched()
-
-
-def _local_store(stage: Stage) -> FileStore:
-    """Meet through a fresh file, whose name rank 0 hands out on the group's port.
-
-    torch's TCP store listens on every interface and asks DNS for the names of its peers.
-    Closing a store writes to the file, so removing it is left to torch: the last replica to close does that.
-    """
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    address = ("127.0.0.1", int(os.environ["MASTER_PORT"]))
-    if stage.rank:
-        return FileStore(_ask(address), stage.world_size)
-    descriptor, path = tempfile.mkstemp(prefix="replicas-")
-    os.close(descriptor)
-    with socket.create_server(address) as server:
-        server.settimeout(MEETING_SECONDS)
-        for _ in range(stage.world_size - 1):
-            with server.accept()[0] as peer:
-                peer.sendall(os.fsencode(path))
-    return FileStore(path, stage.world_size)
-
-
-def _ask(address: tuple[str, int]) -> str:
-    deadline = time.monotonic() + MEETING_SECONDS
-    while time.monotonic() < deadline:
-        with socket.socket() as connection:
-            connection.settimeout(MEETING_SECONDS)
-            if connection.connect_ex(address) == 0:
-                with connection.makefile("rb") as answer:
-                    return os.fsdecode(answer.read())
-        time.sleep(0.005)
-    raise SweepError(f"rank 0 did not open port {address[1]} within {MEETING_SECONDS} s. See its log.")
 
 
 def _gpu_identity(device: torch.device) -> str | None:

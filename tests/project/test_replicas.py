@@ -2,14 +2,18 @@
 
 import ipaddress
 import json
-from pathlib import Path
-from types import SimpleNamespace
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeps import measure
-from tasks.group import _local_store, share
+from support.processes import free_port
+from sweeps import SweepError, measure
+from tasks.group import share
+from tasks.rendezvous import _connect, meet
 
 # 707 training samples in batches of 64 leave a last batch of 3, of which an eighth is none.
 SPEC = """
@@ -39,16 +43,30 @@ def test_shares_cover_a_batch_exactly_and_follow_the_weights(size, weights):
     assert all(abs(len(rows) - size * w / sum(weights)) <= 1 for rows, w in zip(shares, weights, strict=True))
 
 
-def test_the_store_lasts_until_the_last_replica_closes_it(monkeypatch):
-    monkeypatch.setenv("MASTER_PORT", "0")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    first = _local_store(SimpleNamespace(rank=0, world_size=1))
-    first.set("key", "value")
-    path, last = Path(first.path), type(first)(first.path, 1)
-    del first
-    assert path.exists() and last.get("key") == b"value"
-    del last
-    assert not path.exists()
+def test_only_those_who_know_the_secret_join_a_group(monkeypatch):
+    port = free_port()
+    variables = torchrun_variables(port) | {"TORCHELASTIC_RUN_ID": "the secret"}
+    monkeypatch.setattr(os, "environ", variables)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(meet, 0, 2)
+        with pytest.raises(SweepError, match="its secret differs"):
+            _connect("127.0.0.1", port, b"another group's")
+        with socket.create_connection(("127.0.0.1", port)):  # a silent caller must hold nobody up
+            assert not first.done()
+            second = meet(1, 2)
+            first.result().set("key", "value")
+    assert (second.get("key"), second.add("count", 2), first.result().add("count", 1)) == (b"value", 2, 3)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
+
+
+def test_torchruns_agent_keeps_the_store(monkeypatch):
+    monkeypatch.setattr(os, "environ", torchrun_variables(1) | {"TORCHELASTIC_USE_AGENT_STORE": "True"})
+    assert meet(0, 2) is None
+
+
+def torchrun_variables(port):
+    return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "LOCAL_WORLD_SIZE": "2"}
 
 
 def test_replicas_train_the_model_that_one_process_trains(project, launch):

@@ -1,5 +1,7 @@
 """`sweeps.current()`: what a stage's own code knows about itself."""
 
+from __future__ import annotations
+
 import functools
 import json
 import os
@@ -8,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.errors import SweepError
-from sweeps.metrics.rows import METRICS_FILE, survey
+from sweeps.metrics.rows import METRICS_FILE, as_row, survey
 from sweeps.node.files import CONTEXT_FILE
-from sweeps.values import flatten, plain
 from sweeps.wording import suggest
 
 
@@ -35,7 +36,7 @@ class Stage:
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
             self._metrics_fd = os.open(self.dir / METRICS_FILE, flags, 0o666)
         # One write a line, so that the lines of threads and child processes never interleave.
-        line = (json.dumps(flatten(plain(metrics))) + "\n").encode()
+        line = (json.dumps(as_row(metrics)) + "\n").encode()
         while line:
             line = line[os.write(self._metrics_fd, line) :]
 

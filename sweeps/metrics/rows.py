@@ -1,30 +1,54 @@
-"""Reads the lines that a stage logged."""
+"""The rows of an attempt's metrics file, a JSON object a line: those that the stage logged, then those of `parse`."""
 
+from __future__ import annotations
+
+import itertools
+import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Union
 
-from sweeps.values import flatten, from_json_line, kind_of
+from sweeps.metrics.screen import LONGEST_LINE
+from sweeps.values import flatten, from_json_line, kind_of, plain
 
 METRICS_FILE = "metrics.jsonl"
-LONGEST_LINE = 1 << 20
 MOST_KEYS = 10_000
 
 Row = dict[str, Any]
-PathLike = str | os.PathLike[str]
+PathLike = Union[str, os.PathLike[str]]
 
 
 @dataclass
 class Survey:
+    """What a metrics file holds: its counts of rows and broken lines, and each key's last value and kinds."""
+
     rows: int = 0
     broken: int = 0
     last: Row = field(default_factory=dict)
     kinds: dict[str, list[str]] = field(default_factory=dict)
 
 
+def as_row(metrics: Mapping[Any, Any]) -> Row:
+    """What stage code logs or returns, in JSON's types, with nested keys joined. An array of one is its element."""
+    return flatten(plain(_without_single_arrays(metrics)))
+
+
+def _without_single_arrays(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        shape = getattr(value, "shape", ())
+        if shape and math.prod(shape) == 1:
+            value = value.tolist()
+            for _ in shape:
+                (value,) = value
+    elif hasattr(value, "items"):
+        return {key: _without_single_arrays(item) for key, item in value.items()}
+    return value
+
+
 def read_lines(path: PathLike) -> Iterator[str | None]:
-    """Each line in bounded memory; None for one that is too long. A progress bar's `\\r` ends a line."""
+    """Each line in bounded memory; None for one that is too long."""
     try:
         file = open(path, encoding="utf-8-sig", errors="replace")  # noqa: SIM115
     except FileNotFoundError:
@@ -39,7 +63,7 @@ def read_lines(path: PathLike) -> Iterator[str | None]:
             yield None
 
 
-def _json_row(line: str | None) -> Row | None:
+def json_row(line: str | None) -> Row | None:
     try:
         if not line or not isinstance(row := from_json_line(line), dict):
             return None
@@ -53,15 +77,31 @@ def read_rows(path: PathLike, limit: int | None = None) -> Iterator[Row]:
     for line in read_lines(path):
         if count == limit:
             return
-        if row := _json_row(line):
+        if row := json_row(line):
             count += 1
             yield row
+
+
+def append_parsed(path: PathLike, rows: Iterable[Row]) -> None:
+    """Add the rows of `parse`, once the stage has ended. An empty line parts them from the stage's own."""
+    with open(path, "a", encoding="utf-8") as file:
+        if file.tell():
+            file.write("\n\n")  # the stage may have left its last line open
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def own_rows(path: PathLike) -> Iterator[Row]:
+    """Only the rows that the stage logged itself, from a file that `append_parsed` has been called on."""
+    end = 0
+    for number, line in enumerate(read_lines(path)):
+        end = number if line == "" else end
+    return filter(None, map(json_row, itertools.islice(read_lines(path), end)))
 
 
 def survey(path: PathLike) -> Survey:
     found = Survey()
     for line in read_lines(path):
-        row = _json_row(line)
+        row = json_row(line)
         if not row:
             found.broken += row is None and (line is None or bool(line.strip()))
             continue

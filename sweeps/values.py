@@ -24,16 +24,20 @@ _NO_SECRET = re.compile(
 )
 
 
-def _whole(value: Any, below: float = math.inf) -> Any:
+class KeptFloat(float):
+    """A whole float that programs get with its point. In ids and names it is an integer, like any other."""
+
+
+def _whole(value: Any, below: float = math.inf, unchanged: tuple[type, ...] = (int, str)) -> Any:
     """The value with whole floats as integers, at any depth."""
-    if type(value) in (int, str):
+    if type(value) in unchanged:
         return value
     if isinstance(value, float):
         return int(value) if value.is_integer() and abs(value) < below else value
     if isinstance(value, dict):
-        return {key: _whole(item, below) for key, item in value.items()}
+        return {key: _whole(item, below, unchanged) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_whole(item, below) for item in value]
+        return [_whole(item, below, unchanged) for item in value]
     return value
 
 
@@ -62,12 +66,22 @@ def _as_json(value: Any) -> str:
 
 
 def as_word(value: Any) -> str:
-    """The value on a command line or in a name: text as it is, `1e5` as `100000`, the rest as JSON."""
+    """The value in a name: text as it is, `1.0` as `1`, the rest as JSON."""
     if isinstance(value, str):
         return value
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return _as_json(value)
+
+
+def for_programs(value: Any) -> Any:
+    """The value with `1e5` as an integer, and each `KeptFloat` still a float."""
+    return _whole(value, 1e21, (int, str, KeptFloat))
+
+
+def as_argument(value: Any) -> str:
+    """The value on a command line or in a variable: as `as_word`, but a `KeptFloat` keeps its point."""
+    return _COMPACT(for_programs(value)) if isinstance(value, (KeptFloat, list, dict)) else as_word(value)
 
 
 def as_text(value: Any) -> str:

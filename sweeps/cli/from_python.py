@@ -11,6 +11,7 @@ from sweeps.cli.launch_command import options_from, plan_from
 from sweeps.cli.view import TerminalView
 from sweeps.engine.launch import launch
 from sweeps.errors import SweepError
+from sweeps.spec import floats
 
 
 def _stop_with_caller() -> None:
@@ -28,7 +29,7 @@ def main() -> None:
     view = TerminalView()
     try:
         options = options_from(order["wait_for_nodes"], **order["options"])
-        plan = plan_from(order["spec"], order["set"], order["repeats"], options, view)
+        plan = plan_from(order["spec"], floats.from_python(order["set"]), order["repeats"], options, view)
         status, answer = launch(plan, options, view), {"folder": str(options.results_folder(plan))}
     except SweepError as error:
         status, answer = 2, {"error": str(error)}

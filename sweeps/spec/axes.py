@@ -2,12 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from sweeps.values import as_text, canonical
+from sweeps.values import KeptFloat, as_text, canonical
 
 Params = dict[str, Any]
 
@@ -65,14 +65,20 @@ def _range(name: str, body: Params) -> Axis:
     size = (stop - start) // step + 1
     if all(isinstance(value, int) for value in given):
         return Axis(name, "range", [name], size, lambda index: {name: given[0] + index * given[2]})
-    return Axis(name, "range", [name], size, lambda index: {name: float(start + index * step)})
+    number = _float_type(given)
+    return Axis(name, "range", [name], size, lambda index: {name: number(start + index * step)})
+
+
+def _float_type(bounds: Iterable[float]) -> type[float]:
+    return KeptFloat if any(isinstance(bound, KeptFloat) for bound in bounds) else float
 
 
 def _logspace(name: str, body: Params) -> Axis:
     low, high, size = math.log10(_exact(body["from"])), math.log10(_exact(body["to"])), int(body["count"])
+    number = _float_type((body["from"], body["to"]))
 
     def point(index: int) -> Params:
-        return {name: float(f"{10 ** (low + (high - low) * index / (size - 1)):.6g}")}
+        return {name: number(f"{10 ** (low + (high - low) * index / (size - 1)):.6g}")}
 
     return Axis(name, "logspace", [name], size, point)
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from sweeps.spec import templates
 from sweeps.spec.axes import Params
 from sweeps.spec.expressions import Expression
+from sweeps.spec.floats import keep_among_fractions
 from sweeps.spec.model import Grid, Run
 from sweeps.spec.problems import Key, Problems
-from sweeps.values import as_text, as_word, canonical, digest
+from sweeps.spec.slips import warn_of_none_as_text
+from sweeps.values import as_text, as_word, canonical, digest, plain
 
 MOST_RUNS = 1_000_000
 
@@ -95,7 +97,7 @@ def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) 
 def _derived(grid: Grid, choice: Params) -> Params:
     params = _base(grid, choice)
     for name, expression in grid.derive.items():
-        params[name] = _evaluate(expression, ("derive", name), params, choice)
+        params[name] = plain(_evaluate(expression, ("derive", name), params, choice))
     return params
 
 
@@ -107,6 +109,10 @@ def _choices(grid: Grid, problems: Problems) -> Iterator[Params]:
         except ValueError as error:
             problems.error(("grid", axis.name), str(error))
             columns.append([axis.point(0)])
+    labelled = (values for axis in grid.axes for values in axis.labels.values())
+    written = [grid.params, grid.implied, *grid.include, *labelled, *itertools.chain(*columns)]
+    keep_among_fractions(written)
+    warn_of_none_as_text(grid, written, problems)
     for parts in itertools.product(*columns):
         yield {key: value for part in parts for key, value in part.items()}
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sweeps.spec import reader
+from sweeps.spec import floats, reader
 from sweeps.spec.expand import expand
 from sweeps.spec.grid import parameter_names, read_grid
 from sweeps.spec.model import Plan
@@ -32,7 +32,7 @@ def load_plan(
     """`on_cluster`: other nodes may have programs and modules that this one lacks."""
     if isinstance(source, dict):
         problems, home, name = Problems("spec"), Path.cwd(), "sweep"
-        written = copy.deepcopy(source)
+        written = floats.from_python(source)
     else:
         path = Path(source).expanduser()
         problems, home, name = Problems(str(source)), path.absolute().parent, path.stem

@@ -46,6 +46,8 @@ class StageSpec:
     keys: dict[str, Any]  # as written, but `command` is a list of words, and so are the keys that take lists
     per: list[str] | None
     setup_params: list[str]  # the parameters that its `Setup` depends on
+    command: list[str] | None = None  # `keys` has its `1.0` as `1`, as results folders record it
+    reads_params_file: bool = False  # as far as reading its code can tell
     setups: dict[str, Setup] = field(default_factory=dict)
 
 

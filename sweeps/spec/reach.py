@@ -29,7 +29,9 @@ def reached_by(
     takes_all = any(signature is None or signature.takes_all for signature in signatures)
     if takes_all or used & {"args", "stage.params_file"}:
         passed.update(known)
-    for source in (*sources, _script(words, project), " ".join(words)):
+    sources += [_script(words, project), " ".join(words)]
+    stage.reads_params_file = "stage.params_file" in used or any("SWEEPS_PARAMS" in text for text in sources)
+    for source in sources:
         holders = "|".join([r"current\(\)", "stage", *re.findall(r"(\w+) = [\w.]*current\(\)", source)])
         if "SWEEPS_PARAMS" in source or re.search(rf"({holders})\.params\b", source):
             passed.update(known)

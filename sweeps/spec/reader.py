@@ -13,6 +13,7 @@ import yaml
 
 from sweeps.errors import SweepError
 from sweeps.spec.problems import Key, Problems
+from sweeps.values import KeptFloat
 from sweeps.wording import suggest
 
 MOST_BYTES = 10_000_000
@@ -130,7 +131,7 @@ def scalar(text: str) -> Any:
     if _FLOAT.fullmatch(text):
         if math.isinf(float(text)):
             raise ValueError(f'{text} is too large for a number. Write "{text}" for the text.')
-        return float(text)
+        return KeptFloat(text) if float(text).is_integer() and "e" not in text.lower() else float(text)
     return text
 
 
@@ -201,7 +202,7 @@ class _Builder:
                 raise ValueError(f"{event.value} has typographic quotes. Use straight ones.")
             if event.value.startswith("\xa0") or re.fullmatch("\u2212[0-9.e-]+", event.value):
                 raise ValueError(f"{event.value!a} holds a typographic space or minus. Type it again.")
-            return float(event.value) if tag == "float" else scalar(event.value)
+            return KeptFloat(event.value) if tag == "float" else scalar(event.value)
         except ValueError as error:
             self.problems.error(key, str(error), event.start_mark.line + 1)
             return event.value

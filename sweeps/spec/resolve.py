@@ -1,17 +1,29 @@
 """A stage's keys with one run's values put in."""
 
+import json
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from sweeps.node.argcheck import SENT_VARIABLE
 from sweeps.spec import templates
+from sweeps.spec.arguments import (
+    Style,
+    for_argcheck,
+    format1_words_for,
+    render_command,
+    render_word,
+    words_for,
+)
 from sweeps.spec.axes import Params
 from sweeps.spec.expand import describe, without_implied
 from sweeps.spec.model import Grid, Need, Run, Setup, StageSpec
 from sweeps.spec.schema import DURATION, MEMORY, STAGE_KEYS
 from sweeps.spec.structure import violations
-from sweeps.values import as_word, digest
+from sweeps.values import as_argument, as_word, digest, for_programs, is_secret, plain
 
 SETUP_KEYS = (
     "call",
@@ -33,9 +45,10 @@ _SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 8640
 
 
 class Invocation(NamedTuple):
-    """What an attempt's process is given."""
+    """A stage's parameters, command and variables for one attempt, with every placeholder filled in."""
 
-    params: Params
+    params: Params  # for a function, and `sweeps.current()`
+    file_params: Params  # for `SWEEPS_PARAMS`, where `1e5` is an integer as it is in a command
     command: list[str] | None
     env: dict[str, str]
     inputs: list[str]
@@ -147,20 +160,60 @@ def _need(stage: dict[str, Any], replica: dict[str, Any]) -> Need:
 
 def invocation_of(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any]) -> Invocation:
     """`late` has the placeholders that only the attempt knows: its folders, cores and GPUs."""
+    return _invocation(grid, stage, unit, late, words_for)
+
+
+def _invocation(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any], style: Style) -> Invocation:
     scope = {"run.name": unit.name, "run.id": unit.id, "run.repeat": unit.repeat, **late, **unit.params}
-    own = templates.render(stage.keys.get("params", {}), scope)
+    own = templates.render(stage.keys.get("params", {}), scope, as_argument)
     scope |= own
     params = unit.params | own
+    env = templates.render(stage.keys.get("env", {}), scope, as_argument)
+    env = {name: as_argument(value) for name, value in env.items()}
+    command = None
+    if stage.command is not None:
+        passed = {name: value for name, value in params.items() if name not in grid.labels}
+        command, sent = render_command(stage.command, scope, passed, style)
+        # A null that all runs share is a way to ask for the program's default.
+        sent = [
+            entry for entry in sent if entry.value is not None or entry.name not in (*grid.constants, *own)
+        ]
+        env |= for_argcheck(sent)
+    inputs, collect = (
+        [text for word in stage.keys.get(key, ()) for text in render_word(word, scope)]
+        for key in ("inputs", "collect")
+    )
+    return Invocation(
+        plain(params),
+        for_programs(params),
+        command,
+        env,
+        inputs,
+        collect if "collect" in stage.keys else None,
+    )
 
-    def words(key: str) -> list[str] | None:
-        return (
-            templates.render_command(stage.keys[key], scope, params, grid.labels)
-            if key in stage.keys
-            else None
-        )
 
-    env = {name: as_word(value) for name, value in templates.render(stage.keys.get("env", {}), scope).items()}
-    return Invocation(params, words("command"), env, words("inputs") or [], words("collect"))
+def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
+    """What this job is given that a results folder of format 1 had spelt otherwise, such as `--share=1.0`.
+
+    Mostly empty. Neither ids nor definitions tell `1` from `1.0`, so they cannot show that a result is affected.
+    """
+    late = stand_ins(stage)
+    new = invocation_of(grid, stage, unit, late)
+    then = replace(stage, keys=plain(stage.keys), command=stage.keys.get("command"))
+    old = _invocation(grid, then, unit._replace(params=plain(unit.params)), late, format1_words_for)
+    found = list((Counter(new.command) - Counter(old.command)).elements())
+    found += [
+        name if is_secret(name) else f"{name}={text}"
+        for name, text in new.env.items()
+        if name != SENT_VARIABLE and text != old.env[name]
+    ]
+    params = new.file_params if stage.reads_params_file else new.params if "call" in stage.keys else {}
+    return found + [
+        f"{name}={json.dumps(value)}"
+        for name, value in params.items()
+        if json.dumps(value) != json.dumps(old.params[name])
+    ]
 
 
 def stand_ins(stage: StageSpec, cpus: float = 1) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from sweeps.spec.floats import leaves
+from sweeps.spec.model import Grid
 from sweeps.spec.problems import Key, Problems
 
 _NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
@@ -26,6 +28,25 @@ def warn_of_shell_habits(key: Key, line: str, problems: Problems) -> None:
     for pattern, message in _SHELL_HABITS.items():
         if match := re.search(pattern, unquoted):
             problems.warn(key, message.format(match[0].strip()))
+
+
+def warn_of_none_as_text(grid: Grid, points: list[dict[str, Any]], problems: Problems) -> None:
+    """Only among numbers: `none` is a fine name for an activation."""
+    numeric, texts = set(), {}
+    for point in points:
+        for place, value in leaves(point):
+            names = tuple(part for part in place if isinstance(part, str))
+            if isinstance(value, str) and value.lower() in ("none", "null", "nil"):
+                texts[names] = value
+            elif isinstance(value, int | float) and not isinstance(value, bool):
+                numeric.add(names)
+    for names in (names for names in texts if names in numeric):
+        axes = (("grid", axis.name) for axis in grid.axes if names[0] in (*axis.keys, *axis.sets))
+        problems.warn(
+            next(axes, ("params", names[0])),
+            f"'{texts[names]}' is text, while other values of '{'.'.join(names)}' are numbers. For no value "
+            "write null, without quotes.",
+        )
 
 
 def warn_of_text_values(key: Key, value: Any, known: list[str], problems: Problems) -> None:

@@ -4,17 +4,18 @@ import re
 import shlex
 from typing import Any
 
-from sweeps.spec import templates
+from sweeps.spec import arguments, templates
 from sweeps.spec.grid import check_name
 from sweeps.spec.model import Grid, StageSpec
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.resolve import SETUP_KEYS
 from sweeps.spec.slips import warn_of_shell_habits
-from sweeps.values import as_word, is_secret
+from sweeps.values import as_argument, as_word, is_secret
 from sweeps.wording import suggest
 
 _RUN_FIELDS = ("run.name", "run.id", "run.repeat")
 _STAGE_FIELDS = ("stage.dir", "stage.checkpoint_dir", "stage.params_file", "stage.cpus", "stage.gpu_ids")
+_ARGS = "{args}, {args:flags}, {args:switches}, {args:python} or {args:hydra}"
 _SHELL_WORD = re.compile(r"\|\|?|&&?|;|\d?>>?.*|&>.*|<")
 _SHELL_ADVICE = (
     "no shell runs, so '{}' would reach the program as an argument. Its output is logged already, and `parse` "
@@ -38,7 +39,9 @@ def read_stages(
             )
         keys = _normalized(key, written, problems)
         per = _per(key, keys, grid, known, problems)
-        stage = StageSpec(name, keys, per, [])
+        stage = StageSpec(name, keys, per, [], keys.get("command"))
+        if isinstance(written.get("command"), list):
+            stage.command = [as_argument(word) for word in written["command"]]
         try:
             _check_placeholders(stage, stages, grid, known, problems)
         except ValueError as error:
@@ -158,8 +161,11 @@ def _check_placeholders(
         for field in templates.fields_in(value) if name not in ("parse", "per") else ():
             available = visible if name == "params" else [*visible, *own]
             if field.name == "args" and name == "command":
-                if field.format not in templates.ARGS_STYLES or sum(w == str(field) for w in value) == 0:
-                    problems.error(key, "write {args}, {args:flags} or {args:hydra}, as a word of its own.")
+                if field.format not in arguments.STYLES or sum(w == str(field) for w in value) == 0:
+                    problems.error(
+                        key,
+                        f"write {_ARGS}, as a word of its own.",
+                    )
             elif field.name in late and field.name in available:
                 problems.error(
                     key, f"{field} could be the parameter or the built-in value. Rename the parameter."

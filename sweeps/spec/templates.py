@@ -2,12 +2,10 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sweeps.values import as_word
-
-ARGS_STYLES = ("", "flags", "hydra")
 
 _TOKEN = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}|\{\{|\}\}|\{([^{}]*)\}|\{")
 
@@ -45,9 +43,9 @@ def fields_in(value: Any) -> Iterator[Field]:
             yield from fields_in(item)
 
 
-def formatted(field: Field, value: Any) -> str:
+def formatted(field: Field, value: Any, spell: Callable[[Any], str] = as_word) -> str:
     if not field.format:
-        return as_word(value)
+        return spell(value)
     if field.format[-1] in "dbxXo" and isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
@@ -58,52 +56,17 @@ def formatted(field: Field, value: Any) -> str:
         raise ValueError(f"{field} cannot format the value {as_word(value)}.") from None
 
 
-def render(value: Any, scope: Mapping[str, Any]) -> Any:
+def render(value: Any, scope: Mapping[str, Any], spell: Callable[[Any], str] = as_word) -> Any:
     """The value with its placeholders filled in. One that is exactly a placeholder keeps its type."""
     if isinstance(value, list):
-        return [render(item, scope) for item in value]
+        return [render(item, scope, spell) for item in value]
     if isinstance(value, dict):
-        return {key: render(item, scope) for key, item in value.items()}
+        return {key: render(item, scope, spell) for key, item in value.items()}
     if not isinstance(value, str):
         return value
     parts = parse(value)
     if len(parts) == 1 and isinstance(parts[0], Field) and not parts[0].format:
         return scope[parts[0].name]
-    return "".join(part if isinstance(part, str) else formatted(part, scope[part.name]) for part in parts)
-
-
-def render_command(
-    words: list[str], scope: Mapping[str, Any], params: Mapping[str, Any], labels: Collection[str]
-) -> list[str]:
-    """Words are filled in one by one, so no value can become two words, or a word of the shell's."""
-    result: list[str] = []
-    for word in words:
-        parts = parse(word)
-        if len(parts) == 1 and isinstance(parts[0], Field) and parts[0].name == "args":
-            left_out = {*labels, *(field.name for field in fields_in(words) if field.name != "args")}
-            for key, value in params.items():
-                if key not in left_out and value is not None:
-                    result += _argument(key, value, parts[0].format)
-        else:
-            value = render(word, scope)
-            result += map(as_word, value if isinstance(value, list) else [value])
-    return result
-
-
-def _argument(key: str, value: Any, style: str) -> list[str]:
-    if style == "hydra":
-        return [f"{key}={_hydra(value) if isinstance(value, list | dict) else as_word(value)}"]
-    if style == "flags" and isinstance(value, bool):
-        return [f"--{key}"] if value else []
-    if isinstance(value, list):
-        return [f"--{key}", *map(as_word, value)]
-    return [f"--{key}={as_word(value)}"]
-
-
-def _hydra(value: Any) -> str:
-    """JSON, but for keys: Hydra wants them bare."""
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{key}:{_hydra(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_hydra, value)) + "]"
-    return as_word([value])[1:-1]
+    return "".join(
+        part if isinstance(part, str) else formatted(part, scope[part.name], spell) for part in parts
+    )

@@ -42,7 +42,16 @@ def invocation(plan, keys):
         ),
         (
             "{args:hydra}",
-            ["lr=0.001", "steps=100000", "fast=true", "slow=false", "sizes=[1,2]", 'opt={kind:"a b"}', "w=3"],
+            [
+                "lr=0.001",
+                "steps=100000",
+                "fast=true",
+                "slow=false",
+                "none=null",
+                "sizes=[1,2]",
+                'opt={kind:"a b"}',
+                "w=3",
+            ],
         ),
     ],
 )

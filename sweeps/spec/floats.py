@@ -1,0 +1,44 @@
+"""Decides which whole floats keep their point for a program. To Lightning, 1.0 is all batches and 1 is one."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from sweeps.values import KeptFloat
+
+Place = tuple[str | int, ...]  # a parameter's name, and the keys and indices that lead into its value
+
+
+def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
+    """Each scalar in a value, with its place."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*place, key))
+    else:
+        yield place, value
+
+
+def _kept(value: Any, keeps: Callable[[Place, float], bool], place: Place = ()) -> Any:
+    if isinstance(value, dict):
+        return {key: _kept(item, keeps, (*place, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_kept(item, keeps, (*place, index)) for index, item in enumerate(value)]
+    return (
+        KeptFloat(value) if isinstance(value, float) and value.is_integer() and keeps(place, value) else value
+    )
+
+
+def keep_among_fractions(points: Iterable[dict[str, Any]]) -> None:
+    """Change the points in place: a whole float keeps its point if another point has a fraction there."""
+    points = list(points)
+    places = {
+        place
+        for place, value in (leaf for p in points for leaf in leaves(p))
+        if isinstance(value, float) and value % 1 > 0
+    }
+    for point in points if places else ():
+        point.update(_kept(point, lambda place, _: place in places))
+
+
+def from_python(value: Any) -> Any:
+    """A copy of a Python mapping, where `1e5` and `100000.0` look alike, so that only 0.0 and 1.0 are kept."""
+    return _kept(value, lambda _, number: number in (0, 1))

@@ -12,10 +12,8 @@ _SCALAR = re.compile(
 )
 _KEY = re.compile(rf"(?: {_BARE} )+ :[ \t]*", re.ASCII | re.VERBOSE)
 _COMMA = re.compile(r"[ \t]*,[ \t]*")
-_NUMBER = r"[-+]?(?:(?:0|[1-9]\d*)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-# Hydra's other functions make sweeps.
-_CAST = re.compile(
-    rf"(?:int|float|bool)\( *(?:{_NUMBER}|true|false) *\)|(?:str|json_str)(?=\()|(?:sort|shuffle)(?=\(\[)"
+_FUNCTION = re.compile(  # Hydra's others make sweeps
+    r"""(int|float|bool)(?=\(([-+\d.e,\[\]'" ]+|true|false|inf|nan)\))|(json_)?str(?=\()|(sort|shuffle)(?=\(\[)"""
 )
 _CLOSING = {"[": "]", "{": "}", "(": ")"}
 
@@ -56,10 +54,8 @@ def _is_one_value(text: str) -> bool:
 
 def _end_of_value(text: str, at: int) -> int:
     """Raises ValueError if no value starts at this index."""
-    if cast := _CAST.match(text, at):
-        if cast[0].endswith(")"):
-            return cast.end()
-        at = cast.end()
+    if function := _FUNCTION.match(text, at):
+        at = function.end()
     elif not text.startswith(("[", "{"), at):
         return _after(_SCALAR, text, at)
     opening = text[at]

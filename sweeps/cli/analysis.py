@@ -1,7 +1,7 @@
 """`sweeps compare` and `sweeps report`."""
 
 import sys
-from enum import StrEnum
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from sweeps.errors import SweepError
 from sweeps.values import printable
 
 
-class Format(StrEnum):
+class Format(str, Enum):
     table = "table"
     markdown = "markdown"
     csv = "csv"
@@ -41,7 +41,7 @@ def compare(
     from sweeps.stats.main_metrics import main_metrics
 
     data = Folders(dirs).data().where(_assignments(where, "--where"))
-    if not data.ok.any():
+    if not data.has_results:
         raise SweepError("no run is ok, so there is nothing to compare. `sweeps status DIR` says why.")
     pooled = None if over is None else [name for names in over for name in names.split(",") if name]
     against = _assignments(baseline, "--baseline") or comparison.default_baseline(data, pooled)
@@ -58,7 +58,7 @@ def compare(
     if format in (Format.csv, Format.json):
         rows = table.rows.rename(columns={"metric": "params.metric"})
         rows.insert(0, "metric", table.metric)
-        print(formats.as_csv(rows) if format is Format.csv else formats.as_json(rows))
+        print(formats.as_csv(rows, sys.stdout.isatty()) if format is Format.csv else formats.as_json(rows))
     else:
         write = formats.markdown if format is Format.markdown else formats.aligned
         print(write(title, formats.text_table(table)))

@@ -8,7 +8,9 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from sweeps.cli.text import brief, make_console, print_table, say, short_path
+from sweeps.report.errors import gist
 from sweeps.stats import names
+from sweeps.status import Status
 from sweeps.store import layout
 from sweeps.values import printable
 from sweeps.wording import and_more, counted, duration
@@ -19,7 +21,8 @@ if TYPE_CHECKING:
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 
 _MOST_ROWS = 40
-_ORDER = ("running", "failed", "timeout", "lost", "cancelled", "skipped", "ok", "pending")
+# What calls for attention comes first.
+_ORDER = sorted(Status, key=lambda status: {Status.OK: 1, Status.PENDING: 2}.get(status, 0))
 
 
 def status(folder: Folder) -> None:
@@ -39,23 +42,24 @@ def status(folder: Folder) -> None:
 
 
 def print_results(console: Console, snapshot: "Snapshot") -> None:
+    """The table of runs, the causes of failures, and the totals."""
     runs, header = snapshot.runs, snapshot.header
     statuses = runs["status"].to_pylist()
-    # Of a long table, the rows that call for attention.
     shown = sorted(sorted(range(len(statuses)), key=lambda row: _ORDER.index(statuses[row]))[:_MOST_ROWS])
     rows = [runs.slice(row, 1).to_pylist()[0] for row in shown]
-    columns = _fitting_columns(snapshot, rows, console.width if console.is_terminal else 160)
+    columns, dropped = _fitting_columns(snapshot, rows, console.width if console.is_terminal else 160)
     print_table(console, columns, ([brief(row[name]) for name in columns] for row in rows))
     if len(statuses) > len(rows):
         say(console, f"... and {len(statuses) - len(rows):,} more")
+    if dropped:
+        named = printable(", ".join(dropped[:3])) + and_more(len(dropped) - 3)
+        say(console, f"No room for {counted(len(dropped), 'column')}: {named}. {layout.RUNS} has all.")
     errors: dict[str, list[str]] = {}
     for row in (row for row in rows if row["error"]):
-        first, *rest = row["error"].splitlines()
-        gist = f"{first.partition(':')[0]}: {rest[-1].strip()}" if rest else first
-        errors.setdefault(gist[:300], []).append(row["run"])
+        errors.setdefault(gist(row["error"])[:300], []).append(row["run"])
     say(console, "")
-    for gist, alike in list(errors.items())[:10]:
-        say(console, f"{printable(alike[0])}{and_more(len(alike) - 1)}: {gist}")
+    for cause, alike in list(errors.items())[:10]:
+        say(console, f"{printable(alike[0])}{and_more(len(alike) - 1)}: {cause}")
     counts = ", ".join(f"{header['counts'][name]:,} {name}" for name in _ORDER if name in header["counts"])
     stale = f" ({count:,} stale)" if (count := sum(runs["stale"].to_pylist())) else ""
     launches = len(header["launches"])
@@ -69,8 +73,10 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
     )
 
 
-def _fitting_columns(snapshot: "Snapshot", rows: list[dict[str, Any]], width: int) -> list[str]:
-    """The name and status; then, as far as there is room, the main measure of quality and the last stage's metrics."""
+def _fitting_columns(
+    snapshot: "Snapshot", rows: list[dict[str, Any]], width: int
+) -> tuple[list[str], list[str]]:
+    """The columns that fit, and those that do not. The main quality and the last stage's metrics come first."""
     grid, present = snapshot.header["grid"], snapshot.runs.column_names
     times = [f"{stage}.wall_seconds" for stage in grid["stages"]]
     hidden = {*grid["columns"].values(), *times}
@@ -85,9 +91,10 @@ def _fitting_columns(snapshot: "Snapshot", rows: list[dict[str, Any]], width: in
     if quality := [n for n in metrics if names.kind_of(own[n]) == "quality" and not names.is_parity(own[n])]:
         metrics.sort(key=max(quality, key=lambda name: names.merit_as_quality(own[name])).__ne__)
     columns: list[str] = []
-    for name in ["run", "status", *metrics[:2], *times, *metrics[2:]]:
+    wanted = list(dict.fromkeys(["run", "status", *metrics[:2], *times, *metrics[2:]]))
+    for name in wanted:
         width -= max(cell_len(cell) for cell in (name, *(brief(row[name]) for row in rows))) + 2
         if width < -2 and len(columns) >= 3:
             break
         columns.append(name)
-    return sorted(columns, key=present.index)
+    return sorted(columns, key=present.index), wanted[len(columns) :]

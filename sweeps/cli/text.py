@@ -12,9 +12,16 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from sweeps.status import Status
 from sweeps.values import as_text, printable
 
-STYLES = {"ok": "green", "failed": "red", "timeout": "red", "lost": "yellow", "running": "cyan"}
+STYLES: dict[str, str] = {
+    Status.OK: "green",
+    Status.FAILED: "red",
+    Status.TIMEOUT: "red",
+    Status.LOST: "yellow",
+    Status.RUNNING: "cyan",
+}
 
 
 class _Lenient(io.FileIO):

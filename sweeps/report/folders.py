@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from sweeps.errors import SweepError
 from sweeps.report.frames import join, to_frame
-from sweeps.stats.conditions import conditions
+from sweeps.stats.conditions import conditions, stage_statuses
 from sweeps.stats.data import Data
 from sweeps.stats.grid import read_grid
 from sweeps.store.snapshot import Snapshot
 
 
 class Folders:
+    """Their tables as DataFrames. Several folders are joined, with a `sweep` column."""
+
     def __init__(self, folders: Iterable[str | os.PathLike[str]], all_runs: bool = False) -> None:
         self.snapshots = _labelled([Snapshot(folder, all_runs) for folder in folders])
         self.first = next(iter(self.snapshots.values()))
@@ -37,7 +39,10 @@ class Folders:
         """Made anew each time, so that a column which the user added to `runs` is a metric like any other."""
         runs = self.runs.reset_index(drop=True)
         grid = read_grid([snapshot.header for snapshot in self.snapshots.values()], runs)
-        return Data(runs, grid, functools.cache(lambda stage: conditions(runs, self.stages, grid, stage)))
+        statuses = stage_statuses(runs, lambda: self.stages, grid)
+        return Data(
+            runs, grid, statuses, functools.cache(lambda stage: conditions(runs, self.stages, grid, stage))
+        )
 
 
 def _labelled(snapshots: list[Snapshot]) -> dict[str, Snapshot]:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from sweeps.stats.findings import Table
 from sweeps.stats.grid import word
+from sweeps.status import Status
 from sweeps.values import printable, strict
 from sweeps.wording import counted
 
@@ -45,8 +46,8 @@ def ratio_and_bounds(row: Mapping[Any, Any]) -> tuple[str, str]:
 
 def outcome(header: Mapping[str, Any]) -> str:
     counts, total = header["counts"], sum(header["counts"].values())
-    others = [f"{count:,} {status}" for status, count in counts.items() if status != "ok" and count]
-    said = ", ".join([f"{counts.get('ok', 0):,} of {counted(total, 'run')} ok", *others])
+    others = [f"{count:,} {status}" for status, count in counts.items() if status != Status.OK and count]
+    said = ", ".join([f"{counts.get(Status.OK, 0):,} of {counted(total, 'run')} ok", *others])
     return said if header["finished_utc"] else f"{said} (the launch has not finished)"
 
 
@@ -117,13 +118,16 @@ def as_json(frame: pd.DataFrame) -> str:
     return json.dumps(strict(records(frame)), indent=2, allow_nan=False)
 
 
-def as_csv(frame: pd.DataFrame) -> str:
-    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
+def as_csv(frame: pd.DataFrame, for_terminal: bool = False) -> str:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. A terminal gets no control codes."""
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return "'" * bool(_FORMULA.match(value)) + (printable(value) if for_terminal else value)
+
     out = io.StringIO()
-    rows = [list(frame.columns), *(list(row.values()) for row in records(frame))]
     # Text is always quoted, so that a `;` in it starts no new cell where that is the separator.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows(
-        [[f"'{v}" if isinstance(v, str) and _FORMULA.match(v) else v for v in row] for row in rows]
-    )
+    writer.writerows(map(cell, row) for row in [list(frame), *([*row.values()] for row in records(frame))])
     return out.getvalue().removesuffix("\n")

@@ -13,6 +13,7 @@ from sweeps.stats import names
 from sweeps.stats.conditions import identity
 from sweeps.stats.data import Data, numbers
 from sweeps.stats.grid import SWEEP, group_ids
+from sweeps.status import Status
 from sweeps.store.snapshot import Snapshot
 from sweeps.wording import suggest
 
@@ -50,7 +51,7 @@ class Logged:
 
 
 def read_logged(snapshots: dict[str, Snapshot], data: Data) -> Logged:
-    started = np.flatnonzero(data.runs["status"] != "pending")
+    started = np.flatnonzero(data.runs["status"] != Status.PENDING)
     chosen = np.zeros(len(data.runs), dtype=bool)
     # At random, since an even stride could meet the same value of the last axis every time.
     chosen[np.random.default_rng(0).permutation(started)[:MOST_RUNS]] = True

@@ -161,7 +161,7 @@ class Results:
         data = self._folders.data()
         facts = {
             "Axes": [f"{key} ({data.count([key]):,})" for key in data.grid.keys],
-            "Metrics": data.metric_columns(),
+            "Metrics": data.metric_columns,
         }
         lines = [f"<b>{html.escape(line)}</b>" for line in self._outcomes()]
         for title, items in facts.items():

@@ -14,7 +14,11 @@ from sweeps.stats.grid import describe, row_of
 from sweeps.stats.intervals import Ints, means
 from sweeps.stats.samples import Samples, take_samples
 from sweeps.stats.summary import summarize_samples
+from sweeps.status import Status
 from sweeps.wording import and_more, counted
+
+# Every point is weighed against the winner, so these findings concern it wherever they are.
+_ANYWHERE = ("stale", "hardware", "text")
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,11 @@ class Ranking:
 
 
 def rank(samples: Samples, mode: str) -> Ranking:
-    """A point that diverged on two seeds of three must not win by the third."""
+    """Order the groups by their means. One that diverged on two seeds of three must not win by the third."""
     scores = means(samples.value, samples.group, len(samples)).center * (1 if mode == "min" else -1)
-    ended = samples.data.runs["status"].isin(["ok", "failed", "timeout"]).to_numpy()
+    ended = samples.metric.counted | samples.data.statuses.isin(
+        [Status.FAILED, Status.TIMEOUT]
+    ).to_numpy().any(axis=1)
     spoiled = samples.count(ended & np.isnan(samples.metric.values)) > 0
     waiting = np.isnan(scores) & ~spoiled
     order = np.argsort(scores, kind="stable")
@@ -54,8 +60,7 @@ def best(data: Data, metric: Metric, mode: str | None) -> tuple[dict[str, Any], 
     table = summarize_samples(samples)
     own = [Finding(f.kind, {winner: f.notes[winner]}) for f in table.findings if winner in f.notes]
     messages = replace(table, findings=own).warnings()
-    # Every point was weighed against the winner, so these concern it wherever they are.
-    messages |= {kind: text for kind, text in table.warnings().items() if kind in ("stale", "hardware")}
+    messages |= {kind: text for kind, text in table.warnings().items() if kind in _ANYWHERE}
     if ranking.spoiled:
         points = counted(ranking.spoiled, "point")
         messages["spoiled"] = f"{name}: passed over {points} with a failed run or without a finite value."

@@ -1,17 +1,19 @@
 """Looks for reasons to doubt a number."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
 from sweeps.stats.conditions import identity
-from sweeps.stats.data import numbers
+from sweeps.stats.data import numbers, text_among_numbers
 from sweeps.stats.findings import Finding, flag
 from sweeps.stats.grid import group_ids
 from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
 from sweeps.stats.names import unit_in_seconds
 from sweeps.stats.samples import Samples
+from sweeps.status import Status
 
 SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
 SHORT_TIMER = 0.01  # seconds; the scheduler's time slice is a few milliseconds
@@ -19,6 +21,10 @@ OUTLIER_DEVIATIONS = 8
 OUTLIER_SHARE = 0.1
 DRIFT_ALPHA = 0.01
 DRIFT_SHARE = 0.05
+_DISTURBANCES = {
+    "unpinned": "ran unpinned",
+    "resumed": "took several attempts",
+}
 
 
 def run_conditions(samples: Samples) -> pd.DataFrame:
@@ -35,6 +41,8 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
     stale = samples.count(runs["stale"].to_numpy(dtype=bool, na_value=False) & ~np.isnan(metric.values))
     findings = [
         _missing(samples),
+        _text(samples),
+        _unfinished(samples),
         flag("stale", stale > 0, lambda row: f"{stale[row]} kept though stale"),
         _mixed_hardware(conditions),
         _outliers(samples),
@@ -58,14 +66,42 @@ def too_few(samples: Ints, merged: Mask) -> Finding:
 
 
 def _missing(samples: Samples) -> Finding:
-    data, missing = samples.data, np.isnan(samples.metric.values)
+    metric, status = samples.metric, samples.data.runs["status"].to_numpy(dtype=object)
     # Parquet knows NaN from no value, but pandas does not.
-    causes = np.where(data.ok, "without a finite value", data.runs["status"].to_numpy(dtype=object))[missing]
-    counts = pd.DataFrame({"group": samples.run_group[missing], "cause": causes}).value_counts(sort=False)
+    causes = np.where(metric.counted, "without a finite value", status)
+    missing = np.isnan(metric.values)
+    return _tally("missing", "left out", samples.run_group[missing], causes[missing])
+
+
+def unfinished_stages(samples: Samples) -> tuple[Ints, list[str]]:
+    """For each stage that a counted run has yet to finish: that run, and words such as "eval pending"."""
+    statuses = samples.data.statuses
+    waiting = ~statuses.isin([Status.OK]).to_numpy() & ~np.isnan(samples.metric.values)[:, None]
+    runs, stages = np.nonzero(waiting)
+    return runs, list(map("{} {}".format, statuses.columns.to_numpy()[stages], statuses.to_numpy()[waiting]))
+
+
+def _unfinished(samples: Samples) -> Finding:
+    runs, stages = unfinished_stages(samples)
+    return _tally("unfinished", "counted", samples.run_group[runs], [f"with {stage}" for stage in stages])
+
+
+def _tally(kind: str, verb: str, groups: Ints, causes: Iterable[str]) -> Finding:
+    """Notes such as "left out 2 failed, 1 pending", from a group and a cause for each run."""
     notes: dict[int, str] = {}
-    for (group, cause), count in zip(counts.index.tolist(), counts.tolist(), strict=True):
-        notes[group] = f"{notes[group]}, {count} {cause}" if group in notes else f"left out {count} {cause}"
-    return Finding("missing", notes)
+    for (group, cause), count in Counter(zip(groups.tolist(), causes, strict=True)).items():
+        notes[group] = f"{notes[group]}, {count} {cause}" if group in notes else f"{verb} {count} {cause}"
+    return Finding(kind, notes)
+
+
+def _text(samples: Samples) -> Finding:
+    column = samples.data.runs[samples.metric.column]
+    is_text = text_among_numbers(column)
+    counts, example = (
+        samples.count(is_text),
+        dict(zip(samples.run_group[is_text], column[is_text], strict=True)),
+    )
+    return flag("text", counts > 0, lambda row: f"{counts[row]} gave text, such as {example[row]!r:.60}")
 
 
 def _mixed_hardware(conditions: pd.DataFrame) -> Finding:
@@ -75,7 +111,7 @@ def _mixed_hardware(conditions: pd.DataFrame) -> Finding:
 
 
 def _disturbed(samples: Samples, conditions: pd.DataFrame) -> Iterator[Finding]:
-    for kind, said in (("unpinned", "ran unpinned"), ("resumed", "took several attempts")):
+    for kind, said in _DISTURBANCES.items():
         counts = conditions.loc[conditions[kind].to_numpy(dtype=bool), "group"].value_counts()
         yield Finding(kind, {row: f"{count} {said}" for row, count in counts.to_dict().items()})
 

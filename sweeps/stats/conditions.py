@@ -1,42 +1,81 @@
-"""Under what conditions each run was measured, from the table of attempts."""
+"""What the table of attempts says about each run: how far it has come, and under what conditions."""
+
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from sweeps.stats.grid import SWEEP, Grid, first_rows, group_ids
+from sweeps.status import Status
+
+FAILURES = [status for status in Status if status.is_failure]
 
 
 def identity(grid: Grid) -> list[str]:
+    """The columns that name a run, in every table."""
     return [SWEEP, "run_id"] if grid.joined else ["run_id"]
 
 
+def stage_statuses(runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], grid: Grid) -> pd.DataFrame:
+    """A row a run and a column a stage. A run that is ok, or has failed, has that status in all of them."""
+    status, ids = runs["status"].to_numpy(dtype=object), identity(grid)
+    table = np.repeat(status[:, None], len(grid.stages), axis=1)
+    unfinished = ~runs["status"].isin([Status.OK, *FAILURES]).to_numpy()
+    if len(grid.stages) > 1 and unfinished.any():
+        for index, stage in enumerate(grid.stages):
+            rows = _current(stages(), stage)
+            rows = rows[rows["attempt"] == rows["attempt"].groupby(group_ids(rows, ids)).transform("max")]
+            rows = rows.assign(ok=rows["status"] == Status.OK, failed=rows["status"].isin(FAILURES))
+            found = _by_run(rows, {"ok": "all", "failed": "any"}, runs, grid, stage)
+            found = runs.loc[unfinished, ids].merge(found.astype(dict(runs[ids].dtypes)), "left", on=ids)
+            ended = [found[outcome].isin([True]) for outcome in ("ok", "failed")]
+            table[unfinished, index] = np.select(
+                ended, [Status.OK.value, Status.FAILED.value], Status.PENDING.value
+            )
+        # A run's status is that of its first stage that is not ok.
+        table[np.arange(len(runs)), (table != Status.OK.value).argmax(axis=1)] = status
+    return pd.DataFrame(table, columns=list(grid.stages))
+
+
 def conditions(runs: pd.DataFrame, stages: pd.DataFrame, grid: Grid, stage: str | None) -> pd.DataFrame:
-    """By run: `hardware`, `unpinned`, `resumed` and `launch`, of one stage or of all together."""
-    ids = identity(grid)
+    """By run: `hardware`, `launch` and what disturbed its timing, for one stage or for all together."""
+    rows = _current(stages, stage)
+    rows = rows[rows["status"] == Status.OK]
+    rows = rows.assign(
+        hardware=_all_hardware(rows["hardware"], group_ids(rows, identity(grid))),
+        unpinned=rows["cpus"].isna(),
+    )
+    worst = dict.fromkeys(["unpinned", "resumed"], "any")
+    return _by_run(rows, {**worst, "launch": "max", "hardware": "first"}, runs, grid, stage)
+
+
+def _current(stages: pd.DataFrame, stage: str | None) -> pd.DataFrame:
     current = ~stages["superseded"].to_numpy(dtype=bool, na_value=False)
-    rows = stages[current & (stages["status"] == "ok")]
-    rows = rows if stage is None else rows[rows["stage"] == stage]
+    return stages[current if stage is None else current & (stages["stage"] == stage)]
+
+
+def _by_run(
+    rows: pd.DataFrame, how: dict[str, str], runs: pd.DataFrame, grid: Grid, stage: str | None
+) -> pd.DataFrame:
+    """Attempts' rows combined into one for each run, with the columns that `how` names."""
+    ids = identity(grid)
     run = group_ids(rows, ids)
-    worst = {"unpinned": "any", "resumed": "any", "launch": "max", "seconds": "max"}
-    found = rows.assign(unpinned=rows["cpus"].isna()).groupby(run).agg(worst)
+    found = rows.groupby(run).agg({**how, "seconds": "max"})
     found[[*ids, "node"]] = rows[[*ids, "node"]].iloc[first_rows(run)].to_numpy()
-    found["hardware"] = _all_hardware(rows["hardware"], run)
-    return _as_shared(found, runs, ids, str(stage)) if stage in grid.shared else found
+    if stage not in grid.shared:
+        return found
+    # A `per` stage's attempts have ids of their own. A run names the one that it shares by node and time.
+    marks = [*ids[:-1], "node", "seconds"]
+    own = runs[ids].assign(node=runs[f"{stage}.node"], seconds=runs[f"{stage}.wall_seconds"])
+    executions = found.drop(columns="run_id").drop_duplicates(marks, keep="last")
+    return own.merge(executions.astype(dict(own[marks].dtypes)), on=marks)
 
 
 def _all_hardware(hardware: "pd.Series", run: np.ndarray) -> np.ndarray:
-    """Replicas and stages of one run may differ. That is rare, so only those runs are joined one by one."""
+    """For each row, all the hardware of its run. Few runs have several kinds, so only those are joined."""
     pairs = pd.DataFrame({"run": run, "hardware": hardware.fillna("unknown").to_numpy()}).drop_duplicates()
     joined = pairs.drop_duplicates("run")["hardware"].to_numpy(dtype=object, copy=True)
     several = pairs[pairs["run"].duplicated(keep=False)].sort_values("hardware")
     kinds = several.groupby("run")["hardware"].agg(" with ".join)
     joined[kinds.index.to_numpy()] = kinds.to_numpy()
-    return joined
-
-
-def _as_shared(found: pd.DataFrame, runs: pd.DataFrame, ids: list[str], stage: str) -> pd.DataFrame:
-    """A `per` stage's attempts have ids of their own. A run names the one that it shares by node and time."""
-    marks = [*ids[:-1], "node", "seconds"]
-    own = runs[ids].assign(node=runs[f"{stage}.node"], seconds=runs[f"{stage}.wall_seconds"])
-    executions = found.drop(columns="run_id").drop_duplicates(marks, keep="last")
-    return own.merge(executions.astype(dict(own[marks].dtypes)), on=marks)
+    return np.asarray(joined[run])

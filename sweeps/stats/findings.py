@@ -12,6 +12,7 @@ from sweeps.stats.intervals import Mask
 
 ADVICE = {
     "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",
+    "text": "Other runs gave numbers, and only those count. Check how the value is printed and parsed.",
     "stale": "Their code or inputs have changed since. Launch with --rerun STAGE to measure them again.",
     "hardware": "The difference may be the hardware's. A stage's `labels` can pick one kind.",
     "unpinned": "They had no cores of their own, so other work may have slowed them.",

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sweeps.stats import names
-from sweeps.stats.data import Data, Metric
+from sweeps.stats.data import Data, Metric, text_among_numbers
 from sweeps.stats.grid import is_number
 
 _PEAK = {"peak", "max", "memory", "rss"}
@@ -12,7 +12,7 @@ _PARTIAL = {"epoch", "lap", "step", "batch", "command", "setup", "load", "warmup
 
 def main_metrics(data: Data) -> list[Metric]:
     """Up to one each of quality, time and memory, and the stages' own that are none of these; best first."""
-    metrics = [data.metric(column) for column in data.metric_columns() if is_number(data.runs[column])]
+    metrics = [data.metric(column) for column in data.metric_columns if _is_measured(data, column)]
     metrics = [m for m in metrics if not np.isnan(m.values).all()]
     own = [
         m
@@ -22,10 +22,10 @@ def main_metrics(data: Data) -> list[Metric]:
     moving = [m for m in own if not np.isclose(np.nanmin(m.values), np.nanmax(m.values), atol=0)]
     moving = [m for m in moving if m.kind != "memory" or _PEAK & set(names.words(m.name))] or moving
     walls = [m for m in metrics if m.name == "wall_seconds"]
-    chosen = []
+    chosen, most = [], max((int(m.counted.sum()) for m in metrics), default=0)
     for kind in ("quality", "time", "memory"):
         if candidates := [metric for metric in moving if metric.kind == kind]:
-            chosen.append(max(candidates, key=lambda metric: _merit(data, metric)))
+            chosen.append(max(candidates, key=lambda metric: _merit(data, metric, most)))
     if len(chosen) < 2:
         chosen += [metric for metric in moving if metric.kind == "other"][: 2 - len(chosen)]
     if len(data.runs) == 1 or not chosen:
@@ -42,11 +42,20 @@ def main_metrics(data: Data) -> list[Metric]:
     return speed + [metric for metric in chosen if metric not in speed]
 
 
-def _merit(data: Data, metric: Metric) -> tuple[object, ...]:
+def _is_measured(data: Data, column: str) -> bool:
+    """A loss is no less a main metric because one run gave "diverged" for it."""
+    values = data.runs[column]
+    return is_number(values) or (
+        names.kind_of(data.split(column)[1]) != "other" and bool(text_among_numbers(values).any())
+    )
+
+
+def _merit(data: Data, metric: Metric, runs: int) -> tuple[object, ...]:
+    """Of the metrics of one kind, the highest here is shown. It should have values in most of the `runs`."""
     said = set(names.words(metric.name))
     stage = data.grid.stages.index(metric.stage) if metric.stage else 0
     rises = names.better(metric.name) == "max"
-    common = np.isfinite(metric.values).sum() * 2 > data.ok.sum(), -metric.name.count(".")
+    common = np.isfinite(metric.values).sum() * 2 > runs, -metric.name.count(".")
     if metric.kind == "quality":
         return *common, stage, *names.merit_as_quality(metric.name)
     if metric.kind == "time":

@@ -61,6 +61,7 @@ def write_sweep(
     grid: dict[str, Any],
     train: Stage,
     *,
+    export: Stage | None = None,
     audit: Stage | None = None,
     params: dict[str, Any] | None = None,
     derive: dict[str, Callable[[dict[str, Any]], Any]] | None = None,
@@ -80,7 +81,7 @@ def write_sweep(
         {key: value for part in (params or {}, *parts) for key, value in part.items()}
         for parts in itertools.product(*(points for _, points in axes))
     ]
-    stages = {"train": train, **({"audit": audit} if audit else {})}
+    stages = {name: call for name, call in {"train": train, "export": export, "audit": audit}.items() if call}
     keys = [key for axis, _ in axes for key in axis["keys"]]
     rows = []
     for point, repeat in itertools.product(edit(points), range(repeats)):

@@ -1,15 +1,15 @@
 import csv
 import io
 import json
+import sys
 
 import pytest
 import typer
 from report.folders import failed
 from typer.testing import CliRunner
 
-from support.launches import sweeps_command
 from sweeps import SweepError
-from sweeps.cli import analysis
+from sweeps.cli import analysis, status
 
 ODD = ["plain", "=1+1", "[red]a|b*", "\x1b[2J"]
 
@@ -18,6 +18,7 @@ def run(*arguments):
     app = typer.Typer()
     app.command()(analysis.compare)
     app.command()(analysis.report)
+    app.command()(status.status)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
@@ -118,6 +119,36 @@ def test_a_narrow_table_of_runs_still_shows_the_held_out_quality(sweep):
     filler = {f"max_abs_error.layer{index}": 0.0 for index in range(20)}
     audited = {**filler, "training_loss": 0.25, "test_accuracy": 0.875}
     folder = sweep({"width": [1]}, lambda **_: {"loss": 0.5}, audit=lambda **_: audited).dir
-    header, row = sweeps_command("status", folder).stdout.splitlines()[:2]
+    header, row, note = run("status", folder).stdout.splitlines()[:3]
     assert dict(zip(header.split(), row.split(), strict=True))["audit.test_accuracy"] == "0.875"
     assert "layer19" not in header
+    dropped = 2 + 3 + len(audited) - len(header.split())
+    assert note.startswith(f"No room for {dropped} columns: audit.max_abs_error.layer")
+
+
+def test_a_table_of_runs_that_fits_says_nothing_of_room(folder):
+    assert "No room" not in run("status", folder).stdout
+
+
+def test_csv_keeps_control_codes_in_a_file_and_shows_them_on_a_terminal(folder, capsys, monkeypatch):
+    analysis.compare([folder], format=analysis.Format.csv)
+    assert '"\x1b[2J"' in capsys.readouterr().out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    analysis.compare([folder], format=analysis.Format.csv)
+    shown = capsys.readouterr().out
+    assert r'"\x1b[2J"' in shown and "\x1b" not in shown
+
+
+def test_a_failure_is_summed_up_by_its_cause_on_the_terminal_and_the_page(sweep):
+    error = """exited with code 1
+Error executing job with overrides: ['lr=0']
+Traceback (most recent call last):
+  File "train.py", line 9, in main
+    return 1 / config.lr
+ZeroDivisionError: division by zero
+
+Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace."""
+    folder = sweep({}, lambda **_: failed(error)).dir
+    said = "train: ZeroDivisionError: division by zero (exited with code 1)"
+    assert f"rep0: {said}" in run("status", folder).stdout
+    assert run("report", folder).exit_code == 0 and f"<code>{said}" in (folder / "report.html").read_text()

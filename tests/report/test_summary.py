@@ -171,7 +171,8 @@ def test_the_best_point_has_the_best_mean_not_the_luckiest_seed(sweep):
 
 def test_a_clear_winner_gets_no_warning(sweep):
     results = sweep({"lr": [2, 1], "seed": [0, 1, 2]}, lambda lr, seed, **_: {"loss": lr + seed / 100})
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         assert (results.best("loss")["lr"], results.best("loss", "max")["lr"]) == (1, 2)
 
 
@@ -206,3 +207,9 @@ def test_a_doubtful_name_needs_a_mode(sweep, metric):
 def test_a_list_in_where_gives_alternatives(sweep):
     results = sweep({"width": [1, 2, 3]}, lambda width, **_: {"loss": width})
     assert list(results.summary("loss", where={"width": [3, 1]})["mean"]) == [1, 3]
+
+
+def test_the_best_time_to_an_accuracy_is_the_shortest(sweep):
+    metrics = ["time_to_accuracy", "steps_to_accuracy", "errors_per_second", "accuracy_at_min_loss"]
+    results = sweep({"x": [1, 2]}, lambda x, **_: dict.fromkeys(metrics, x))
+    assert [results.best(metric)["x"] for metric in metrics] == [1, 1, 1, 2]

@@ -1,3 +1,6 @@
+import html
+import math
+import re
 import warnings
 
 import numpy as np
@@ -5,6 +8,7 @@ import pytest
 from report.folders import Ended, failed, write_sweep
 
 import sweeps
+from sweeps.report.page import write_report
 
 GRID = {"kind": ["a", "b"]}
 NOISE = [1.0, 1.02, 0.99, 1.01, 0.98, 1.0]
@@ -146,3 +150,19 @@ def test_a_sweep_with_no_ok_run_is_summarized(sweep):
     results = sweep(GRID, lambda **_: failed(), repeats=3)
     assert all("left out 3 failed" in note for note in said(lambda: results.summary("wall_seconds"))[0])
     assert "baseline: left out 3 failed" in said(lambda: results.compare("wall_seconds"))[0][0]
+
+
+def test_text_among_numbers_is_warned_of_wherever_the_metric_is_used(sweep):
+    def train(kind, repeat):
+        odd = (kind, repeat) == ("b", 1)
+        loss = "12,500" if odd else NOISE[repeat] + (kind == "b")
+        return {"loss": loss, "count": [1] if odd else 1, "gap": math.nan if odd else 1, "name": kind}
+
+    results = sweep(GRID, train, repeats=6)
+    for ask in (results.summary, results.compare, results.best):
+        with pytest.warns(UserWarning) as caught:
+            ask("loss")
+        assert any("at kind=b: 1 gave text, such as '12,500'" in str(warning.message) for warning in caught)
+    page = html.unescape(write_report(results.dir).read_text())
+    assert re.findall(r"<li>(\S+): 1 run gave text", page) == ["train.loss", "train.count"]
+    assert "Lowest at kind=a" in page

@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,11 +16,14 @@ from sweeps.report.page import figures, tables
 from sweeps.report.page.failures import failures, stage_warnings
 from sweeps.report.page.metric_section import MetricSection, metric_section
 from sweeps.report.page.provenance import provenance
+from sweeps.stats.data import Data, text_among_numbers
+from sweeps.stats.findings import ADVICE
 from sweeps.stats.main_metrics import main_metrics
 from sweeps.store import layout
-from sweeps.wording import duration
+from sweeps.wording import counted, duration
 
 T = TypeVar("T")
+MOST_TEXTS = 8
 _ASSETS = Path(__file__).with_name("template")
 
 
@@ -35,11 +39,15 @@ def warm_up(runs: int) -> None:
 
 
 def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
+    """Draw the page and return its path. Without `metrics`, the main ones are chosen by name."""
     folders = Folders([folder])
     page = render(folders, metrics)
     path = folders.first.folder / layout.REPORT
     with layout.replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+    # A launch that ended meanwhile drew the final page, which this one may just have replaced.
+    if not folders.first.header["finished_utc"] and Folders([folder]).first.header["finished_utc"]:
+        return write_report(folder, metrics)
     return path
 
 
@@ -62,7 +70,7 @@ def render(folders: Folders, names: Sequence[str]) -> str:
     script = (_ASSETS / "table.js").read_text(encoding="utf-8")
     parts: dict[str, Any] = {
         "failures": attempt("The list of failures", lambda: failures(folder, data, folders.stages)),
-        "doubts": _doubts(results) + (attempt("The warnings", lambda: stage_warnings(folders.stages)) or []),
+        "doubts": attempt("The warnings", lambda: _doubts(data, results) + stage_warnings(folders.stages)),
         "only_run": attempt("The run's metrics", lambda: tables.only_run(folders.first.runs, data)),
         "curves": attempt("The learning curves", lambda: figures.curves(folders, data)),
         "table": attempt("The table of runs", lambda: tables.run_table(folders.first.runs, data, metrics)),
@@ -76,6 +84,7 @@ def render(folders: Folders, names: Sequence[str]) -> str:
         wall=duration(header["wall_seconds"]),
         axes=[(key, data.count([key])) for key in data.varying(data.grid.keys)],
         stale=int(data.runs["stale"].sum()),
+        drawn=time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()),
         has_summary=(folder / layout.SUMMARY).exists(),
         results=results,
         problems=problems,
@@ -86,13 +95,29 @@ def render(folders: Folders, names: Sequence[str]) -> str:
     )
 
 
-def _doubts(results: list[MetricSection]) -> list[str]:
-    """What concerns the runs, and not one metric of them, is said once. Stale runs have their own line."""
+def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
+    """The metrics' warnings. What concerns the runs is said once; stale runs and text have their own lines."""
     doubts: dict[tuple[str, str], str] = {}
     for result in results:
         for kind, message in result.warnings.items():
             doubts.setdefault((kind, "" if kind in ("missing", "hardware") else result.metric), message)
-    return [message for (kind, _), message in doubts.items() if kind != "stale"]
+    return [said for (kind, _), said in doubts.items() if kind not in ("stale", "text")] + _text_warnings(
+        data
+    )
+
+
+def _text_warnings(data: Data) -> list[str]:
+    """One for each metric, shown or not, that is a number in some runs and text in others."""
+    texts = {
+        c: data.runs[c][rows] for c in data.metric_columns if (rows := text_among_numbers(data.runs[c])).any()
+    }
+    told = [
+        f"{column}: {counted(len(found), 'run')} gave text, such as {found.iloc[0]!r:.60}. {ADVICE['text']}"
+        for column, found in texts.items()
+    ]
+    return told[:MOST_TEXTS] + [f"The same goes for {counted(len(told) - MOST_TEXTS, 'more metric')}."] * (
+        len(told) > MOST_TEXTS
+    )
 
 
 @functools.cache

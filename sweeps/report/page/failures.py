@@ -6,7 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from sweeps.metrics.terminal import last_lines
+from sweeps.report.errors import gist
+from sweeps.stats.conditions import FAILURES
 from sweeps.stats.data import Data
+from sweeps.status import Status
 from sweeps.values import printable
 from sweeps.wording import and_more
 
@@ -15,11 +18,13 @@ MOST_NAMES = 8
 LAST_LINES = 12
 LONGEST_LINE = 300
 
-_ORDER = {"failed": 0, "timeout": 0, "lost": 0, "skipped": 1, "cancelled": 2}
+_ORDER = {**dict.fromkeys(FAILURES, 0), Status.SKIPPED: 1, Status.CANCELLED: 2}
 
 
 @dataclass(frozen=True)
 class Failure:
+    """Runs that failed alike, with the end of the first one's log."""
+
     status: str
     count: int
     runs: list[str]
@@ -37,12 +42,6 @@ def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failu
     ranked = sorted(groups, key=lambda rows: (_ORDER[bad["status"].iloc[rows[0]]], -len(rows)))
     shown = [_describe(folder, bad.iloc[rows], stages) for rows in ranked[:MOST_CAUSES]]
     return shown, len(bad) - sum(failure.count for failure in shown)
-
-
-def gist(error: str) -> str:
-    """A run's error in one line. A traceback ends with its point."""
-    first, *rest = error.strip().splitlines() or [""]
-    return f"{first.partition('Traceback')[0]}{rest[-1]}" if rest and "Traceback" in first else first
 
 
 def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure:
@@ -66,6 +65,7 @@ def _line(text: str) -> str:
 
 
 def stage_warnings(stages: pd.DataFrame) -> list[str]:
+    """What the current attempts warned of, each warning once."""
     warned = stages.loc[stages["warnings"].map(bool).astype(bool) & ~stages["superseded"]]
     rows = warned[["run", "stage", "warnings"]].explode("warnings")
     told = rows.groupby(["stage", "warnings"], sort=False)["run"].agg(["first", "size"]).reset_index()

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sweeps.report.errors import gist
 from sweeps.report.formats import number
-from sweeps.report.page.failures import gist
 from sweeps.stats.data import Data, Metric, numbers
 from sweeps.stats.grid import describe, distinct, group_ids, is_number, row_of, word
 from sweeps.stats.names import is_parity
+from sweeps.status import Status
 from sweeps.values import strict
 
 MOST_COLUMNS = 150
@@ -22,13 +23,13 @@ LONGEST_CELL = 500
 
 
 def run_table(table: pa.Table, data: Data, metrics: list[Metric]) -> dict[str, Any]:
-    """By column, from the Arrow table, which still knows NaN from no value."""
+    """The sortable table, by column. It is made from the Arrow table, which knows NaN from no value."""
     parameters = list(data.grid.columns.values())
     varying = data.varying(parameters)
     fixed = [column for column in parameters if column not in varying]
     leading = ["run", "status", *(key for key in data.grid.keys if key in varying)]
     leading += [*data.varying(["repeat", "stale"]), *(metric.column for metric in metrics), "error"]
-    rest = [*data.metric_columns(), *varying, *data.runs.columns]
+    rest = [*data.metric_columns, *varying, *data.runs.columns]
     names = [c for c in dict.fromkeys(leading + rest) if c not in fixed and table[c].null_count < len(table)]
     # A large sweep loses columns before it loses runs, since a table that lacks runs sorts wrongly.
     shown = names[: max(min(MOST_COLUMNS, MOST_CELLS // len(table)), len(set(leading)))]
@@ -60,10 +61,11 @@ def _cells(column: pa.ChunkedArray) -> dict[str, Any]:
 
 
 def only_run(table: pa.Table, data: Data) -> list[tuple[str, str]]:
-    """A sweep of one run has nothing to compare, so its outcome is its metrics."""
-    if len(table) != 1 or not data.ok[0]:
+    """The metrics of a sweep of one run, which has nothing to compare."""
+    if len(table) != 1:
         return []
-    values = {column: table[column][0].as_py() for column in data.metric_columns()[:MOST_COLUMNS]}
+    columns = [column for column in data.metric_columns if data.counted[data.split(column)[0]][0]]
+    values = {column: table[column][0].as_py() for column in columns[:MOST_COLUMNS]}
     return [(k, f"{v:.6g}" if isinstance(v, float) else word(v)[:LONGEST_CELL]) for k, v in values.items()]
 
 
@@ -74,12 +76,12 @@ def audits(data: Data) -> dict[str, Any] | None:
         return None
     stage = next((name for name in reversed(grid.stages) if "audit" in name), grid.stages[-1])
     keys = data.varying([grid.columns[name] for name in grid.reference if name in grid.columns])
-    own = [c for c in data.metric_columns() if data.split(c)[0] == stage and is_number(runs[c])]
+    own = [c for c in data.metric_columns if data.split(c)[0] == stage and is_number(runs[c])]
     own.remove(f"{stage}.wall_seconds")
     parity = [column for column in own if is_parity(data.split(column)[1])]
     figures = sorted(parity or own, key=lambda column: column.count("."))[:MOST_AUDIT_COLUMNS]
     own_fault = runs["error"].str.startswith(f"{stage}: ").to_numpy(dtype=bool, na_value=False)
-    failed = own_fault & runs["status"].isin(["failed", "timeout"]).to_numpy()
+    failed = own_fault & runs["status"].isin([Status.FAILED, Status.TIMEOUT]).to_numpy()
     passed = (runs[f"{stage}.returncode"] == 0).to_numpy(dtype=bool, na_value=False) & ~own_fault
     is_reference = (runs["run_id"] == runs["reference_run_id"]).to_numpy(dtype=bool, na_value=False)
     group, points = group_ids(runs, keys), distinct(runs, keys)
@@ -108,7 +110,7 @@ def audits(data: Data) -> dict[str, Any] | None:
 
 
 def _extent(values: np.ndarray, largest: bool) -> str:
-    """A run without a number is said, since the largest of the others would look like a pass."""
+    """The largest value or the range, and how many runs had none: the others alone would look like a pass."""
     known = values[~np.isnan(values)]
     ends = (
         [] if not len(known) else [known[np.abs(known).argmax()]] if largest else [known.min(), known.max()]

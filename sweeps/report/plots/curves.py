@@ -18,6 +18,7 @@ from sweeps.report.plots.drawing import (
     scale_values,
     spans_decades,
 )
+from sweeps.stats.conditions import FAILURES
 from sweeps.stats.data import Data, numbers
 from sweeps.stats.grid import Names, describe, group_ids, row_of
 from sweeps.wording import counted, suggest
@@ -34,7 +35,7 @@ def curves(logged: Logged, metric: str, x: str | None, by: Names | None) -> Plot
     series = _series(data) if by is None else data.grid.resolve(by, "by")
     line = group_ids(data.runs, series)
     drawn = np.unique(rows["row"])
-    broken = data.runs["status"].isin(["failed", "timeout", "lost"]).to_numpy()
+    broken = data.runs["status"].isin(FAILURES).to_numpy()
     ceiling, beyond = _ceiling(rows, key)
     absent = len(data.runs) - len(drawn)
     caption = [
@@ -50,7 +51,7 @@ def curves(logged: Logged, metric: str, x: str | None, by: Names | None) -> Plot
     ends = rows.drop_duplicates("row", keep="last")
     # pandas reads a logged NaN as no value, so the last value is taken from the table of runs.
     final = numbers(data.runs[f"{stage}.{key}"]) if f"{stage}.{key}" in data.runs else np.zeros(len(line))
-    crossed = ends[(broken | (data.ok & ~np.isfinite(final)))[ends["row"]]]
+    crossed = ends[(broken | (data.counted[stage] & ~np.isfinite(final)))[ends["row"]]]
     figure, (panel,) = new_plot(f"{stage}.{key}", caption if len(crossed) else caption[:-1], 3.7)
     handles = {}
     for _, own in rows.groupby(["row", "attempt"], sort=False):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sweeps.errors import SweepError
-from sweeps.stats.checks import run_conditions
+from sweeps.stats.checks import run_conditions, unfinished_stages
 from sweeps.stats.data import Data
 from sweeps.stats.intervals import Floats
 from sweeps.stats.samples import Samples
@@ -28,6 +28,7 @@ def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
     pooled = data.splitting(by, data.grid.factors)
     missing = int(np.isnan(samples.metric.values).sum())
     most = np.bincount(samples.group).max(initial=0)
+    unfinished = dict.fromkeys(unfinished_stages(samples)[1])
     if pooled:
         said = f"Means over {', '.join(pooled)}."
     elif data.count(by) == len(data.runs):
@@ -40,6 +41,7 @@ def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
     return [
         said,
         f"Left out: {counted(missing, 'run')} not ok or without a finite value." * bool(missing),
+        f"Counted with {', '.join(unfinished)}." * bool(unfinished),
         "Some runs are stale." * bool(data.runs["stale"].any()),
         "The runs mix hardware." * (run_conditions(samples)["hardware"].nunique() > 1),
     ]

@@ -14,6 +14,7 @@ from sweeps.errors import SweepError
 from sweeps.report.plots.drawing import DENSE, FAILED, MUTED, RULE, Plot, add_legend, colour, label, new_plot
 from sweeps.stats.grid import SWEEP, first_rows, group_ids
 from sweeps.stats.intervals import Floats
+from sweeps.status import Status
 from sweeps.wording import counted
 
 MOST_LABELS = 40
@@ -26,7 +27,7 @@ def spans(stages: pd.DataFrame) -> pd.DataFrame:
     """Attempts with `start` and `end` in seconds. Launches are laid end to end, as days may lie between."""
     rows = stages[stages["started_utc"].notna()].sort_values("started_utc")
     so_far = (pd.Timestamp.now("UTC") - rows["started_utc"]).dt.total_seconds()
-    seconds = rows["seconds"].astype(float).fillna(so_far.where(rows["status"] == "running"))
+    seconds = rows["seconds"].astype(float).fillna(so_far.where(rows["status"] == Status.RUNNING))
     rows, seconds = rows[seconds.notna()], seconds.dropna()
     launch = group_ids(rows, [column for column in (SWEEP, "launch") if column in rows])
     start = (rows["started_utc"] - rows["started_utc"].groupby(launch).transform("min")).dt.total_seconds()
@@ -82,7 +83,7 @@ def timeline(stages: pd.DataFrame) -> Plot:
     figure, (panel,) = new_plot("Attempts by node, GPU and core", caption, min(1.5 + 0.26 * len(busy), 9))
     unit, per = ("hours", 3600) if total > 10_800 else ("minutes", 60) if total > 300 else ("seconds", 1)
     rows = rows.assign(lane=group_ids(rows, LANE), start=rows["start"] / per, end=rows["end"] / per)
-    fine = rows["status"].isin(["ok", "running"])
+    fine = rows["status"].isin([Status.OK, Status.RUNNING])
     shades = {stage: colour(index) for index, stage in enumerate(attempts["stage"].unique())}
     shades = {stage: shade for stage, shade in shades.items() if (rows["stage"][fine] == stage).any()}
 

@@ -18,7 +18,7 @@ from sweeps.status import Status
 from sweeps.wording import and_more, counted
 
 # Every point is weighed against the winner, so these findings concern it wherever they are.
-_ANYWHERE = ("stale", "hardware", "text")
+_ANYWHERE = ("stale", "hardware", "text", "waited", "paused")
 
 
 @dataclass(frozen=True)

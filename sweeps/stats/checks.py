@@ -24,6 +24,8 @@ DRIFT_SHARE = 0.05
 _DISTURBANCES = {
     "unpinned": "ran unpinned",
     "resumed": "took several attempts",
+    "waited": "had to wait for a core",
+    "paused": "had a pause",
 }
 
 

@@ -9,6 +9,9 @@ from sweeps.stats.grid import SWEEP, Grid, first_rows, group_ids
 from sweeps.status import Status
 
 FAILURES = [status for status in Status if status.is_failure]
+WAIT_SHARE = 0.1
+LEAST_WAIT = 0.5  # seconds; a short stage may wait that long while its neighbours start
+PAUSE_SHARE = 0.01
 
 
 def identity(grid: Grid) -> list[str]:
@@ -44,14 +47,26 @@ def conditions(runs: pd.DataFrame, stages: pd.DataFrame, grid: Grid, stage: str 
     rows = rows.assign(
         hardware=_all_hardware(rows["hardware"], group_ids(rows, identity(grid))),
         unpinned=rows["cpus"].isna(),
+        **_delays(rows),
     )
-    worst = dict.fromkeys(["unpinned", "resumed"], "any")
+    worst = dict.fromkeys(["unpinned", "resumed", "waited", "paused"], "any")
     return _by_run(rows, {**worst, "launch": "max", "hardware": "first"}, runs, grid, stage)
 
 
 def _current(stages: pd.DataFrame, stage: str | None) -> pd.DataFrame:
     current = ~stages["superseded"].to_numpy(dtype=bool, na_value=False)
     return stages[current if stage is None else current & (stages["stage"] == stage)]
+
+
+def _delays(rows: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Whether each attempt `waited` for a core, or was `paused`, for a notable share of its time."""
+    timings = rows.reindex(columns=["seconds", "cpu_seconds", "cpu_wait_seconds", "paused_seconds"])
+    seconds, cpu, wait, paused = timings.to_numpy(dtype=float, na_value=0).T
+    allotted = seconds * np.array([len(cpus or [0]) for cpus in rows["cpus"]])
+    # A stage with more threads than cores waits for itself. Others can have taken only what it left unused.
+    lost = np.minimum(wait, allotted - cpu)
+    waited = lost > np.maximum(WAIT_SHARE * np.clip(cpu + wait, seconds, allotted), LEAST_WAIT)
+    return {"waited": waited, "paused": paused > PAUSE_SHARE * seconds}
 
 
 def _by_run(

@@ -17,6 +17,8 @@ ADVICE = {
     "hardware": "The difference may be the hardware's. A stage's `labels` can pick one kind.",
     "unpinned": "They had no cores of their own, so other work may have slowed them.",
     "resumed": "An attempt that goes on from a checkpoint times only the rest of the work.",
+    "waited": "Other work ran on their cores, which slowed them. Launch with --rerun STAGE once it has gone.",
+    "paused": "Their node or container was frozen, and the pause is in the time. Launch with --rerun STAGE.",
     "short": "Start-up and scheduling noise dominate so short a time. Give each run more work.",
     "outlier": "It is counted like any other. Look at that run, and at what else the machine was doing.",
     "drift": "The machine may have changed meanwhile. Ratios paired by round resist this; means do not.",

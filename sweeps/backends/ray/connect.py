@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,6 +44,8 @@ def connect(address: str) -> str | None:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Ray ends a driver a minute after its head has gone, and tables or a summary may take longer than that.
     os.environ["RAY_gcs_rpc_server_reconnect_timeout_s"] = str(_NEVER_SECONDS)  # noqa: SIM112
+    if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
+        os.environ.setdefault("RAY_AUTH_MODE", "token")  # older releases ignore the token without it
     import ray
 
     if address == "auto":
@@ -57,15 +60,33 @@ def connect(address: str) -> str | None:
             answer.append(error)
 
     # In a thread, Ray leaves our signal handlers alone, and can be given up on.
-    with contextlib.chdir("/"), _without_stderr():  # Ray puts the current folder on its workers' path
+    with _outside_the_project(), _without_stderr():
         thread = threading.Thread(target=join, daemon=True)
         thread.start()
-        thread.join(_PATIENCE_SECONDS)
+        began = time.monotonic()
+        while thread.is_alive() and time.monotonic() - began < _PATIENCE_SECONDS * _slowdown():
+            thread.join(1)
     if not answer:
         raise SweepError(f"{address} does not answer as a Ray head does. Check the port. {_SUBMIT_ADVICE}")
     if isinstance(answer[0], Exception):
         raise SweepError(f"cannot join the Ray cluster at {address}: {_reason(answer[0])}")
     return f"http://{answer[0].dashboard_url}" if answer[0].dashboard_url else None
+
+
+def _slowdown() -> float:
+    """About how many times longer things take on this machine now than when it is idle."""
+    return max(1, os.getloadavg()[0] / (os.cpu_count() or 1))
+
+
+@contextlib.contextmanager
+def _outside_the_project() -> Iterator[None]:
+    """Ray puts the current folder on its workers' path."""
+    folder = os.getcwd()
+    os.chdir("/")
+    try:
+        yield
+    finally:
+        os.chdir(folder)
 
 
 @contextlib.contextmanager

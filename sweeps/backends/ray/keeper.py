@@ -34,21 +34,23 @@ def _start(folder: str, cpus: int | None, gpus: int | None, dashboard: bool) -> 
     import ray
     from ray._private.utils import get_num_cpus
 
+    from sweeps.backends.ray import agents
     from sweeps.node.hardware import usable_cpus
 
     # Ray knows of a container's quota, but not of `taskset` or Slurm's mask.
     cpus = cpus or max(1, min(usable_cpus(), int(get_num_cpus())))
     # All workers now: one that starts later imports Ray on the cores that a stage is being timed on.
     os.environ["RAY_worker_maximum_startup_concurrency"] = str(min(cpus, 4 * usable_cpus()))  # noqa: SIM112
-    context = ray.init(
-        address="local",
-        num_cpus=cpus,
-        num_gpus=gpus,
-        include_dashboard=dashboard,
-        object_store_memory=256 << 20,  # only requests and outcomes pass through it
-        log_to_driver=False,
-        _temp_dir=folder,
-    )
+    with agents.awaited():
+        context = ray.init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            include_dashboard=dashboard,
+            object_store_memory=256 << 20,  # only requests and outcomes pass through it
+            log_to_driver=False,
+            _temp_dir=folder,
+        )
     return {"address": context.address_info["gcs_address"]}  # type: ignore[attr-defined]
 
 

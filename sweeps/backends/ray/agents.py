@@ -1,0 +1,56 @@
+"""Lets the agents of an embedded Ray take their time to start.
+
+Ray aborts if they have not told it their ports within 15 s, which no setting changes, and a busy machine needs more.
+It does not wait for ports that it knows, but `ray.init` has no arguments to name them.
+"""
+
+import contextlib
+import random
+import socket
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import ray._private.node
+import ray._raylet
+from ray._private.utils import get_dashboard_dependency_error
+
+_LISTEN, _RUNTIME_ENV = "dashboard_agent_listen_port", "runtime_env_agent_port"
+
+
+@contextlib.contextmanager
+def awaited() -> Iterator[None]:
+    """Goes around `ray.init`. It ends when the agents are up, so that they do not import while a stage is timed."""
+    names = _LISTEN, _RUNTIME_ENV, "metrics_agent_port", "metrics_export_port"
+    # Above the ports that Linux gives to outgoing connections, so that they stay free until they are bound.
+    ports = dict(zip(names, filter(_is_free, random.sample(range(61000, 65536), 1000)), strict=False))
+
+    class Node(ray._private.node.Node):
+        def __init__(self, ray_params: Any, **options: Any) -> None:
+            ray_params.update(**ports)
+            super().__init__(ray_params, **options)
+
+        def start_ray_processes(self) -> None:
+            # The raylet takes this one port from a file only. Older releases do not look for it.
+            if persist := getattr(ray._raylet, "persist_port", None):
+                persist(self._session_dir, self.node_id, _LISTEN, ports[_LISTEN])
+            super().start_ray_processes()  # type: ignore[no-untyped-call]
+
+    ray._private.node.Node = Node  # type: ignore[misc, assignment]
+    yield
+    # Without the dashboard's libraries, its agent does not listen.
+    for name in [_RUNTIME_ENV] if get_dashboard_dependency_error() else [_RUNTIME_ENV, _LISTEN]:
+        while not _listens(ports[name]):
+            time.sleep(0.05)
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe, contextlib.suppress(OSError):
+        probe.bind(("127.0.0.1", port))
+        return True
+    return False
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest --numprocesses auto --dist loadgroup
+OLDEST ?= .venv/oldest
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
 
-.PHONY: demo test
+.PHONY: demo test test-oldest install-oldest
 
 demo: .venv/installed
 	$(BIN)/python -m sweeps.launch grid.yaml
@@ -11,9 +14,25 @@ test: .venv/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses auto --dist loadgroup
+	$(BIN)/python $(PYTEST)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+# The tests, on the oldest Python and libraries that pyproject.toml admits.
+test-oldest: install-oldest
+	$(OLDEST)/bin/python $(PYTEST)
+
+install-oldest: $(OLDEST)/bin/python
+	$< -m pip install --quiet --constraint constraints-oldest.txt --editable '.[test]'
+
+# conda-forge has a CPU build of torch; pip would fetch several GB of CUDA libraries with it.
+$(OLDEST)/bin/python:
+ifneq ($(CONDA),)
+	$(CONDA) create --quiet --yes --prefix $(abspath $(OLDEST)) --override-channels --channel conda-forge \
+		python=3.10 pip pytorch-cpu=2.5 numpy=1.26 'libblas=*=*openblas'
+else
+	python3.10 -m venv $(OLDEST)
+endif

@@ -1,5 +1,7 @@
 """The wheel, as built from the sdist and installed in another environment."""
 
+import importlib.metadata
+import re
 import subprocess
 import sys
 import sysconfig
@@ -7,6 +9,8 @@ import venv
 import zipfile
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 import sweeps
 from support.launches import ROOT, write
@@ -69,3 +73,22 @@ def test_this_install_hides_none_of_a_users_names(tmp_path):
     write(tmp_path, {"models/mine.py": "", "tasks.py": "MINE = 1", "sweeps/spec.yaml": ""})
     code = "import models.mine, tasks, sweeps; tasks.MINE, sweeps.current; assert len(models.__path__) == 1"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_the_oldest_versions_that_are_tested_are_the_floors(wheel):
+    metadata = importlib.metadata.PathDistribution(
+        zipfile.Path(wheel, f"ray_sweeps-{sweeps.__version__}.dist-info/")
+    )
+    required = [needed for needed in map(Requirement, metadata.requires) if not needed.marker]
+    floors = {
+        needed.name: Version(bound.version)
+        for needed in required
+        for bound in needed.specifier
+        if bound.operator == ">="
+    }
+    pins = re.findall(r"^([\w-]+)==([\d.]*\d)", (ROOT / "constraints-oldest.txt").read_text(), re.MULTILINE)
+    assert len(floors) == len(required) and floors == {name.lower(): Version(pin) for name, pin in pins}
+    assert (
+        f"python={metadata.metadata['Requires-Python'].removeprefix('>=')} "
+        in (ROOT / "Makefile").read_text()
+    )

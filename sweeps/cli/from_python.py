@@ -1,4 +1,4 @@
-"""The launcher's side of `sweeps.run`: an order on standard input, an answer on a pipe."""
+"""The launcher's side of `sweeps.run`: it reads the arguments from standard input, and answers on a pipe."""
 
 import json
 import os

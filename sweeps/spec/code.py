@@ -1,4 +1,4 @@
-"""Holds a spec against the code that it names, by reading that code: importing it could take seconds."""
+"""Checks that the functions and programs that a spec names exist. It parses them: importing could take seconds."""
 
 import ast
 import importlib.machinery
@@ -26,26 +26,26 @@ class Signature(NamedTuple):
 
 
 def find_function(
-    target: str, project: Path, key: Key, problems: Problems, absent: Report | None
+    target: str, project: Path, key: Key, problems: Problems, report_missing: Report | None
 ) -> Signature | None:
-    """None where reading cannot tell, as for a decorated or imported function, or a library's.
+    """The signature of `module:function`; None where parsing cannot tell, as for a decorated or imported one.
 
-    `absent` is None if another interpreter runs it, whose modules and syntax may not be ours.
+    `report_missing` is None if another interpreter runs it, whose modules and syntax may not be ours.
     """
     module, _, name = target.partition(":")
     root = bundle_root() if comes_from_bundle(target, project) else project
     stem = root.joinpath(*module.split("."))
     path = next((p for p in (stem / "__init__.py", Path(f"{stem}.py")) if p.is_file()), None)
     if path is None:
-        if absent:
-            _check_elsewhere(module, stem, key, absent)
+        if report_missing:
+            _check_elsewhere(module, stem, key, report_missing)
         return None
     try:
         source = path.read_bytes()
         tree = ast.parse(source, str(path))
     except (SyntaxError, ValueError, OSError) as error:
         line = f":{error.lineno}" if isinstance(error, SyntaxError) else ""
-        if absent or not line:
+        if report_missing or not line:
             problems.error(key, f"{path}{line} cannot be imported: {getattr(error, 'msg', error)}.")
         return None
     functions = {n.name: n for n in tree.body if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)}
@@ -76,7 +76,7 @@ def _bound_names(tree: ast.Module) -> list[str]:
     return names
 
 
-def _check_elsewhere(module: str, stem: Path, key: Key, absent: Report) -> None:
+def _check_elsewhere(module: str, stem: Path, key: Key, report_missing: Report) -> None:
     top = module.partition(".")[0]
     if top in sys.modules or any(stem.parent.glob(f"{stem.name}.*so")):
         return
@@ -88,40 +88,48 @@ def _check_elsewhere(module: str, stem: Path, key: Key, absent: Report) -> None:
     else:
         nearby = [path.stem for path in stem.parent.glob("*.py")]
         hint = suggest(stem.name, nearby) if nearby else "Is `project` the folder with the code?"
-    absent(key, f"there is no module '{module}': {stem}.py does not exist, and it is not installed. {hint}")
+    report_missing(
+        key, f"there is no module '{module}': {stem}.py does not exist, and it is not installed. {hint}"
+    )
 
 
-def check_python(python: str, project: Path, key: Key, absent: Report) -> None:
+def check_python(python: str, project: Path, key: Key, report_missing: Report) -> None:
     path = project / os.path.expanduser(python)
     if os.path.isdir(path):
         if not os.path.isfile(path / "bin/python"):
-            absent(key, f"{path} has no bin/python. Name an interpreter, or a venv or conda environment.")
+            report_missing(
+                key, f"{path} has no bin/python. Name an interpreter, or a venv or conda environment."
+            )
     elif not os.path.isfile(path):
         found = shutil.which(python)
         hint = f"Did you mean {found}?" if found else "Give a path; `conda env list` shows those of conda."
-        absent(key, f"{path} does not exist. {hint}")
+        report_missing(key, f"{path} does not exist. {hint}")
     elif not os.access(path, os.X_OK):
-        absent(key, f"{path} is not executable. Name an interpreter, or a venv or conda environment.")
+        report_missing(key, f"{path} is not executable. Name an interpreter, or a venv or conda environment.")
 
 
-def check_command(words: list[str], project: Path, key: Key, absent: Report, own_python: bool) -> None:
-    """Words with placeholders may name what an earlier stage makes, so they are left alone."""
+def check_command(
+    words: list[str], project: Path, key: Key, report_missing: Report, own_python: bool
+) -> None:
+    """Report a missing program or script, unless it has a placeholder: an earlier stage may make it."""
     program, script = [*words, ""][:2]
     if "{" in program:
         return
     if "/" in program:
         if not (project / program).is_file():
-            absent(key, f"the program {project / program} does not exist.")
+            report_missing(key, f"the program {project / program} does not exist.")
         elif not os.access(project / program, os.X_OK):
-            absent(key, f"{program} is not executable. Run `chmod +x` on it, or name its interpreter first.")
+            report_missing(
+                key, f"{program} is not executable. Run `chmod +x` on it, or name its interpreter first."
+            )
     elif program != "python" and not own_python and not shutil.which(program):
         here = f" Did you mean ./{program}, or python {program}?" if (project / program).is_file() else ""
-        absent(key, f"there is no program '{program}' on the PATH.{here}")
+        report_missing(key, f"there is no program '{program}' on the PATH.{here}")
     if re.fullmatch(r"[^{-][^{]*\.(py|sh)", script) and program.startswith(("python", "sh", "bash")):
         path = project / script
         if not path.is_file():
             nearby = [other.name for other in path.parent.glob(f"*{path.suffix}")]
-            absent(
+            report_missing(
                 key,
                 f"the script {path} does not exist. {suggest(path.name, nearby) if nearby else ''}".strip(),
             )

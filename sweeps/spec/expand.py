@@ -9,19 +9,12 @@ from sweeps.spec import templates
 from sweeps.spec.axes import Params
 from sweeps.spec.expressions import Expression
 from sweeps.spec.floats import keep_among_fractions
+from sweeps.spec.lint import warn_of_none_as_text
 from sweeps.spec.model import Grid, Run
-from sweeps.spec.problems import Key, Problems
-from sweeps.spec.slips import warn_of_none_as_text
+from sweeps.spec.problems import BadValue, Key, Problems
 from sweeps.values import as_text, as_word, canonical, digest, plain
 
 MOST_RUNS = 1_000_000
-
-
-class Fault(Exception):
-    """Something wrong with one point. It would be wrong with most, so only the first is reported."""
-
-    def __init__(self, key: Key, message: str) -> None:
-        self.key, self.message = key, message
 
 
 class Point(NamedTuple):
@@ -37,7 +30,7 @@ def without_implied(params: Params, implied: Params) -> Params:
 
 
 def run_id(grid: Grid, params: Params, repeat: int) -> str:
-    """Results folders are keyed by this, so it can never change."""
+    """The hash of a run's parameters and repeat. Results folders are keyed by it, so it can never change."""
     if grid.derive:
         params = {key: value for key, value in params.items() if key not in grid.derive}
     return digest([without_implied(params, grid.implied), repeat])
@@ -48,7 +41,7 @@ def describe(params: Params) -> str:
 
 
 def matches(grid: Grid, params: Mapping[str, Any], pattern: Params) -> bool:
-    """Each value of the pattern is the parameter's value, or a list that holds it."""
+    """Whether each value of the pattern is the parameter's value, or a list that holds it."""
     for key, wanted in pattern.items():
         same = as_word if key in grid.labels else canonical
         options = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
@@ -72,8 +65,8 @@ def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], 
         rounds = [_runs_of(grid, point, points, sweep_name) for point in points.values()]
         runs = _with_unique_names(grid, [run for repeats in rounds for run in repeats])
         return runs, _ordered(grid, runs)
-    except Fault as fault:
-        problems.error(fault.key, fault.message)
+    except BadValue as error:
+        problems.error(error.key, str(error))
         return [], []
 
 
@@ -89,7 +82,7 @@ def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) 
     try:
         return expression(params)
     except ValueError as error:
-        raise Fault(
+        raise BadValue(
             key, f"cannot be computed{' for ' if choice else ''}{describe(choice)[:300]}: {error}."
         ) from None
 
@@ -127,7 +120,9 @@ def _points(grid: Grid, problems: Problems) -> dict[str, Point]:
         if grid.where:
             kept = _evaluate(grid.where, ("where",), params, choice)
             if not isinstance(kept, int):
-                raise Fault(("where",), f"this gives {as_text(kept)}, not true or false. Write a comparison.")
+                raise BadValue(
+                    ("where",), f"this gives {as_text(kept)}, not true or false. Write a comparison."
+                )
             excluded = excluded if kept else {-1}
         if not excluded:
             point = Point(choice, params, run_id(grid, params, 0))
@@ -139,7 +134,7 @@ def _points(grid: Grid, problems: Problems) -> dict[str, Point]:
         point = Point(choice, params, run_id(grid, params, 0))
         points.setdefault(point.id, point)
     if not points:
-        raise Fault(("where" if grid.where else "exclude",), "no run is left after `where` and `exclude`.")
+        raise BadValue(("where" if grid.where else "exclude",), "no run is left after `where` and `exclude`.")
     return points
 
 
@@ -149,7 +144,7 @@ def _runs_of(grid: Grid, point: Point, points: dict[str, Point], sweep_name: str
         choice = point.choice | grid.reference
         reference = run_id(grid, _base(grid, choice), 0)
         if reference not in points:
-            raise Fault(
+            raise BadValue(
                 ("reference",),
                 f"the reference of {describe(point.choice)} would be {describe(choice)}, which is not in the "
                 "grid. Add it with `include`, or change `reference`.",
@@ -173,11 +168,11 @@ def _name(grid: Grid, point: Point, identity: str, repeat: int, sweep_name: str)
         scope = point.params | {"run.id": identity, "run.repeat": repeat}
         return as_word(templates.render(grid.run_name, scope)) + suffix
     except KeyError as error:
-        raise Fault(
+        raise BadValue(
             ("run_name",), f"{describe(point.choice)} has no {error}. Give it a value in `params`."
         ) from None
     except ValueError as error:
-        raise Fault(("run_name",), str(error)) from None
+        raise BadValue(("run_name",), str(error)) from None
 
 
 def _with_unique_names(grid: Grid, runs: list[Run]) -> list[Run]:
@@ -199,7 +194,7 @@ def _with_unique_names(grid: Grid, runs: list[Run]) -> list[Run]:
         )
         in_name = any(field.name == differing for field in templates.fields_in(grid.run_name))
         fix = f"Show more of {differing}, or add {{run.id}}" if in_name else f"Add {{{differing}}}"
-        raise Fault(("run_name",), f"two runs would be named '{run.name}'. {fix}.")
+        raise BadValue(("run_name",), f"two runs would be named '{run.name}'. {fix}.")
     return list(named.values())
 
 
@@ -218,5 +213,5 @@ def _cost(grid: Grid, run: Run) -> float:
     assert grid.cost
     cost = _evaluate(grid.cost, ("cost",), run.params, run.params)
     if not isinstance(cost, int | float) or cost != cost:
-        raise Fault(("cost",), f"this gives {as_text(cost)} for {run.name}, which is not a number.")
+        raise BadValue(("cost",), f"this gives {as_text(cost)} for {run.name}, which is not a number.")
     return cost

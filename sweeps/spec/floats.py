@@ -1,23 +1,14 @@
 """Decides which whole floats keep their point for a program. To Lightning, 1.0 is all batches and 1 is one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from sweeps.spec.problems import Key
+from sweeps.spec.templates import leaves
 from sweeps.values import KeptFloat
 
-Place = tuple[str | int, ...]  # a parameter's name, and the keys and indices that lead into its value
 
-
-def leaves(value: Any, place: Place = ()) -> Iterator[tuple[Place, Any]]:
-    """Each scalar in a value, with its place."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, (*place, key))
-    else:
-        yield place, value
-
-
-def _kept(value: Any, keeps: Callable[[Place, float], bool], place: Place = ()) -> Any:
+def _kept(value: Any, keeps: Callable[[Key, float], bool], place: Key = ()) -> Any:
     if isinstance(value, dict):
         return {key: _kept(item, keeps, (*place, key)) for key, item in value.items()}
     if isinstance(value, list):

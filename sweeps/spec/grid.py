@@ -1,17 +1,17 @@
 """Checks the keys of a spec that decide which runs there are."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from sweeps.spec import templates
 from sweeps.spec.axes import Axis, Params, read_axis
 from sweeps.spec.expressions import Expression
+from sweeps.spec.lint import warn_of_text_values
 from sweeps.spec.model import Grid
 from sweeps.spec.overrides import names_set_by
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.reader import Unquoted
-from sweeps.spec.slips import warn_of_text_values
 from sweeps.values import as_word
 from sweeps.wording import suggest
 
@@ -38,9 +38,10 @@ def check_name(key: Key, name: str, problems: Problems) -> None:
 
 def read_grid(document: dict[str, Any], known: list[str], new_axes: list[str], problems: Problems) -> Grid:
     for section in ("params", "grid", "include", "exclude", "implied", "reference"):
-        for key, text in _unquoted(document.get(section), (section,)):
-            fix = "Placeholders are for stages; use `derive` here, or quotes for text, or `{key: value}`."
-            problems.error(key, f"{text} is neither a value nor a mapping. {fix}")
+        for key, value in templates.leaves(document.get(section), (section,)):
+            if isinstance(value, Unquoted):
+                fix = "Placeholders are for stages; use `derive` here, or quotes for text, or `{key: value}`."
+                problems.error(key, f"{value} is neither a value nor a mapping. {fix}")
     for section in ("params", "grid", "include"):
         warn_of_text_values((section,), document.get(section), known, problems)
     params, implied = document.get("params") or {}, document.get("implied") or {}
@@ -85,15 +86,6 @@ def read_grid(document: dict[str, Any], known: list[str], new_axes: list[str], p
         order=order,
         cost=cost,
     )
-
-
-def _unquoted(value: Any, key: Key) -> Iterator[tuple[Key, str]]:
-    if isinstance(value, Unquoted):
-        yield key, value
-    elif isinstance(value, dict | list):
-        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, dict | list | Unquoted):
-                yield from _unquoted(item, (*key, name))
 
 
 def _axes(grid: dict[str, Any], problems: Problems) -> list[Axis]:
@@ -146,7 +138,7 @@ def _choice(key: Key, values: Params, axes: list[Axis], known: list[str], proble
 
 
 def _completed(key: Key, choice: Params, axes: list[Axis], defaults: Params, problems: Problems) -> Params:
-    """An included point has a value on every axis, as the others do."""
+    """An included point, with the default filled in for each axis that it leaves out."""
     complete = {}
     for axis in axes:
         fallback = defaults | (axis.point(0) if axis.size == 1 else {})

@@ -11,11 +11,11 @@ from sweeps.spec.expand import expand
 from sweeps.spec.grid import parameter_names, read_grid
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import apply_sets
+from sweeps.spec.preflight import check_plan
 from sweeps.spec.problems import Problems
-from sweeps.spec.rehearsal import rehearse
 from sweeps.spec.schema import SCHEMA
 from sweeps.spec.stages import read_stages
-from sweeps.spec.structure import violations
+from sweeps.spec.validation import violations
 
 Source = str | os.PathLike[str] | dict[str, Any]
 
@@ -77,7 +77,7 @@ def load_plan(
         summary=document.get("summary"),
         warnings=problems.warnings,
     )
-    rehearse(plan, known, on_cluster, problems)
+    check_plan(plan, known, on_cluster, problems)
     if problems.errors:
         raise problems.failure()
     return plan

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sweeps.spec.axes import Axis, Params
 from sweeps.spec.expressions import Expression
+from sweeps.spec.templates import Field, fields_in
 
 
 class Need(NamedTuple):
@@ -49,6 +50,17 @@ class StageSpec:
     command: list[str] | None = None  # `keys` has its `1.0` as `1`, as results folders record it
     reads_params_file: bool = False  # as far as reading its code can tell
     setups: dict[str, Setup] = field(default_factory=dict)
+
+    @cached_property
+    def fields(self) -> list[tuple[str, Field]]:
+        """Each placeholder, with the key that holds it. Raises ValueError for a brace that is not closed."""
+        return [
+            (key, f) for key in self.keys if key not in ("parse", "per") for f in fields_in(self.keys[key])
+        ]
+
+    @cached_property
+    def placeholders(self) -> set[str]:
+        return {f.name for _, f in self.fields}
 
 
 @dataclass

@@ -70,7 +70,7 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
 
 
 def names_set_by(axis: str, body: Any) -> list[str]:
-    """As far as can be told, also of a faulty axis: its parameters should not be called unknown as well."""
+    """The parameters that an axis sets. It may be malformed: they should not be reported as unknown too."""
     if not isinstance(body, dict):
         return [axis]
     names = [] if body.keys() & {"zip", "one_at_a_time"} else [axis]

@@ -11,6 +11,14 @@ Key = tuple[str | int, ...]
 _MOST_SHOWN = 50
 
 
+class BadValue(ValueError):
+    """A key's value fails for one run. It would fail for most, so the first ends the check."""
+
+    def __init__(self, key: Key, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
 @dataclass
 class Problems:
     source: str

@@ -1,6 +1,5 @@
-"""YAML 1.2 to plain data, with the line of each key, within limits that a small file cannot blow."""
+"""Reads YAML 1.2 into plain data, and notes the line of each key. Size, depth and aliases are limited."""
 
-import codecs
 import itertools
 import json
 import math
@@ -31,12 +30,6 @@ _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(rf"[-+]?(\.{_DIGITS}|{_DIGITS}(\.({_DIGITS})?)?)([eE][-+]?[0-9]+)?")
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Unquoted(str):
@@ -64,22 +57,20 @@ def read_file(path: Path, problems: Problems) -> Any:
         raise SweepError(
             f"{path} has {size:,} bytes; a spec may have {MOST_BYTES:,}. Use `range` for long axes."
         )
-    return read_text(_decode(raw, problems), problems)
+    return read_text(raw, problems)
 
 
-def _decode(raw: bytes, problems: Problems) -> str:
-    encoding = next((name for bom, name in _BOMS if raw.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-be" if raw[0] == 0 else "utf-16-le"
+def read_text(source: str | bytes, problems: Problems) -> Any:
     try:
-        return raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        problems.error((), f"byte 0x{raw[error.start]:02x} is not UTF-8. Save the file as UTF-8.", line)
+        text = yaml.reader.Reader(source).prefix(len(source)).strip("\ufeff\0")
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode" and error.character:
+            message = f"YAML cannot hold the character {chr(error.character)!r}. Remove it."
+            source = source if isinstance(source, str) else source.decode(errors="replace")
+        else:
+            message = f"byte 0x{error.character:02x} is not UTF-8 text. Save the file as UTF-8."
+        problems.error((), message, len(source[: error.position + 1].splitlines()))
         raise problems.failure() from None
-
-
-def read_text(text: str, problems: Problems) -> Any:
     if text.lstrip().startswith("{"):
         # JSON writes a character beyond the first 65,536 as two escapes, which YAML refuses.
         pair = r"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}"
@@ -88,10 +79,6 @@ def read_text(text: str, problems: Problems) -> Any:
         return _Builder(text, problems).document()
     except yaml.MarkedYAMLError as error:
         _explain_syntax(error, text.splitlines(), problems)
-    except (yaml.reader.ReaderError, UnicodeError):
-        bad = re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]", text)
-        line = text.count("\n", 0, bad.start()) + 1 if bad else None
-        problems.error((), f"YAML cannot hold the character {bad and bad[0]!r}. Remove it.", line)
     raise problems.failure()
 
 

@@ -21,8 +21,9 @@ from sweeps.spec.arguments import (
 from sweeps.spec.axes import Params
 from sweeps.spec.expand import describe, without_implied
 from sweeps.spec.model import Grid, Need, Run, Setup, StageSpec
+from sweeps.spec.problems import BadValue
 from sweeps.spec.schema import DURATION, MEMORY, STAGE_KEYS
-from sweeps.spec.structure import violations
+from sweeps.spec.validation import violations
 from sweeps.values import as_argument, as_word, digest, for_programs, is_secret, plain
 
 SETUP_KEYS = (
@@ -55,14 +56,8 @@ class Invocation(NamedTuple):
     collect: list[str] | None
 
 
-class BadValue(ValueError):
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
 def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
-    """Whom a stage is executed for: the run, or with `per`, a stand-in for all the runs that share it."""
+    """The run that a stage's job belongs to. With `per`, a run of its own that has only the `per` parameters."""
     if stage.per is None:
         return run
     params = {name: run.params[name] for name in stage.per if name in run.params}
@@ -92,12 +87,12 @@ def _bytes_of(size: float | str) -> int:
 
 def _amount(key: str, value: float) -> float:
     if not math.isfinite(value) or (value > 1 and value != int(value)) or 0 < value < 0.001:
-        raise BadValue(key, f"this must be a whole number, or a fraction from 0.001 to 1, but is {value}.")
+        raise BadValue((key,), f"this must be a whole number, or a fraction from 0.001 to 1, but is {value}.")
     return int(value) if value == int(value) else value
 
 
 def setup_of(stage: StageSpec, params: Params) -> Setup:
-    """Raises BadValue. Few runs differ in what this depends on, so it is worked out once for each."""
+    """A stage's resources and limits for these parameters, cached on the stage. Raises BadValue."""
     identity = repr([params.get(name) for name in stage.setup_params])
     if identity not in stage.setups:
         scope = dict(params)
@@ -112,13 +107,13 @@ def setup_of(stage: StageSpec, params: Params) -> Setup:
                 keys[name] = keys[name][0]
         for name, value in keys.items():
             for _, message in violations(value, STAGE_KEYS[name]):
-                raise BadValue(name, message)
+                raise BadValue((name,), message)
         try:
             stage.setups[identity] = _setup(keys)
+        except BadValue:
+            raise
         except (TypeError, OverflowError, ValueError) as error:
-            if isinstance(error, BadValue):
-                raise
-            raise BadValue("", f"its resources or limits cannot be read: {error}.") from None
+            raise BadValue((), f"its resources or limits cannot be read: {error}.") from None
     return stage.setups[identity]
 
 
@@ -127,9 +122,9 @@ def _setup(keys: dict[str, Any]) -> Setup:
     replicas = replicas if isinstance(replicas, list) else [{}] * int(replicas)
     weights = tuple(replica.get("weight", 1) for replica in replicas)
     if not 0 < sum(weights) < math.inf:
-        raise BadValue("replicas", "the weights must add up to a number above 0.")
+        raise BadValue(("replicas",), "the weights must add up to a number above 0.")
     if reserved := {"CPU", "GPU", "memory"} & (keys.get("resources") or {}).keys():
-        raise BadValue("resources", f"ask for {reserved.pop()} with `cpus`, `gpus` or `memory`.")
+        raise BadValue(("resources",), f"ask for {reserved.pop()} with `cpus`, `gpus` or `memory`.")
     return Setup(
         needs=tuple(_need(keys, replica) for replica in replicas),
         weights=weights,
@@ -194,7 +189,7 @@ def _invocation(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any]
 
 
 def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
-    """What this job is given that a results folder of format 1 had spelt otherwise, such as `--share=1.0`.
+    """The words, variables and parameters of a job that format 1 spelt otherwise, such as `--share=1.0`.
 
     Mostly empty. Neither ids nor definitions tell `1` from `1.0`, so they cannot show that a result is affected.
     """
@@ -218,6 +213,5 @@ def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
 
 def stand_ins(stage: StageSpec, cpus: float = 1) -> dict[str, Any]:
     """Values for the placeholders that only an attempt knows, to show or try a stage without one."""
-    used = (f.name for key, value in stage.keys.items() if key != "parse" for f in templates.fields_in(value))
-    late = (name for name in used if not name.startswith("run.") or name == "run.dir")  # a stage may be `run`
+    late = stage.placeholders - {"run.name", "run.id", "run.repeat"}
     return {**{name: f"<{name}>" for name in late}, "stage.cpus": cpus}

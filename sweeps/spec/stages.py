@@ -6,10 +6,10 @@ from typing import Any
 
 from sweeps.spec import arguments, templates
 from sweeps.spec.grid import check_name
+from sweeps.spec.lint import warn_of_shell_habits
 from sweeps.spec.model import Grid, StageSpec
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.resolve import SETUP_KEYS
-from sweeps.spec.slips import warn_of_shell_habits
 from sweeps.values import as_argument, as_word, is_secret
 from sweeps.wording import suggest
 
@@ -51,7 +51,7 @@ def read_stages(
 
 
 def sees(stage: StageSpec, earlier: StageSpec) -> bool:
-    """A shared stage can read only what all the runs that share it have in common."""
+    """Whether a stage may read an earlier one. With `per`, only if that is the same for all its runs."""
     return stage.per is None or (earlier.per is not None and set(earlier.per) <= set(stage.per))
 
 
@@ -156,31 +156,28 @@ def _check_placeholders(
         late += [*_RUN_FIELDS, *(f"reference.{folder}" for folder in folders if grid.reference)]
     own = stage.keys.get("params", {})
     visible = known if stage.per is None else stage.per
-    for name, value in stage.keys.items():
+    for name, field in stage.fields:
         key = ("stages", stage.name, name)
-        for field in templates.fields_in(value) if name not in ("parse", "per") else ():
-            available = visible if name == "params" else [*visible, *own]
-            if field.name == "args" and name == "command":
-                if field.format not in arguments.STYLES or sum(w == str(field) for w in value) == 0:
-                    problems.error(
-                        key,
-                        f"write {_ARGS}, as a word of its own.",
-                    )
-            elif field.name in late and field.name in available:
+        available = visible if name == "params" else [*visible, *own]
+        if field.name == "args" and name == "command":
+            if field.format not in arguments.STYLES or str(field) not in stage.keys[name]:
                 problems.error(
-                    key, f"{field} could be the parameter or the built-in value. Rename the parameter."
+                    key,
+                    f"write {_ARGS}, as a word of its own.",
                 )
-            elif field.name not in late and field.name not in available:
-                problems.error(key, _unknown(field, stage, [*available, *late], known))
-            elif name in SETUP_KEYS:
-                sources = (
-                    [f.name for f in templates.fields_in(own[field.name])]
-                    if field.name in own
-                    else [field.name]
-                )
-                if set(sources) & set(late):
-                    problems.error(key, f"{field} is not known until the stage starts; use parameters here.")
-                stage.setup_params += [source for source in sources if source not in stage.setup_params]
+        elif field.name in late and field.name in available:
+            problems.error(
+                key, f"{field} could be the parameter or the built-in value. Rename the parameter."
+            )
+        elif field.name not in late and field.name not in available:
+            problems.error(key, _unknown(field, stage, [*available, *late], known))
+        elif name in SETUP_KEYS:
+            sources = (
+                [f.name for f in templates.fields_in(own[field.name])] if field.name in own else [field.name]
+            )
+            if set(sources) & set(late):
+                problems.error(key, f"{field} is not known until the stage starts; use parameters here.")
+            stage.setup_params += [source for source in sources if source not in stage.setup_params]
 
 
 def _unknown(field: templates.Field, stage: StageSpec, available: list[str], known: list[str]) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from sweeps.spec.problems import Key
 from sweeps.values import as_word
 
 _TOKEN = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}|\{\{|\}\}|\{([^{}]*)\}|\{")
@@ -35,12 +36,20 @@ def parse(text: str) -> tuple[str | Field, ...]:
     return tuple(part for part in (*parts, text[position:]) if part)
 
 
-def fields_in(value: Any) -> Iterator[Field]:
-    if isinstance(value, str):
-        yield from (part for part in parse(value) if isinstance(part, Field))
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from fields_in(item)
+def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Each scalar in a value, with the keys and indices that lead to it."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*key, name))
+    else:
+        yield key, value
+
+
+def fields_in(value: Any) -> list[Field]:
+    texts = (
+        [value] if isinstance(value, str) else (leaf for _, leaf in leaves(value) if isinstance(leaf, str))
+    )
+    return [part for text in texts for part in parse(text) if isinstance(part, Field)]
 
 
 def formatted(field: Field, value: Any, spell: Callable[[Any], str] = as_word) -> str:

@@ -20,7 +20,7 @@ PLAIN = "grid:\n  é: [1, 😀]\nstages:\n  go:\n    command: echo {é}\n"
         b"\xef\xbb\xbf" + PLAIN.encode(),
         PLAIN.replace("\n", "\r\n").encode(),
         PLAIN.encode("utf-16"),
-        PLAIN.encode("utf-16-be"),
+        ("\ufeff" + PLAIN).encode("utf-16-be"),
         json.dumps(
             {"grid": {"é": [1, "😀"]}, "stages": {"go": {"command": "echo {é}"}}}, indent="\t"
         ).encode(),
@@ -32,6 +32,22 @@ def test_other_ways_to_save_a_spec_mean_the_same(tmp_path, raw):
     made = load_plan(tmp_path / "s.yaml")
     assert [run.params for run in made.runs] == [{"é": 1}, {"é": "😀"}]
     assert made.stages[0].keys["command"] == ["echo", "{é}"]
+
+
+@pytest.mark.parametrize(
+    ("raw", "message"),
+    [
+        (PLAIN.encode("latin-1", "replace"), "s.yaml:2: byte 0xe9 is not UTF-8"),
+        (PLAIN.encode("utf-16-be"), "Save the file as UTF-8"),
+        ("stages: {}".encode("utf-16-le"), "Save the file as UTF-8"),
+        (PLAIN.encode("utf-32"), "Save the file as UTF-8"),
+        (PLAIN.replace("stages", "\x1bstages").encode(), "s.yaml:3: YAML cannot hold the character"),
+    ],
+)
+def test_bytes_that_yaml_does_not_allow(tmp_path, raw, message):
+    (tmp_path / "s.yaml").write_bytes(raw)
+    with pytest.raises(SweepError, match=message):
+        load_plan(tmp_path / "s.yaml")
 
 
 def test_anchors_merge_with_own_keys_winning(plan):

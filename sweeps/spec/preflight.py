@@ -1,16 +1,17 @@
 """Tries each stage with the runs' values and against its code, so that mistakes show before anything starts."""
 
 import os
+from pathlib import Path
 
-from sweeps.spec import code, reach, resolve, templates
+from sweeps.spec import code, resolve, templates, unused
 from sweeps.spec.model import Grid, Plan, Run, StageSpec
-from sweeps.spec.problems import Problems
+from sweeps.spec.problems import BadValue, Problems
 
 
-def rehearse(plan: Plan, known: list[str], on_cluster: bool, problems: Problems) -> None:
-    absent = problems.warn if on_cluster else problems.error
+def check_plan(plan: Plan, known: list[str], on_cluster: bool, problems: Problems) -> None:
+    report_missing = problems.warn if on_cluster else problems.error
     reached: set[str] = set()
-    unfilled: list[str] = []
+    spare_arguments: list[str] = []
     points = [run for run in plan.runs if run.repeat == 0]
     for index, stage in enumerate(plan.stages):
         key = ("stages", stage.name)
@@ -18,37 +19,42 @@ def rehearse(plan: Plan, known: list[str], on_cluster: bool, problems: Problems)
         if not plan.project.is_dir():
             continue
         targets = {setup.call for setup in stage.setups.values()} or {stage.keys.get("call")}
+        _check_environment(stage, plan.project, problems, report_missing)
         own_python = "python" in stage.keys
-        for python in {setup.python for setup in stage.setups.values()}:
-            if python:
-                code.check_python(python, plan.project, (*key, "python"), absent)
-        for name in (name for setup in stage.setups.values() for name in setup.pass_env):
-            if name not in os.environ and key not in problems.faulty:
-                problems.warn(
-                    (*key, "pass_env"), f"{name} is not set here, so it cannot be passed. Export it."
-                )
         signatures = []
         for target in (target for target in targets if target and "{" not in target):
             signature = code.find_function(
-                target, plan.project, (*key, "call"), problems, None if own_python else absent
+                target, plan.project, (*key, "call"), problems, None if own_python else report_missing
             )
             signatures.append(signature)
             if signature and len(targets) == 1:
                 code.check_arguments(stage, signature, samples, known, problems)
         if (words := stage.keys.get("command")) and "PATH" not in stage.keys.get("env", ()):
             may_be_built = "/" in words[0] and any(earlier.per is not None for earlier in plan.stages[:index])
-            code.check_command(
-                words, plan.project, (*key, "command"), problems.warn if may_be_built else absent, own_python
-            )
+            report = problems.warn if may_be_built else report_missing
+            code.check_command(words, plan.project, (*key, "command"), report, own_python)
         if not problems.errors:
-            reached |= reach.reached_by(stage, signatures, plan.project, known)
-            unfilled += (name for s in signatures if s for name in s.names if name not in known)
+            reached |= unused.parameters_used_by(stage, signatures, plan.project, known)
+            spare_arguments += (name for s in signatures if s for name in s.names if name not in known)
             passed = [name for name in known if name not in plan.grid.labels]
-            reach.warn_of_dropped_args(stage, plan.project, passed, problems)
+            unused.warn_of_dropped_args(stage, plan.project, passed, problems)
     if plan.summary and plan.project.is_dir():
         code.find_function(plan.summary, plan.project, ("summary",), problems, problems.error)
     if not problems.errors:
-        reach.warn_of_idle_parameters(plan.grid, reached, unfilled, problems)
+        unused.warn_of_unused_parameters(plan.grid, reached, spare_arguments, problems)
+
+
+def _check_environment(
+    stage: StageSpec, project: Path, problems: Problems, report_missing: code.Report
+) -> None:
+    for python in {setup.python for setup in stage.setups.values() if setup.python}:
+        code.check_python(python, project, ("stages", stage.name, "python"), report_missing)
+    for name in sorted(
+        {name for setup in stage.setups.values() for name in setup.pass_env} - os.environ.keys()
+    ):
+        problems.warn(
+            ("stages", stage.name, "pass_env"), f"{name} is not set here. Export it before launching."
+        )
 
 
 def _check_values(
@@ -61,26 +67,22 @@ def _check_values(
         return []
     own = stage.keys.get("params", {})
     fields = {
-        (name, field)
-        for name, value in stage.keys.items()
-        if name not in ("parse", "per")
-        for field in templates.fields_in(value)
-        if field.name in known and (name == "params" or field.name not in own)
+        (name, f) for name, f in stage.fields if f.name in known and (name == "params" or f.name not in own)
     }
     run = points[0]
     try:
         for name, field in sorted(fields):
             for run in points if field.format and field.name != "args" else samples.values():
                 if field.name not in run.params:
-                    raise resolve.BadValue(name, f"{field} has no value. Give it a default in `params`.")
+                    raise BadValue((name,), f"{field} has no value. Give it a default in `params`.")
                 try:
                     templates.formatted(field, run.params[field.name])
                 except ValueError as error:
-                    raise resolve.BadValue(name, str(error)) from None
+                    raise BadValue((name,), str(error)) from None
         for run in points if stage.setup_params else points[:1]:
             resolve.setup_of(stage, run.params)
         resolve.invocation_of(grid, stage, run, resolve.stand_ins(stage))
     except ValueError as error:
-        where = (*key, error.key) if isinstance(error, resolve.BadValue) and error.key else key
+        where = (*key, *error.key) if isinstance(error, BadValue) else key
         problems.error(where, f"in the run {run.name[:200]}, {error}" if fields else str(error))
     return [resolve.unit_of(grid, stage, run) for run in samples.values()]

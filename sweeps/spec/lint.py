@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from sweeps.spec.floats import leaves
 from sweeps.spec.model import Grid
 from sweeps.spec.problems import Key, Problems
+from sweeps.spec.templates import leaves
 
 _NUMBER = r"[-+]?[\d.]+(e[-+]?\d+)?"
 _SHELL_HABITS = {

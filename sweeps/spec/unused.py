@@ -1,4 +1,4 @@
-"""Follows each parameter to the stages. One that gets lost on the way leaves a default in its place."""
+"""Warns of parameters that reach no stage, so that the user's code would run with its own default."""
 
 import re
 from pathlib import Path
@@ -18,11 +18,11 @@ def _script(words: list[str], project: Path) -> str:
     return "\n".join(path.read_text(errors="replace") for path in paths if path.is_file())
 
 
-def reached_by(
+def parameters_used_by(
     stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str]
 ) -> set[str]:
     """The parameters that can make a difference to this stage."""
-    used = {f.name for key, value in stage.keys.items() if key != "parse" for f in templates.fields_in(value)}
+    used = stage.placeholders
     words = stage.keys.get("command", [])
     sources = [signature.source for signature in signatures if signature]
     passed = {name for signature in signatures if signature for name in signature.names}
@@ -42,7 +42,7 @@ def reached_by(
 def warn_of_dropped_args(stage: StageSpec, project: Path, names: list[str], problems: Problems) -> None:
     """`{args}` leaves out what is placed elsewhere, even where that place is only a file's name."""
     words = stage.keys.get("command", [])
-    if not any(field.name == "args" for field in templates.fields_in(words)):
+    if "args" not in stage.placeholders:
         return
     script = _script(words, project)
     for name in names:
@@ -65,11 +65,13 @@ def _names_in(word: str) -> set[str]:
     return {field.name for field in templates.fields_in(word)}
 
 
-def warn_of_idle_parameters(grid: Grid, reached: set[str], unfilled: list[str], problems: Problems) -> None:
-    """`unfilled`: the functions' arguments that no parameter supplies."""
+def warn_of_unused_parameters(
+    grid: Grid, reached: set[str], spare_arguments: list[str], problems: Problems
+) -> None:
+    """`spare_arguments`: the functions' arguments that no parameter supplies."""
 
     def advice(name: str) -> str:
-        near = suggest(name, unfilled)
+        near = suggest(name, spare_arguments)
         return near if near.startswith("Did") else _HOW_TO_PASS
 
     for name, expression in reversed(grid.derive.items()):

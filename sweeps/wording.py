@@ -1,5 +1,7 @@
 """Phrases that messages, tables and the report share."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 
@@ -26,7 +28,7 @@ def and_more(count: int) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Give an `int` for a time that is known only to the second."""
+    """A time in words, such as "2 min 5 s". Give an `int` for one that is known only to the second."""
     if seconds < 10 and isinstance(seconds, float):
         return f"{seconds:.2f} s"
     minutes, rest = divmod(round(seconds), 60)

@@ -25,7 +25,7 @@ STYLES: dict[str, str] = {
 
 
 class _Lenient(io.FileIO):
-    """A sweep goes on when its terminal or pipe has closed."""
+    """A file that ignores errors in writing, so that a sweep goes on when its terminal or pipe has closed."""
 
     def write(self, data: Any) -> int:
         with contextlib.suppress(OSError):
@@ -56,7 +56,7 @@ def say(console: Console, text: str, label: str = "", style: str = "") -> None:
 
 
 def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Whole cells, however wide: names must survive copy and paste."""
+    """Print aligned columns. No cell is cut or wrapped, since names must survive copy and paste."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(cell_len(row[index]) for row in cells) for index in range(len(header))]
     for number, row in enumerate(cells):

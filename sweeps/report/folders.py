@@ -36,7 +36,7 @@ class Folders:
         return to_frame(join(tables, list(self.snapshots), "metrics."))
 
     def data(self) -> Data:
-        """Made anew each time, so that a column which the user added to `runs` is a metric like any other."""
+        """The runs for analysis. Made anew each time, so that a column which the user added is a metric too."""
         runs = self.runs.reset_index(drop=True)
         grid = read_grid([snapshot.header for snapshot in self.snapshots.values()], runs)
         statuses = stage_statuses(runs, lambda: self.stages, grid)
@@ -46,7 +46,7 @@ class Folders:
 
 
 def _labelled(snapshots: list[Snapshot]) -> dict[str, Snapshot]:
-    """Each by its folder's name, with as much of the path as tells them apart."""
+    """Each snapshot by its folder's name, with as much of the path as tells them apart."""
     paths = [snapshot.folder.resolve() for snapshot in snapshots]
     if twice := [path for path in paths if paths.count(path) > 1]:
         raise SweepError(

@@ -31,7 +31,7 @@ def bounds(low: float, high: float) -> str:
 
 
 def ratio_and_bounds(row: Mapping[Any, Any]) -> tuple[str, str]:
-    """With enough decimals that a bound which excludes 1 does not read as 1."""
+    """A comparison's ratio and interval, with enough decimals that a bound which excludes 1 is not 1."""
     values = row["ratio"], row["ci_low"], row["ci_high"]
     deciding = values if row["verdict"] != "unclear" else ()
     gap = min((abs(value - 1) for value in deciding if abs(value - 1) > 1e-12), default=1)
@@ -52,7 +52,7 @@ def outcome(header: Mapping[str, Any]) -> str:
 
 
 class TextTable(NamedTuple):
-    """A comparison for people. Notes are long and repeat, so the rows refer to them by number."""
+    """A comparison as cells of text. Notes are long and repeat, so the rows refer to them by number."""
 
     header: list[str]
     cells: list[list[str]]
@@ -84,7 +84,7 @@ def text_table(table: Table, most: int | None = None) -> TextTable:
 
 
 def aligned(title: str, sheet: TextTable) -> str:
-    """For a terminal. Nothing is wrapped or cut, since half a number is a wrong number."""
+    """The table for a terminal. Nothing is wrapped or cut, since half a number is a wrong number."""
     from rich.cells import cell_len, set_cell_size
 
     rows = [[printable(cell) for cell in row] for row in (sheet.header, *sheet.cells)]

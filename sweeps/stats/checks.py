@@ -30,15 +30,14 @@ _DISTURBANCES = {
 
 
 def run_conditions(samples: Samples) -> pd.DataFrame:
-    """A row for each run that is counted, with its `group`."""
+    """The conditions of each run that is counted, with its `group`."""
     data, ids = samples.data, identity(samples.data.grid)
     counted = data.runs[ids].assign(group=samples.run_group)[~np.isnan(samples.metric.values)]
-    known = data.conditions(samples.metric.stage)
-    return counted.merge(known.astype(dict(counted[ids].dtypes)), on=ids)
+    return counted.merge(data.conditions(samples.metric.stage), on=ids)
 
 
 def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
-    """What is wrong within each group."""
+    """The reasons to doubt each group's values. `conditions` is from `run_conditions`."""
     metric, runs = samples.metric, samples.data.runs
     stale = samples.count(runs["stale"].to_numpy(dtype=bool, na_value=False) & ~np.isnan(metric.values))
     findings = [
@@ -50,7 +49,7 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
         _outliers(samples),
     ]
     if metric.kind == "time":
-        findings += [*_disturbed(samples, conditions), _too_short(samples)]
+        findings += [*_disturbed(conditions), _too_short(samples)]
     if metric.kind != "quality":
         findings.append(_drift(samples))
     if metric.kind == "other" and samples.data.grid.seeded:
@@ -107,15 +106,17 @@ def _text(samples: Samples) -> Finding:
 
 
 def _mixed_hardware(conditions: pd.DataFrame) -> Finding:
+    if conditions["hardware"].nunique() < 2:
+        return Finding("hardware", {})
     kinds = conditions[["group", "hardware"]].drop_duplicates()
     mixed = kinds[kinds["group"].duplicated(keep=False)].groupby("group")["hardware"].agg(" / ".join)
     return Finding("hardware", dict(zip(mixed.index, [f"mixes hardware ({m})" for m in mixed], strict=True)))
 
 
-def _disturbed(samples: Samples, conditions: pd.DataFrame) -> Iterator[Finding]:
+def _disturbed(conditions: pd.DataFrame) -> Iterator[Finding]:
     for kind, said in _DISTURBANCES.items():
-        counts = conditions.loc[conditions[kind].to_numpy(dtype=bool), "group"].value_counts()
-        yield Finding(kind, {row: f"{count} {said}" for row, count in counts.to_dict().items()})
+        counts = Counter(conditions["group"].to_numpy()[conditions[kind].to_numpy(dtype=bool)].tolist())
+        yield Finding(kind, {row: f"{count} {said}" for row, count in counts.items()})
 
 
 def _too_short(samples: Samples) -> Finding:
@@ -132,7 +133,7 @@ def _too_short(samples: Samples) -> Finding:
 
 
 def _outliers(samples: Samples) -> Finding:
-    """Far from the median of the run's own point, both by the spread there and in proportion."""
+    """Finds runs far from the median of their own point, both by the spread there and in proportion."""
     runs, values = samples.data.runs, pd.Series(samples.metric.values)
     point = group_ids(runs, samples.data.grid.factors)
     median = values.groupby(point).transform("median")
@@ -148,7 +149,7 @@ def _outliers(samples: Samples) -> Finding:
 
 
 def _drift(samples: Samples) -> Finding:
-    """A slope over the rounds that all points share, as a share of each point's own mean."""
+    """Finds a slope over the rounds that all points share, in proportion to each point's own mean."""
     runs, values = samples.data.runs, samples.metric.values
     usable = values > 0
     point = group_ids(runs[usable], samples.data.grid.keys)

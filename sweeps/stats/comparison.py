@@ -1,4 +1,4 @@
-"""Each point against its baseline."""
+"""Compares each point with its baseline: the ratio, its interval and a verdict."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +31,7 @@ NO_BASELINE = -1
 
 
 def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | None) -> list[str]:
+    """The columns whose values supply a comparison's samples: those of `over`, by default the seeds."""
     grid = data.grid
     named = grid.moving_with(grid.column(name, "baseline") for name in baseline or {})
     if over is None:
@@ -54,7 +55,7 @@ def matched_axes(data: Data, baseline: Mapping[str, Any]) -> list[str]:
 
 
 def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
-    """The spec's `reference`, else the first point."""
+    """The baseline when none is named: the spec's `reference`, else the first point."""
     grid = data.grid
     pooled = pooled_axes(data, None, over)
     reference = {n: v for n, v in (grid.reference or {}).items() if grid.columns.get(n) not in pooled}
@@ -65,6 +66,7 @@ def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
 
 
 def compare(data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None) -> Table:
+    """A row for each point that is not a baseline; see `Results.compare`."""
     grid, runs = data.grid, data.runs
     is_baseline = select(runs, grid, baseline, "baseline")
     named = [grid.column(name, "baseline") for name in baseline]
@@ -188,6 +190,7 @@ def _pairs(samples: Samples, groups: Ints, bases: Ints) -> tuple[Ints, Ints, Int
 
 
 def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
+    """A finding on groups, turned into notes on the rows whose point or baseline it concerns."""
     notes = {}
     concerned = np.isin(groups, list(finding.notes)) | np.isin(bases, list(finding.notes))
     for row in np.flatnonzero(concerned).tolist():
@@ -198,7 +201,7 @@ def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
 
 
 def _between_sides(samples: Samples, conditions: pd.DataFrame, groups: Ints, bases: Ints) -> list[Finding]:
-    """A group that mixes hardware is noted already; this finds two uniform groups that differ."""
+    """Finds points that were measured on other hardware than their baseline, or in another launch."""
     size, group = len(samples) + 1, conditions["group"].to_numpy(dtype=np.intp)
     hardware = np.full(size, "", dtype=object)
     hardware[np.unique(group)] = conditions["hardware"].to_numpy(dtype=object)[first_rows(group)]

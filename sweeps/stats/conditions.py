@@ -30,7 +30,7 @@ def stage_statuses(runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], grid:
             rows = rows[rows["attempt"] == rows["attempt"].groupby(group_ids(rows, ids)).transform("max")]
             rows = rows.assign(ok=rows["status"] == Status.OK, failed=rows["status"].isin(FAILURES))
             found = _by_run(rows, {"ok": "all", "failed": "any"}, runs, grid, stage)
-            found = runs.loc[unfinished, ids].merge(found.astype(dict(runs[ids].dtypes)), "left", on=ids)
+            found = runs.loc[unfinished, ids].merge(found, "left", on=ids)
             ended = [found[outcome].isin([True]) for outcome in ("ok", "failed")]
             table[unfinished, index] = np.select(
                 ended, [Status.OK.value, Status.FAILED.value], Status.PENDING.value
@@ -75,20 +75,22 @@ def _by_run(
     """Attempts' rows combined into one for each run, with the columns that `how` names."""
     ids = identity(grid)
     run = group_ids(rows, ids)
-    found = rows.groupby(run).agg({**how, "seconds": "max"})
-    found[[*ids, "node"]] = rows[[*ids, "node"]].iloc[first_rows(run)].to_numpy()
+    firsts = rows[[*ids, "node"]].iloc[first_rows(run)].reset_index(drop=True)
+    found = pd.concat([firsts, rows.groupby(run).agg({**how, "seconds": "max"})], axis=1)
     if stage not in grid.shared:
         return found
     # A `per` stage's attempts have ids of their own. A run names the one that it shares by node and time.
     marks = [*ids[:-1], "node", "seconds"]
     own = runs[ids].assign(node=runs[f"{stage}.node"], seconds=runs[f"{stage}.wall_seconds"])
     executions = found.drop(columns="run_id").drop_duplicates(marks, keep="last")
-    return own.merge(executions.astype(dict(own[marks].dtypes)), on=marks)
+    return own.merge(executions, on=marks)
 
 
 def _all_hardware(hardware: "pd.Series", run: np.ndarray) -> np.ndarray:
     """For each row, all the hardware of its run. Few runs have several kinds, so only those are joined."""
-    pairs = pd.DataFrame({"run": run, "hardware": hardware.fillna("unknown").to_numpy()}).drop_duplicates()
+    if (hardware := hardware.fillna("unknown")).nunique() < 2:
+        return hardware.to_numpy()
+    pairs = pd.DataFrame({"run": run, "hardware": hardware.to_numpy()}).drop_duplicates()
     joined = pairs.drop_duplicates("run")["hardware"].to_numpy(dtype=object, copy=True)
     several = pairs[pairs["run"].duplicated(keep=False)].sort_values("hardware")
     kinds = several.groupby("run")["hardware"].agg(" with ".join)

@@ -92,7 +92,7 @@ class Data:
         return stage, column if stage is None else column[len(stage) + 1 :]
 
     def metric(self, name: str) -> Metric:
-        """By its column's name, or without the stage where only one stage has it."""
+        """The metric in the column of this name. The stage can be left out where only one has it."""
         known = self.metric_columns
         found = [name] if name in known else [c for c in known if self.split(c)[1] == name]
         if len(found) > 1:

@@ -33,6 +33,8 @@ class ResultsWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Finding:
+    """One kind of doubt, with a note for each row of a table that it concerns."""
+
     kind: str
     notes: dict[int, str]  # by row
 
@@ -77,10 +79,11 @@ def tabulate(points: pd.DataFrame, metric: str, columns: dict[str, object], find
 
 
 def warn(messages: Iterable[str]) -> None:
-    """From a method of `Results`, so that the warning points at the user's own line."""
+    """Raise Python warnings. Call it from a method of `Results`, so that they point at the user's line."""
     for message in messages:
         warnings.warn(message, ResultsWarning, stacklevel=3)
 
 
 def flag(kind: str, rows: Mask, note: Callable[[int], str]) -> Finding:
+    """A finding with a note for each of these rows."""
     return Finding(kind, {row: note(row) for row in np.flatnonzero(rows).tolist()})

@@ -29,12 +29,14 @@ class Axis:
 
 @dataclass(frozen=True)
 class Grid:
+    """A sweep's axes and stages, in terms of the columns of its runs table."""
+
     axes: tuple[Axis, ...]
     columns: dict[str, str]  # by parameter
     stages: tuple[str, ...]
     shared: dict[str, tuple[str, ...]]  # for a `per` stage, the columns that it sees
-    rotated: bool
-    joined: bool
+    rotated: bool  # whether repeats ran in rounds, by which they can be paired
+    joined: bool  # whether there are several sweeps
     reference: dict[str, Any] | None
 
     @property
@@ -121,9 +123,9 @@ def read_grid(headers: Sequence[Mapping[str, Any]], runs: pd.DataFrame) -> Grid:
 
 
 def _with_hidden_axes(axes: list[Axis], columns: list[str], runs: pd.DataFrame, joined: bool) -> list[Axis]:
-    """A parameter can vary with no axis of its own: by `include`, an earlier `--set`, or between sweeps.
+    """The axes, and one more for each parameter that varies by `include`, an earlier `--set`, or by sweep.
 
-    Runs that differ in it must not pass for repeats of each other.
+    Runs that differ in such a parameter must not pass for repeats of each other.
     """
     sweep = [SWEEP] if joined else []
     for column in columns:
@@ -200,7 +202,7 @@ def select(runs: pd.DataFrame, grid: Grid, values: Mapping[str, Any], argument: 
 
 
 def _having(column: "pd.Series", name: str, value: Any, argument: str) -> Mask:
-    """A list that is no run's value gives alternatives, as in a spec's `exclude`."""
+    """The rows with this value. A list that is no run's value gives alternatives, as in `exclude`."""
     if (found := equals(column, value)).any():
         return found
     if isinstance(value, list | tuple) and value:
@@ -224,5 +226,5 @@ def describe(values: Mapping[Any, Any]) -> str:
 
 
 def row_of(frame: pd.DataFrame, position: int) -> dict[str, Any]:
-    """`frame.iloc[position]` would turn the integers into floats where another column has floats."""
+    """One row, with its types: `frame.iloc[position]` would make floats of integers beside a float."""
     return {column: frame[column].iloc[position] for column in frame.columns}

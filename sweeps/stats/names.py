@@ -1,81 +1,48 @@
 """What a name says about a metric or a parameter. docs/statistics.md lists these words."""
 
+import functools
 import re
 from typing import Literal
 
 Kind = Literal["time", "memory", "quality", "other"]
 Mode = Literal["min", "max"]
 
-_SECONDS = dict.fromkeys(["seconds", "secs", "sec", "s", "time", "duration", "elapsed", "runtime"], 1.0)
+
+def _set(text: str) -> set[str]:
+    return set(text.split())
+
+
+_SECONDS = dict.fromkeys(_set("seconds secs sec s time duration elapsed runtime"), 1.0)
 _SECONDS |= {"ms": 1e-3, "milliseconds": 1e-3, "us": 1e-6, "microseconds": 1e-6, "ns": 1e-9}
-_RATES = {"throughput", "fps", "qps", "flops", "gflops", "tflops"}
-_MEMORY = {"bytes", "kb", "mb", "gb", "kib", "mib", "gib", "memory", "rss", "allocations"}
-_LOSSES = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "ppl", "wer"}
-_SCORES = {"accuracy", "acc", "auc", "f1", "precision", "recall", "bleu", "reward", "return"}
-_PLAIN = {"train", "val", "valid", "validation", "test", "eval", "mean", "median", "final", "total", "top1"}
-_PLAIN |= {"avg", "average"}
-_PARITY = {"abs", "rel", "diff", "difference", "tolerance", "atol", "rtol", "mismatch", "mismatches"}
-_HELD_OUT = {"test", "val", "valid", "validation", "eval", "heldout"}
-_COUNTERS = {"step", "steps", "epoch", "epochs", "iteration", "iter", "it", "batch", "round"}
-_QUALITY = _LOSSES | _SCORES
+_RATES = _set("throughput fps qps flops gflops tflops")
+_MEMORY = _set("bytes kb mb gb kib mib gib memory rss allocations")
+_LOSSES = _set("loss error err mse rmse mae nll perplexity ppl wer")
+_QUALITY = _LOSSES | _set("accuracy acc auc f1 precision recall bleu reward return")
+_PLAIN = _set("train val valid validation test eval mean avg average median final total top1")
+_PARITY = _set("abs rel diff difference tolerance atol rtol mismatch mismatches")
+_HELD_OUT = _set("test val valid validation eval heldout")
+_COUNTERS = _set("step steps epoch epochs iteration iter it batch round")
 _UNITS = _SECONDS.keys() | _MEMORY | {"latency"}
-# What comes before one of these is measured; what follows says when, or for each what.
-_LINKS = {
-    "per",
-    "to",
-    "until",
-    "till",
-    "at",
-    "when",
-    "after",
-    "before",
-    "of",
-    "for",
-    "on",
-    "in",
-    "with",
-    "vs",
-}
-_SPANS = _SECONDS.keys() | {"second", "minute", "minutes", "min", "hour", "hours"}
-_EFFORT = _SPANS | _COUNTERS | {"iterations", "iters", "samples", "tokens", "episodes", "flops", "cost"}
-_TARGETS = {"target", "best", "min", "max", "peak", "lowest", "highest", "reach", "threshold"}
-_HARMS = {
-    "errors",
-    "failure",
-    "failures",
-    "faults",
-    "misses",
-    "drops",
-    "retries",
-    "timeouts",
-    "stalls",
-    "cost",
-}
-_HARMS |= {
-    "crash",
-    "crashes",
-    "collapse",
-    "divergence",
-    "nan",
-    "oom",
-    "dropped",
-    "failed",
-    "dollars",
-    "joules",
-}
-# Words that turn a name's usual direction round, by that direction.
-_REVERSED = {"neg", "negative", "inv", "inverse", "saved", "free"}
+_SPANS = _SECONDS.keys() | _set("second minute minutes min hour hours")
+_EFFORT = _SPANS | _COUNTERS | _set("iterations iters samples tokens episodes flops cost")
+# What comes before a link is measured; what follows says when, or for each what.
+_UNTIL = _set("to until till before")
+_LINKS = _UNTIL | _set("per at when after of for on in with vs")
+_TARGETS = _set("target best min max peak lowest highest reach threshold")
+_HARMS = _set("errors failure failures failed faults misses drops dropped retries timeouts stalls")
+_HARMS |= _set("crash crashes collapse divergence nan oom cost dollars joules")
+# Words that put a name's usual direction in doubt, by that direction.
+_REVERSED = _set("neg negative inv inverse saved free")
 _AGAINST = {
-    "min": {"remaining", "available", "gain", "improvement", "reduction", "survival", "uptime"},
-    "max": {"std", "stdev", "stddev", "var", "variance", "drop", "gap", "delta", "diff", "jitter"},
+    "min": _REVERSED | _set("remaining available gain improvement reduction survival uptime"),
+    "max": _REVERSED | _set("std stdev stddev var variance drop gap delta diff jitter"),
 }
 
 
 def words(name: str) -> list[str]:
     """In lower case, whatever parts them: `val_loss`, `val/loss` and `valLoss` have the same two."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    found = re.findall(r"[a-z0-9]+", spaced.lower())
-    return found or [""]
+    return re.findall(r"[a-z0-9]+", spaced.lower()) or [""]
 
 
 def is_seed(parameter: str) -> bool:
@@ -100,6 +67,7 @@ def merit_as_quality(metric: str) -> tuple[bool, ...]:
     return is_held_out(metric), better(metric) == "max", "test" in words(metric)
 
 
+@functools.cache
 def _parts(metric: str) -> tuple[list[str], str, list[str]]:
     """The words that say what is measured, the link, and the rest: `time`, `to`, `accuracy`."""
     spelled = re.sub(r"(?i)/(?=(s|sec|second)(?![a-z0-9]))|per(?=sec)", " per ", metric)
@@ -123,7 +91,7 @@ def _parts(metric: str) -> tuple[list[str], str, list[str]]:
 def _is_rate(metric: str) -> bool:
     head, link, rest = _parts(metric)
     if _RATES & set(head):
-        return link not in ("to", "until", "till")
+        return link not in _UNTIL
     return link == "per" and bool(_SPANS & set(rest)) and head[-1] not in _SECONDS
 
 
@@ -151,14 +119,14 @@ def unit_in_seconds(metric: str) -> float | None:
 def better(metric: str) -> Mode | None:
     """Which way is better, where the name leaves no doubt: `accuracy` does, `accuracy_drop` does not."""
     mode = _usual_direction(metric)
-    return None if mode is None or (_REVERSED | _AGAINST[mode]) & set(words(metric)) else mode
+    return None if mode is None or _AGAINST[mode] & set(words(metric)) else mode
 
 
 def _usual_direction(metric: str) -> Mode | None:
     head, link, rest = _parts(metric)
     if head[-1] in _QUALITY:
         return "min" if head[-1] in _LOSSES else "max"
-    if link in ("to", "until", "till", "before"):  # the sooner the better, unless what comes is bad
+    if link in _UNTIL:  # the sooner the better, unless what comes is bad
         return "min" if head[-1] in _EFFORT | _UNITS and not _HARMS & set(rest) else None
     if _is_rate(metric):
         return "min" if head[-1] in _HARMS else None if (_HARMS | _LOSSES) & set(head) else "max"

@@ -33,6 +33,7 @@ class Samples:
 
 
 def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
+    """Group the runs by these columns. docs/statistics.md says what counts as a sample."""
     runs, grid = data.runs, data.grid
     group, points = group_ids(runs, by), distinct(runs, by)
     shared = grid.shared.get(metric.stage or "")

@@ -1,4 +1,4 @@
-"""A metric by group."""
+"""Summarizes a metric by group: counts, the mean and its interval."""
 
 import numpy as np
 import pandas as pd
@@ -45,7 +45,7 @@ def summarize_samples(samples: Samples) -> Table:
 
 
 def _pooled(samples: Samples) -> Finding:
-    """Where a group spans other axes, its spread is theirs as much as noise."""
+    """Notes the other axes that a group spans, since its spread is theirs as much as noise."""
     runs, by = samples.data.runs, list(samples.points.columns)
     notes: dict[int, str] = {}
     for key in samples.data.grid.factors:

@@ -1,13 +1,17 @@
 """Do the intervals keep their promise? Seeded noise goes through the same code as a user's comparison."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from report.folders import write_sweep
 
 from sweeps.report.folders import Folders
+from sweeps.stats import comparison
 from sweeps.stats.comparison import judge
+from sweeps.stats.intervals import interval
 from sweeps.stats.samples import take_samples
 
 TRIALS = 1000
@@ -27,8 +31,21 @@ def simulate(folder, truths, repeats, order, noise, trials=TRIALS):
     samples = take_samples(data, data.metric("seconds"), ["point"])
     others, rng = np.arange(1, len(truths)), np.random.default_rng(repeats)
     draws = np.array(truths)[samples.group] * noise(rng, (trials, len(samples.group)))
-    found = [judge(replace(samples, value=draw), others, np.zeros_like(others)) for draw in draws]
-    return {name: np.array([trial[name] for trial in found]) for name in found[0]}
+    # All trials in one call, as groups of their own. Each is still corrected for its own comparisons alone.
+    starts = len(truths) * np.arange(trials)[:, None]
+    stacked = replace(
+        samples,
+        points=pd.DataFrame(index=range(trials * len(truths))),
+        group=(starts + samples.group).ravel(),
+        key=np.tile(samples.key, trials),
+        value=draws.ravel(),
+    )
+    with mock.patch.object(comparison, "interval", lambda found, tests: interval(found, tests // trials)):
+        found = judge(stacked, (starts + others).ravel(), np.repeat(starts, len(others)))
+    found = {name: column.reshape(trials, -1) for name, column in found.items()}
+    alone = judge(replace(samples, value=draws[-1]), others, np.zeros_like(others))
+    np.testing.assert_equal({name: column[-1] for name, column in found.items()}, alone)
+    return found
 
 
 @pytest.mark.parametrize("order", ["rotated", "listed"])

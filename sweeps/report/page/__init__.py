@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+import importlib
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from sweeps.report.page.metric_section import MetricSection, metric_section
 from sweeps.report.page.provenance import provenance
 from sweeps.stats.data import Data, text_among_numbers
 from sweeps.stats.findings import ADVICE
+from sweeps.stats.intervals import MIN_SAMPLES
 from sweeps.stats.main_metrics import main_metrics
 from sweeps.store import layout
 from sweeps.wording import counted, duration
@@ -31,11 +33,9 @@ def warm_up(runs: int) -> None:
     """Import now, while there is time, what the report of so many runs will need."""
     _template()
     if runs > 1:
-        from sweeps.report.plots.drawing import new_plot
-
-        figures.embed(lambda: new_plot("fonts and the backend load with the first picture", [], 1)[0])
-    if runs > 2:
-        import scipy.special  # noqa: F401
+        importlib.import_module("sweeps.report.plots.timeline")
+    if runs >= 2 * MIN_SAMPLES:  # fewer seldom have an interval
+        importlib.import_module("scipy.special")
 
 
 def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
@@ -52,6 +52,7 @@ def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
 
 
 def render(folders: Folders, names: Sequence[str]) -> str:
+    """The page's HTML, with the metrics of these names, or else the main ones."""
     header, folder, data = folders.first.header, folders.first.folder, folders.data()
     problems: list[str] = []
 

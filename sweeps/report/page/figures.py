@@ -20,7 +20,7 @@ MOST_CURVES = 2
 
 
 def embed(draw: Callable[[], "Plot"]) -> dict[str, str]:
-    """As an image, so that nothing in a label can run; its text is left to the browser's fonts."""
+    """The plot as an `<img>`'s attributes. In an image nothing in a label can run; fonts are the browser's."""
     from matplotlib import rc_context, rcParamsDefault
 
     # The user's own style may be dark, or need LaTeX.
@@ -37,6 +37,7 @@ def embed(draw: Callable[[], "Plot"]) -> dict[str, str]:
 
 
 def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Plot"]]:
+    """Functions that draw the metric as a ladder, as lines or as a heat map, by the grid's shape."""
     if not data.varying(data.grid.keys):
         return []
     from sweeps.report.plots import drawing, heatmap, ladder, lines, means

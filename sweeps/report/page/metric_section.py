@@ -39,6 +39,7 @@ class MetricSection:
 def metric_section(
     data: Data, metric: Metric, attempt: Callable[[str, Callable[[], Any]], Any]
 ) -> MetricSection:
+    """`attempt(what, make)` runs each part, so that one which fails costs only itself."""
     section = MetricSection(metric.column)
     if len(data.runs) == 1 or np.isnan(metric.values).all():
         return section

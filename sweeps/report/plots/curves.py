@@ -84,7 +84,7 @@ def _ceiling(rows: pd.DataFrame, key: str) -> tuple[float, int]:
 
 
 def _series(data: Data) -> list[str]:
-    """As many axes as a legend has room for."""
+    """The axes that colour the lines: as many as a legend has room for."""
     chosen: list[str] = []
     for key in data.grid.factors:
         if data.splitting(chosen, [key]) and data.count([*chosen, key]) <= MOST_ENTRIES:

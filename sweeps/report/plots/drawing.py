@@ -41,7 +41,7 @@ class Plot(Figure):
 def new_plot(
     title: str, caption: Sequence[str], height: float, rows: int = 1, columns: int = 1
 ) -> tuple[Plot, list[Axes]]:
-    """The caption says how the numbers were made, so that it goes wherever the picture goes."""
+    """A figure and its panels. The caption is drawn into it, so that it goes wherever the picture goes."""
     figure = Plot(figsize=(WIDTH, height), layout="constrained")
     figure.suptitle(label(title, 90), x=0.01, ha="left", fontsize=11, fontweight="bold")
     lines = textwrap.wrap(printable(" ".join(filter(None, caption))), 135, max_lines=4)
@@ -56,7 +56,7 @@ def new_plot(
 
 
 def label(text: str, most: int = 44) -> str:
-    """matplotlib would read what lies between dollar signs as a formula."""
+    """A user's text, shortened and escaped: matplotlib reads what lies between dollar signs as a formula."""
     text = printable(text)
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
@@ -68,7 +68,7 @@ def colour(index: int) -> str:
 
 
 def dashes(index: int) -> str:
-    """What tells lines apart once the colours have run out."""
+    """The line style, which tells lines apart once the colours have run out."""
     return ["-", "--", ":"][index // len(COLOURS) % 3]
 
 
@@ -103,5 +103,5 @@ def scale_values(panel: Axes, values: Floats) -> None:
 
 
 def tick(value: float, _position: int) -> str:
-    """The whole number: an offset or a factor in the axis's corner is easily overlooked."""
+    """A tick's label, written out: an offset or a factor in the axis's corner is easily overlooked."""
     return f"{value:,.10g}"

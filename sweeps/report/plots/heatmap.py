@@ -8,24 +8,10 @@ from matplotlib.ticker import FuncFormatter
 
 from sweeps.errors import SweepError
 from sweeps.report.formats import number
-from sweeps.report.plots.drawing import (
-    FAILED,
-    RULE,
-    Plot,
-    label,
-    name_ticks,
-    new_plot,
-    spans_decades,
-)
+from sweeps.report.plots.drawing import FAILED, RULE, Plot, label, name_ticks, new_plot, spans_decades
 from sweeps.report.plots.means import caption_of, drawn_axes, estimates
 from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import (
-    Names,
-    distinct,
-    group_ids,
-    is_number,
-    word,
-)
+from sweeps.stats.grid import Names, distinct, group_ids, is_number, word
 from sweeps.stats.intervals import Ints
 from sweeps.stats.samples import take_samples
 
@@ -72,7 +58,7 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None) -> Plot:
 
 
 def _sides(data: Data, x: Names | None, y: Names | None) -> tuple[list[str], list[str]]:
-    """Unless told, every axis goes on one side or the other; the two longest alone if that is too much."""
+    """The columns that go across and down: by default all axes, or the two longest if all are too many."""
     across, down = (
         [] if side is None else data.grid.resolve(side, name) for side, name in ((x, "x"), (y, "y"))
     )

@@ -55,7 +55,7 @@ def _default_axis(data: Data) -> str:
 
 
 def _rung_baselines(samples: Samples, key: str, order: Ints, family: Ints) -> tuple[Ints, str]:
-    """A rung is judged against the one before it; a case against the reference's, else the first."""
+    """Each row's baseline, and their name: for a rung the one before, for a case the reference or the first."""
     grid, column = samples.data.grid, samples.points[key]
     if (axis := grid.axis_of(key)) and axis.kind == "ladder":
         return np.where(np.diff(family, prepend=-1) == 0, np.roll(order, 1), NO_BASELINE), "the row above"
@@ -99,7 +99,7 @@ def _write_ratio(panel: Axes, at: float, row: Mapping[Any, Any]) -> None:
 
 
 def _write_beside(panel: Axes, at: float, text: str, align: str, ink: str) -> None:
-    """At a distance in points, so that the layout can make room whatever the panel's width."""
+    """Write to the right of a row, at a distance in points, so that the layout can make room."""
     place: dict[str, Any] = {"xycoords": panel.get_yaxis_transform(), "textcoords": "offset points"}
     panel.annotate(
         text,

@@ -27,15 +27,7 @@ from sweeps.report.plots.drawing import (
 )
 from sweeps.report.plots.means import caption_of, drawn_axes, estimates
 from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import (
-    Names,
-    describe,
-    first_rows,
-    group_ids,
-    is_number,
-    row_of,
-    word,
-)
+from sweeps.stats.grid import Names, describe, first_rows, group_ids, is_number, row_of, word
 from sweeps.stats.intervals import Floats
 from sweeps.stats.samples import Samples, take_samples
 
@@ -82,7 +74,7 @@ def line_plot(data: Data, metric: str, x: Names | None, by: Names | None) -> Plo
 
 
 def _hold_still(data: Data, x: str, series: Sequence[str]) -> Data:
-    """On a `one_at_a_time` axis, one parameter varies with the others at their first values."""
+    """The runs to draw against `x`. On a `one_at_a_time` axis, those with the others at their first values."""
     axis = data.grid.axis_of(x)
     if axis is None or axis.kind != "one_at_a_time":
         return data

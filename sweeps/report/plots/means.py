@@ -24,6 +24,7 @@ def drawn_axes(data: Data) -> list[str]:
 
 
 def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
+    """Sentences on what was averaged, what was left out, and what to doubt. Some are empty."""
     data, by = samples.data, list(samples.points.columns)
     pooled = data.splitting(by, data.grid.factors)
     missing = int(np.isnan(samples.metric.values).sum())
@@ -48,7 +49,7 @@ def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
 
 
 def estimates(samples: Samples) -> tuple[Floats, Floats, Floats]:
-    """Across other axes the spread is theirs and not noise, so an interval would mislead."""
+    """Each group's mean and bounds. A mean over other axes gets no bounds, as their spread is not noise."""
     estimate, low, high = estimate_with_bounds(samples)
     if samples.data.splitting(list(samples.points.columns), samples.data.grid.factors):
         low = high = np.full(len(samples), np.nan)

@@ -52,7 +52,7 @@ def lanes(attempts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _pack(rows: pd.DataFrame) -> list[int]:
-    """As few lanes as keep these attempts from overlapping."""
+    """A lane for each unpinned attempt, using as few as keep them from overlapping."""
     ends: list[tuple[float, int]] = []
     chosen = []
     for start, end in zip(rows["start"].tolist(), rows["end"].tolist(), strict=True):
@@ -62,7 +62,7 @@ def _pack(rows: pd.DataFrame) -> list[int]:
 
 
 def busy_seconds(rows: pd.DataFrame) -> Floats:
-    """By lane. Attempts that share a GPU overlap, and that time counts once."""
+    """How long each lane was busy. Attempts that share a GPU overlap, and that time counts once."""
     lane = group_ids(rows, LANE)
     covered = rows["end"].groupby(lane).cummax().groupby(lane).shift().fillna(0)
     fresh = (rows["end"] - np.maximum(rows["start"], covered)).clip(lower=0)
@@ -120,7 +120,7 @@ def _draw_bars(panel: Axes, rows: pd.DataFrame, shade: str, total: float) -> Non
 
 
 def _blend(rows: pd.DataFrame, shades: dict[str, str], lanes: int, total: float) -> Floats:
-    """Attempts shorter than a pixel: each pixel mixes the colours by their share of its time."""
+    """An image of attempts too many to draw as bars: a pixel mixes the colours by their share of its time."""
     height = min(lanes, PIXELS // 2)
     image, covered = np.zeros((height, PIXELS, 3)), np.zeros((height, PIXELS, 1))
     lanes_in_row = np.bincount(np.arange(lanes) * height // lanes)[:, None]

@@ -9,6 +9,10 @@ def _start():  # type: () -> None
         from sweeps.node import trace
 
         trace.install()
+        if "SWEEPS_ARGS" in os.environ:
+            from sweeps.node import argcheck
+
+            argcheck.install()
         _run_hidden_hook()
 
 

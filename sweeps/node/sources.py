@@ -3,16 +3,17 @@
 A name is a path relative to the project, an absolute path, or has one of these prefixes.
 """
 
+from __future__ import annotations
+
 import glob
 import hashlib
-import itertools
 import json
 import os
 import re
-import time
 from dataclasses import dataclass
 
-from sweeps.node.trace import MOST_DATA_FILES, TRACE_FILE, fingerprint
+from sweeps.node.fingerprints import complete, fingerprint, parts_of, same_contents
+from sweeps.node.trace import MOST_DATA_FILES, TRACE_FILE
 
 BUNDLED = "bundled:"  # in the bundled project
 MATCHES = "matches:"  # not a file but the list of those that a pattern of `inputs` matches
@@ -22,24 +23,8 @@ ON_NODE = "node:"  # a node's own program, which the launcher cannot check
 _SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu", ".rs", ".go")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
 _CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
-_TRACE_KINDS = ("named", "read", "input", "wrote", "saved", "overflow")
+_TRACE_KINDS = ("named", "read", "opened", "input", "wrote", "saved", "overflow")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
-_known: dict[str, tuple[tuple[int, ...], str | None]] = {}
-
-
-def cached_fingerprint(path: str) -> str | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    identity = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    if path in _known and _known[path][0] == identity:
-        return _known[path][1]
-    found = fingerprint(path)
-    # A second edit within one tick of the file system's clock would leave the same times.
-    if time.time() - status.st_ctime > 2:
-        _known[path] = (identity, found)
-    return found
 
 
 @dataclass(frozen=True)
@@ -59,25 +44,32 @@ class Paths:
 
     def matches(self, pattern: str) -> list[str]:
         """The names of the files that a pattern of `inputs` stands for; a folder, for all that it holds."""
-        exact = os.path.lexists(os.path.join(self.project, pattern))
-        names = set()
-        for match in [pattern] if exact else glob.glob(pattern, root_dir=self.project, recursive=True):
+        here, names = os.path.join(self.project, ""), set()
+        if os.path.lexists(os.path.join(here, pattern)):
+            found = [pattern]
+        else:
+            found = glob.glob(os.path.join(glob.escape(here), pattern), recursive=True)
+        for match in (match.removeprefix(here) for match in found if match != here):
             if not os.path.isdir(path := os.path.join(self.project, match)):
                 names.add(self.name_of(match))
             for folder, _, files in os.walk(path):
                 names.update(self.name_of(os.path.join(match + folder[len(path) :], file)) for file in files)
         return sorted(name for name in names if not name.startswith(RESULTS) and "__pycache__/" not in name)
 
-    def fingerprint(self, name: str) -> str | None:
-        if name.startswith(MATCHES):
-            return hashlib.sha256(json.dumps(self.matches(name.removeprefix(MATCHES))).encode()).hexdigest()
+    def path_of(self, name: str) -> str:
         for prefix, folder in ((BUNDLED, self.bundle), (RESULTS, self.results)):
             if name.startswith(prefix):
-                return cached_fingerprint(os.path.join(folder, name.removeprefix(prefix)))
-        return cached_fingerprint(os.path.join(self.project, name))
+                return os.path.join(folder, name.removeprefix(prefix))
+        return os.path.join(self.project, name)
+
+    def fingerprint(self, name: str, *, hash_large: bool = True) -> str | None:
+        if name.startswith(MATCHES):
+            return hashlib.sha256(json.dumps(self.matches(name.removeprefix(MATCHES))).encode()).hexdigest()
+        return fingerprint(self.path_of(name), hash_large=hash_large)
 
 
 def is_checked(name: str) -> bool:
+    """Whether a change to this file makes results stale."""
     return not name.startswith((RESULTS, ON_NODE))
 
 
@@ -89,7 +81,7 @@ def note_declared(
     for path in (path for word in arguments for path in {word, word.partition("=")[2]} - {""}):
         if not _NOT_FILES.match(path) and not (name := paths.name_of(path)).startswith(RESULTS):
             kinds.setdefault(name, "read" if name.lower().endswith(_CODE_SUFFIXES) else "named")
-    for option, script in itertools.pairwise(arguments):
+    for option, script in zip(arguments, arguments[1:]):
         # In `sh -c SCRIPT`, which files are read is anyone's guess, but programs and their sources are.
         for path in re.findall(r"[\w./+-]+", script) if re.fullmatch(r"-\w*c", option) else ():
             if path.lower().endswith(_CODE_SUFFIXES) or os.access(os.path.join(paths.project, path), os.X_OK):
@@ -112,7 +104,8 @@ def note_declared(
 def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[str], list[str]]:
     """Names and fingerprints of what was read but not written, the names of what was written, and warnings.
 
-    Give `paths` just after the attempt: a file on the command line that has changed is then its output.
+    Give `paths` just after the attempt: a file that has changed is then its output, if it is on the command line
+    or was opened for both reading and writing.
     """
     found: dict[str, dict[str, str]] = {kind: {} for kind in _TRACE_KINDS}
     try:
@@ -125,18 +118,30 @@ def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[s
                     continue
     except OSError:
         return {}, [], []
-    files = {n: v for n, v in (found["named"] | found["read"]).items() if n not in found["wrote"]}
-    warnings = []
-    for name in files.keys() - found["read"].keys():
-        if paths and paths.fingerprint(name) != files[name]:
-            del files[name]
-            warnings.append(
-                f"{name} changed while the stage ran, and is taken for its output. Write outputs to "
-                "{stage.dir}; if the stage reads this file, list it under `inputs`"
-            )
+    files, written, warnings = {}, found["wrote"], []
+    for name, seen in (found["opened"] | found["read"] | found["named"]).items():
+        if name in written:
+            continue
+        then = complete(paths.path_of(name) if paths else None, seen)
+        may_be_output = name in found["opened"] or name not in found["read"]
+        if paths and may_be_output and not _is_unchanged(paths, name, then):
+            if name in found["opened"]:
+                written[name] = ""
+            else:
+                warnings.append(
+                    f"{name} changed while the stage ran, and is taken for its output. Write outputs to "
+                    "{stage.dir}; if the stage reads this file, list it under `inputs`"
+                )
+        elif then:
+            files[name] = then
     if found["overflow"]:
         warnings.append(
             f"the stage read over {MOST_DATA_FILES} project files; changes to the rest are noticed only "
             "if they are listed under `inputs`"
         )
-    return files | found["input"], list(found["wrote"] | found["saved"]), warnings
+    return files | found["input"], list(written | found["saved"]), warnings
+
+
+def _is_unchanged(paths: Paths, name: str, then: str | None) -> bool:
+    # Without a hash to compare with, hashing an output would be for nothing.
+    return same_contents(then, paths.fingerprint(name, hash_large=bool(then and parts_of(then)[1])))

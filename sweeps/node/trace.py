@@ -11,45 +11,31 @@ import importlib.machinery
 import json
 import marshal
 import os
-import stat
 import sys
 from types import CodeType
 from typing import Any
 
+from sweeps.node.fingerprints import glance
+
 TRACE_FILE = ".trace.jsonl"
 SETTINGS_VARIABLE = "SWEEPS_TRACE"
-LARGE_FILE = 32 << 20
 MOST_DATA_FILES = 2000
 
-_WRITING = os.O_WRONLY | os.O_RDWR
+_WRITING = os.O_WRONLY | os.O_TRUNC
 _NOT_PROJECT = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.git/")
 
 
-def fingerprint(path: str) -> str | None:
-    """The SHA-256 of a file, or size and time of a large one. None for anything but a readable file."""
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            return None
-        if status.st_size > LARGE_FILE:
-            return f"{status.st_size} bytes, modified {status.st_mtime_ns}"
-        sha = hashlib.sha256()
-        with open(path, "rb", buffering=0) as file:
-            for block in iter(lambda: file.read(1 << 16), b""):
-                sha.update(block)
-        return sha.hexdigest()
-    except (OSError, ValueError):
-        return None
-
-
 class Tracer:
-    """`roots` pairs folders with the prefix that their files get in the record, or None to pass them over."""
+    """Appends a line to the trace `file` for each project file that this process uses.
+
+    `roots` pairs folders with the prefix that their files get in the record, or None to pass them over.
+    `cache` is a folder for compiled modules.
+    """
 
     def __init__(self, file: str, roots: list[tuple[str, str | None]], cache: str) -> None:
         self.file, self.cache = file, cache
         self.roots = sorted(roots, key=lambda root: -len(root[0]))
-        self.seen: set[str] = set()
-        self.written: set[str] = set()
+        self.seen: set[tuple[str, str]] = set()  # kinds of use, and names
         self.data_files = 0
         self.watches_torch = False
 
@@ -75,7 +61,7 @@ class Tracer:
     def on_event(self, event: str, args: tuple[Any, ...]) -> None:
         try:
             if event == "open":
-                (self.on_write if args[2] & _WRITING else self.on_read)(args[0])
+                self.on_open(args[0], args[2])
             elif event == "os.rename":
                 self.on_write(args[1])
             elif event == "ctypes.dlopen" and args[0]:
@@ -94,23 +80,33 @@ class Tracer:
             if os.access(path, os.X_OK) or path.endswith(".sh"):
                 self.on_read(path)
 
+    def on_open(self, path: Any, flags: int) -> None:
+        if not flags & (_WRITING | os.O_RDWR):
+            self.on_read(path)
+        elif flags & _WRITING or self.data_files > MOST_DATA_FILES:
+            self.on_write(path)
+        elif self.name_of(path):
+            # Whether a file that is open for both gets written shows only afterwards. A new one is no input.
+            has_data = os.path.isfile(path) and os.path.getsize(path)
+            self.on_read(path, "opened") if has_data else self.on_write(path)
+
     def on_write(self, path: Any) -> None:
         name = self.name_of(path)
-        if name and name not in self.written:
-            self.written.add(name)
+        if name and ("wrote", name) not in self.seen:
+            self.seen.add(("wrote", name))
             self.note("wrote", name)
 
-    def on_read(self, path: Any) -> None:
+    def on_read(self, path: Any, kind: str = "read") -> None:
         name = self.name_of(path)
-        if not name or name in self.seen or name in self.written or self.data_files > MOST_DATA_FILES:
+        if not name or self.seen & {(kind, name), ("wrote", name)} or self.data_files > MOST_DATA_FILES:
             return
-        self.seen.add(name)  # first, since taking the fingerprint opens the file again
-        found = fingerprint(path)
+        self.seen.add((kind, name))  # first, since a glance may open the file again
+        found = glance(path)
         if not found:
-            self.seen.discard(name)
+            self.seen.discard((kind, name))
             return
         self.data_files += 1
-        self.note(*(("read", name, found) if self.data_files <= MOST_DATA_FILES else ("overflow",)))
+        self.note(*((kind, name, found) if self.data_files <= MOST_DATA_FILES else ("overflow",)))
 
     def watch_torch_save(self) -> None:
         """It opens its file in C++, unseen. Loading that file later still counts as reading it."""
@@ -129,7 +125,7 @@ class Tracer:
 
     def compile(self, name: str, path: str) -> CodeType:
         """The code of the very bytes that are recorded. A `.pyc` can outlive a quick edit of its source."""
-        self.seen.add(name)
+        self.seen.add(("read", name))
         with open(path, "rb") as file:
             source = file.read()
         sha = hashlib.sha256(source).hexdigest()
@@ -152,6 +148,7 @@ class Tracer:
 
 
 def install() -> None:
+    """Trace this process from here on, with the settings that the supervisor put in its environment."""
     settings = json.loads(os.environ[SETTINGS_VARIABLE])
     # A virtual environment inside the project is no part of it.
     libraries = [(sys.prefix.rstrip("/") + "/", None)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from sweeps.node.fingerprints import parts_of, same_contents
 from sweeps.plan.jobs import Job
 from sweeps.store.state import State
 
@@ -14,17 +15,20 @@ class Writers:
     def __init__(self, state: State) -> None:
         self._state = state
         self._units: dict[str, set[str]] = {}  # by file: the runs, or `per` units, that wrote it
-        self._makers: dict[tuple[str, str | None], set[str]] = {}  # by file and fingerprint: the jobs
+        self._makers: dict[tuple[str, str], set[str]] = {}  # by file, and stamp or hash: the jobs
         for key, history in state.jobs.items():
             for attempt in history.attempts:
                 self.add(key, attempt.wrote or {})
 
     def add(self, key: str, wrote: Mapping[str, str | None]) -> None:
+        """Note the files that the job `key` wrote, with the fingerprints that it left."""
         for name, left in wrote.items():
             self._units.setdefault(name, set()).add(key.partition("/")[0])
-            self._makers.setdefault((name, left), set()).add(key)
+            for part in filter(None, parts_of(left or "")):
+                self._makers.setdefault((name, part), set()).add(key)
 
     def contested(self, name: str) -> bool:
+        """Whether several runs have written this file."""
         return len(self._units.get(name, ())) > 1
 
     def mix_up(self, job: Job, read: Mapping[str, str], wrote: Mapping[str, str | None]) -> str | None:
@@ -32,11 +36,12 @@ class Writers:
         for name in sorted(filter(self.contested, read.keys() - wrote.keys())):
             attempts = (self._state.last(earlier.key) for earlier in job.own)
             left = [a.wrote[name] for a in attempts if a and a.wrote and name in a.wrote]
-            if left and read[name] not in left:
+            if left and not any(same_contents(read[name], version) for version in left):
                 return f"it read {name} after another run had overwritten this run's. {OWN_FOLDER}"
         return None
 
     def doubts(self, job: Job, read: Mapping[str, str], wrote: Mapping[str, str | None]) -> list[str]:
+        """Warnings for a job that shares an output with other runs, or read what one left behind."""
         doubts = []
         if shared := sorted(filter(self.contested, wrote)):
             doubts.append(
@@ -44,7 +49,8 @@ class Writers:
             )
         expected = {need.key for need in job.needs}
         for name in sorted(read.keys() - wrote.keys()):
-            if (makers := self._makers.get((name, read[name]))) and makers.isdisjoint(expected):
+            makers = [self._makers.get((name, part or ""), set()) for part in parts_of(read[name])]
+            if any(makers) and all(jobs.isdisjoint(expected) for jobs in makers):
                 doubts.append(
                     f"it read {name}, which another attempt left in the project. Such a cache outlives changes to "
                     "what it was made from: make it in a `per` stage"

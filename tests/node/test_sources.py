@@ -1,0 +1,88 @@
+"""Which files an attempt is recorded as depending on."""
+
+import glob
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy
+import pytest
+
+from support.launches import write
+from sweeps.node import sources, trace
+from sweeps.node.fingerprints import SMALL_FILE, same_contents
+
+
+def test_outputs_are_told_from_inputs(tmp_path):
+    for name in ("in.txt", "out.txt", "cache", "edited.yaml"):
+        (tmp_path / name).write_text("before")
+    paths = sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
+    sources.note_declared(str(tmp_path), paths, None, ["in.txt", "--out=out.txt", "edited.yaml", "5"], [])
+    tracer = trace.Tracer(str(tmp_path / trace.TRACE_FILE), [(f"{tmp_path}/", "")], "")
+    tracer.on_read(tmp_path / "cache")
+    tracer.on_write(tmp_path / "cache")
+    for name in ("out.txt", "edited.yaml"):
+        (tmp_path / name).write_text("after")
+    files, written, warnings = sources.read_trace(str(tmp_path), paths)
+    assert (set(files), written) == ({"in.txt", "edited.yaml"}, ["cache"])
+    assert files["edited.yaml"] == files["in.txt"] and len(warnings) == 1 and "out.txt" in warnings[0]
+
+
+def traced(tmp_path, script, arguments=()):
+    """What is recorded of a real interpreter that runs the script."""
+    (tmp_path / "results").mkdir()
+    folder, paths = str(tmp_path / "results"), sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
+    sources.note_declared(folder, paths, None, list(arguments), [])
+    roots = [(f"{tmp_path}/", ""), (f"{folder}/", None)]
+    settings = json.dumps({"file": f"{folder}/{trace.TRACE_FILE}", "roots": roots, "cache": folder})
+    code = "from sweeps.node import trace; trace.install()\n" + textwrap.dedent(script)
+    env = os.environ | {trace.SETTINGS_VARIABLE: settings}
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
+    return paths, *sources.read_trace(folder, paths)
+
+
+@pytest.mark.parametrize("length", [10, SMALL_FILE])
+def test_a_file_that_is_open_for_both_is_an_input_unless_it_is_written(tmp_path, length):
+    read, changed = ["memmap", "loaded", "plain", "named"], ["updated", "mapped", "reopened", "emptied"]
+    for name in read + changed:
+        with open(tmp_path / name, "wb") as file:
+            numpy.save(file, numpy.zeros(length))
+    script = """
+        import numpy
+        numpy.memmap("memmap").sum(), numpy.load("loaded", mmap_mode="r+").sum()
+        open("plain", "r+b").read(), open("named", "r+b").read()
+        open("updated", "r+b").write(b"x")
+        numpy.memmap("mapped")[-1] = 1
+        open("reopened", "rb").read(), open("reopened", "r+b").write(b"x")
+        open("emptied", "w+b"), open("new", "a+b")
+    """
+    paths, files, written, warnings = traced(tmp_path, script, ["--data=named", "updated"])
+    assert files == {name: paths.fingerprint(name) for name in read}
+    assert set(written) == {*changed, "new"} and not warnings
+
+
+def test_data_is_hashed_after_the_stage_and_an_edit_meanwhile_is_not_taken_for_what_it_read(tmp_path):
+    for name in ("data", "edited"):
+        (tmp_path / name).write_bytes(bytes(SMALL_FILE + 1))
+    script = """
+        import hashlib, os
+        hashlib.sha256 = None
+        open("data").read(), open("edited").read()
+        os.system("cp -p edited copy && printf x | dd of=edited conv=notrunc status=none && touch -r copy edited")
+    """
+    paths, files, _, _ = traced(tmp_path, script)
+    assert files["data"].endswith(hashlib.sha256(bytes(SMALL_FILE + 1)).hexdigest())
+    assert not same_contents(files["edited"], paths.fingerprint("edited"))
+    of_a_lost_attempt = sources.read_trace(paths.results, None)[0]
+    assert same_contents(of_a_lost_attempt["data"], files["data"])
+
+
+@pytest.mark.parametrize("pattern", ["data", "data/", "./data/*", "**/*.bin", "{project}/data/*.bin"])
+def test_a_pattern_matches_the_same_names_however_it_is_spelled(tmp_path, pattern):
+    write(project := tmp_path / "a[1]", {"data/x.bin": "", "results/y.bin": ""})
+    paths = sources.Paths(str(project), "", str(project / "results"))
+    assert paths.matches(pattern.format(project=glob.escape(str(project)))) == ["data/x.bin"]
+    assert paths.matches("../*/data/*") == ["data/x.bin"]

@@ -1,20 +1,28 @@
 """File operations for a node that cannot see the project or the results folder. Called through Ray."""
 
+from __future__ import annotations
+
 import contextlib
 import fnmatch
 import os
+import re
 import shutil
 from typing import NamedTuple
 
+from sweeps.metrics.order import ORDER_FILE
 from sweeps.metrics.rows import METRICS_FILE
 from sweeps.node.files import CONTEXT_FILE, PARAMS_FILE
+from sweeps.node.fingerprints import cache_folder
 from sweeps.node.trace import TRACE_FILE
 
 CHUNK_BYTES = 8 << 20
-LOGS = ("stdout.log", "stderr.log", METRICS_FILE, TRACE_FILE)
+LOGS = ("stdout.log", "stderr.log", METRICS_FILE, ORDER_FILE, TRACE_FILE)
+INCOMING, _OUTGOING = ".incoming", ".outgoing"  # endings of a folder's next and former contents
 
 
 class Entry(NamedTuple):
+    """A file, folder or symbolic link in a listing."""
+
     path: str  # relative
     size: int  # -1 for a folder
     mtime_ns: int
@@ -23,6 +31,8 @@ class Entry(NamedTuple):
 
 
 class Piece(NamedTuple):
+    """The part of an entry that one call carries."""
+
     entry: Entry
     offset: int
     length: int
@@ -31,11 +41,22 @@ class Piece(NamedTuple):
 def entry_of(root: str, path: str, *, follow: bool = False) -> Entry:
     full = os.path.join(root, path)
     if not follow and os.path.islink(full):
-        return Entry(path, 0, 0, 0, os.readlink(full))
+        return Entry(path, 0, 0, 0, _portable_link(root, full))
     status = os.stat(full)
     return Entry(
         path, -1 if os.path.isdir(full) else status.st_size, status.st_mtime_ns, status.st_mode & 0o777
     )
+
+
+def _portable_link(root: str, link: str) -> str:
+    """A link's target; relative if it lies in the results folder, which has another path on another machine."""
+    target = os.readlink(link)
+    stage_folder = re.fullmatch(r"(.*)/(?:runs|shared)/[^/]+/[^/]+", root)
+    results = stage_folder[1] if stage_folder else root
+    for base in (results, os.path.realpath(results)):
+        if target.startswith(base + "/"):
+            return os.path.relpath(results + target[len(base) :], os.path.dirname(link))
+    return target
 
 
 def listing(root: str) -> list[Entry] | None:
@@ -56,6 +77,7 @@ def log_entries(root: str) -> list[Entry]:
 
 
 def is_collected(path: str, patterns: list[str] | None) -> bool:
+    """Whether a stage's `collect` brings this file back."""
     if patterns is None or path in (*LOGS, PARAMS_FILE, CONTEXT_FILE):
         return True
     forms = (form for p in patterns for form in (p, p.removeprefix("**/"), p.rstrip("/") + "/*"))
@@ -75,6 +97,7 @@ def differing(root: str, entries: list[Entry]) -> set[str] | None:
 
 
 def holds(path: str, text: str) -> bool:
+    """Whether the file has that text near its start, in a folder that can be written."""
     with contextlib.suppress(OSError), open(path) as file:
         return text in file.read(4096) and os.access(os.path.dirname(path), os.W_OK)
     return False
@@ -92,27 +115,63 @@ def read(root: str, pieces: list[Piece]) -> list[bytes]:
 
 
 def write(root: str, pieces: list[Piece], blocks: list[bytes], durable: bool) -> None:
+    """Raises OSError for a piece that would land outside `root`: the entries may be a node's."""
     os.makedirs(root, exist_ok=True)
-    for (entry, offset, length), block in zip(pieces, blocks, strict=True):
-        path = os.path.join(root, entry.path)
-        os.makedirs(path if entry.size < 0 else os.path.dirname(path), exist_ok=True)
+    real_root = os.path.realpath(root)
+    for (entry, offset, length), block in zip(pieces, blocks):
+        path = _inside(real_root, entry.path)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if offset == 0 and (os.path.islink(path) or os.path.isfile(path)):
+            os.unlink(path)
         if entry.size < 0:
-            continue
-        if offset == 0:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-        if entry.link is not None:
+            os.makedirs(path, exist_ok=True)
+        elif entry.link is not None:
             os.symlink(entry.link, path)
-            continue
-        with open(path, "r+b" if offset else "wb") as file:
-            file.seek(offset)
-            file.write(block)
-            file.flush()
-            if offset + length >= entry.size:
-                os.chmod(path, entry.mode)
-                os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns))  # large files are known by their time
-                if durable:
-                    os.fsync(file.fileno())
+        else:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb") as file:
+                file.seek(offset)
+                file.write(block)
+                file.flush()
+                if offset + length >= entry.size:
+                    os.chmod(file.fileno(), entry.mode & 0o777)
+                    os.utime(file.fileno(), ns=(entry.mtime_ns, entry.mtime_ns))  # copies are known by it
+                    if durable:
+                        os.fsync(file.fileno())
+
+
+def _inside(real_root: str, name: str) -> str:
+    path = os.path.join(real_root, name)
+    is_plain = "\0" not in name and {"", ".", ".."}.isdisjoint(name.split("/"))
+    if not is_plain or os.path.realpath(os.path.dirname(path)) != os.path.dirname(path):
+        raise OSError(f"{name!r} is not a plain path inside {real_root}, or leads through a symbolic link")
+    return path
+
+
+def replace_folder(path: str) -> None:
+    """Put the folder `path + INCOMING` in the place of `path`. Call `recover_folder` afterwards, come what may."""
+    for folder, _, _ in os.walk(path + INCOMING):
+        _sync_folder(folder)
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(path, path + _OUTGOING)
+    os.rename(path + INCOMING, path)
+    _sync_folder(os.path.dirname(path))
+
+
+def recover_folder(path: str) -> None:
+    """Leave the old contents or the new, whole, and nothing else, wherever `replace_folder` was cut short.
+
+    NFS cannot exchange two folders in one step, so a kill may fall between two renames.
+    """
+    if os.path.isdir(path + _OUTGOING) and not os.path.lexists(path):
+        os.rename(path + _OUTGOING, path)
+    remove([path + INCOMING, path + _OUTGOING])
+
+
+def _sync_folder(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    with contextlib.suppress(OSError):  # not every file system can
+        os.fsync(fd)
+    os.close(fd)
 
 
 def remove(folders: list[str]) -> None:
@@ -129,6 +188,5 @@ def prune(store: str) -> None:
 
 def store_for(sweep_id: str, address: str) -> str:
     """Where this node keeps its part of a results folder. It outlasts the launch: `collect` leaves files here."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    base = os.environ.get("SWEEPS_NODE_DIR") or os.path.join(cache, "ray-sweeps")
+    base = os.environ.get("SWEEPS_NODE_DIR") or cache_folder()
     return os.path.join(os.path.realpath(base), f"{sweep_id}-{address}")

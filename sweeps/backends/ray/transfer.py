@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +11,8 @@ from sweeps.node.mirror import CHUNK_BYTES, Entry, Piece
 
 
 class Folder(NamedTuple):
+    """A folder on a node or on the launcher's machine, on which `sweeps.node.mirror`'s functions can be called."""
+
     site: Site | None  # None is the driver's own machine
     path: str
 
@@ -41,6 +42,7 @@ def _batches(entries: Iterable[Entry], offsets: dict[str, int]) -> Iterator[list
 async def copy(
     source: Folder, target: Folder, entries: Iterable[Entry], offsets: dict[str, int] | None = None
 ) -> None:
+    """`offsets` has, by path, how many bytes the target holds already."""
     for batch in _batches(entries, offsets or {}):
         await target.call("write", batch, await source.call("read", batch), target.site is None)
 
@@ -58,7 +60,7 @@ async def bring_up_to_date(source: Folder, target: Folder, collect: list[str] | 
 
 async def follow_logs(source: Folder, target: str) -> None:
     """Append what a running attempt has logged since the last call."""
-    entries = await source.call("log_entries")
+    entries = [entry for entry in await source.call("log_entries") if entry.path in mirror.LOGS]
     sizes = {e.path: os.path.getsize(path) for e in entries if os.path.exists(path := f"{target}/{e.path}")}
     await copy(source, Folder(None, target), [e for e in entries if e.size > sizes.get(e.path, 0)], sizes)
 
@@ -68,15 +70,12 @@ async def fetch_checkpoint(source: Folder, target: str, collect: list[str] | Non
     entries = await source.listing() or []
     files = [entry for entry in entries if entry.size >= 0]
     wanted = [entry for entry in files if mirror.is_collected(entry.path, collect)]
+    mirror.recover_folder(target)
     if set(wanted) != {entry for entry in mirror.listing(target) or () if entry.size >= 0}:
-        incoming, outgoing = f"{target}.incoming", f"{target}.outgoing"
         try:
-            await copy(source, Folder(None, incoming), wanted)
+            await copy(source, Folder(None, target + mirror.INCOMING), wanted)
             if await source.listing() == entries:
-                os.makedirs(target, exist_ok=True)
-                os.rename(target, outgoing)
-                os.rename(incoming, target)
+                mirror.replace_folder(target)
         finally:
-            shutil.rmtree(incoming, ignore_errors=True)
-            shutil.rmtree(outgoing, ignore_errors=True)
+            mirror.recover_folder(target)
     return len(wanted) == len(files)

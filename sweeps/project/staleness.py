@@ -1,16 +1,25 @@
 """Which recorded results still stand, and what must therefore run."""
 
 import functools
-from collections.abc import Callable, Collection
+import itertools
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sweeps.bundle import comes_from_bundle
+from sweeps.node.fingerprints import has_several_versions, in_format_1, parts_of, same_contents
 from sweeps.node.sources import BUNDLED, MATCHES, is_checked
 from sweeps.plan.jobs import Job
-from sweeps.spec.model import Plan, StageSpec
-from sweeps.store.state import Attempt, State
+from sweeps.project.definitions import definition_of as definition_of
+from sweeps.project.definitions import is_bundled as is_bundled
+from sweeps.project.definitions import normal_form, public_values
+from sweeps.project.definitions import values_of as values_of
+from sweeps.redaction import secrets_of
+from sweeps.spec.model import Plan
+from sweeps.status import Status
+from sweeps.store.state import Attempt, History, State
 from sweeps.values import canonical, digest
+
+_BETWEEN = "between the attempts that shared its checkpoint"
 
 
 class World(NamedTuple):
@@ -35,71 +44,106 @@ class Verdict:
     standing_code: set[str] = field(default_factory=set)  # of the results that stay
 
 
-def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
-    """Only keys that the spec gives, so that a key added in a later release makes nothing stale."""
-    keys = {name: value for name, value in stage.keys.items() if name not in ("timeout", "retries")}
-    if "call" in keys and comes_from_bundle(keys["call"], plan.project):
-        keys["bundled"] = True
-    return keys
-
-
-def is_bundled(plan: Plan) -> bool:
-    return any("bundled" in definition_of(plan, stage) for stage in plan.stages)
-
-
-def values_of(plan: Plan, job: Job) -> dict[str, Any]:
-    """The parameters that can change while the id stays the same."""
-    params = job.unit.params
-    groups = (("derived", plan.grid.derive), ("implied", plan.grid.implied))
-    return {kind: {name: params[name] for name in names if name in params} for kind, names in groups if names}
-
-
 def shown(name: str) -> str:
+    """A recorded file's name as a message gives it."""
     if name.startswith(MATCHES):
         return f"the list of files that match {name.removeprefix(MATCHES)}"
     return f"the bundled {name.removeprefix(BUNDLED)}" if name.startswith(BUNDLED) else name
 
 
-class _Judge:
+class _Changes:
+    """Compares what the journal says of an attempt with the spec and the files as they are."""
+
     def __init__(self, plan: Plan, state: State, world: World) -> None:
         self.plan, self.state = plan, state
+        self.secrets = secrets_of(plan.document)
         self.fingerprint = functools.cache(world.fingerprint)
-        self.definitions = {stage.name: definition_of(plan, stage) for stage in plan.stages}
-        self.digests = {name: digest(definition) for name, definition in self.definitions.items()}
         self.changed_files = functools.cache(self._changed_files)
-
-    def _changed_files(self, code: str | None) -> dict[str, str | None]:
-        files = self.state.code.get(code or "", {}).items()
-        return {
-            name: now for name, then in files if is_checked(name) and (now := self.fingerprint(name)) != then
+        current = {stage.name: definition_of(plan, stage) for stage in plan.stages}
+        self.current = {stage: digest(keys) for stage, keys in current.items()}
+        self.definitions = {key: normal_form(keys) for key, keys in state.definitions.items()}
+        self.definitions |= {digest(keys): keys for keys in current.values()}
+        # For each stage, the digests of all the definitions that mean what it says.
+        self.equivalent = {
+            stage: [key for key, keys in self.definitions.items() if canonical(keys) == canonical(now)]
+            for stage, now in current.items()
         }
 
-    def changes(self, job: Job, attempt: Attempt) -> list[str]:
-        files = self.changed_files(attempt.code).items()
-        reasons = [f"{shown(name)} {'changed' if now else 'is gone'}" for name, now in files]
-        if attempt.definition != self.digests[job.stage.name]:
-            keys = _differing(self.state.definitions[attempt.definition], self.definitions[job.stage.name])
-            reasons += [f"stages.{job.stage.name}.{key} changed in the spec" for key in keys]
+    def _changed_files(self, code: str | None) -> dict[str, str | None]:
+        """The present fingerprints of the files that are not as recorded."""
+        files = self.state.code.get(code or "", {}).items()
+        found = ((name, then, self.fingerprint(name)) for name, then in files if is_checked(name))
+        return {name: now for name, then, now in found if not same_contents(then, now)}
+
+    def in_code(self, chain: list[Attempt]) -> list[str]:
+        code = chain[-1].code or ""
+        reasons = [
+            f"{shown(name)} changed {_BETWEEN}"
+            if has_several_versions(self.state.code[code][name])
+            else f"{shown(name)} {'changed' if now else 'is gone'}"
+            for name, now in self.changed_files(code).items()
+        ]
+        if chain[0].resumed or any(attempt.code and attempt.code not in self.state.code for attempt in chain):
+            reasons.append("the journal has lost the record of its code")
+        return reasons
+
+    def in_spec(self, job: Job, attempt: Attempt) -> list[str]:
+        reasons = []
+        if attempt.definition not in self.definitions:
+            reasons.append(f"the journal has lost the record of stages.{job.stage.name}")
+        elif attempt.definition not in self.equivalent[job.stage.name]:
+            keys = self._keys(job, attempt.definition, self.current[job.stage.name])
+            reasons += [f"{key} changed in the spec" for key in keys]
         if attempt.values or self.plan.grid.derive:
-            then, now = attempt.values, values_of(self.plan, job)
-            names = _differing(then.get("derived", {}), now.get("derived", {}))
-            reasons += [f"the derived parameter '{name}' changed" for name in names]
-            before = then.get("implied", {})
-            after = {name: job.unit.params[name] for name in before if name in job.unit.params}
-            reasons += [
-                f"the implied value of '{name}' changed"
-                for name in _differing(before, after)
-                if name in after
-            ]
+            now = values_of(self.plan, job) | {"implied": job.unit.params}
+            reasons += [f"{value} changed" for value in self._values(attempt.values, now)]
         if (attempt.consumed or job.own) and attempt.consumed.keys() != {need.key for need in job.needs}:
             reasons.append("its earlier stages or its reference are no longer the same")
         return reasons
 
-    def basis(self, job: Job, attempt: Attempt) -> str:
-        """All that `--stale keep` agrees to. Any further change gives another digest."""
+    def between_attempts(self, job: Job, chain: list[Attempt]) -> list[str]:
+        """What the spec said otherwise when its checkpoint was begun. Only `--stale keep` goes on from there."""
+        changed = []
+        for earlier, later in itertools.pairwise(chain):
+            if {earlier.definition, later.definition} <= self.definitions.keys():
+                changed += self._keys(job, earlier.definition, later.definition)
+            elif earlier.definition != later.definition:
+                changed.append(f"stages.{job.stage.name}")
+            changed += self._values(earlier.values, later.values)
+            if earlier.consumed != later.consumed:
+                changed.append("its earlier stages or its reference")
+        return [f"{what} changed {_BETWEEN}" for what in dict.fromkeys(changed)]
+
+    def _keys(self, job: Job, old: str, new: str) -> list[str]:
+        keys = _differing(self.definitions[old], self.definitions[new])
+        return [f"stages.{job.stage.name}.{key}" for key in keys]
+
+    def _values(self, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+        old, new = public_values(old, self.secrets), public_values(new, self.secrets)
+        derived = _differing(old.get("derived", {}), new.get("derived", {}))
+        before, after = old.get("implied", {}), new.get("implied", {})
+        implied = [
+            name for name in before if name in after and canonical(before[name]) != canonical(after[name])
+        ]
+        return [
+            *(f"the derived parameter '{name}'" for name in derived),
+            *(f"the implied value of '{name}'" for name in implied),
+        ]
+
+    def digests(self, job: Job, attempt: Attempt) -> Iterator[str]:
+        """A digest of all that `--stale keep` agrees to; then the others that format 1 may have for the same."""
         needs = sorted(need.key for need in job.needs)
-        files = self.changed_files(attempt.code)
-        return digest([self.digests[job.stage.name], values_of(self.plan, job), needs, files])
+        files = self.changed_files(attempt.code).items()
+        hashes = {name: now and (parts_of(now)[1] or now) for name, now in files}
+        yield digest([self.current[job.stage.name], values_of(self.plan, job), needs, hashes])
+        values = values_of(self.plan, job, with_secrets=True)
+        for definition in self.equivalent[job.stage.name]:
+            yield digest([definition, values, needs, {name: now and in_format_1(now) for name, now in files}])
+
+
+def _chain(history: History) -> list[Attempt]:
+    """The last attempt, after those whose checkpoint it went on from."""
+    return history.attempts[history.superseded() :]
 
 
 def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
@@ -116,7 +160,7 @@ def assess(
     rerun: Collection[str] = (),
 ) -> Verdict:
     """`policy` is `--stale`; `rerun` names the stages to execute again. Both apply to `wanted` alone."""
-    judge, verdict = _Judge(plan, state, world), Verdict()
+    changes, verdict = _Changes(plan, state, world), Verdict()
     standing: dict[str, int] = {}  # the attempt of each job whose result stays
     for job in jobs:
         attempt, is_wanted = state.last(job.key), job in wanted
@@ -128,8 +172,10 @@ def assess(
             need.key in attempt.consumed and standing.get(need.key) != attempt.consumed[need.key]
             for need in job.needs
         )
-        reasons = [] if forced or outdated else judge.changes(job, attempt)
-        if attempt.status != "ok":
+        chain = _chain(state.jobs[job.key])
+        news = [] if forced or outdated else changes.in_code(chain) + changes.in_spec(job, attempt)
+        reasons = [] if forced or outdated else news + changes.between_attempts(job, chain)
+        if attempt.status != Status.OK:
             # Going on from a checkpoint that other code wrote would give a result of neither version.
             mixed = bool(is_wanted and reasons and world.has_files(attempt.checkpoint))
             if mixed and policy == "keep":
@@ -144,7 +190,7 @@ def assess(
             again = forced or outdated or bool(reasons and is_wanted and policy == "rerun")
         if again:
             verdict.reset.append(job.key)
-        if again or attempt.status != "ok":
+        if again or attempt.status != Status.OK:
             verdict.todo += [job] if is_wanted else []
             continue
         standing[job.key] = attempt.number
@@ -152,13 +198,13 @@ def assess(
             verdict.standing_code.add(attempt.code or "")
             continue
         verdict.stale.add(job.key)
-        if is_wanted and (basis := judge.basis(job, attempt)) != state.jobs[job.key].accepted:
+        if is_wanted and news and (state.jobs[job.key].accepted or "") not in changes.digests(job, attempt):
             if policy == "keep":
-                verdict.accept[job.key] = basis
+                verdict.accept[job.key] = next(changes.digests(job, attempt))
             else:
                 verdict.undecided[job] = reasons
     verdict.stale_in_grid = len(verdict.stale)
     for key in state.jobs.keys() - {job.key for job in jobs}:  # of runs that have left the grid
-        if (attempt := state.last(key)) and (key in state.stale or judge.changed_files(attempt.code)):
+        if state.last(key) and (key in state.stale or changes.in_code(_chain(state.jobs[key]))):
             verdict.stale.add(key)
     return verdict

@@ -1,0 +1,72 @@
+"""What in the spec a result depends on, besides its run's id: its stage's definition, and derived values."""
+
+from typing import Any
+
+from sweeps.bundle import comes_from_bundle
+from sweeps.node.request import DEFAULT_PRELOAD
+from sweeps.plan.jobs import Job
+from sweeps.redaction import is_secret_parameter, is_secret_variable, secret_parameters, secrets_of
+from sweeps.spec.model import Plan, StageSpec
+from sweeps.values import canonical
+
+_NO_EFFECT = ("timeout", "retries", "memory", "collect", "pass_env")
+_DEFAULTS = {
+    "cpus": 1,
+    "gpus": 0,
+    "exclusive": False,
+    "preload": list(DEFAULT_PRELOAD),
+    "inputs": [],
+    **{name: {} for name in ("params", "env", "labels", "resources")},
+}
+
+
+def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
+    """The stage's keys in their normal form, as the journal records them."""
+    is_bundled = "call" in stage.keys and comes_from_bundle(stage.keys["call"], plan.project)
+    return normal_form(stage.keys | ({"bundled": True} if is_bundled else {}))
+
+
+def is_bundled(plan: Plan) -> bool:
+    """Whether any stage runs from the bundled project."""
+    return any("bundled" in definition_of(plan, stage) for stage in plan.stages)
+
+
+def normal_form(written: dict[str, Any]) -> dict[str, Any]:
+    """Only the keys that can change a result, spelled one way. Format 1 recorded them as they were written.
+
+    Defaults are left out, so that a key added in a later release makes nothing stale.
+    """
+    keys = {name: value for name, value in written.items() if name not in _NO_EFFECT}
+    keys["params"] = _without_secrets(keys.get("params", {}), secret_parameters(keys))
+    keys["env"] = _as_text({k: v for k, v in keys.get("env", {}).items() if not is_secret_variable(k, v)})
+    keys["labels"] = _as_text(keys.get("labels", {}))
+    keys["resources"] = {name: amount for name, amount in keys.get("resources", {}).items() if amount != 0}
+    for name in keys.keys() & {"inputs", "per"}:
+        keys[name] = sorted(set(keys[name]))
+    if isinstance(keys.get("replicas"), list):
+        usual = _DEFAULTS | {"weight": 1} | keys
+        replicas = [
+            {name: value for name, value in replica.items() if value not in (usual.get(name), {}, None)}
+            for replica in keys["replicas"]
+        ]
+        keys["replicas"] = replicas if any(replicas) else len(replicas)
+    return {name: value for name, value in keys.items() if name not in _DEFAULTS or value != _DEFAULTS[name]}
+
+
+def values_of(plan: Plan, job: Job, *, with_secrets: bool = False) -> dict[str, Any]:
+    """The parameters that can change while the id stays the same."""
+    params, groups = job.unit.params, (("derived", plan.grid.derive), ("implied", plan.grid.implied))
+    values = {kind: {n: params[n] for n in names if n in params} for kind, names in groups if names}
+    return values if with_secrets or not values else public_values(values, secrets_of(plan.document))
+
+
+def public_values(values: dict[str, Any], suspects: set[str]) -> dict[str, Any]:
+    return {kind: _without_secrets(params, suspects) for kind, params in values.items()}
+
+
+def _without_secrets(params: dict[str, Any], suspects: set[str]) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if not is_secret_parameter(name, value, suspects)}
+
+
+def _as_text(mapping: dict[str, Any]) -> dict[str, str]:
+    return {name: value if isinstance(value, str) else canonical(value) for name, value in mapping.items()}

@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
 
 NOT_ON_WINDOWS = (
     "ray-sweeps needs POSIX processes and signals. On Windows, run it under WSL 2; "
@@ -8,3 +8,7 @@ NOT_ON_WINDOWS = (
 
 class SweepError(Exception):
     """A request that cannot be carried out. The message says where, what, and how to fix it."""
+
+
+class Unexpected(Exception):
+    """A fault of ours. The message says where its traceback is."""

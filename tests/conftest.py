@@ -39,20 +39,25 @@ def cluster():
 def start(request, tmp_path):
     """Starts the launcher on a spec's path, or on YAML text, which is written to `tmp_path`.
 
-    `on` is a cluster or "embedded"; by default, the cluster that the tests share.
+    `on` is a cluster, "cluster" for the one that the tests share, "embedded", or by default the local backend.
+    The report takes longer than a small sweep, so it is drawn only with `report=True`.
     """
     launches = []
 
-    def start(spec, *arguments, on=None, out=None, env=None, wrapper=()):
+    def start(spec, *arguments, on="local", out=None, env=None, wrapper=(), report=True):
         if isinstance(spec, str) and "\n" in spec:
             write(tmp_path, {"spec.yaml": spec})
             spec = tmp_path / "spec.yaml"
         if on == "embedded":
             variables = {"HOME": str(tmp_path / "home"), "MPLCONFIGDIR": str(_MATPLOTLIB)}
             (tmp_path / "home").mkdir(exist_ok=True)
+        elif on == "local":
+            variables = {"SWEEPS_TEST_LOCAL": "1"}
+            arguments = arguments if "--cpus" in arguments else (*arguments, "--cpus", 2)
         else:
-            on = on or request.getfixturevalue("cluster")
+            on = request.getfixturevalue("cluster") if on == "cluster" else on
             variables = on.env | {"RAY_ADDRESS": on.address, "MPLCONFIGDIR": str(_MATPLOTLIB)}
+        variables |= {} if report else {"SWEEPS_TEST_NO_REPORT": "1"}
         launches.append(
             Launch(spec, arguments, out or tmp_path / "out", variables | (env or {}), tmp_path, wrapper)
         )

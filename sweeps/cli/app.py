@@ -12,7 +12,7 @@ import typer
 import sweeps
 from sweeps.cli import analysis, launch_command, logs, project, status
 from sweeps.cli.text import make_console, say
-from sweeps.errors import SweepError
+from sweeps.errors import SweepError, Unexpected
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -46,9 +46,9 @@ def run_app() -> NoReturn:
         app(prog_name="sweeps")
     except SystemExit as request:
         code = request.code if isinstance(request.code, int) else int(bool(request.code))
-    except SweepError as error:
+    except (SweepError, Unexpected) as error:
         say(make_console(stderr=True), str(error), "error: ", "bold red")
-        code = 2
+        code = 2 if isinstance(error, SweepError) else 1
     except KeyboardInterrupt:
         code = 130
     except Exception:

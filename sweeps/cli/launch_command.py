@@ -97,7 +97,7 @@ def launch(
 ) -> None:
     """Run a sweep, or resume it.
 
-    Exit status: 0 every run asked for is ok; 1 some are not; 2 nothing was started; 130 or 143 interrupted.
+    Exit status: 0 every run asked for is ok; 1 some are not; 2 nothing was started; 129, 130, 143 interrupted.
     """
     from sweeps.cli.view import TerminalView
     from sweeps.spec.overrides import parse_pairs
@@ -135,11 +135,11 @@ def debug(
     repeats: Repeats = None,
 ) -> None:
     """Execute one run in the foreground, without Ray, so that breakpoint() works."""
-    from sweeps.cli.view import TerminalView
+    from sweeps.cli.view import DebugView
     from sweeps.engine.debug import debug
     from sweeps.spec.overrides import parse_pairs
 
-    view = TerminalView()
+    view = DebugView()
     plan = plan_from(
         spec, dict(parse_pairs("--set", sets or ())), repeats, options_from(0, address="local"), view
     )

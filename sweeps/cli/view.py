@@ -1,5 +1,7 @@
 """A launch as it happens: a live display on a terminal, plain lines in a pipe or a batch log."""
 
+import json
+import os
 import time
 from collections import Counter
 from pathlib import Path
@@ -12,7 +14,8 @@ from rich.text import Text
 
 from sweeps.cli.text import STYLES, make_console, say, short_path
 from sweeps.engine.progress import Progress
-from sweeps.metrics.terminal import last_lines
+from sweeps.metrics.terminal import cause_of, last_lines
+from sweeps.status import Status
 from sweeps.store.state import Attempt
 from sweeps.values import printable
 from sweeps.wording import duration
@@ -29,7 +32,8 @@ class TerminalView:
         self._live: Live | None = None
         self._progress: Progress | None = None
         self._seen: Counter[str] = Counter()
-        self._last_line = time.monotonic()
+        self._last_line = self._began = time.time()
+        self._dashboard: str | None = None
 
     def say(self, text: str) -> None:
         say(self._out, text)
@@ -37,15 +41,23 @@ class TerminalView:
     def warn(self, text: str) -> None:
         say(self._out if self._live else self._errors, text, "warning: ", "bold yellow")
 
+    def dashboard(self, address: str) -> None:
+        self._dashboard = address
+        token = "$RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else os.environ.get("RAY_AUTH_TOKEN_PATH")
+        self.say(f"dashboard: {address} (it asks for the token in {token or '~/.ray/auth_token'})")
+
+    def started(self, name: str) -> None:
+        pass
+
     def show(self, progress: Progress | None) -> None:
-        self._progress = progress
+        self._progress, self._began = progress, time.time()
         if self._live:
             self._live.stop()
             self._live = None
         if progress and self._out.is_terminal and not self._out.is_dumb_terminal:
             self._live = Live(
                 console=self._out,
-                get_renderable=lambda: _display(progress),
+                get_renderable=lambda: _display(progress, self._began, self._dashboard),
                 refresh_per_second=2,
                 transient=True,
                 redirect_stdout=False,
@@ -63,13 +75,13 @@ class TerminalView:
         took = "" if attempt.seconds is None else f" in {duration(attempt.seconds)}"
         label = f"[{progress.ended.total()}/{progress.total}] {attempt.status} "
         line = f"{printable(name)}{took}{'; trying again' if again else ''}"
-        if attempt.status not in ("ok", "cancelled"):
+        if attempt.status not in (Status.OK, Status.CANCELLED):
             say(self._out, line + self._details(attempt, folder), label, STYLES[attempt.status])
         elif not self._live and progress.total <= _LINE_EACH_UP_TO:
             say(self._out, line, label)
-        elif not self._live and time.monotonic() - self._last_line > _LINE_SECONDS:
-            self._last_line = time.monotonic()
-            self.say(_counts(progress))
+        elif not self._live and time.time() - self._last_line > _LINE_SECONDS:
+            self._last_line = time.time()
+            self.say(_counts(progress, self._began))
 
     def _details(self, attempt: Attempt, folder: Path) -> str:
         logs, error = folder / attempt.replicas[attempt.cause].dir, (attempt.error or "").splitlines()
@@ -77,10 +89,10 @@ class TerminalView:
         if not last_lines(log, 1) and last_lines(logs / "stdout.log", 1):
             log = logs / "stdout.log"
         self._seen[attempt.error or ""] += 1
-        if len(error) == 1 and attempt.status != "lost":
+        if len(error) == 1 and attempt.status != Status.LOST:
             lines = [*last_lines(log, 6), *error]
         elif self._seen[attempt.error or ""] > 1 or len(self._seen) > _MOST_IN_FULL:
-            lines = error[-1:]  # a mistake that all runs share is told in full once
+            lines = [cause_of(attempt.error or "")]  # a mistake that all runs share is told in full once
         else:
             lines = error if len(error) <= 12 else [error[0], "...", *error[-10:]]
         return "".join(f"\n    {line[:500]}" for line in lines) + f"\n    log: {short_path(log)}"
@@ -93,24 +105,44 @@ class TerminalView:
         print_results(self._out, Snapshot(folder))
 
 
-def _counts(progress: Progress) -> str:
+class DebugView(TerminalView):
+    """For `sweeps debug`, where the terminal is the stage's."""
+
+    def show(self, progress: Progress | None) -> None:
+        pass
+
+    def started(self, name: str) -> None:
+        self.say(f"== {name}")
+
+    def ended(self, name: str, attempt: Attempt, folder: Path, again: bool) -> None:
+        for warning in attempt.replicas[0].warnings or ():
+            self.warn(warning)
+        if attempt.status == Status.OK:
+            self.say(f"== ok {json.dumps(attempt.metrics or {}, ensure_ascii=False)}")
+        elif code := attempt.replicas[attempt.cause].returncode:
+            self.warn(f"{name} ended with code {code}.")
+        else:
+            self.warn(f"{name}: {attempt.error}")
+
+
+def _counts(progress: Progress, began: float) -> str:
     parts = [f"{progress.ended.total():,}/{progress.total:,} stages"]
-    parts += [f"{count:,} {status}" for status, count in list(progress.ended.items()) if status != "ok"]
-    left = progress.seconds_left()
+    parts += [f"{count:,} {status}" for status, count in list(progress.ended.items()) if status != Status.OK]
+    left = progress.seconds_left(began, time.time())
     return ", ".join(parts if left is None else [*parts, f"about {duration(round(left))} left"])
 
 
-def _display(progress: Progress) -> RenderableType:
+def _display(progress: Progress, began: float, dashboard: str | None) -> RenderableType:
     bar = Table.grid(padding=(0, 2))
-    bar.add_row(ProgressBar(progress.total, progress.ended.total(), width=30), Text(_counts(progress)))
-    running, now = list(progress.running.values()), time.monotonic()
+    bar.add_row(ProgressBar(progress.total, progress.ended.total(), width=30), Text(_counts(progress, began)))
+    running, now = progress.running(), time.time()
     rows = Table.grid(padding=(0, 2))
     rows.add_column(justify="right", min_width=8, no_wrap=True)
     rows.add_column(overflow="fold")
-    for job in running[:_MOST_RUNNING]:
-        elapsed = duration(int(now - job.since))
-        rows.add_row(Text(elapsed), Text(printable(job.name), "cyan"), Text(printable(job.where), "dim"))
+    for row in running[:_MOST_RUNNING]:
+        elapsed = duration(int(now - row.since))
+        rows.add_row(Text(elapsed), Text(printable(row.job.name), "cyan"), Text(printable(row.where), "dim"))
     notes = [f"and {len(running) - _MOST_RUNNING} more"] if len(running) > _MOST_RUNNING else []
     notes += [f"waiting for {progress.waiting_for}"] if progress.waiting_for else []
-    notes += [f"dashboard: {progress.dashboard}"] if progress.dashboard else []
+    notes += [f"dashboard: {dashboard}"] if dashboard else []
     return Group(bar, rows, *(Text(printable(note), "dim") for note in notes))

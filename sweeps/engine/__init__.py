@@ -1,1 +1,1 @@
-"""One launch: from a plan, through the schedule and the cluster, into the journal."""
+"""One launch: a `Controller` that decides, and a `Shell` that does the waiting and the writing for it."""

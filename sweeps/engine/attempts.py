@@ -1,165 +1,149 @@
-"""An attempt's two ends in the driver: from a seated job to a flight, and from its outcomes to the journal."""
+"""An attempt's two ends: from a job with seats to its assignment, and from its outcomes to journal events."""
 
+import itertools
 import os
-import time
-from collections.abc import Collection
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
 
-from sweeps.backends.ray.fleet import Fleet
-from sweeps.backends.ray.flight import Flight, Outcome, Source
-from sweeps.engine import record, requests
-from sweeps.node.hardware import used_by
-from sweeps.node.sources import MATCHES, ON_NODE, is_checked
+from sweeps.backends.base import Assignment, NodeJoined, Source
+from sweeps.engine import requests
+from sweeps.node.attempt import Outcome
 from sweeps.plan.jobs import Job
-from sweeps.project.overwrites import OWN_FOLDER, Writers
-from sweeps.project.staleness import definition_of, shown, values_of
+from sweeps.project.staleness import World, definition_of, values_of
 from sweeps.schedule.ledger import Seat
 from sweeps.spec.model import Plan
-from sweeps.spec.resolve import setup_of
-from sweeps.store import events
-from sweeps.store.journal import Journal
-from sweeps.store.state import Attempt
+from sweeps.spec.resolve import respelt, setup_of
+from sweeps.status import Status
+from sweeps.store import events, layout
+from sweeps.store.state import Attempt, Replica, State
 from sweeps.values import digest
 
-_LEAST_FREE_BYTES = 64 << 10
-_MOST_NAMES = 5000
+THEN = " then "  # between the fingerprints of a file that changed between a checkpoint and its use
+
+_BLAME = (Status.LOST, Status.TIMEOUT, Status.FAILED, Status.CANCELLED, Status.OK)
+_PEER_LOSS = re.compile(r"(closed|reset) by peer|broken pipe|remote process exited|DistNetworkError", re.I)
+_RECORDED = [field.name for field in fields(Replica) if field.name in Outcome._fields]
 
 
-def task_name(job: Job, given: set[str]) -> str:
-    """Ray keeps metrics under every task name for good, 20 kB in the launcher alone, so names are rationed."""
-    if len(given) < _MOST_NAMES:
-        given.add(job.name)
-    return job.name if job.name in given else f"*:{job.stage.name}"
+def result_of(state: State, job: Job) -> Attempt:
+    attempt = state.last(job.key)
+    assert attempt and attempt.status == Status.OK, "a job starts only after all that it needs"
+    return attempt
 
 
 @dataclass
-class Attempts:
+class Assigner:
     plan: Plan
-    journal: Journal
-    fleet: Fleet
-    versions: dict[str, str] = field(default_factory=dict)  # each file as the results that count have seen it
-    excused: Collection[Job] = ()  # told by `--stale keep` to go on from older code's checkpoint
-    trouble: str | None = None  # why nothing new should start
-    edited: bool = False
+    state: State
+    disk: World
+    environment: Mapping[str, str]  # the launcher's
+    nodes: dict[str, NodeJoined] = field(default_factory=dict)  # by id; those that have left too
 
     def __post_init__(self) -> None:
         self._definitions = {
             stage.name: digest(definition_of(self.plan, stage)) for stage in self.plan.stages
         }
-        self._compared: set[str | None] = set()
-        self._names: set[str] = set()
-        self._writers = Writers(self.journal.state)
 
-    def begin(self, job: Job, seats: list[Seat]) -> Flight:
-        state, setup = self.journal.state, setup_of(job.stage, job.unit.params)
-        sites = [self.fleet.sites[seat.node.id] for seat in seats]
-        folders = requests.next_folders(job, len(seats), state, self.fleet.home.paths.results)
-        earlier = {need: requests.result_of(state, need) for need in job.needs}
-        servers = [
-            requests.server_for(job.stage, setup, rank, site.can_fork) for rank, site in enumerate(sites)
-        ]
-        built = [
-            requests.build_request(self.plan, job, folders, rank, site.paths, earlier, not servers[rank][0])
-            for rank, site in enumerate(sites)
-        ]
-        start: events.Start = {
-            "event": "start",
-            "job": job.key,
-            "attempt": folders.attempt,
-            "time": time.time(),
-            "run": job.unit.name,
-            "replicas": [[folder, site.name] for folder, site in zip(folders.dirs, sites, strict=True)],
-            "checkpoint": folders.checkpoint,
-            "resumed": folders.resumed,
-            "definition": self._definitions[job.stage.name],
-            "values": values_of(self.plan, job),
-            "consumed": {need.key: attempt.number for need, attempt in earlier.items()},
-        }
-        self.journal.write(start, sync=False)
-        return Flight(
-            fleet=self.fleet,
-            name=task_name(job, self._names),
-            sites=sites,
-            needs=tuple(seat.need for seat in seats),
-            dirs=folders.dirs,
-            requests=[request for request, _ in built],
-            servers=servers,
-            checkpoint=folders.checkpoint,
-            sources=[
-                Source(attempt.replicas[0].dir, attempt.replicas[0].left_on) for attempt in earlier.values()
+    def start_event(self, job: Job, seats: list[Seat], now: float) -> events.Start:
+        history, stage = self.state.jobs.get(job.key), job.stage.name
+        if history and history.attempts:
+            number, home = history.attempts[-1].number + 1, os.path.dirname(history.attempts[-1].checkpoint)
+        else:
+            number, home = 1, layout.run_folder(job.unit.name, job.unit.id, shared=job.stage.per is not None)
+        # A folder that the journal does not know, as after a power cut, is never written into.
+        kinds = (layout.attempt_folder, layout.checkpoint_folder)
+        number = next(
+            n
+            for n in itertools.count(number)
+            if not any(self.disk.has_folder(k(home, stage, n)) for k in kinds)
+        )
+        last, spelt = history and history.last, respelt(self.plan.grid, job.stage, job.unit)
+        return events.Start(
+            event="start",
+            job=job.key,
+            attempt=number,
+            time=now,
+            run=job.unit.name,
+            replicas=[
+                [layout.attempt_folder(home, stage, number, r), s.node.names[0]] for r, s in enumerate(seats)
             ],
-            collect=built[0][1],
+            checkpoint=last.checkpoint if last else layout.checkpoint_folder(home, stage, number),
+            resumed=bool(last and self.disk.has_files(last.checkpoint)),
+            definition=self._definitions[stage],
+            values=values_of(self.plan, job) | ({"spelt": spelt} if spelt else {}),
+            consumed={need.key: result_of(self.state, need).number for need in job.needs},
+        )
+
+    def assignment(self, job: Job, seats: list[Seat]) -> Assignment:
+        """For the attempt whose start the state has just taken in."""
+        attempt, setup = self.state.running[job.key], setup_of(job.stage, job.unit.params)
+        nodes = [self.nodes[seat.node.id] for seat in seats]
+        earlier = {need: result_of(self.state, need) for need in job.needs}
+        servers = [
+            requests.server_for(job.stage, setup, rank, node.can_fork) for rank, node in enumerate(nodes)
+        ]
+        return Assignment(
+            job=job.key,
+            name=job.name,
+            seats=seats,
+            dirs=[replica.dir for replica in attempt.replicas],
+            requests=[
+                requests.build_request(
+                    self.plan,
+                    job,
+                    attempt,
+                    rank,
+                    node.paths,
+                    earlier,
+                    not servers[rank].preload,
+                    self.environment,
+                )
+                for rank, node in enumerate(nodes)
+            ],
+            servers=servers,
+            checkpoint=attempt.checkpoint,
+            sources=[Source(other.replicas[0].dir, other.replicas[0].left_on) for other in earlier.values()],
             grouped="replicas" in job.stage.keys,
         )
 
-    def withdraw(self, job: Job) -> None:
-        self.journal.write({"event": "withdraw", "job": job.key, "attempt": self._open(job).number})
 
-    def end(self, job: Job, flight: Flight, outcomes: list[Outcome]) -> Attempt:
-        attempt, files = self._open(job), dict[str, str]()
-        disk_full = self._disk_is_full(outcomes)
-        for site, replica, outcome in zip(flight.sites, attempt.replicas, outcomes, strict=True):
-            process = outcome["process"]
-            process |= used_by(site.hardware, process.get("gpus"))
-            # A program may not notice that its output was cut short.
-            if disk_full and process["status"] == "ok":
-                process |= {"status": "failed", "error": "the disk filled up, so its files may be incomplete"}
-            if "returncode" not in process:
-                outcome |= record.remains(f"{self.fleet.home.paths.results}/{replica.dir}")
-            for name, seen in outcome["files"].items():
-                is_nodes_own = not site.host and self._differs_by_node(name, seen, replica.started or 0)
-                files.setdefault(ON_NODE + name if is_nodes_own else name, seen)
-        self._check_overwrites(job, outcomes[0], files)
-        record.write_end(self.journal, job.key, attempt, outcomes, files, time.time())
-        if disk_full:
-            self.trouble = f"the disk that holds {self.fleet.home.paths.results} is full. Free some space"
-        if attempt.status == "ok" and job not in self.excused:
-            self.compare_code(attempt.code)
-        return attempt
+def files_read(outcomes: list[Outcome]) -> dict[str, str]:
+    return {name: seen for outcome in reversed(outcomes) for name, seen in outcome.files.items()}
 
-    def compare_code(self, code: str | None) -> None:
-        """Results of two versions of a file must not end up side by side."""
-        if code in self._compared:
-            return
-        self._compared.add(code)
-        for name, seen in self.journal.state.code.get(code or "", {}).items():
-            if is_checked(name) and self.versions.setdefault(name, seen) != seen and not self.edited:
-                self.edited = True
-                self.trouble = (
-                    f"the runs overwrite each other's {name}. {OWN_FOLDER}"
-                    if self._writers.contested(name)
-                    else f"{shown(name)} changed during the sweep, so its results come from two versions. "
-                    "Choose with --stale rerun or --stale keep"
-                )
 
-    def _check_overwrites(self, job: Job, outcome: Outcome, read: dict[str, str]) -> None:
-        process, wrote = outcome["process"], outcome.get("wrote", {})
-        self._writers.add(job.key, wrote)
-        if process["status"] != "ok":
-            return
-        if error := self._writers.mix_up(job, read, wrote):
-            process |= {"status": "failed", "error": error}
-        elif doubts := self._writers.doubts(job, read, wrote):
-            process["warnings"] = [*(process["warnings"] or ()), *doubts]
+def first_cause(outcomes: list[Outcome]) -> int:
+    """The rank whose end explains the others'. Those that merely lost a peer may well be quicker to fail."""
 
-    def _open(self, job: Job) -> Attempt:
-        return self.journal.state.jobs[job.key].attempts[-1]
+    def blame(rank: int) -> tuple[float, ...]:
+        outcome = outcomes[rank]
+        later = (bool(_PEER_LOSS.search(outcome.error or "")), outcome.failed_at or 0)
+        return (_BLAME.index(outcome.status), *(later if outcome.status == Status.FAILED else ()))
 
-    def _differs_by_node(self, name: str, seen: str, started: float) -> bool:
-        """Outside the project, a node may rightly have another file than the launcher has at that path."""
-        paths = self.fleet.home.paths
-        if not name.removeprefix(MATCHES).startswith(("/", "../")) or paths.fingerprint(name) == seen:
-            return False
-        names = paths.matches(name.removeprefix(MATCHES)) if name.startswith(MATCHES) else [name]
-        # If ours has changed since the attempt began, the difference is an edit and must be noticed.
-        files = [os.path.join(paths.project, name) for name in names]
-        return not any(os.path.exists(path) and os.stat(path).st_ctime >= started for path in files)
+    return min(range(len(outcomes)), key=blame)
 
-    def _disk_is_full(self, outcomes: list[Outcome]) -> bool:
-        disk = os.statvfs(self.fleet.home.paths.results)
-        free = (disk.f_bfree if os.geteuid() == 0 else disk.f_bavail) * disk.f_frsize
-        errors = " ".join(outcome["process"]["error"] or "" for outcome in outcomes)
-        refused = "Disk quota exceeded" in errors or (
-            "No space left on device" in errors and free < 100 << 20
-        )
-        return refused or (disk.f_blocks > 0 and free < _LEAST_FREE_BYTES)
+
+def end_events(state: State, key: str, outcomes: list[Outcome], now: float | None) -> Iterator[events.Event]:
+    attempt, files, metrics = state.running[key], files_read(outcomes), dict(outcomes[0].metrics)
+    if attempt.resumed and (before := state.jobs[key].attempts[-2:-1]):
+        # Its result rests on the code that wrote the checkpoint too, and on what that logged.
+        for name, then in state.code.get(before[0].code or "", {}).items():
+            is_same = name not in files or then.rpartition(THEN)[2] == files[name]
+            files[name] = then if is_same else then + THEN + files[name]
+        metrics = (before[0].metrics or {}) | metrics
+    code = digest(files) if files else None
+    if code and code not in state.code:
+        yield events.Code(event="code", digest=code, files=files)
+    end = events.End(
+        event="end",
+        job=key,
+        attempt=attempt.number,
+        time=now,
+        cause=first_cause(outcomes),
+        replicas=[{name: v for name in _RECORDED if (v := getattr(o, name)) is not None} for o in outcomes],
+        metrics=metrics or None,
+        code=code,
+    )
+    if outcomes[0].wrote:
+        end["wrote"] = dict(outcomes[0].wrote)
+    yield end

@@ -12,22 +12,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from sweeps.backends.ray.connect import check_reachable, connect
-from sweeps.backends.ray.embedded import EmbeddedRay
+from sweeps.backends.base import Backend, Launcher
+from sweeps.backends.local import LocalBackend
+from sweeps.backends.ray import start
 from sweeps.bundle import bundle_root
-from sweeps.engine import notices, record, requests
+from sweeps.engine import diagnostics, disk, notices, record, requests
+from sweeps.engine.checks import Checks
+from sweeps.engine.controller import Controller, Limits
 from sweeps.engine.options import Options
-from sweeps.engine.preview import world_at
 from sweeps.engine.progress import View
+from sweeps.engine.shell import Shell
 from sweeps.engine.summary import write_summary
 from sweeps.errors import SweepError
-from sweeps.node.host import Host
+from sweeps.node.attempt import ForkServer
 from sweeps.node.sources import Paths
 from sweeps.plan.jobs import Job, build_jobs, jobs_of
 from sweeps.project.staleness import Verdict, assess, is_bundled
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import select
 from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
+from sweeps.status import Status
 from sweeps.store import derived, layout, lock
 from sweeps.store.journal import Journal, replay
 
@@ -47,7 +51,7 @@ def launch(plan: Plan, options: Options, view: View) -> int:
     folder = options.results_folder(plan)
     _raise_on_signals()
     try:
-        with lock.locked(folder):
+        with lock.locked(folder), diagnostics.logged_in(folder):
             environment = _users_environment()
             status, has_tables = Launch(plan, options, view, folder, environment).run()
             if has_tables:
@@ -87,15 +91,21 @@ def _users_environment() -> dict[str, str]:
 
 
 def _write_report(folder: Path, view: View) -> None:
-    if not (folder / layout.REPORT).exists():
-        gc.unfreeze()
-        gc.collect()  # the report of a large sweep needs the memory that its state took
-        try:
-            from sweeps.report.page import write_report
+    """Unless it was drawn after the journal's last line."""
+    report = folder / layout.REPORT
+    if "SWEEPS_TEST_NO_REPORT" in os.environ or (
+        report.exists() and report.stat().st_mtime_ns > (folder / layout.JOURNAL).stat().st_mtime_ns
+    ):
+        return
+    gc.unfreeze()
+    gc.collect()  # the report of a large sweep needs the memory that its state took
+    try:
+        from sweeps.report.page import write_report
 
-            write_report(folder)
-        except Exception as error:
-            view.warn(f"could not draw {layout.REPORT}; the results are whole. {error!r}")
+        write_report(folder)
+    except Exception as error:
+        report.unlink(missing_ok=True)
+        view.warn(f"could not draw {layout.REPORT}; the results are whole. {error!r}")
 
 
 @dataclass
@@ -113,18 +123,17 @@ class Launch:
         self.began = time.time()
         self.paths = Paths(str(self.plan.project), str(bundle_root()), str(self.folder))
         self.jobs, chains = build_jobs(self.plan)
-        asked = select(self.plan, self.options.only)
-        self.wanted = jobs_of(asked, chains)
+        wanted = jobs_of(select(self.plan, self.options.only), chains)
         self.runs = record.runs_event(self.plan, chains)
         self.journal = Journal(self.folder, replay(self.folder))
         state = self.journal.state
         record.close_abandoned(self.journal, self.folder)
-        verdict = self._assess(self.wanted, self.options.stale, self.options.stages_to_rerun(self.plan))
+        verdict = self._assess(wanted, self.options.stale, self.options.stages_to_rerun(self.plan))
         gc.freeze()  # the plan and the state are there for good; collections need not walk them
         gc.enable()
         if verdict.undecided:
             raise SweepError(notices.stale_refusal(verdict))
-        notices.announce(self.plan, verdict, len(self.wanted), state, self.view)
+        notices.announce(self.plan, verdict, wanted, state, self.view)
         try:
             if verdict.todo:
                 self._execute(verdict)
@@ -139,76 +148,92 @@ class Launch:
                 "put that right, and launch again."
             )
             return self.status or 1, False
-        return self.status or int(any(state.outcome(job.key)[0] != "ok" for job in self.wanted)), True
+        return self.status or int(any(state.outcome(job.key)[0] != Status.OK for job in wanted)), True
 
     def _assess(self, wanted: set[Job], policy: str | None, rerun: list[str]) -> Verdict:
-        return assess(self.plan, self.jobs, wanted, self.journal.state, world_at(self.paths), policy, rerun)
+        return assess(
+            self.plan, self.jobs, wanted, self.journal.state, disk.world_at(self.paths), policy, rerun
+        )
 
     def _record_launch(self, verdict: Verdict) -> None:
         record.write_launch(self.journal, self.plan, self.folder, self.runs, verdict, self.began)
         self.recorded = True
-        for name in (layout.SUMMARY, layout.REPORT):  # of results that are about to change
+        self._remove_outdated()
+
+    def _remove_outdated(self) -> None:
+        for name in (layout.SUMMARY, layout.REPORT):
             (self.folder / name).unlink(missing_ok=True)
 
     def _execute(self, verdict: Verdict) -> None:
-        with self._cluster(verdict.todo) as host:
-            from sweeps.backends.ray.fleet import ClusterLost, Home
-            from sweeps.engine.loop import Loop
-
-            notices.dashboard(self.dashboard, self.view)
-            inputs = self._inputs(verdict.todo)
-            home = Home(self.paths, self.journal.state.sweep_id, inputs, is_bundled(self.plan), host)
-            loop = Loop(self.plan, self.options, self.journal, home, self.view, self.dashboard)
-            loop.attempts.excused = verdict.continued
-            for code in verdict.standing_code:
-                loop.attempts.compare_code(code)
+        disk.check_temporary_folder()
+        with self._backend(verdict.todo) as (backend, dashboard):
+            if dashboard:
+                self.view.dashboard(dashboard)
             try:
-                asyncio.run(loop.run(verdict.todo, lambda: self._record_launch(verdict), _stop_signals()))
-            except ClusterLost:
-                raise SweepError("the Ray cluster stopped answering before anything was started.") from None
+                controller = asyncio.run(self._drive(backend, verdict))
             finally:
                 if self.recorded:
-                    for signum in _stop_signals():  # the tables get written, however often Ctrl-C is pressed
+                    for (
+                        signum
+                    ) in _stop_signals():  # the journal gets its last line, however often Ctrl-C is pressed
                         signal.signal(signum, signal.SIG_IGN)
-        self.status = 128 + loop.signal if loop.signal else 1 if loop.attempts.edited else None
-        if loop.attempts.edited or verdict.continued:
+        conflict = controller.checks.conflict
+        self.status = 128 + controller.signal if controller.signal else 1 if conflict else None
+        if conflict or verdict.continued:
             record.write_stale(self.journal, self._assess(verdict.continued, "keep", []))
 
-    def _inputs(self, todo: list[Job]) -> list[str]:
-        jobs = (job for job in todo if "inputs" in job.stage.keys)
-        invocations = (
-            invocation_of(self.plan.grid, job.stage, job.unit, stand_ins(job.stage)) for job in jobs
+    async def _drive(self, backend: Backend, verdict: Verdict) -> Controller:
+        plan, options, state = self.plan, self.options, self.journal.state
+        async with Shell(backend, self.journal, self.folder, self.view) as shell:
+            await shell.admit(verdict.todo, options.wait_for_nodes)
+            shell.catch(_stop_signals())
+            self._record_launch(verdict)
+            limits = Limits(shell.gpus, plan.max_parallel, options.max_failures, options.wait_for_nodes)
+            checks = Checks(state, verdict.standing_code, verdict.continued)
+            controller = Controller(plan, state, disk.world_at(self.paths), self.environment, limits, checks)
+            await shell.run(controller, verdict.todo)
+        return controller
+
+    def _backend(self, todo: list[Job]) -> contextlib.AbstractContextManager[tuple[Backend, str | None]]:
+        plan, options = self.plan, self.options
+        firsts = {job.stage.name: job for job in reversed(todo)}.values()
+
+        def servers(can_fork: bool) -> set[ForkServer]:
+            return {
+                requests.server_for(j.stage, setup_of(j.stage, j.unit.params), 0, can_fork) for j in firsts
+            }
+
+        def warm_up() -> None:
+            if "SWEEPS_TEST_NO_REPORT" not in os.environ:
+                from sweeps.report.page import warm_up
+
+                warm_up(len(plan.runs))
+
+        inputs = sorted(set(_inputs(plan, todo)))
+        launcher = Launcher(
+            plan.name,
+            self.journal.state.sweep_id,
+            self.paths,
+            self.environment,
+            inputs,
+            is_bundled(plan),
+            servers,
         )
-        return list({pattern for invocation in invocations for pattern in invocation.inputs})
-
-    @contextlib.contextmanager
-    def _cluster(self, todo: list[Job]) -> Iterator[Host | None]:
-        if self.options.address:
-            check_reachable(self.options.address)
-            self.dashboard = connect(self.options.address)
-            yield None
-            return
-        with contextlib.ExitStack() as cleanup:
-            embedded = EmbeddedRay(self.options.cpus, self.options.gpus, self.options.dashboard)
-            cleanup.callback(embedded.stop)
-            (scratch := embedded.folder / "host").mkdir()
-            host = Host(self.environment, str(scratch))
-            cleanup.callback(host.close)
-            # Ray takes seconds to start, much of them idle: meanwhile, load what will be needed.
-            for job in {job.stage.name: job for job in reversed(todo)}.values():
-                host.server(
-                    *requests.server_for(job.stage, setup_of(job.stage, job.unit.params), 0, host.can_fork)
-                )
-            __import__("sweeps.engine.loop")
-            from sweeps.report.page import warm_up
-
-            warm_up(len(self.plan.runs))
-            self.dashboard = connect(embedded.address())
-            yield host
+        if options.address:
+            return start.joined(launcher, options.address)
+        if "SWEEPS_TEST_LOCAL" in os.environ:
+            return contextlib.nullcontext((LocalBackend(launcher, options.cpus, options.gpus), None))
+        return start.embedded(launcher, options.cpus, options.gpus, options.dashboard, warm_up, self.view.say)
 
     def _write_tables(self) -> None:
         if self.recorded:
             record.write_finish(self.journal)
+            self._remove_outdated()  # `sweeps report` may have drawn a half-finished sweep
         self.journal.close()
         if not derived.all_current(self.folder, self.journal.state.size):
             derived.write_all(self.folder, self.journal.state)
+
+
+def _inputs(plan: Plan, jobs: list[Job]) -> Iterator[str]:
+    for job in (job for job in jobs if "inputs" in job.stage.keys):
+        yield from invocation_of(plan.grid, job.stage, job.unit, stand_ins(job.stage)).inputs

@@ -1,13 +1,19 @@
 """What a launch says before it starts."""
 
-import os
+import json
 from collections import Counter
+from pathlib import Path
 
 from sweeps.bundle import bundle_root
+from sweeps.engine.disk import world_at
+from sweeps.engine.options import Options
 from sweeps.engine.progress import View
-from sweeps.plan.jobs import Job
-from sweeps.project.staleness import Verdict, is_bundled
-from sweeps.spec.model import Plan
+from sweeps.node.sources import Paths
+from sweeps.plan.jobs import Job, build_jobs, jobs_of
+from sweeps.project.staleness import Verdict, assess, is_bundled
+from sweeps.spec.model import Plan, Run
+from sweeps.spec.resolve import respelt
+from sweeps.store.journal import replay
 from sweeps.store.state import State
 from sweeps.wording import counted
 
@@ -33,10 +39,12 @@ def stale_refusal(verdict: Verdict) -> str:
     )
 
 
-def announce(plan: Plan, verdict: Verdict, wanted: int, state: State, view: View) -> None:
+def announce(plan: Plan, verdict: Verdict, wanted: set[Job], state: State, view: View) -> None:
     runs = counted(len(plan.runs), "run")
     if verdict.todo:
-        done = f", {wanted - len(verdict.todo):,} done already" if wanted > len(verdict.todo) else ""
+        done = (
+            f", {len(wanted) - len(verdict.todo):,} done already" if len(wanted) > len(verdict.todo) else ""
+        )
         view.say(f"{plan.name}: {runs}, {counted(len(verdict.todo), 'stage')} to execute{done}")
     else:
         view.say(f"{plan.name}: {runs}, nothing to do")
@@ -65,10 +73,33 @@ def announce(plan: Plan, verdict: Verdict, wanted: int, state: State, view: View
             f"--only leaves out {counted(others, 'stage')} whose results no longer count, as what they consumed "
             "is replaced or gone. They are pending until a launch includes them."
         )
+    if affected := _respelt(plan, wanted.difference(verdict.todo), state):
+        job, words = min(affected.items(), key=lambda item: item[0].priority)
+        view.warn(
+            f"{counted(len(affected), 'finished stage')} got values in another spelling, which a program can take for "
+            f"other values (1 for 1.0; for Hydra, no null and no quotes): {job.name} differs in "
+            f"{' '.join(words)[:200]}. The results are kept. To execute them again: --rerun {job.stage.name}, with --only to pick runs."
+        )
     if verdict.stale_in_grid:
         view.warn(
             f"the results include {counted(verdict.stale_in_grid, 'stale stage')}; see the column `stale`."
         )
+
+
+def _respelt(plan: Plan, finished: set[Job], state: State) -> dict[Job, list[str]]:
+    """Jobs that would be given a value in another spelling today, which neither ids nor definitions show."""
+    spec = json.dumps(plan.document)
+    alike = [
+        launch["provenance"].get("spelling") and json.dumps(launch["spec"]) == spec
+        for launch in state.launches
+    ]
+    found = {}
+    for job in () if all(alike) else finished:
+        if (attempt := state.last(job.key)) and not alike[attempt.launch - 1] and job.key not in state.stale:
+            then, now = attempt.values.get("spelt", []), respelt(plan.grid, job.stage, job.unit)
+            if words := [word for word in (*now, *then) if (word in now) != (word in then)]:
+                found[job] = words
+    return found
 
 
 def _added_parameters(plan: Plan, state: State) -> list[str]:
@@ -79,7 +110,15 @@ def _added_parameters(plan: Plan, state: State) -> list[str]:
     return [name for name in plan.runs[0].params if name not in known]
 
 
-def dashboard(address: str | None, view: View) -> None:
-    if address:
-        token = "$RAY_AUTH_TOKEN" if "RAY_AUTH_TOKEN" in os.environ else os.environ.get("RAY_AUTH_TOKEN_PATH")
-        view.say(f"dashboard: {address} (it asks for the token in {token or '~/.ray/auth_token'})")
+def preview(plan: Plan, asked: list[Run], options: Options, folder: Path, view: View) -> None:
+    """What a launch would say of the results so far. It takes no lock and writes nothing."""
+    state, (jobs, chains) = replay(folder), build_jobs(plan)
+    wanted, world = (
+        jobs_of(asked, chains),
+        world_at(Paths(str(plan.project), str(bundle_root()), str(folder))),
+    )
+    verdict = assess(plan, jobs, wanted, state, world, options.stale, options.stages_to_rerun(plan))
+    if verdict.undecided:
+        view.say(stale_refusal(verdict))
+    else:
+        announce(plan, verdict, wanted, state, view)

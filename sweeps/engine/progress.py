@@ -1,66 +1,80 @@
 """What a launch tells whoever is watching."""
 
-import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from sweeps.plan.jobs import Job
+from sweeps.schedule.fit import shape_text
+from sweeps.schedule.ledger import Seat, Shape
+from sweeps.status import Status
 from sweeps.store.state import Attempt
 
 
 class Running(NamedTuple):
-    name: str
-    stage: str
+    job: Job
     where: str
     since: float
 
 
 @dataclass
 class Progress:
-    """Counts are of the stages that this launch has to execute."""
+    """Counts are of the stages that this launch has to execute. Another thread may read it at any time."""
 
-    left: Counter[str]  # by stage
-    dashboard: str | None = None
-    ended: Counter[str] = field(default_factory=Counter)  # by status
-    running: dict[str, Running] = field(default_factory=dict)
+    _attempts: Mapping[str, Attempt]
+    _seats: Mapping[Job, list[Seat]]
+    left: Counter[str] = field(default_factory=Counter)  # by stage
+    ended: Counter[Status] = field(default_factory=Counter)
     waiting_for: str | None = None
     _seconds: dict[str, tuple[float, int]] = field(default_factory=dict)
-    _first_start: float | None = None
 
-    def __post_init__(self) -> None:
-        self.total = self.left.total()
+    @property
+    def total(self) -> int:
+        return self.left.total() + self.ended.total()
 
-    def start(self, key: str, name: str, stage: str, where: str) -> None:
-        self.running[key] = Running(name, stage, where, time.monotonic())
-        self._first_start = self._first_start or time.monotonic()
+    def running(self) -> list[Running]:
+        rows = []
+        for job, seats in list(self._seats.items()):
+            if attempt := self._attempts.get(job.key):
+                nodes = ", ".join(dict.fromkeys(seat.node.names[0] for seat in seats))
+                where = f"{nodes} ({shape_text(Shape(tuple(seat.need for seat in seats)))})"
+                rows.append(Running(job, where, attempt.replicas[0].started or 0))
+        return rows
 
-    def end(self, stage: str, status: str, seconds: float | None = None) -> None:
+    def end(self, stage: str, status: Status | None, seconds: float | None = None) -> None:
+        """Without a status, the stage is no longer this launch's to execute."""
         self.left[stage] -= 1
-        self.ended[status] += 1
-        if seconds is not None and status == "ok":
+        self.ended.update([status] if status else [])
+        if seconds is not None and status == Status.OK:
             total, count = self._seconds.get(stage, (0, 0))
             self._seconds[stage] = (total + seconds, count + 1)
 
-    def seconds_left(self) -> float | None:
+    def counts(self) -> dict[str, int]:
+        running = len(self._attempts)
+        waiting = {Status.RUNNING: running, Status.PENDING: self.left.total() - running}
+        return {s.value: n for s, n in {Status.OK: 0, Status.FAILED: 0, **self.ended, **waiting}.items()}
+
+    def seconds_left(self, began: float, now: float) -> float | None:
         """The work that is left, by each stage's mean so far, at the pace so far."""
         means = {stage: total / count for stage, (total, count) in self._seconds.copy().items()}
-        if not means or not self._first_start:
+        if not means:
             return None
-        now, typical = time.monotonic(), sum(means.values()) / len(means)
-        begun = sum(
-            min(now - job.since, means.get(job.stage, typical)) for job in list(self.running.values())
-        )
+        typical = sum(means.values()) / len(means)
+        begun = sum(min(now - row.since, means.get(row.job.stage.name, typical)) for row in self.running())
         done = sum(total for total, _ in list(self._seconds.values())) + begun
-        left = sum(count * means.get(stage, typical) for stage, count in self.left.items()) - begun
-        return max(left, 0) * (now - self._first_start) / done
+        left = sum(count * means.get(stage, typical) for stage, count in list(self.left.items())) - begun
+        return max(left, 0) * (now - began) / done
 
 
 class View(Protocol):
     def say(self, text: str) -> None: ...
     def warn(self, text: str) -> None: ...
+    def dashboard(self, address: str) -> None: ...
     def show(self, progress: Progress | None) -> None:
         """Keep this on display as it changes, until called with None."""
 
+    def started(self, name: str) -> None: ...
     def ended(self, name: str, attempt: Attempt, folder: Path, again: bool) -> None: ...
     def results(self, folder: Path) -> None: ...

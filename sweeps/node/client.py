@@ -1,18 +1,20 @@
-"""A Ray worker's side of an attempt: hands it to the supervisor and relays its output."""
+"""A worker's side of an attempt: hands it to a supervisor, and waits for the outcome."""
 
 import contextlib
 import json
 import os
 import socket
 import sys
+import threading
 from typing import Any, TextIO
 
-from sweeps.node import outcome, tree
-from sweeps.node.request import Request, with_gpu_ids
+from sweeps.node import tree
+from sweeps.node.attempt import AttemptRequest, Outcome
+from sweeps.status import Status
 
 RELAY_BYTES = 256 << 10
 
-_connections: dict[str, socket.socket] = {}
+_connections: dict[tuple[str, int], socket.socket] = {}  # by fork server and thread
 
 
 def claim(folder: str) -> bool:
@@ -25,54 +27,52 @@ def claim(folder: str) -> bool:
     return True
 
 
-def execute(request: Request) -> dict[str, Any]:
+def execute(request: AttemptRequest, server: str, *, relay: bool) -> Outcome:
+    """`server` is the socket of a fork server. With `relay`, the stage's output is printed here too."""
     try:
-        if not claim(request["dir"]):
-            return outcome.never_started("lost", "its folder was there already")
+        if not claim(request.dir):
+            return Outcome(Status.LOST, "its folder was there already")
     except OSError as error:
-        return outcome.never_started("failed", f"could not be started: {error}")
-    line = json.dumps(with_gpu_ids(request)).encode() + b"\n"
+        return Outcome(Status.FAILED, f"could not be started: {error}")
     try:
-        result = _converse(request, line)
+        outcome = _converse(request, server, {"stdout.log": 0, "stderr.log": 0} if relay else {})
     except BaseException:
-        _disconnect(request["server"])  # which makes the supervisor end the stage
+        _disconnect(server)  # which makes the supervisor end the stage
         raise
-    result["process"].update(gpus=request["gpus"] or None)
-    return result
+    return outcome._replace(gpus=list(request.gpus) or None)
 
 
-def _converse(request: Request, line: bytes) -> dict[str, Any]:
-    relayed = {"stdout.log": 0, "stderr.log": 0}
+def _converse(request: AttemptRequest, server: str, relayed: dict[str, int]) -> Outcome:
     received, pid = b"", None
     with contextlib.suppress(ConnectionError, FileNotFoundError):
-        connection = _send(request["server"], line)
+        connection = _send(server, json.dumps(request._asdict()).encode() + b"\n")
         while True:
             try:
                 if not (data := connection.recv(1 << 16)):
                     break
                 received += data
             except TimeoutError:
-                _relay(request["dir"], relayed)
+                _relay(request.dir, relayed)
             while b"\n" in received:
                 text, _, received = received.partition(b"\n")
                 message: dict[str, Any] = json.loads(text)
                 if "pid" not in message:
-                    _relay(request["dir"], relayed)
-                    return message
+                    _relay(request.dir, relayed)
+                    return Outcome(Status(message.pop("status")), **message)
                 pid = message["pid"]
-    _disconnect(request["server"])
+    _disconnect(server)
     if pid:
         tree.kill_all(lambda: tree.descendants(pid, group=pid))
-    return outcome.never_started("lost", "the fork server that watched over it died")
+    return Outcome(Status.LOST, "the fork server that watched over it died")
 
 
 def _send(server: str, line: bytes) -> socket.socket:
-    if server in _connections:
+    if (key := (server, threading.get_ident())) in _connections:
         try:
-            return _deliver(_connections[server], line)
+            return _deliver(_connections[key], line)
         except ConnectionError:  # it died while idle, which need not cost an attempt
             _disconnect(server)
-    connection = _connections[server] = socket.socket(socket.AF_UNIX)
+    connection = _connections[key] = socket.socket(socket.AF_UNIX)
     connection.connect(server)
     return _deliver(connection, line)
 
@@ -85,7 +85,7 @@ def _deliver(connection: socket.socket, line: bytes) -> socket.socket:
 
 
 def _disconnect(server: str) -> None:
-    if connection := _connections.pop(server, None):
+    if connection := _connections.pop((server, threading.get_ident()), None):
         connection.close()
 
 

@@ -12,7 +12,7 @@ import sys
 import traceback
 
 from sweeps.node import forked, tree
-from sweeps.node.request import DEFAULT_PRELOAD
+from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.node.supervisor import LIFELINE, Supervisor
 
 

@@ -1,4 +1,4 @@
-"""A launch's presence on one node: its fork servers, and all that the driver asks of the node besides tasks."""
+"""A launch's presence on one node: its fork servers, and all that the launcher asks of the node besides tasks."""
 
 import contextlib
 import itertools
@@ -13,7 +13,7 @@ from typing import Any
 
 from sweeps.bundle import PACKAGE, python_command
 from sweeps.node import client, hardware, prepare, tree
-from sweeps.node.request import THREAD_VARIABLES
+from sweeps.node.attempt import THREAD_VARIABLES, ForkServer
 
 _BINDS_AT_IMPORT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
@@ -22,7 +22,8 @@ class Host:
     def __init__(self, environment: dict[str, str], scratch: str, niceness: int = 0) -> None:
         self.scratch = scratch
         self._environment, self._niceness = environment, niceness
-        self._servers: dict[tuple[Any, ...], str] = {}
+        self._servers: dict[ForkServer, str] = {}
+        self._starting = threading.Lock()  # an agent answers several calls at once
         self._lifeline, self._held_end = os.pipe()
         self._closed = False
         # Those variables would pin a fork's threads to the fork server's cores instead of its own.
@@ -39,18 +40,17 @@ class Host:
             "library": str(PACKAGE.parent),
         }
 
-    def server(self, preload: tuple[str, ...], threads: int) -> str:
-        """The socket of the fork server for these libraries, which read their thread count when imported."""
-        if (preload, threads) not in self._servers:
-            path = self._servers[preload, threads] = os.path.join(self.scratch, f"s{len(self._servers)}")
-            # Bound here, so that workers can connect while the server is importing or being replaced.
-            listener = socket.socket(socket.AF_UNIX)
-            listener.bind(path)
-            listener.listen(1024)
-            threading.Thread(
-                target=self._keep_serving, args=(listener, preload, threads), daemon=True
-            ).start()
-        return self._servers[preload, threads]
+    def server(self, kind: ForkServer) -> str:
+        """The socket of that fork server, which is started if need be."""
+        with self._starting:
+            if kind not in self._servers:
+                # Bound here, so that workers can connect while the server is importing or being replaced.
+                listener = socket.socket(socket.AF_UNIX)
+                listener.bind(path := os.path.join(self.scratch, f"s{len(self._servers)}"))
+                listener.listen(1024)
+                threading.Thread(target=self._keep_serving, args=(listener, *kind), daemon=True).start()
+                self._servers[kind] = path
+            return self._servers[kind]
 
     def _keep_serving(self, listener: socket.socket, preload: tuple[str, ...], threads: int) -> None:
         environment = self._environment | dict.fromkeys(THREAD_VARIABLES, str(threads))
@@ -78,11 +78,12 @@ class Host:
                 )
 
     def stop(self, name: str) -> None:
-        """Supervisors look for these files: an attempt's token, `STOP_ALL` or `KILL_ALL`."""
+        """Supervisors look for these files: an attempt's token, or `KILL_ALL`."""
         Path(self.scratch, "stop", name).touch()
 
-    def started(self, folders: list[str]) -> list[bool]:
-        return [os.path.isdir(folder) for folder in folders]
+    def free_bytes(self) -> int:
+        """The room in the temporary folder, without which neither Ray's workers nor ours can start."""
+        return shutil.disk_usage(self.scratch).free
 
     def withdraw(self, folder: str) -> bool:
         """True if the attempt's task had not started, and now never will."""

@@ -9,39 +9,29 @@ from typing import Any
 from sweeps.metrics import parsing, rows
 from sweeps.metrics.terminal import last_lines
 from sweeps.node import sources
+from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.files import PARAMS_FILE, RETURN_FILE
-from sweeps.node.request import Request
+from sweeps.status import Status
 from sweeps.wording import counted
 
 _LONGEST_ERROR = 6000
 _MOST_WRITTEN = 32
 
 
-def never_started(status: str, error: str) -> dict[str, Any]:
-    """The outcome of a process that nothing more is known of."""
-    return {"process": {"status": status, "error": error}, "metrics": {}, "files": {}, "failed_at": None}
-
-
-def gather(
-    request: Request,
-    paths: sources.Paths,
-    process: dict[str, Any],
-    stopped: str | None,
-    warnings: list[str],
-) -> dict[str, Any]:
-    folder = request["dir"]
-    returned = take_returned(folder)
-    status = stopped or ("failed" if process["returncode"] else "ok")
-    error = (
-        None if status == "ok" else _explain(request, status, process["returncode"], returned.get("error"))
-    )
+def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Outcome:
+    """Completes an outcome that has only the process's own facts. Its status is ok unless it was stopped."""
+    folder, code = request.dir, ended.returncode or 0
+    returned, warnings = take_returned(folder), []
+    if code or ended.status != Status.OK:
+        status = Status.FAILED if ended.status == Status.OK else ended.status
+        ended = ended._replace(status=status, error=_explain(request, status, code, returned.get("error")))
     try:
-        doubts = parsing.parse_output(folder, request["parse"]) if request["parse"] else []
-        if status == "ok":
+        doubts = parsing.parse_output(folder, request.parse) if request.parse else []
+        if ended.status == Status.OK:
             warnings += doubts
             _sync_files(folder)
     except OSError as failure:
-        status, error = "failed", error or f"its files could not be saved: {failure}"
+        ended = ended.failed(f"its files could not be saved: {failure}")
     logged = rows.survey(os.path.join(folder, rows.METRICS_FILE))
     if not os.path.exists(f"{folder}/stdout.log"):
         warnings.append(
@@ -53,20 +43,14 @@ def gather(
     if len(logged.kinds) == rows.MOST_KEYS:
         warnings.append(f"only the first {rows.MOST_KEYS:,} keys that it logged are tabulated")
     files, written, trace_warnings = sources.read_trace(folder, paths)
-    warnings += [*trace_warnings, *filter(None, [returned.get("warning")])]
-    process |= {
-        "status": status,
-        "error": error,
-        "warnings": warnings or None,
-        "logged": logged.kinds or None,
-    }
-    return {
-        "process": process,
-        "metrics": logged.last | returned.get("metrics", {}),
-        "files": files,
-        "wrote": {name: paths.fingerprint(name) for name in written[-_MOST_WRITTEN:]},
-        "failed_at": returned.get("failed_at", process["started"] + process["seconds"]),
-    }
+    return ended.warned(*warnings, *trace_warnings, *filter(None, [returned.get("warning")]))._replace(
+        logged=logged.kinds or None,
+        rows=logged.rows or None,
+        metrics=logged.last | returned.get("metrics", {}),
+        files=files,
+        wrote={name: paths.fingerprint(name) for name in written[-_MOST_WRITTEN:]},
+        failed_at=returned.get("failed_at", (ended.started or 0) + (ended.seconds or 0)),
+    )
 
 
 def take_returned(folder: str) -> dict[str, Any]:
@@ -77,10 +61,10 @@ def take_returned(folder: str) -> dict[str, Any]:
     return {}
 
 
-def _explain(request: Request, status: str, returncode: int, traceback: str | None) -> str:
-    if status == "timeout":
-        return f"timed out after {request['timeout']:g} s"
-    if status == "cancelled":
+def _explain(request: AttemptRequest, status: Status, returncode: int, traceback: str | None) -> str:
+    if status == Status.TIMEOUT:
+        return f"timed out after {request.timeout:g} s"
+    if status == Status.CANCELLED:
         return "stopped by the launcher"
     if returncode < 0:
         name = (
@@ -92,7 +76,7 @@ def _explain(request: Request, status: str, returncode: int, traceback: str | No
         return f"killed by {name}{hint}"
     if traceback:
         return traceback.strip()[-_LONGEST_ERROR:]
-    tail = last_lines(os.path.join(request["dir"], "stderr.log"), 40)
+    tail = last_lines(os.path.join(request.dir, "stderr.log"), 40)
     return "\n".join([f"exited with code {returncode}", *tail])
 
 

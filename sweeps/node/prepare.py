@@ -11,8 +11,8 @@ from typing import Any
 import sweeps
 from sweeps.bundle import PACKAGE
 from sweeps.metrics.rows import METRICS_FILE
+from sweeps.node.attempt import THREAD_VARIABLES, AttemptRequest
 from sweeps.node.files import CONTEXT_FILE, PARAMS_FILE
-from sweeps.node.request import THREAD_VARIABLES, Request
 from sweeps.node.sources import BUNDLED
 from sweeps.node.trace import SETTINGS_VARIABLE, TRACE_FILE
 
@@ -27,41 +27,41 @@ def params_json(params: dict[str, Any]) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def code_root(request: Request) -> str:
-    return request["bundle"] if request["bundled"] else request["project"]
+def code_root(request: AttemptRequest) -> str:
+    return request.bundle if request.bundled else request.project
 
 
-def device_of(request: Request) -> str:
-    if not request["gpus"]:
+def device_of(request: AttemptRequest) -> str:
+    if not request.gpus:
         return "cpu"
-    return "mps" if sys.platform == "darwin" else f"cuda:{request['visible_gpus'].index(request['gpus'][0])}"
+    return "mps" if sys.platform == "darwin" else f"cuda:{request.visible_gpus.index(request.gpus[0])}"
 
 
-def write_files(request: Request) -> None:
-    os.makedirs(request["checkpoint_dir"], exist_ok=True)
+def write_files(request: AttemptRequest) -> None:
+    os.makedirs(request.checkpoint_dir, exist_ok=True)
     context = {
-        "checkpoint_dir": request["checkpoint_dir"],
-        "params": request["params"],
+        "checkpoint_dir": request.checkpoint_dir,
+        "params": request.params,
         "device": device_of(request),
-        "rank": request["rank"],
-        "world_size": len(request["weights"]),
-        "weights": request["weights"],
-        "_earlier": request["earlier"],
+        "rank": request.rank,
+        "world_size": len(request.weights),
+        "weights": request.weights,
+        "_earlier": request.earlier,
     }
     for name, content in (
-        (PARAMS_FILE, params_json(request["params"])),
+        (PARAMS_FILE, params_json(request.params)),
         (CONTEXT_FILE, json.dumps(context).encode()),
     ):
-        with open(os.path.join(request["dir"], name), "wb") as file:
+        with open(os.path.join(request.dir, name), "wb") as file:
             file.write(content)
 
 
-def environment(request: Request, scratch: str) -> dict[str, str]:
+def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
     """What the stage gets on top of the user's own environment."""
-    folder, project = request["dir"], request["project"]
-    roots: dict[str, str | None] = {request["bundle"]: BUNDLED} if request["bundled"] else {}
+    folder, project = request.dir, request.project
+    roots: dict[str, str | None] = {request.bundle: BUNDLED} if request.bundled else {}
     roots |= {project: "", _real(project): ""}
-    for ours in (request["results"], scratch, os.path.dirname(sweeps.__file__)):
+    for ours in (request.results, scratch, os.path.dirname(sweeps.__file__)):
         roots |= dict.fromkeys((ours, _real(ours)))
     trace = {
         "file": os.path.join(folder, TRACE_FILE),
@@ -69,16 +69,16 @@ def environment(request: Request, scratch: str) -> dict[str, str]:
         "cache": os.path.join(scratch, "code"),
     }
     added = {
-        **dict.fromkeys(THREAD_VARIABLES, str(math.ceil(request["cpus"]))),
-        "CUDA_VISIBLE_DEVICES": ",".join(request["visible_gpus"]),
+        **dict.fromkeys(THREAD_VARIABLES, str(math.ceil(request.cpus))),
+        "CUDA_VISIBLE_DEVICES": ",".join(request.visible_gpus),
         "PYTHONUNBUFFERED": "1",
         "PWD": project,
         "SWEEPS_DIR": folder,
-        "SWEEPS_CHECKPOINT_DIR": request["checkpoint_dir"],
+        "SWEEPS_CHECKPOINT_DIR": request.checkpoint_dir,
         "SWEEPS_PARAMS": os.path.join(folder, PARAMS_FILE),
         "SWEEPS_METRICS": os.path.join(folder, METRICS_FILE),
         SETTINGS_VARIABLE: json.dumps(trace),
-        **request["env"],
+        **request.env,
     }
     users_path = added.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     added["PYTHONPATH"] = os.pathsep.join(filter(None, (os.path.join(scratch, "lib"), users_path)))

@@ -1,4 +1,4 @@
-"""Runs attempts for one Ray worker, one at a time: starts each, watches it, and leaves nothing behind."""
+"""Runs attempts for one worker, one at a time: starts each, watches it, and leaves nothing behind."""
 
 import contextlib
 import json
@@ -16,19 +16,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.node import cores, forked, outcome, prepare, sources, tree
+from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.call import fresh_command
-from sweeps.node.request import Request
+from sweeps.status import Status
 
 GRACE_SECONDS = 10.0
 LEFTOVER_GRACE_SECONDS = 2.0
 LIFELINE = 0  # standard input, a pipe that closes when the launch is over
-STOP_ALL, KILL_ALL = "all", "kill"
+KILL_ALL = "kill"  # in place of a token: the grace of all that were told to stop is over
 
 _TICK_SECONDS = 0.1
 
 
 class Abandoned(Exception):
-    """The Ray worker or the launch is gone."""
+    """The worker or the launch is gone."""
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Supervisor:
         with self.connection.makefile("rb") as requests, contextlib.suppress(Abandoned, ConnectionError):
             try:
                 while self._next_request() and (line := requests.readline()):
-                    self._send(self._attempt(json.loads(line)))
+                    self._send(self._attempt(AttemptRequest(**json.loads(line)))._asdict())
             finally:
                 tree.kill_all(self._survivors)
 
@@ -55,51 +56,52 @@ class Supervisor:
     def _send(self, message: dict[str, Any]) -> None:
         self.connection.sendall(json.dumps(message).encode() + b"\n")
 
-    def _attempt(self, request: Request) -> dict[str, Any]:
-        if self._told_to(STOP_ALL, request["token"]):
-            return outcome.never_started("cancelled", "stopped before it started")
-        paths = sources.Paths(request["project"], request["bundle"], request["results"])
-        with cores.claimed(int(request["cpus"])) as claims:
+    def _attempt(self, request: AttemptRequest) -> Outcome:
+        if self._told_to(request.token):
+            return Outcome(Status.CANCELLED, "stopped before it started")
+        paths = sources.Paths(request.project, request.bundle, request.results)
+        with cores.claimed(int(request.cpus)) as claims:
             try:
                 prepare.write_files(request)
                 env = prepare.environment(request, self.scratch)
                 argv, program = self._command(request, env)
-                arguments = (request["command"] or [])[1:]
-                warnings = sources.note_declared(request["dir"], paths, program, arguments, request["inputs"])
+                arguments = (request.command or [])[1:]
+                warnings = sources.note_declared(request.dir, paths, program, arguments, request.inputs)
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):
                     started, clock = time.time(), time.perf_counter()
                     pid = self._start(request, argv, env, list(claims.values()))
             except (OSError, ValueError) as error:
-                return outcome.never_started("failed", f"could not be started: {error}")
+                return Outcome(Status.FAILED, f"could not be started: {error}")
             self.group = pid
             self._send({"pid": pid})
             stopped, status, usage = self._watch(pid, request)
             seconds = time.perf_counter() - clock
             warnings += self._end_leftovers()
             self.group = None
-        if request["cpus"] >= 1 and not claims and tree.LINUX:
+        if request.cpus >= 1 and not claims and tree.LINUX:
             warnings.append("ran unpinned, as no cores of its own were free; its timings are less steady")
         warnings += [f"could not preload {name}: {error}" for name, error in self.preload_errors.items()]
-        process = {
-            "returncode": os.waitstatus_to_exitcode(status),
-            "started": started,
-            "seconds": seconds,
-            "cpu_seconds": usage.ru_utime + usage.ru_stime,
-            "peak_rss_bytes": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
-            "baseline_rss_bytes": baseline,
-            "cpus": sorted(claims) or None,
-            "device": prepare.device_of(request),
-        }
-        return outcome.gather(request, paths, process, stopped, warnings)
+        ended = Outcome(
+            stopped or Status.OK,
+            returncode=os.waitstatus_to_exitcode(status),
+            started=started,
+            seconds=seconds,
+            cpu_seconds=usage.ru_utime + usage.ru_stime,
+            peak_rss_bytes=usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+            baseline_rss_bytes=baseline,
+            cpus=sorted(claims) or None,
+            device=prepare.device_of(request),
+        )
+        return outcome.gather(request, paths, ended.warned(*warnings))
 
-    def _command(self, request: Request, env: dict[str, str]) -> tuple[list[str] | None, str | None]:
+    def _command(self, request: AttemptRequest, env: dict[str, str]) -> tuple[list[str] | None, str | None]:
         """The words to execute (None for a fork), and the program to take the fingerprint of."""
-        os.chdir(request["project"])
-        if request["call"]:
-            fresh = request["fresh"] or not forked.can_fork(request["project"])
-            return fresh_command(request["call"], prepare.code_root(request)) if fresh else None, None
-        name, *arguments = request["command"] or []
+        os.chdir(request.project)
+        if request.call:
+            fresh = request.fresh or not forked.can_fork(request.project)
+            return fresh_command(request.call, prepare.code_root(request)) if fresh else None, None
+        name, *arguments = request.command or []
         if name == "python":
             return [sys.executable, *arguments], None
         program = shutil.which(name, path=env.get("PATH"))
@@ -108,11 +110,13 @@ class Supervisor:
             raise ValueError(f"the program '{name}' {reason} on {socket.gethostname()}")
         return [program, *arguments], program
 
-    def _start(self, request: Request, argv: list[str] | None, env: dict[str, str], claims: list[Any]) -> int:
+    def _start(
+        self, request: AttemptRequest, argv: list[str] | None, env: dict[str, str], claims: list[Any]
+    ) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with contextlib.ExitStack() as opened:
             streams: list[int] = []
-            for path in (os.devnull, f"{request['dir']}/stdout.log", f"{request['dir']}/stderr.log"):
+            for path in (os.devnull, f"{request.dir}/stdout.log", f"{request.dir}/stderr.log"):
                 streams.append(os.open(path, flags if streams else os.O_RDONLY, 0o666))
                 opened.callback(os.close, streams[-1])
             if argv:
@@ -127,13 +131,14 @@ class Supervisor:
             if not (pid := os.fork()):
                 for inherited in (self.connection, *claims):
                     os.close(inherited.detach())
-                forked.become_stage(request["call"] or "", prepare.code_root(request), env, streams)
+                forked.become_stage(request.call or "", prepare.code_root(request), env, streams)
             return pid
 
-    def _watch(self, pid: int, request: Request) -> tuple[str | None, int, resource.struct_rusage]:
+    def _watch(self, pid: int, request: AttemptRequest) -> tuple[Status | None, int, resource.struct_rusage]:
         """Wait for the stage's own process. Returns why it was stopped, if it was, and how it ended."""
-        deadline = time.monotonic() + (request["timeout"] or math.inf)
-        stopped, kill_at = None, math.inf
+        deadline = time.monotonic() + (request.timeout or math.inf)
+        stopped: Status | None = None
+        kill_at = math.inf
         with _exit_signal(pid) as exited:
             while True:
                 pause = _TICK_SECONDS if exited else 0.002
@@ -144,8 +149,8 @@ class Supervisor:
                 if ended:
                     return stopped, status, usage
                 now = time.monotonic()
-                if not stopped and (now >= deadline or self._told_to(STOP_ALL, request["token"])):
-                    stopped = "timeout" if now >= deadline else "cancelled"
+                if not stopped and (now >= deadline or self._told_to(request.token)):
+                    stopped = Status.TIMEOUT if now >= deadline else Status.CANCELLED
                     deadline, kill_at = math.inf, now + GRACE_SECONDS
                     self.leftovers_until = kill_at
                     tree.send(self._survivors(), signal.SIGTERM)
@@ -175,8 +180,8 @@ class Supervisor:
         if self.connection.fileno() in ready or LIFELINE in ready:
             raise Abandoned
 
-    def _told_to(self, *names: str) -> bool:
-        return any(os.access(f"{self.scratch}/stop/{name}", os.F_OK) for name in names)
+    def _told_to(self, name: str) -> bool:
+        return os.access(f"{self.scratch}/stop/{name}", os.F_OK)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,9 @@
 """Turns a stage's request into a shape for this cluster, and explains a shape that no node can hold."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from sweeps.schedule.ledger import UNIT, Node, Shape
+from sweeps.schedule.ledger import ANY_BUT, UNIT, Ledger, Node, Shape
 from sweeps.spec.model import Need, Setup
 from sweeps.wording import counted
 
@@ -27,7 +27,7 @@ def _amount_text(name: str, amount: float) -> str:
 def need_text(need: Need) -> str:
     parts = [_amount_text(name, amount) for name, amount in need.amounts.items()]
     parts += [f"the label {name}={value}" for name, value in need.labels]
-    return ", ".join([*parts, *([f"the node {need.node}"] if need.node else [])])
+    return ", ".join([*parts, *([f"the node {need.node}"] if need.node and ANY_BUT not in need.node else [])])
 
 
 def shape_text(shape: Shape) -> str:
@@ -35,6 +35,20 @@ def shape_text(shape: Shape) -> str:
         return need_text(shape.needs[0])
     kinds = "; ".join(dict.fromkeys(map(need_text, shape.needs)))
     return f"{len(shape.needs)} replicas ({kinds}{' each' if len(set(shape.needs)) == 1 else ''})"
+
+
+def misfits(shapes: Mapping[Shape, str], nodes: Collection[Node]) -> dict[Shape, str]:
+    """Of shapes with a job's name each, those that these nodes could not hold even when idle."""
+    idle = Ledger(node.emptied() for node in nodes)
+    return {shape: name for shape, name in shapes.items() if not idle.home(shape)}
+
+
+def explain_misfits(shapes: Mapping[Shape, str], nodes: Collection[Node]) -> str:
+    return "\n".join(f"{name} {explain_misfit(shape, nodes)}" for shape, name in list(shapes.items())[:5])
+
+
+def waiting_text(shapes: Collection[Shape], seconds: float) -> str:
+    return f"waiting up to {seconds:g} s for nodes that can hold: {'; '.join(map(shape_text, shapes))}"
 
 
 def explain_misfit(shape: Shape, nodes: Collection[Node]) -> str:

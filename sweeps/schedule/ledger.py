@@ -12,6 +12,8 @@ from sweeps.spec.model import Need
 
 UNIT = 10_000  # amounts are whole ten-thousandths, as in Ray, so that fractions add up exactly
 
+ANY_BUT = "\0"  # before an id in `Need.node`: any node but that one
+
 _SEARCH_STEPS = 20_000
 
 
@@ -21,7 +23,7 @@ class Shape(NamedTuple):
 
 
 class Seat(NamedTuple):
-    """One replica's place. The GPUs are for keeping count: Ray picks the devices."""
+    """One replica's place. On Ray the GPUs are only for keeping count: it picks the devices itself."""
 
     node: "Node"
     need: Need
@@ -63,9 +65,10 @@ class Node:
         return Node(self.id, self.names, self.resources, self.labels)
 
     def admits(self, need: Need) -> bool:
-        return (need.node is None or need.node == self.id or need.node in self.names) and all(
-            _label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels
-        )
+        is_named = need.node is None or need.node == self.id or need.node in self.names
+        return (
+            is_named or ((need.node or "").startswith(ANY_BUT) and need.node != ANY_BUT + self.id)
+        ) and all(_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
 
     def seat_for(self, need: Need, held: Counter[str] | None = None) -> Seat | None:
         for name, amount in demand(need):
@@ -106,6 +109,12 @@ class Ledger:
         self.nodes.pop(node_id, None)
         self._homes.clear()
         self._maybe.clear()
+
+    def share(self, node_id: str, held: dict[str, int]) -> None:
+        """Other jobs hold this much of the node."""
+        if node := self.nodes.get(node_id):
+            node.foreign = held
+            self.reconsider(node)
 
     def reconsider(self, node: Node) -> None:
         if self.nodes.get(node.id) is node:

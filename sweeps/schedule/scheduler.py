@@ -1,117 +1,113 @@
 """Decides what starts next. Ray keeps no order between requests of different sizes, so it gets only what fits."""
 
 import heapq
-from collections import Counter
+import itertools
 from collections.abc import Callable, Iterable
 
 from sweeps.plan.jobs import Job
 from sweeps.schedule.ledger import Held, Ledger, Seat, Shape
-from sweeps.spec.resolve import setup_of
-
-LOST_RETRIES = 3
 
 
 class Scheduler:
+    """A job is added, waits for the jobs before it, is queued, gets seats, and is finished or put back."""
+
     def __init__(
-        self,
-        todo: Iterable[Job],
-        ledger: Ledger,
-        shape_of: Callable[[Job], Shape],
-        max_parallel: int | None = None,
+        self, ledger: Ledger, shape_of: Callable[[Job], Shape], max_parallel: int | None = None
     ) -> None:
         self.ledger = ledger
-        self.running: dict[Job, list[Seat]] = {}
+        self.unfinished: dict[str, Job] = {}
+        self.seats: dict[Job, list[Seat]] = {}
         self._shape_of, self._max_parallel = shape_of, max_parallel
-        self._blockers = dict.fromkeys(todo, 0)  # every job that has yet to end, and how many it waits for
-        self._waiters: dict[Job, list[Job]] = {}
-        self._ready: dict[Shape, list[tuple[int, Job]]] = {}
+        self._blockers: dict[Job, int] = {}  # how many jobs it waits for
+        self._waiters: dict[str, list[Job]] = {}
+        self._queues: dict[Shape, list[tuple[int, int, Job]]] = {}
+        self._tickets: dict[Job, int] = {}  # a queue's entry with any other ticket is void
+        self._next_ticket = itertools.count()
         self._nearby: dict[Job, str] = {}  # the node of its run's previous stage
-        self._setbacks: Counter[tuple[Job, bool]] = Counter()
-        for job in self._blockers:
-            for earlier in dict.fromkeys((*job.needs, *job.after)) if job.after else job.needs:
-                if earlier in self._blockers:
-                    self._blockers[job] += 1
-                    self._waiters.setdefault(earlier, []).append(job)
-            if not self._blockers[job]:
-                self._enqueue(job)
 
-    @property
-    def unfinished(self) -> int:
-        return len(self._blockers)
+    def add(self, jobs: Iterable[Job]) -> None:
+        """Each after those that it needs. A job that it needs and that is not here must be ok."""
+        for job in jobs:
+            self.unfinished[job.key] = job
+            if awaited := {
+                other.key for other in (*job.needs, *(job.after or ())) if other.key in self.unfinished
+            }:
+                self._blockers[job] = len(awaited)
+                for key in awaited:
+                    self._waiters.setdefault(key, []).append(job)
+            else:
+                self._enqueue(job)
 
     def heads(self) -> list[tuple[Job, Shape]]:
         """For each shape that is ready to run, the first job of it; the most urgent first."""
-        heads = sorted((queue[0][0], queue[0][1], shape) for shape, queue in self._ready.items())
-        return [(job, shape) for _, job, shape in heads]
+        return [
+            (self._queues[shape][0][2], shape) for _, _, shape in sorted(self._fronts(list(self._queues)))
+        ]
 
     def start_next(self) -> list[Job]:
-        """Seat, in order, all that fit without delaying an earlier job. Their seats are in `running`."""
+        """Seat, in order, all that fit without delaying an earlier job."""
         started = []
         held: Held = {}
-        fronts = [(queue[0][0], shape) for shape, queue in self._ready.items()]
-        heapq.heapify(fronts)
-        while fronts and len(self.running) != self._max_parallel:
-            shape = heapq.heappop(fronts)[1]
-            queue = self._ready[shape]
-            job = queue[0][1]
-            if not (seats := self.ledger.take(shape, held, self._nearby.get(job))):
-                if fronts:
-                    self.ledger.hold(shape, held)
-                continue
-            self.running[job] = seats
-            started.append(heapq.heappop(queue)[1])
-            if queue:
-                heapq.heappush(fronts, (queue[0][0], shape))
-            else:
-                del self._ready[shape]
+        heapq.heapify(fronts := self._fronts(list(self._queues)))
+        while fronts and len(self.seats) != self._max_parallel:
+            shape = heapq.heappop(fronts)[2]
+            job = self._queues[shape][0][2]
+            if seats := self.ledger.take(shape, held, self._nearby.get(job)):
+                self.seats[job] = seats
+                started.append(job)
+                del self._tickets[job]
+                for front in self._fronts([shape]):
+                    heapq.heappush(fronts, front)
+            elif fronts:
+                self.ledger.hold(shape, held)
         return started
 
     def put_back(self, job: Job) -> None:
-        self.ledger.release(self.running.pop(job))
+        """Free its seats, and queue it for another attempt."""
+        self.ledger.release(self.seats.pop(job))
         self._enqueue(job)
 
-    def tries_again(self, job: Job, status: str) -> bool:
-        """Counts a setback. If the job may have another attempt, it goes back into the queue."""
-        if status not in ("failed", "timeout", "lost"):
-            return False
-        lost = status == "lost"
-        self._setbacks[job, lost] += 1
-        allowed = LOST_RETRIES if lost else setup_of(job.stage, job.unit.params).retries
-        if self._setbacks[job, lost] > allowed:
-            return False
-        self.put_back(job)
-        return True
+    def reshape(self, job: Job) -> None:
+        """Call when `shape_of` may have a new answer for it."""
+        if job in self._tickets:
+            self._enqueue(job)
 
     def finish(self, job: Job, ok: bool) -> list[Job]:
-        """Ends a job for good. Returns those that can now never run."""
-        seats = self.running.pop(job)
-        self.ledger.release(seats)
-        del self._blockers[job]
-        self._nearby.pop(job, None)
-        skipped, ended = [], [job]
-        while ended:
-            earlier = ended.pop()
-            for waiter in self._waiters.pop(earlier, ()):
+        """End a job for good; without seats, that cancels it. Returns those that can now never run."""
+        self.ledger.release(seats := self.seats.pop(job, []))
+        ended = [job]
+        for earlier in ended:
+            del self.unfinished[earlier.key]
+            for records in (self._blockers, self._tickets, self._nearby):
+                records.pop(earlier, None)
+            for waiter in self._waiters.pop(earlier.key, ()):
                 if waiter not in self._blockers:
                     continue
-                if not ok and earlier in waiter.needs:
+                if not ok and any(need.key == earlier.key for need in waiter.needs):
                     del self._blockers[waiter]
-                    skipped.append(waiter)
                     ended.append(waiter)
                     continue
-                if waiter.unit is job.unit:
+                if seats and waiter.unit.id == job.unit.id:
                     self._nearby[waiter] = seats[0].node.id
                 self._blockers[waiter] -= 1
                 if not self._blockers[waiter]:
+                    del self._blockers[waiter]
                     self._enqueue(waiter)
-        return skipped
-
-    def reshape(self) -> None:
-        """Call when nodes have come or gone: a job's shape may name one."""
-        queues, self._ready = self._ready.values(), {}
-        for queue in queues:
-            for _, job in queue:
-                self._enqueue(job)
+        return ended[1:]
 
     def _enqueue(self, job: Job) -> None:
-        heapq.heappush(self._ready.setdefault(self._shape_of(job), []), (job.priority, job))
+        self._tickets[job] = ticket = next(self._next_ticket)
+        heapq.heappush(self._queues.setdefault(self._shape_of(job), []), (job.priority, ticket, job))
+
+    def _fronts(self, shapes: list[Shape]) -> list[tuple[int, int, Shape]]:
+        """The priority and ticket of each queue's first job. Void entries and empty queues go on the way."""
+        fronts = []
+        for shape in shapes:
+            queue = self._queues[shape]
+            while queue and self._tickets.get(queue[0][2]) != queue[0][1]:
+                heapq.heappop(queue)
+            if queue:
+                fronts.append((*queue[0][:2], shape))
+            else:
+                del self._queues[shape]
+        return fronts

@@ -330,4 +330,4 @@ def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, la
     assert running.wait().code == 1 and "cluster has gone away" in running.output
     assert list(pandas.read_parquet(running.dir / "runs.parquet").status) == ["ok", "lost"]
     (tmp_path / "go").touch()
-    assert launch(spec).executed == ["file=go:work"]
+    assert launch(spec, on="cluster").executed == ["file=go:work"]

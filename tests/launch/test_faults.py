@@ -122,7 +122,9 @@ def test_a_long_tmpdir_is_the_stages_own_and_the_dashboard_leaves_nothing_in_it(
 
 
 def test_a_request_that_no_node_can_meet_starts_nothing(launch):
-    refused = launch("stages:\n  small: {command: 'true'}\n  huge: {command: 'true', cpus: 64}\n")
+    refused = launch(
+        "stages:\n  small: {command: 'true'}\n  huge: {command: 'true', cpus: 64}\n", on="cluster"
+    )
     assert refused.code == 2 and refused.executed == []
     for part in ("spec:huge asks for 64 CPUs", "has 2 CPUs", "at most 2 CPUs"):
         assert part in refused.output

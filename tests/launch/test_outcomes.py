@@ -82,7 +82,7 @@ def test_the_record_holds_times_memory_and_provenance_but_no_secrets(launch, tmp
     git = ["git", "-C", tmp_path, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "First"]):
         subprocess.run([*git, *command], check=True)
-    done = launch(tmp_path / "spec.yaml", env={"API_KEY": "hunter2-secret"})
+    done = launch(tmp_path / "spec.yaml", env={"API_KEY": "hunter2-secret"}, report=True)
     assert done.code == 0
     run, train = done.results.runs.iloc[0], done.results.stages.iloc[0]
     assert (run["train.loss"], run["train.seen"], run["train.nested.count"]) == (0.125, "only logged", 3)
@@ -217,5 +217,5 @@ def test_a_slow_summary_outlasts_rays_patience_with_a_head_that_has_ended(launch
     )
     spec = "stages: {work: {command: 'true'}}\nsummary: slow:summarize"
     impatient = {"RAY_gcs_rpc_server_reconnect_timeout_s": "2"}  # a minute by default
-    done = launch(spec, "--no-dashboard", on="embedded", env=impatient)
+    done = launch(spec, "--no-dashboard", on="embedded", env=impatient, report=True)
     assert done.code == 0 and (done.dir / "summary.json").exists() and (done.dir / "report.html").exists()

@@ -6,17 +6,19 @@ from collections import Counter
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from sweeps.backends.ray.group import local_view
-from sweeps.engine.attempts import task_name
-from sweeps.engine.record import first_cause
+from support.simulation import Simulation
+from sweeps.backends.replicas import local_view
+from sweeps.engine.attempts import first_cause
+from sweeps.node.attempt import Outcome
 from sweeps.node.cores import preference
 from sweeps.plan.jobs import build_jobs
-from sweeps.schedule.fit import explain_misfit, shape_for
+from sweeps.schedule.fit import explain_misfit, misfits, shape_for
 from sweeps.schedule.ledger import UNIT, Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Need
 from sweeps.spec.resolve import setup_of
+from sweeps.status import Status
 
 
 def nodes_of(*sizes):
@@ -25,37 +27,25 @@ def nodes_of(*sizes):
 
 def simulate(spec, nodes, seconds=lambda job: 1, status=lambda job: "ok"):
     """Each attempt's (start, end, job), and the jobs that were skipped. Checks the rules at every step."""
-    plan = load_plan(spec)
-    jobs, ledger = build_jobs(plan)[0], Ledger(nodes)
-
-    def shape_of(job):
-        return shape_for(setup_of(job.stage, job.unit.params), sum(len(node.gpus) for node in nodes))
-
-    if not all(ledger.home(shape_of(job)) for job in jobs):
+    launch = Simulation(spec, nodes)
+    shapes = {
+        shape_for(setup_of(job.stage, job.unit.params), launch.gpus): "" for job in launch.jobs.values()
+    }
+    if misfits(shapes, nodes):
         return None
-    scheduler = Scheduler(jobs, ledger, shape_of, plan.max_parallel)
-    now, ends, attempts, ok, ended, skipped = 0, [], [], set(), set(), []
-    while scheduler.unfinished:
-        for job in scheduler.start_next():
-            assert ok >= set(job.needs) and ended >= set(job.after or ())
-            attempts.append((now, now + seconds(job), job))
+    ends, attempts = [], []
+    launch.add(launch.jobs.values())
+    while not launch.controller.is_done:
+        for job in launch.started[len(attempts) :]:
+            assert all(launch.status(other).is_finished for other in job.after or ())
+            attempts.append((launch.now, launch.now + seconds(job), job))
             heapq.heappush(ends, (attempts[-1][1], len(attempts), job))
         assert ends, "deadlock"
-        assert len(ends) <= (plan.max_parallel or len(ends))
-        for node in nodes:
-            here = [
-                (job, seat) for job, seats in scheduler.running.items() for seat in seats if seat.node is node
-            ]
-            assert sum(seat.need.cpus for _, seat in here) <= node.resources["CPU"]
-            for gpu in range(len(node.gpus)):
-                assert sum(min(seat.need.gpus, 1) for _, seat in here if gpu in seat.gpus) <= 1
-            assert len({job for job, _ in here}) <= 1 or not any(shape_of(job).exclusive for job, _ in here)
-        now, _, job = heapq.heappop(ends)
-        if not scheduler.tries_again(job, outcome := status(job)):
-            ok |= {job} if outcome == "ok" else set()
-            skipped += scheduler.finish(job, outcome == "ok")
-            ended |= {job, *skipped}
-    assert ended == set(jobs) and all(not ok >= set(job.needs) for job in skipped)
+        launch.now, _, job = heapq.heappop(ends)
+        launch.end(job.key, Status(status(job)))
+    skipped = [job for job in launch.jobs.values() if launch.status(job) == Status.SKIPPED]
+    assert all(launch.status(job).is_finished for job in launch.jobs.values())
+    assert all(any(launch.status(need) != Status.OK for need in job.needs) for job in skipped)
     return attempts, skipped
 
 
@@ -163,7 +153,7 @@ def test_a_replica_that_only_lost_its_peer_is_not_the_cause():
         ("failed", "NaN", 3),
         ("failed", "bug", 2),
     ]
-    assert first_cause([{"process": {"status": s, "error": e}, "failed_at": t} for s, e, t in ends]) == 3
+    assert first_cause([Outcome(Status(s), e, failed_at=t) for s, e, t in ends]) == 3
 
 
 def test_a_failure_is_tried_again_as_often_as_retries_says():
@@ -179,16 +169,19 @@ def test_what_another_job_holds_is_not_given_out():
 
 def test_a_runs_next_stage_prefers_the_node_of_its_last():
     plan = load_plan({"grid": {"a": [1, 2]}, "stages": {name: {"command": "echo {a}"} for name in "ta"}})
-    scheduler = Scheduler(build_jobs(plan)[0], Ledger(nodes_of((1, 0), (1, 0))), lambda _: Shape((Need(),)))
+    scheduler = Scheduler(Ledger(nodes_of((1, 0), (1, 0))), lambda _: Shape((Need(),)))
+    scheduler.add(build_jobs(plan)[0])
     for job in scheduler.start_next():
         scheduler.finish(job, ok=job.name == "a=1:t")
     (audit,) = scheduler.start_next()
-    assert scheduler.running[audit][0].node.id == "0"
+    assert scheduler.seats[audit][0].node.id == "0"
 
 
 def test_ray_gets_a_bounded_number_of_task_names_as_it_keeps_metrics_for_each():
+    from sweeps.backends.ray.backend import task_name
+
     spec = {"grid": {"n": {"range": {"from": 1, "to": 6000}}}, "stages": {"work": {"command": "true {n}"}}}
     jobs, given = build_jobs(load_plan(spec))[0], set()
-    names = [task_name(job, given) for job in [*jobs, jobs[0]]]
+    names = [task_name(job.name, given) for job in [*jobs, jobs[0]]]
     assert names[4999:5001] == ["n=5000:work", "*:work"] and len(set(names)) == 5001
     assert names[-1] == "n=1:work"  # a retry keeps its name

@@ -1,4 +1,4 @@
-"""Replicas: one placement group for all of them, and what each must know of the others."""
+"""Placement groups: to reserve all replicas' resources at once, and to show an autoscaler what is wanted."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,15 @@ from typing import Any
 from ray.util import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from sweeps.backends.ray.fleet import NODE_LABEL, ClusterLost, ask_ray
-from sweeps.backends.ray.site import NodeGone, Site, Withdrawn
-from sweeps.node.request import Request, torchrun_variables
-from sweeps.schedule.ledger import UNIT, Shape, demand
+from sweeps.backends.ray.node import NODE_LABEL, RayNode, ask_head
+from sweeps.schedule.ledger import UNIT, Seat, Shape, demand
 from sweeps.spec.model import Need
 
 _one_at_a_time = asyncio.Lock()  # two pending groups could each hold a part of what the other lacks
+
+
+class NotStarted(Exception):
+    """The attempt was taken back before it started."""
 
 
 def _bundles(needs: Iterable[Need]) -> list[dict[str, float]]:
@@ -24,63 +26,34 @@ def _bundles(needs: Iterable[Need]) -> list[dict[str, float]]:
 
 @contextlib.asynccontextmanager
 async def reserved(
-    sites: list[Site], needs: tuple[Need, ...], stopping: Callable[[], bool]
+    seats: list[Seat], first: RayNode, give_up: Callable[[], bool]
 ) -> AsyncIterator[list[Any]]:
     """A scheduling strategy for each rank, once Ray has set all their resources aside."""
+    bundles, selectors = _bundles(s.need for s in seats), [{NODE_LABEL: s.node.id} for s in seats]
     group = None
     try:
         async with _one_at_a_time:
-            selectors = [{NODE_LABEL: site.node.id} for site in sites]
-            group = await ask_ray(lambda: placement_group(_bundles(needs), bundle_label_selector=selectors))
+            group = await first.while_alive(
+                ask_head(lambda: placement_group(bundles, bundle_label_selector=selectors))
+            )
             deadline = time.monotonic() + 10
-            while (await ask_ray(lambda: placement_group_table(group)))["state"] != "CREATED":
-                if stopping() or time.monotonic() > deadline or any(site.gone for site in sites):
-                    raise Withdrawn
+            while (await first.while_alive(ask_head(lambda: placement_group_table(group))))[
+                "state"
+            ] != "CREATED":
+                if give_up() or time.monotonic() > deadline:
+                    raise NotStarted
                 await asyncio.sleep(0.005)
-        yield [PlacementGroupSchedulingStrategy(group, rank) for rank in range(len(needs))]
-    except ClusterLost:
-        raise NodeGone from None
+        yield [PlacementGroupSchedulingStrategy(group, rank) for rank in range(len(seats))]
     finally:
-        if group and not all(site.gone for site in sites):
-            with contextlib.suppress(ClusterLost):
-                await ask_ray(lambda: remove_placement_group(group))
+        if group:  # a silent head gets the request when it is back
+            await asyncio.wait([removal := ask_head(lambda: remove_placement_group(group))], timeout=5)
+            removal.cancel()
 
 
-def signal_demand(shapes: Iterable[Shape]) -> Callable[[], None]:
-    """Pending groups that an autoscaler sees and adds nodes for. Returns the function that takes them back."""
-    groups = [
-        placement_group(
-            _bundles(shape.needs), bundle_label_selector=[dict(need.labels) for need in shape.needs]
-        )
-        for shape in shapes
-    ]
-
-    def take_back() -> None:
-        for group in groups:
-            remove_placement_group(group)
-
-    return take_back
-
-
-def local_view(gpus: list[list[str]]) -> tuple[list[str], list[int]]:
-    """For the replicas on one node, given each one's GPUs: the devices that they see, and their local ranks.
-
-    `cuda:LOCAL_RANK` is each one's GPU. So replicas that share a device share a local rank too.
-    """
-    firsts = list(dict.fromkeys(own[0] for own in gpus if own))
-    visible = list(dict.fromkeys([*firsts, *(gpu for own in gpus for gpu in own)]))
-    spare = iter(range(len(firsts), len(firsts) + len(gpus)))
-    return visible, [firsts.index(own[0]) if own else next(spare) for own in gpus]
-
-
-async def introduce(sites: list[Site], requests: list[Request], gpus: list[list[str]]) -> None:
-    """Give each request what `torchrun` would set."""
-    port = await sites[0].call("free_port")
-    nodes = list(dict.fromkeys(sites))
-    for site in nodes:
-        ranks = [rank for rank, other in enumerate(sites) if other is site]
-        visible, local_ranks = local_view([gpus[rank] for rank in ranks])
-        for rank, local_rank in zip(ranks, local_ranks, strict=True):
-            variables = torchrun_variables(rank, len(sites), local_rank, len(ranks), sites[0].address, port)
-            requests[rank]["env"] = variables | {"GROUP_RANK": str(nodes.index(site))} | requests[rank]["env"]
-            requests[rank]["visible_gpus"] = visible if gpus[rank] else []
+def replace_demand(before: list[Any], shapes: Iterable[Shape]) -> None:
+    """Make `before` hold pending groups for these shapes, which an autoscaler sees and adds nodes for."""
+    while before:
+        remove_placement_group(before.pop())
+    for shape in shapes:
+        selectors = [dict(need.labels) for need in shape.needs]
+        before.append(placement_group(_bundles(shape.needs), bundle_label_selector=selectors))

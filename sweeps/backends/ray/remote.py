@@ -18,8 +18,8 @@ def _load(library: str, module: str) -> Any:
     return importlib.import_module(module)
 
 
-def attempt(library: str, request: dict[str, Any] | None) -> Any:
-    return _load(library, "sweeps.backends.ray.task").run(request)
+def attempt(library: str, request: dict[str, Any] | None, server: str) -> Any:
+    return _load(library, "sweeps.backends.ray.task").run(request, server)
 
 
 class Agent:

@@ -5,27 +5,23 @@ from typing import Any
 import ray
 
 from sweeps.node import client
-from sweeps.node.request import Request
+from sweeps.node.attempt import AttemptRequest, Outcome
+from sweeps.status import Status
 
 
 class StageFailed(Exception):
     """Raised so that Ray's dashboard shows the task as failed, with the reason. It carries the outcome."""
 
     def __str__(self) -> str:
-        return str(self.args[0]["process"]["error"])
+        return str(self.args[0].error)
 
 
-def gpu_ids() -> list[str]:
-    return [str(gpu) for gpu in ray.get_gpu_ids()]
-
-
-def run(request: Request | None) -> Any:
+def run(request: dict[str, Any] | None, server: str) -> Outcome | list[str]:
     """Without a request, only says which GPUs Ray has given this bundle."""
+    gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
     if request is None:
-        return gpu_ids()
-    request["gpus"] = gpu_ids()
-    request["visible_gpus"] = request["visible_gpus"] or request["gpus"]
-    outcome = client.execute(request)
-    if outcome["process"]["status"] != "ok":
+        return gpus
+    outcome = client.execute(AttemptRequest(**request).on_gpus(gpus), server, relay=True)
+    if outcome.status != Status.OK:
         raise StageFailed(outcome)
     return outcome

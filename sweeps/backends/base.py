@@ -1,0 +1,143 @@
+"""What the engine asks of a backend, and the events that it gets back."""
+
+import abc
+import asyncio
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from typing import Any, NamedTuple
+
+from sweeps.node.attempt import AttemptRequest, ForkServer, Outcome
+from sweeps.node.sources import Paths
+from sweeps.schedule.ledger import Node, Seat, Shape
+
+
+class Launcher(NamedTuple):
+    """What a backend must know of the launch that it serves."""
+
+    name: str
+    sweep_id: str
+    paths: Paths
+    environment: dict[str, str]  # the user's own, before any backend changed it
+    inputs: list[str]  # patterns of files that every node must get, whatever their size
+    bundled: bool
+    servers: Callable[[bool], Collection[ForkServer]]  # to start early, given whether the node can fork
+
+
+class Source(NamedTuple):
+    """The folder of an earlier attempt that this one reads."""
+
+    dir: str
+    left_on: str | None
+
+
+class Assignment(NamedTuple):
+    """One attempt, placed and ready to start. Folders are relative to the results folder."""
+
+    job: str
+    name: str
+    seats: list[Seat]  # by rank, as are the next three
+    dirs: list[str]
+    requests: list[AttemptRequest]
+    servers: list[ForkServer]
+    checkpoint: str
+    sources: list[Source]
+    grouped: bool  # whether its processes get what torchrun sets
+
+
+class NodeJoined(NamedTuple):
+    """It is ready for work. `paths` are where it has our folders."""
+
+    node: Node
+    hardware: dict[str, Any]
+    paths: Paths
+    can_fork: bool
+
+
+class NodeLeft(NamedTuple):
+    """Each attempt on it still gets its own `Ended`."""
+
+    node: str
+    reason: str
+
+
+class NodeShared(NamedTuple):
+    """This much of it is held by others, in the ledger's units."""
+
+    node: str
+    held: dict[str, int]
+
+
+class Ended(NamedTuple):
+    """The attempt's processes are gone, and its files are in the results folder."""
+
+    job: str
+    outcomes: list[Outcome]  # by rank
+
+
+class Withdrawn(NamedTuple):
+    """The attempt did not start, and never will."""
+
+    job: str
+
+
+class Notice(NamedTuple):
+    """A warning for the user."""
+
+    text: str
+
+
+class Halt(NamedTuple):
+    """Nothing new should start. `reason` ends with what the user should do about it."""
+
+    reason: str
+
+
+BackendEvent = NodeJoined | NodeLeft | NodeShared | Ended | Withdrawn | Notice | Halt
+Emit = Callable[[BackendEvent | BaseException], None]
+
+
+class Backend(abc.ABC):
+    """Runs attempts. No method waits for one: each `start` is answered by one `Ended` or `Withdrawn`."""
+
+    can_grow = False  # whether nodes may join later
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def open(self, emit: Emit) -> None:
+        """From here on, events go to `emit`, and so does an error in the backend itself."""
+        self.emit = emit
+
+    @property
+    @abc.abstractmethod
+    def nodes(self) -> list[Node]:
+        """Those that have joined, and those that are about to."""
+
+    @abc.abstractmethod
+    def start(self, attempt: Assignment) -> None: ...
+
+    @abc.abstractmethod
+    def stop(self, job: str) -> None:
+        """SIGTERM for the job's attempt, and SIGKILL after a grace."""
+
+    @abc.abstractmethod
+    def kill(self) -> None:
+        """End the grace of all that have been told to stop."""
+
+    def demand(self, shapes: Collection[Shape]) -> None:  # noqa: B027
+        """Ask for nodes that can hold these, in place of what was asked before."""
+
+    def publish(self, counts: Mapping[str, int]) -> None:  # noqa: B027
+        """Show the number of stages by status, where the backend has a place for it."""
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self.emit(error)
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(ended)

@@ -1,0 +1,139 @@
+"""One attempt on Ray, from submission to outcome: a task for each of its processes."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+
+from sweeps.backends.base import Assignment
+from sweeps.backends.ray import group, remote
+from sweeps.backends.ray.cluster import Cluster
+from sweeps.backends.ray.files import Files
+from sweeps.backends.ray.group import NotStarted
+from sweeps.backends.ray.node import NODE_LABEL, NodeGone, RayNode
+from sweeps.backends.ray.task import StageFailed
+from sweeps.backends.replicas import as_group
+from sweeps.node.attempt import AttemptRequest, Outcome
+from sweeps.status import Status
+
+_LITTLE_ROOM = 1 << 20
+
+_log = logging.getLogger(__name__)
+# Retries are the engine's to count, and a worker that has used a GPU is as good as new: the stage had it.
+_task: Any = ray.remote(max_retries=0, max_calls=0)(remote.attempt)
+
+
+@dataclass(eq=False)
+class RayAttempt:
+    cluster: Cluster
+    assignment: Assignment
+    name: str  # of its tasks
+    nodes: list[RayNode]  # by rank
+    stopping: bool = False
+    pending_since: float | None = None  # while its one task may not have started
+    _tasks: dict[int, tuple[Any, asyncio.Future[Any]]] = field(default_factory=dict)
+
+    async def run(self) -> list[Outcome]:
+        """An outcome for each rank. Raises NotStarted if it was taken back."""
+        try:
+            for node in dict.fromkeys(self.nodes):
+                await Files(self.cluster, node, self.assignment).send()
+            if len(self.nodes) == 1:
+                return await self._run_tasks([None])
+            seats, nodes = self.assignment.seats, self.nodes
+            async with group.reserved(
+                seats, nodes[0], lambda: self.stopping or any(n.gone for n in nodes)
+            ) as places:
+                return await self._run_tasks(places)
+        except (NodeGone, ray.exceptions.RayError) as error:
+            _log.warning("%s could not start: %r", self.name, error)
+            for node in (node for node in self.nodes if node.gone):
+                self.cluster.drop(node, "it no longer answers")
+            return [Outcome(Status.LOST, "a node died before the stage could start")] * len(self.nodes)
+        except OSError as error:
+            return [Outcome(Status.FAILED, f"could not be given its files: {error}")] * len(self.nodes)
+
+    async def _run_tasks(self, strategies: list[Any]) -> list[Outcome]:
+        requests, seats, first = self.assignment.requests, self.assignment.seats, self.nodes[0]
+        servers = [await n.server(kind) for n, kind in zip(self.nodes, self.assignment.servers, strict=True)]
+        if self.assignment.grouped:
+            gpus: list[list[str]] = [[] for _ in seats]
+            if len(seats) > 1 and any(seat.need.gpus for seat in seats):
+                # Each replica must know the others' devices before it starts, and only a task can ask Ray.
+                gpus = await asyncio.gather(
+                    *(self._submit(r, s, None, "")[1] for r, s in enumerate(strategies))
+                )
+            port = await first.call("free_port")
+            requests = as_group(requests, [seat.node.id for seat in seats], gpus, first.address, port)
+        if self.stopping:
+            raise NotStarted
+        for rank, strategy in enumerate(strategies):
+            self._tasks[rank] = self._submit(rank, strategy, requests[rank], servers[rank])
+        if len(seats) > 1:  # a group's tasks have their resources, and so will start
+            return await asyncio.gather(*map(self._outcome_of, self._tasks))
+        self.pending_since = time.monotonic()
+        return [await self._outcome_of(0)]
+
+    def _submit(
+        self, rank: int, strategy: Any, request: AttemptRequest | None, server: str
+    ) -> tuple[Any, asyncio.Future[Any]]:
+        node, need = self.nodes[rank], self.assignment.seats[rank].need
+        amounts = {"num_gpus": need.gpus, "memory": need.memory, "resources": dict(need.resources)}
+        options = {"name": self.name, "num_cpus": need.cpus} | {k: v for k, v in amounts.items() if v}
+        if strategy:
+            options |= {"scheduling_strategy": strategy, "enable_task_events": request is not None}
+        elif not node.host:
+            options["label_selector"] = {NODE_LABEL: node.node.id}
+        # As a plain mapping: the worker unpickles its arguments before it has this package.
+        reference = _task.options(**options).remote(node.library, request and request._asdict(), server)
+        return reference, node.result_of(reference)
+
+    async def _outcome_of(self, rank: int) -> Outcome:
+        files, result = Files(self.cluster, self.nodes[rank], self.assignment), self._tasks[rank][1]
+        await files.follow(rank, result)
+        try:
+            outcome: Outcome = await result
+        except (NodeGone, ray.exceptions.RayError) as error:
+            cause = getattr(error, "cause", None)
+            outcome = cause.args[0] if isinstance(cause, StageFailed) else await self._lost(files.node, error)
+        self.pending_since = None
+        if outcome.status != Status.OK and len(self.nodes) > 1:
+            await self.stop()
+        return await files.bring_back(rank, outcome)
+
+    async def _lost(self, node: RayNode, error: Exception) -> Outcome:
+        _log.warning("%s was lost on %s: %s", self.name, node.name, str(error) or repr(error))
+        try:  # Ray takes half a minute to call a node dead; no other attempt should go there meanwhile
+            await asyncio.sleep(
+                0 if node.host or node.gone else 1
+            )  # a node's processes do not all die at once
+            room = await asyncio.wait_for(node.call("free_bytes"), 10)
+        except (NodeGone, OSError, asyncio.TimeoutError):
+            self.cluster.drop(node, "it no longer answers")
+            return Outcome(Status.LOST, f"its node {node.name} died")
+        if isinstance(error, ray.exceptions.OutOfMemoryError):
+            return Outcome(Status.LOST, f"{node.name} ran out of memory, and Ray ended the stage's worker")
+        detail = f": {error.cause!r}" if isinstance(error, ray.exceptions.RayTaskError) else ""
+        if room < _LITTLE_ROOM:
+            detail += f". The temporary folder of {node.name} is full: free some space, or set TMPDIR"
+        return Outcome(Status.LOST, f"its Ray worker died{detail}")
+
+    async def stop(self) -> None:
+        self.stopping = True
+        for node in dict.fromkeys(self.nodes):
+            await node.tell("stop", self.assignment.requests[0].token)
+        await self.withdraw()
+
+    async def withdraw(self) -> None:
+        """Take the task back if Ray has not started it."""
+        if self.pending_since is not None:
+            self.pending_since, node, (reference, result) = None, self.nodes[0], self._tasks[0]
+            with contextlib.suppress(NodeGone, OSError):
+                if await node.call("withdraw", self.assignment.requests[0].dir) and not result.done():
+                    result.set_exception(NotStarted())
+                    ray.cancel(reference)
+                    node.patience = min(2 * node.patience, 120)  # it may only be slow

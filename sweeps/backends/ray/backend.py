@@ -1,0 +1,183 @@
+"""The Ray backend: starts attempts as tasks, and keeps an eye on the head and on what other jobs hold."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import ray
+from ray._private.state import available_resources_per_node
+from ray.util.metrics import Gauge
+
+from sweeps.backends.base import (
+    Assignment,
+    Backend,
+    Emit,
+    Ended,
+    Halt,
+    Launcher,
+    NodeShared,
+    Notice,
+    Withdrawn,
+)
+from sweeps.backends.ray import group
+from sweeps.backends.ray.attempt import RayAttempt
+from sweeps.backends.ray.cluster import Cluster
+from sweeps.backends.ray.node import ask_head
+from sweeps.errors import SweepError
+from sweeps.node.host import Host
+from sweeps.node.supervisor import KILL_ALL
+from sweeps.schedule.ledger import UNIT, Node, Shape, demand
+
+# These count turns of a second, not the clock, so that time in which the launcher itself is frozen is free.
+_HICCUP_TURNS = 10  # of a silent head, after which the user is told
+_SILENT_TURNS = 900  # after which it is given up
+_REFUSED_TURNS = 10  # the same where nothing listens at its port, or the user has interrupted twice
+
+_MOST_NAMES = 5000
+
+_log = logging.getLogger(__name__)
+
+
+def task_name(name: str, given: set[str]) -> str:
+    """Ray keeps metrics under every task name for good, 20 kB in the launcher alone, so names are rationed."""
+    if len(given) < _MOST_NAMES:
+        given.add(name)
+    return name if name in given else f"*:{name.rpartition(':')[2]}"
+
+
+class RayBackend(Backend):
+    """Make it once connected. `host` is for the embedded Ray, whose one node is this machine."""
+
+    def __init__(self, launcher: Launcher, host: Host | None) -> None:
+        super().__init__()
+        self.can_grow = host is None
+        self._cluster = Cluster(self, launcher, host)
+        self._attempts: dict[str, RayAttempt] = {}
+        self._names: set[str] = set()
+        self._demand: list[Any] = []
+        self._gaps: dict[str, dict[str, int]] = {}
+        self._killing = False
+        self._gauge = Gauge("sweeps_stages", "Stages of this launch, by status.", ("sweep", "status"))
+
+    async def open(self, emit: Emit) -> None:
+        await super().open(emit)
+        if not await self._look():
+            raise SweepError("the Ray cluster stopped answering before anything was started.")
+        self.spawn(self._watch())
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node.node for node in self._cluster.nodes.values()]
+
+    def start(self, attempt: Assignment) -> None:
+        nodes = [self._cluster.nodes.get(seat.node.id) for seat in attempt.seats]
+        if not all(node and node.node is seat.node for node, seat in zip(nodes, attempt.seats, strict=True)):
+            self.emit(Withdrawn(attempt.job))  # word that a node has left is on its way
+            return
+        name = task_name(attempt.name, self._names)
+        self._attempts[attempt.job] = RayAttempt(
+            self._cluster, attempt, name, [node for node in nodes if node]
+        )
+        self.spawn(self._run(attempt.job))
+
+    async def _run(self, job: str) -> None:
+        try:
+            self.emit(Ended(job, await self._attempts[job].run()))
+        except group.NotStarted:
+            self.emit(Withdrawn(job))
+        del self._attempts[job]
+
+    def stop(self, job: str) -> None:
+        if job in self._attempts:
+            self.spawn(self._attempts[job].stop())
+
+    def kill(self) -> None:
+        self._killing = True
+        for node in self._cluster.nodes.values():
+            if node.library:
+                self.spawn(node.tell("stop", KILL_ALL))
+
+    def demand(self, shapes: Collection[Shape]) -> None:
+        group.replace_demand(self._demand, shapes)
+
+    def publish(self, counts: Mapping[str, int]) -> None:
+        for status, count in counts.items():
+            self._gauge.set(count, {"sweep": self._cluster.launcher.name, "status": str(status)})
+
+    async def close(self) -> None:
+        await super().close()
+        await self._cluster.close()
+
+    async def _watch(self) -> None:
+        while await asyncio.sleep(1, True) and await self._look():
+            for attempt in self._attempts.values() if self.can_grow else ():  # another job may be in its way
+                if (
+                    attempt.pending_since
+                    and time.monotonic() - attempt.pending_since > attempt.nodes[0].patience
+                ):
+                    self.spawn(attempt.withdraw())
+        self.emit(Halt("the Ray cluster has gone away. Bring it back"))
+        for node in list(self._cluster.nodes.values()):
+            self._cluster.drop(node, "the cluster is gone")
+
+    async def _look(self) -> bool:
+        """Bring the nodes up to date, waiting out a hiccup of the head. False if it is gone."""
+        asking, hopeless, used = None, 0, self._used()
+        for turn in range(_SILENT_TURNS):
+            asking = asking or ask_head(
+                lambda: (ray.nodes(), self.can_grow and available_resources_per_node())
+            )
+            if (await asyncio.wait([asking], timeout=1))[0]:
+                if not asking.exception() and any(entry["Alive"] for entry in asking.result()[0]):
+                    self._cluster.update(asking.result()[0])
+                    self._note_other_jobs(asking.result()[1] or {}, used)
+                    return True
+                _log.warning("Ray's head lists no node: %r", asking.exception())
+                asking = None
+                await asyncio.sleep(1)
+            hopeless = hopeless + 1 if self._killing or await asyncio.to_thread(_head_refuses) else 0
+            if hopeless >= _REFUSED_TURNS:
+                break
+            if turn == _HICCUP_TURNS:
+                self.emit(
+                    Notice("Ray's head is not answering. The stages go on, and the launch waits for it.")
+                )
+        return False
+
+    def _used(self) -> dict[str, Counter[str]]:
+        used: dict[str, Counter[str]] = defaultdict(Counter)
+        for attempt in self._attempts.values():
+            for seat in attempt.assignment.seats:
+                used[seat.node.id].update(dict(demand(seat.need)))
+        return used
+
+    def _note_other_jobs(
+        self, available: dict[str, dict[str, float]], before: dict[str, Counter[str]]
+    ) -> None:
+        """What Ray counts as used and we do not is another job's. Ray's view lags, so it must be seen twice."""
+        after = self._used()
+        for node in (node for node in self.nodes if node.id in available):
+            ours = before[node.id] | after[node.id]
+            gaps = {
+                name: round((total - available[node.id].get(name, 0)) * UNIT) - ours[name]
+                for name, total in node.resources.items()
+                if name != "object_store_memory" and not name.startswith("node:")
+            }
+            earlier, self._gaps[node.id] = self._gaps.get(node.id, gaps), gaps
+            held = {name: least for name, gap in gaps.items() if (least := min(gap, earlier[name])) > 0}
+            if held != node.foreign:
+                self.emit(NodeShared(node.id, held))
+
+
+def _head_refuses() -> bool:
+    """A frozen head still has its port; a dead one does not."""
+    host, _, port = ray.get_runtime_context().gcs_address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=1).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False

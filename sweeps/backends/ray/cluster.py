@@ -1,0 +1,140 @@
+"""A Ray cluster's nodes as they come and go, each with our agent on it and the project within its reach."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import math
+import os
+import time
+from collections import Counter
+from typing import Any
+
+import ray
+import ray.cloudpickle
+
+from sweeps.backends.base import Backend, Launcher, NodeJoined, NodeLeft
+from sweeps.backends.ray import remote, transfer
+from sweeps.backends.ray.node import NODE_LABEL, NodeGone, RayNode, ask_head
+from sweeps.bundle import bundle_files
+from sweeps.node.host import Host
+from sweeps.node.mirror import Entry, differing, entry_of
+from sweeps.node.sources import Paths
+from sweeps.project import shipping
+from sweeps.schedule.ledger import Node
+from sweeps.store import layout
+
+_REJOIN_SECONDS = 20
+
+_log = logging.getLogger(__name__)
+ray.cloudpickle.register_pickle_by_value(remote)
+_Agent: Any = ray.remote(num_cpus=0, max_restarts=0)(remote.Agent)
+_package = functools.cache(shipping.package_archive)
+
+
+class Cluster:
+    def __init__(self, backend: Backend, launcher: Launcher, host: Host | None) -> None:
+        self.launcher = launcher
+        self.nodes: dict[str, RayNode] = {}  # ready for work, or about to be
+        self._backend, self._host = backend, host
+        self._not_before: dict[str, float] = {}
+        self._failed_joins: Counter[str] = Counter()
+        self._listing: tuple[float, asyncio.Future[list[Entry]]] | None = None
+
+    def update(self, listed: list[dict[str, Any]]) -> None:
+        """Take in what `ray.nodes()` says."""
+        alive = {entry["NodeID"]: entry for entry in listed if entry["Alive"]}
+        for node in [node for key, node in self.nodes.items() if node.gone or key not in alive]:
+            self.drop(node, "it no longer answers")
+        hostnames = Counter(entry["NodeManagerHostname"] for entry in alive.values())
+        for key, entry in alive.items():
+            if key in self.nodes or not entry["Resources"].get("CPU"):
+                continue
+            if time.monotonic() > self._not_before.get(key, 0):
+                hostname, address = entry["NodeManagerHostname"], entry["NodeManagerAddress"]
+                names = (f"{hostname}/{address}" if hostnames[hostname] > 1 else hostname, hostname, address)
+                offer = Node(key, names, entry["Resources"], entry.get("Labels", {}))
+                self.nodes[key] = RayNode(offer, address, self._host)
+                self._backend.spawn(self._join(self.nodes[key]))
+
+    def drop(self, node: RayNode, reason: str) -> None:
+        if self.nodes.get(key := node.node.id) is node:
+            del self.nodes[key]
+            self._not_before[key] = time.monotonic() + _REJOIN_SECONDS
+            self._backend.emit(NodeLeft(key, f"{node.name}: {reason}"))
+            if node.agent:  # should the node be alive after all, its stages must not go on
+                ask_head(lambda: ray.kill(node.agent)).cancel()
+        node.abandon()
+
+    async def _join(self, node: RayNode) -> None:
+        try:
+            if not node.host:
+                node.agent = await node.while_alive(ask_head(lambda: _start_agent(node.node.id)))
+            about = await node.call("describe")
+            node.library = about["library"]
+            for server in self.launcher.servers(about["can_fork"]):
+                await node.server(server)  # a later stage's libraries load while the first one runs
+            node.paths = self.launcher.paths if node.host else await self._reach(node, about["scratch"])
+        except (NodeGone, OSError, ray.exceptions.RayError) as error:
+            _log.warning("%s could not join", node.name, exc_info=True)
+            self.drop(node, str(error) or "our agent could not be started there")
+            self._failed_joins[node.node.id] += 1
+            if self._failed_joins[node.node.id] >= 3:
+                self._not_before[node.node.id] = math.inf
+            return
+        if not node.gone:
+            self._backend.emit(NodeJoined(node.node, about["hardware"], node.paths, about["can_fork"]))
+
+    async def _reach(self, node: RayNode, scratch: str) -> Paths:
+        """Where the node has our folders: at the same paths if it proves that it sees them, else as copies."""
+        here = self.launcher.paths
+        lock = os.path.join(here.results, layout.LOCK)
+        with open(lock) as file:  # it names this very process, so no copy of the folder can pass for it
+            node.sees_results = await node.call("holds", lock, file.read().strip())
+        node.store = await node.call("store_for", self.launcher.sweep_id, node.address)
+        bundled = [str(path.relative_to(here.bundle)) for path in bundle_files() if self.launcher.bundled]
+        node.shipped = await self._project_entries()
+        project = await _within_reach(node, here.project, node.shipped, f"{scratch}/project")
+        entries = [entry_of(here.bundle, path) for path in bundled]
+        bundle = await _within_reach(node, here.bundle, entries, f"{scratch}/bundle")
+        node.sees_project = project == here.project
+        return Paths(project, bundle, here.results if node.sees_results else node.store)
+
+    def _project_entries(self) -> asyncio.Future[list[Entry]]:
+        """Nodes that join together share one listing; a later one gets the project as it is then."""
+        if not self._listing or time.monotonic() > self._listing[0] + 5:
+            work = asyncio.to_thread(shipping.project_entries, self.launcher.paths, self.launcher.inputs)
+            self._listing = (time.monotonic(), asyncio.ensure_future(work))
+        return self._listing[1]
+
+    async def close(self) -> None:
+        async def leave(node: RayNode) -> None:
+            with contextlib.suppress(asyncio.TimeoutError):
+                if node.disposable:
+                    await asyncio.wait_for(node.tell("remove", list(node.disposable)), 60)
+                    await asyncio.wait_for(node.tell("prune", node.store), 60)
+                await asyncio.wait_for(node.tell("close"), 5)
+
+        await asyncio.gather(*(leave(node) for node in self.nodes.values() if node.library))
+
+
+def _start_agent(node_id: str) -> Any:
+    return _Agent.options(
+        enable_task_events=False,  # the dashboard is for the stages
+        max_concurrency=8,  # a request to stop must not queue behind a transfer
+        label_selector={NODE_LABEL: node_id},
+        # Stages descend from the agent, and Ray would otherwise run it at niceness 15.
+        runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
+    ).remote(_package(), os.nice(0))
+
+
+async def _within_reach(node: RayNode, root: str, entries: list[Entry], elsewhere: str) -> str:
+    theirs = await node.call("differing", root, entries)
+    # A file that has changed here too since the listing, such as a batch log, proves nothing.
+    if theirs is not None:
+        ours = differing(root, [entry for entry in entries if entry.path in theirs])
+        if theirs <= (ours or set()):
+            return root
+    present = (entry for entry in entries if os.path.exists(f"{root}/{entry.path}"))
+    await transfer.copy(transfer.Folder(None, root), transfer.Folder(node, elsewhere), present)
+    return elsewhere

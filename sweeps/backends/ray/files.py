@@ -1,0 +1,142 @@
+"""An attempt's files on their way to a node and back, where the node does not see ours."""
+
+import asyncio
+import contextlib
+import os
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sweeps.backends.base import Assignment, Source
+from sweeps.backends.ray import transfer
+from sweeps.backends.ray.cluster import Cluster
+from sweeps.backends.ray.node import NodeGone, RayNode
+from sweeps.backends.ray.transfer import Folder
+from sweeps.node.attempt import Outcome
+from sweeps.node.sources import MATCHES, ON_NODE
+from sweeps.project import shipping
+from sweeps.status import Status
+
+_LOG_SECONDS = 2
+_CHECKPOINT_SECONDS = 60
+
+
+@dataclass
+class Files:
+    """Those of one attempt on one node."""
+
+    cluster: Cluster
+    node: RayNode
+    attempt: Assignment
+
+    def _ends(self, folder: str) -> tuple[Folder, Folder]:
+        """A folder of the results: the launcher's, and the node's."""
+        ours = Folder(None, f"{self.cluster.launcher.paths.results}/{folder}")
+        return ours, Folder(self.node, f"{self.node.paths.results}/{folder}")
+
+    async def send(self) -> None:
+        """The earlier stages' folders, and the checkpoint."""
+        node, attempt = self.node, self.attempt
+        for source in attempt.sources:
+            if source.left_on or not node.sees_results:
+                if source.dir not in node.copies:
+                    node.copies[source.dir] = asyncio.ensure_future(self._send_source(source))
+                try:
+                    await node.copies[source.dir]
+                except (NodeGone, OSError):
+                    node.copies.pop(source.dir, None)
+                    raise
+        if not node.sees_results:
+            ours, theirs = self._ends(attempt.checkpoint)
+            dirs = [d for d, seat in zip(attempt.dirs, attempt.seats, strict=True) if seat.node is node.node]
+            for folder in (attempt.checkpoint, *dirs):
+                os.makedirs(self._ends(folder)[0].path, exist_ok=True)
+            await node.call("remove", [theirs.path])
+            await transfer.bring_up_to_date(ours, theirs)
+
+    async def _send_source(self, source: Source) -> None:
+        ours, theirs = self._ends(source.dir)
+        holder = next(
+            (n for n in self.cluster.nodes.values() if n.store and n.address == source.left_on), None
+        )
+        if source.left_on and not holder:
+            raise OSError(
+                f"`collect` left part of {source.dir} on {source.left_on}, which is not in the cluster. "
+                "Bring that node back, or make the files again with --rerun"
+            )
+        origin = Folder(holder, f"{holder.store}/{source.dir}") if holder else ours
+        if origin != theirs:
+            await transfer.bring_up_to_date(origin, theirs)
+            if not self.node.sees_results:
+                self.node.disposable.add(theirs.path)
+
+    async def follow(self, rank: int, result: asyncio.Future[Any]) -> None:
+        """While it runs: logs for `sweeps logs`, and the checkpoint, which would die with the node."""
+        (ours, theirs), saved = self._ends(self.attempt.dirs[rank]), time.monotonic()
+        while not self.node.sees_results and not (await asyncio.wait([result], timeout=_LOG_SECONDS))[0]:
+            with contextlib.suppress(NodeGone, OSError):
+                await transfer.follow_logs(theirs, ours.path)
+                if rank == 0 and time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                    here, there = self._ends(self.attempt.checkpoint)
+                    await transfer.fetch_checkpoint(there, here.path)
+                    saved = time.monotonic()
+
+    async def bring_back(self, rank: int, outcome: Outcome) -> Outcome:
+        """Returns the outcome as it holds on the launcher's side."""
+        if not self.node.sees_results and not self.node.gone:
+            outcome = await self._fetch(rank, outcome)
+        if not self.node.sees_project:
+            outcome = self._explain_copy(outcome)
+        if self.node.host:
+            return outcome
+        files = {
+            ON_NODE * self._is_nodes_own(n, seen, outcome) + n: seen for n, seen in outcome.files.items()
+        }
+        return outcome._replace(files=files)
+
+    async def _fetch(self, rank: int, outcome: Outcome) -> Outcome:
+        node, collect = self.node, self.attempt.requests[0].collect
+        (ours, theirs), (here, there) = (
+            self._ends(self.attempt.dirs[rank]),
+            self._ends(self.attempt.checkpoint),
+        )
+        try:
+            if await transfer.bring_up_to_date(theirs, ours, collect):
+                outcome = outcome._replace(left_on=node.address)
+            else:
+                node.disposable.add(theirs.path)
+            collect = collect if outcome.status == Status.OK else None
+            if rank == 0 and await transfer.fetch_checkpoint(there, here.path, collect):
+                node.disposable.add(there.path)
+        except NodeGone:
+            error = f"its node {node.name} died before its files were back"
+            return outcome._replace(status=Status.LOST, error=error)
+        except OSError as error:
+            return outcome.failed(f"its files could not be brought back: {error}")
+        return outcome
+
+    def _explain_copy(self, outcome: Outcome) -> Outcome:
+        node, project = self.node, self.cluster.launcher.paths.project
+        for name in list(outcome.wrote)[:1]:
+            warning = f"it wrote {name} into a temporary copy of the project; write to {{stage.dir}}"
+            outcome = outcome.warned(warning)._replace(wrote={})
+        if outcome.status == Status.FAILED and (
+            missing := shipping.unshipped_in(outcome.error or "", project, node.paths.project, node.shipped)
+        ):
+            return outcome._replace(
+                error=f"{outcome.error}\n{missing} was not shipped to {node.name}, which cannot see the project: it is "
+                "outside the project, or over the size limits. Put it inside and list it under `inputs`, or copy it "
+                "to the node."
+            )
+        return outcome
+
+    def _is_nodes_own(self, name: str, seen: str, outcome: Outcome) -> bool:
+        """Outside the project, a node may rightly have another file than the launcher has at that path."""
+        paths, path = self.cluster.launcher.paths, name.removeprefix(MATCHES)
+        if not path.startswith(("/", "../")) or paths.fingerprint(name) == seen:
+            return False
+        # If ours has changed since the attempt began, the difference is an edit and must be noticed.
+        ours = [os.path.join(paths.project, n) for n in ([name] if path == name else paths.matches(path))]
+        return not any(
+            os.path.exists(file) and os.stat(file).st_ctime >= (outcome.started or 0) for file in ours
+        )

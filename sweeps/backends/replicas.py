@@ -1,0 +1,40 @@
+"""What the replicas of one attempt must know of each other: the variables that `torchrun` would set."""
+
+import sys
+from collections.abc import Sequence
+
+from sweeps.node.attempt import AttemptRequest
+
+
+def local_view(gpus: list[list[str]]) -> tuple[list[str], list[int]]:
+    """For the replicas on one node, given each one's GPUs: the devices that they see, and their local ranks.
+
+    `cuda:LOCAL_RANK` is each one's GPU. So replicas that share a device share a local rank too.
+    """
+    firsts = list(dict.fromkeys(own[0] for own in gpus if own))
+    visible = list(dict.fromkeys([*firsts, *(gpu for own in gpus for gpu in own)]))
+    spare = iter(range(len(firsts), len(firsts) + len(gpus)))
+    return visible, [firsts.index(own[0]) if own else next(spare) for own in gpus]
+
+
+def as_group(
+    requests: Sequence[AttemptRequest], nodes: list[str], gpus: list[list[str]], master: str, port: int
+) -> list[AttemptRequest]:
+    """`nodes` and `gpus` are by rank; `master` and `port` are where rank 0 can be reached."""
+    shared = {"WORLD_SIZE": len(requests), "MASTER_ADDR": master, "MASTER_PORT": port}
+    if master.startswith("127."):  # gloo would pick the interface that the host's name points to
+        shared["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    group = list(requests)
+    for group_rank, node in enumerate(dict.fromkeys(nodes)):
+        ranks = [rank for rank, other in enumerate(nodes) if other == node]
+        visible, local_ranks = local_view([gpus[rank] for rank in ranks])
+        for rank, local_rank in zip(ranks, local_ranks, strict=True):
+            own = {
+                "RANK": rank,
+                "LOCAL_RANK": local_rank,
+                "LOCAL_WORLD_SIZE": len(ranks),
+                "GROUP_RANK": group_rank,
+            }
+            env = {name: str(value) for name, value in (shared | own).items()} | group[rank].env
+            group[rank] = group[rank]._replace(env=env, visible_gpus=visible if gpus[rank] else [])
+    return group

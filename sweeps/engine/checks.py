@@ -1,0 +1,66 @@
+"""Holds each new result against the others: one version of the code, no shared files, one kind of value."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from sweeps.engine.attempts import THEN, files_read
+from sweeps.node.attempt import Outcome
+from sweeps.node.sources import is_checked
+from sweeps.plan.jobs import Job
+from sweeps.project.overwrites import OWN_FOLDER, Writers
+from sweeps.project.staleness import shown
+from sweeps.status import Status
+from sweeps.store.state import Attempt, State
+
+
+class Checks:
+    def __init__(
+        self, state: State, standing_code: Iterable[str] = (), excused: Collection[Job] = ()
+    ) -> None:
+        """`standing_code` made the results that stay. `excused` jobs were told to go on from older code."""
+        self.conflict: str | None = None  # why results of two versions now stand side by side
+        self._state, self._excused, self._writers = state, excused, Writers(state)
+        self._versions: dict[str, str] = {}  # each file as the results that count have seen it
+        self._compared: set[str | None] = set()
+        self._examples: dict[
+            tuple[str, str], dict[bool, str]
+        ] = {}  # by stage and metric, and whether it is text
+        for code in standing_code:
+            self._compare_code(code)
+
+    def overwrites(self, job: Job, outcomes: list[Outcome]) -> Outcome:
+        """Rank 0's outcome, failed or warned of if it met another run in a project file."""
+        first, read = outcomes[0], files_read(outcomes)
+        self._writers.add(job.key, first.wrote)
+        if first.status != Status.OK:
+            return first
+        if error := self._writers.mix_up(job, read, first.wrote):
+            return first.failed(error)
+        return first.warned(*self._writers.doubts(job, read, first.wrote))
+
+    def result(self, job: Job, attempt: Attempt) -> Iterator[str]:
+        """Take in an attempt that is ok. Yields warnings."""
+        if job not in self._excused:
+            self._compare_code(attempt.code)
+        for name, value in (attempt.metrics or {}).items():
+            examples = self._examples.setdefault((job.stage.name, name), {})
+            if type(value) in (int, float, str) and isinstance(value, str) not in examples:
+                examples[isinstance(value, str)] = f"{value!r:.60} in {job.unit.name}"
+                if len(examples) == 2:
+                    yield (
+                        f"'{job.stage.name}.{name}' is a number in some runs ({examples[False]}) and text in others "
+                        f"({examples[True]}), so its whole column is text."
+                    )
+
+    def _compare_code(self, code: str | None) -> None:
+        if code in self._compared or self.conflict:
+            return
+        self._compared.add(code)
+        for name, seen in self._state.code.get(code or "", {}).items():
+            if is_checked(name) and (THEN in seen or self._versions.setdefault(name, seen) != seen):
+                self.conflict = (
+                    f"the runs overwrite each other's {name}. {OWN_FOLDER}"
+                    if self._writers.contested(name)
+                    else f"{shown(name)} changed during the sweep, so its results come from two versions. "
+                    "Choose with --stale rerun or --stale keep"
+                )
+                return

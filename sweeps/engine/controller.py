@@ -1,0 +1,288 @@
+"""The decisions of a launch: events in, orders out. It has no clock, socket or file of its own."""
+
+import functools
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sweeps.backends.base import Ended, Halt, NodeJoined, NodeLeft, NodeShared, Notice, Withdrawn
+from sweeps.engine import attempts
+from sweeps.engine.checks import Checks
+from sweeps.engine.orders import (
+    Add,
+    Cancel,
+    Demand,
+    Input,
+    Interrupt,
+    Kill,
+    Order,
+    Record,
+    Say,
+    ShowEnd,
+    Start,
+    Stop,
+    Tick,
+)  # fmt: skip
+from sweeps.engine.progress import Progress
+from sweeps.node.attempt import Outcome
+from sweeps.node.hardware import used_by
+from sweeps.plan.jobs import Job
+from sweeps.project.staleness import World
+from sweeps.schedule import fit
+from sweeps.schedule.ledger import ANY_BUT, Ledger, Node, Shape
+from sweeps.schedule.scheduler import Scheduler
+from sweeps.spec.model import Need, Plan
+from sweeps.spec.resolve import setup_of
+from sweeps.status import Status
+from sweeps.store import events
+from sweeps.store.state import State
+from sweeps.wording import counted
+
+LOST_RETRIES = 3
+AVOID_SECONDS = 60  # Ray calls a node dead well within this
+NODE_GRACE_SECONDS = 30
+
+_log = logging.getLogger(__name__)
+_shape_for = functools.lru_cache(maxsize=4096)(fit.shape_for)
+
+
+class Limits(NamedTuple):
+    gpus: int = 0  # the cluster's, which `gpus: auto` goes by
+    max_parallel: int | None = None
+    max_failures: int | None = None
+    wait_for_nodes: float = 0
+    lenient: bool = False  # for debugging: whatever a stage asks for fits, and none is tried again
+
+
+class Controller:
+    """`state` is the journal's, and alone knows what is running. `disk` answers questions about folders."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        state: State,
+        disk: World,
+        environment: Mapping[str, str],
+        limits: Limits,
+        checks: Checks,
+    ) -> None:
+        self.state, self.limits, self.checks = state, limits, checks
+        self.scheduler = Scheduler(Ledger(), self._shape_of, limits.max_parallel)
+        self.progress = Progress(state.running, self.scheduler.seats)
+        self.halted = False  # nothing new starts
+        self.signal: int | None = None
+        self._assigner = attempts.Assigner(plan, state, disk, environment)
+        self._cancelling: set[str] = set()
+        self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
+        self._failed_runs: set[str] = set()
+        self._choosy: set[Job] = set()  # their shapes depend on which nodes there are
+        self._avoided: dict[Job, tuple[str, float]] = {}  # the node that lost its attempt, and until when
+        self._unfit_since: float | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return not self.state.running and (self.halted or not self.scheduler.unfinished)
+
+    def handle(self, event: Input, now: float) -> list[Order]:
+        """Orders must be carried out in their order."""
+        self._now, self._orders = now, list[Order]()
+        match event:
+            case Ended(key, outcomes):
+                self._end(self.scheduler.unfinished[key], outcomes)
+            case Withdrawn(key):
+                self._withdraw(self.scheduler.unfinished[key])
+            case Add(jobs):
+                self._add(jobs)
+            case Cancel(keys):
+                self._cancel(keys)
+            case NodeJoined() | NodeLeft():
+                self._change_nodes(event)
+            case NodeShared(node, held):
+                self.scheduler.ledger.share(node, held)
+            case Tick(nodes):
+                self._tick(nodes)
+            case Interrupt(signum):
+                self._interrupt(signum)
+            case Halt(reason):
+                self._halt(reason)
+            case Notice():
+                self._orders.append(event)
+        for job in () if self.halted else self.scheduler.start_next():
+            seats = self.scheduler.seats[job]
+            self._record(self._assigner.start_event(job, seats, now))
+            self._orders.append(Start(self._assigner.assignment(job, seats)))
+        return self._orders
+
+    def _record(self, *new: events.Event) -> None:
+        for event in new:
+            self.state.apply(event)
+            self._orders.append(Record(event))
+
+    def _halt(self, reason: str) -> None:
+        if not self.halted:
+            self.halted = True
+            self._orders.append(Notice(f"starting nothing new: {reason}, and launch again."))
+
+    def _interrupt(self, signum: int) -> None:
+        if self.signal:
+            self._orders.append(Kill())
+            return
+        self.signal, self.halted = signum, True
+        self._orders.append(
+            Notice("stopping: the stages have 10 s to end; interrupt again to kill them now.")
+        )
+        self._orders += map(Stop, self.state.running)
+
+    def _add(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._cancelling.discard(job.key)
+            if job.key in self.scheduler.unfinished or self._is_ok(job):
+                continue
+            if all(need.key in self.scheduler.unfinished or self._is_ok(need) for need in job.needs):
+                self.scheduler.add([job])
+                self.progress.left[job.stage.name] += 1
+
+    def _is_ok(self, job: Job) -> bool:
+        return self.state.outcome(job.key)[0] == Status.OK
+
+    def _cancel(self, keys: list[str]) -> None:
+        for key in keys:
+            if key in self.state.running:
+                self._cancelling.add(key)
+                self._orders.append(Stop(key))
+            elif job := self.scheduler.unfinished.get(key):
+                self._conclude(job, Status.CANCELLED)
+
+    def _withdraw(self, job: Job) -> None:
+        _log.info("%s was taken back before it started", job.name)
+        self._record(
+            events.Withdraw(event="withdraw", job=job.key, attempt=self.state.running[job.key].number)
+        )
+        if job.key in self._cancelling:
+            self._conclude(job, Status.CANCELLED)
+        else:
+            self.scheduler.put_back(job)
+
+    def _end(self, job: Job, outcomes: list[Outcome]) -> None:
+        attempt, nodes = self.state.running[job.key], [seat.node.id for seat in self.scheduler.seats[job]]
+        outcomes = [
+            outcome._replace(**used_by(self._assigner.nodes[node].hardware, outcome.gpus))
+            for outcome, node in zip(outcomes, nodes, strict=True)
+        ]
+        outcomes[0] = self.checks.overwrites(job, outcomes)
+        self._record(*attempts.end_events(self.state, job.key, outcomes, self._now))
+        if attempt.status == Status.OK:
+            self._orders += map(Notice, self.checks.result(job, attempt))
+        if self.checks.conflict:
+            self._halt(self.checks.conflict)
+        if again := self._tries_again(job, attempt.status):
+            if attempt.status == Status.LOST:
+                self._avoided[job] = (nodes[attempt.cause], self._now + AVOID_SECONDS)
+            self.scheduler.put_back(job)
+        else:
+            self._conclude(job, attempt.status, attempt.seconds)
+        self._orders.append(ShowEnd(job.name, attempt, again))
+
+    def _tries_again(self, job: Job, status: Status) -> bool:
+        if self.halted or job.key in self._cancelling or self.limits.lenient:
+            return False
+        if not status.is_failure:
+            return status == Status.CANCELLED  # it was added again while it was being stopped
+        lost = status == Status.LOST
+        self._setbacks[job.key, lost] += 1
+        return self._setbacks[job.key, lost] <= (
+            LOST_RETRIES if lost else setup_of(job.stage, job.unit.params).retries
+        )
+
+    def _conclude(self, job: Job, status: Status, seconds: float | None = None) -> None:
+        # What follows a stage that was interrupted or cancelled is still pending.
+        was_cut_off = job.key in self._cancelling or (status == Status.LOST and self.halted)
+        has_failed = status.is_failure and not was_cut_off
+        self._cancelling.discard(job.key)
+        self._choosy.discard(job)
+        self.progress.end(job.stage.name, status, seconds)
+        dropped = self.scheduler.finish(job, status == Status.OK)
+        for other in dropped:
+            self.progress.end(other.stage.name, Status.SKIPPED if has_failed else None)
+        if not has_failed:
+            return
+        if dropped:
+            number = self.state.jobs[job.key].attempts[-1].number
+            self._record(
+                events.Skip(event="skip", jobs=[j.key for j in dropped], cause=job.key, attempt=number)
+            )
+        self._failed_runs.add(job.unit.id)
+        if len(self._failed_runs) == self.limits.max_failures and self.scheduler.unfinished:
+            self._halt(
+                f"{counted(len(self._failed_runs), 'run')} failed, which is --max-failures. Fix the cause"
+            )
+
+    def _shape_of(self, job: Job) -> Shape:
+        setup = setup_of(job.stage, job.unit.params)
+        if self.limits.lenient:
+            setup = setup._replace(needs=tuple(Need(0.001, None if n.gpus != 0 else 0) for n in setup.needs))
+        shape = _shape_for(setup, self.limits.gpus)
+        # A node that has just lost it may be dying; one where `collect` left its files saves a copy.
+        wishes = [([ANY_BUT + self._avoided[job][0]] * len(shape.needs))] if job in self._avoided else []
+        left_on = (
+            attempts.result_of(self.state, earlier).replicas[0].left_on for earlier in reversed(job.own)
+        )
+        wishes += [[node] for node in left_on if node][:1]
+        for nodes in wishes:
+            self._choosy.add(job)
+            named = (
+                need._replace(node=need.node or node) for need, node in zip(shape.needs, nodes, strict=False)
+            )
+            if self.scheduler.ledger.home(wish := shape._replace(needs=(*named, *shape.needs[len(nodes) :]))):
+                return wish
+        return shape
+
+    def _change_nodes(self, event: NodeJoined | NodeLeft) -> None:
+        if isinstance(event, NodeLeft):
+            self.scheduler.ledger.remove(event.node)
+            self._orders += [] if self.halted else [Notice(f"giving up the node {event.reason}")]
+        else:
+            _log.info(
+                "%s joins with %s, and has our folders at %s",
+                event.node.names[0],
+                event.node.resources,
+                event.paths,
+            )
+            self._assigner.nodes[event.node.id] = event
+            self.scheduler.ledger.add(event.node)
+            if self.state.nodes.get(event.node.names[0]) != event.hardware:
+                self._record(events.Node(event="node", name=event.node.names[0], hardware=event.hardware))
+        for job in list(self._choosy):
+            self.scheduler.reshape(job)
+
+    def _tick(self, nodes: list[Node]) -> None:
+        for job in [job for job, (_, until) in self._avoided.items() if until <= self._now]:
+            del self._avoided[job]
+            self.scheduler.reshape(job)
+        stuck = (
+            {}
+            if self.state.running or self.halted
+            else {shape: job.name for job, shape in self.scheduler.heads()}
+        )
+        holders = ", ".join([node.names[0] for node in nodes if node.foreign][:5])
+        reason = next(
+            (f"{fit.shape_text(s)}: other Ray jobs hold resources on {holders}" for s in stuck if holders),
+            None,
+        )
+        if reason and not self.progress.waiting_for:
+            self._orders.append(Say(f"waiting for {reason}"))
+        self.progress.waiting_for = reason
+        self._wait_for_nodes(stuck if stuck and fit.misfits(stuck, nodes) == stuck else {}, nodes)
+
+    def _wait_for_nodes(self, unfit: dict[Shape, str], nodes: list[Node]) -> None:
+        """When all that is left fits no node: ask for one, and in the end give up."""
+        seconds = self.limits.wait_for_nodes or NODE_GRACE_SECONDS
+        if unfit and self._unfit_since is None:
+            self._unfit_since = self._now
+            self._orders += [Say(fit.waiting_text(unfit, seconds)), Demand(list(unfit))]
+        elif self._unfit_since is not None and (not unfit or self._now - self._unfit_since > seconds):
+            self._unfit_since = None
+            self._orders.append(Demand([]))
+            if unfit:
+                self._halt(f"{fit.explain_misfits(unfit, nodes)}\nAdd such a node")

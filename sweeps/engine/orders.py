@@ -1,0 +1,71 @@
+"""What the controller is told besides a backend's events, and the orders that it gives."""
+
+from typing import NamedTuple
+
+from sweeps.backends.base import Assignment, BackendEvent, Notice
+from sweeps.plan.jobs import Job
+from sweeps.schedule.ledger import Node, Shape
+from sweeps.store.events import Event
+from sweeps.store.state import Attempt
+
+
+class Add(NamedTuple):
+    """Execute these too, each listed after those that it needs. One that is ok or under way is passed over."""
+
+    jobs: list[Job]
+
+
+class Cancel(NamedTuple):
+    """Stop or drop these jobs. What needs them stays pending."""
+
+    jobs: list[str]
+
+
+class Interrupt(NamedTuple):
+    """Stop everything; the second time, without a grace."""
+
+    signum: int
+
+
+class Tick(NamedTuple):
+    """Time has passed. `nodes` includes those that are still joining."""
+
+    nodes: list[Node]
+
+
+Input = BackendEvent | Add | Cancel | Interrupt | Tick
+
+
+class Record(NamedTuple):
+    """Append this to the journal before carrying out the next order. The state has it already."""
+
+    event: Event
+
+
+class Start(NamedTuple):
+    attempt: Assignment
+
+
+class Stop(NamedTuple):
+    job: str
+
+
+class Kill(NamedTuple):
+    pass
+
+
+class Demand(NamedTuple):
+    shapes: list[Shape]
+
+
+class Say(NamedTuple):
+    text: str
+
+
+class ShowEnd(NamedTuple):
+    name: str
+    attempt: Attempt
+    again: bool  # whether the job gets another attempt
+
+
+Order = Record | Start | Stop | Kill | Demand | Say | Notice | ShowEnd

@@ -1,0 +1,172 @@
+"""Runs a controller against a backend: brings it events and the time, and carries out its orders."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sweeps.backends.base import Backend, Ended, Halt, NodeJoined, Notice
+from sweeps.engine import disk
+from sweeps.engine.controller import Controller
+from sweeps.engine.orders import (
+    Add,
+    Demand,
+    Input,
+    Interrupt,
+    Kill,
+    Order,
+    Record,
+    Say,
+    ShowEnd,
+    Start,
+    Stop,
+    Tick,
+)
+from sweeps.engine.progress import View
+from sweeps.errors import SweepError
+from sweeps.plan.jobs import Job
+from sweeps.schedule import fit
+from sweeps.schedule.ledger import Shape
+from sweeps.spec.resolve import setup_of
+from sweeps.store.journal import Journal
+
+_TICK_SECONDS = 1.0
+_JOIN_SECONDS = 10
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Shell:
+    """Use it as `async with`, which opens and closes the backend."""
+
+    backend: Backend
+    journal: Journal
+    folder: Path
+    view: View
+
+    async def __aenter__(self) -> "Shell":
+        self.inbox: asyncio.Queue[Input | BaseException] = asyncio.Queue()
+        self._joined: set[str] = set()
+        await self.backend.open(self._receive)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.view.show(None)
+        await self.backend.close()
+
+    def _receive(self, event: Input | BaseException) -> None:
+        if isinstance(event, NodeJoined):
+            self._joined.add(event.node.id)
+        self.inbox.put_nowait(event)
+
+    @property
+    def gpus(self) -> int:
+        return sum(len(node.gpus) for node in self.backend.nodes)
+
+    async def admit(self, todo: list[Job], seconds: float) -> None:
+        """Raises SweepError unless every job fits, now or once an autoscaler has had that long."""
+        setups = {setup_of(job.stage, job.unit.params): job for job in reversed(todo)}
+
+        def misfits() -> dict[Shape, str]:
+            shapes = {fit.shape_for(setup, self.gpus): job.name for setup, job in setups.items()}
+            return fit.misfits(shapes, self.backend.nodes)
+
+        if (unmet := misfits()) and seconds and self.backend.can_grow:
+            self.view.say(fit.waiting_text(unmet, seconds))
+            self.backend.demand(unmet)
+            await _until(lambda: not misfits(), seconds, 0.5)
+            self.backend.demand([])
+        if unmet := misfits():
+            fix = (
+                "--wait-for-nodes waits for more"
+                if self.backend.can_grow
+                else "--cpus and --gpus set the embedded Ray's size"
+            )
+            raise SweepError(f"{fit.explain_misfits(unmet, self.backend.nodes)}\nNothing was started; {fix}.")
+        # The first jobs should have the choice of all nodes, but one slow node must not hold up the rest.
+        await _until(lambda: all(node.id in self._joined for node in self.backend.nodes), _JOIN_SECONDS, 0.01)
+
+    def catch(self, signals: list[int]) -> None:
+        """From here on these signals stop the sweep in good order."""
+        loop = asyncio.get_running_loop()
+
+        def interrupt(signum: int) -> None:
+            self.inbox.put_nowait(Interrupt(signum))
+            if (
+                "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+            ):  # `ray job stop` kills us soon: leave time to record
+                allowed = float(os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", 3))
+                loop.call_later(allowed / 2, self.inbox.put_nowait, Interrupt(signum))
+
+        for signum in signals:
+            loop.add_signal_handler(signum, interrupt, signum)
+
+    async def run(self, controller: Controller, todo: list[Job]) -> None:
+        while not self.inbox.empty():
+            self._handle(controller, self.inbox.get_nowait())
+        self._handle(controller, Add(todo))
+        self.view.show(controller.progress)
+        self.backend.spawn(self._tick(controller))
+        while not controller.is_done:
+            self._handle(controller, await self.inbox.get())
+
+    async def _tick(self, controller: Controller) -> None:
+        while await asyncio.sleep(_TICK_SECONDS, True):
+            self.inbox.put_nowait(Tick(self.backend.nodes))
+            self.backend.publish(controller.progress.counts())
+
+    def _handle(self, controller: Controller, event: Input | BaseException) -> None:
+        if isinstance(event, BaseException):
+            raise event
+        if isinstance(event, Ended):
+            replicas = zip(event.outcomes, controller.state.running[event.job].replicas, strict=True)
+            outcomes = [
+                disk.with_remains(outcome, f"{self.folder}/{replica.dir}") for outcome, replica in replicas
+            ]
+            if disk.is_full(
+                str(self.folder), outcomes
+            ):  # a program may not notice that its output was cut short
+                outcomes = [o.failed("the disk filled up, so its files may be incomplete") for o in outcomes]
+                self._handle(controller, Halt(f"the disk that holds {self.folder} is full. Free some space"))
+            event = Ended(event.job, outcomes)
+        for order in controller.handle(event, time.time()):
+            self._carry_out(order)
+
+    def _carry_out(self, order: Order) -> None:
+        match order:
+            case Record(event):
+                # An attempt counts once its end is on the disk. The lines before it get there with it.
+                self.journal.append(event, sync=event["event"] not in ("start", "code", "node"))
+            case Start(attempt):
+                _log.info(
+                    "%s starts on %s",
+                    attempt.dirs[0],
+                    [(s.node.names[0], s.need.amounts) for s in attempt.seats],
+                )
+                self.view.started(attempt.name)
+                self.backend.start(attempt)
+            case Stop(job):
+                self.backend.stop(job)
+            case Kill():
+                self.backend.kill()
+            case Demand(shapes):
+                self.backend.demand(shapes)
+            case Say(text):
+                _log.info("%s", text)
+                self.view.say(text)
+            case Notice(text):
+                _log.warning("%s", text)
+                self.view.warn(text)
+            case ShowEnd(name, ended, again):
+                _log.info("%s is %s%s", ended.replicas[0].dir, ended.status, ", and is tried again" * again)
+                self.view.ended(name, ended, self.folder, again)
+
+
+async def _until(check: Callable[[], bool], seconds: float, pause: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not check() and time.monotonic() < deadline:
+        await asyncio.sleep(pause)

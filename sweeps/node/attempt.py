@@ -1,0 +1,113 @@
+"""The plain data that crosses to a node and back, for one process of one attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sweeps.status import Status
+
+# The backend picks the GPUs, so the launcher leaves this mark for `{stage.gpu_ids}` and the node fills it in.
+GPU_IDS = "\0gpu_ids\0"
+
+DEFAULT_PRELOAD = ("numpy", "torch")
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+
+class ForkServer(NamedTuple):
+    """Which of a node's fork servers to use. The default is the small one, for commands and fresh interpreters."""
+
+    preload: tuple[str, ...] = ()
+    threads: int = 1  # the libraries read this when they are imported
+
+
+class AttemptRequest(NamedTuple):
+    """What to execute. All paths are the node's own."""
+
+    token: str  # names the attempt in a request to stop it
+    dir: str
+    checkpoint_dir: str
+    project: str
+    bundle: str
+    results: str
+    call: str | None
+    bundled: bool
+    fresh: bool  # a new interpreter for `call`, not a fork
+    command: list[str] | None
+    params: dict[str, Any]
+    env: dict[str, str]
+    inputs: list[str]
+    collect: list[str] | None
+    parse: str | list[str] | None
+    timeout: float | None
+    cpus: float
+    rank: int
+    weights: list[float]
+    earlier: dict[str, dict[str, Any]]
+    gpus: Sequence[str] = ()  # its own
+    visible_gpus: Sequence[str] = ()  # its group's on this node
+
+    def on_gpus(self, gpus: Sequence[str]) -> AttemptRequest:
+        """The request once the backend has picked its devices."""
+        ids = ",".join(gpus)
+        return self._replace(
+            gpus=gpus,
+            visible_gpus=self.visible_gpus or gpus,
+            command=_filled(self.command, ids),
+            env=_filled(self.env, ids),
+            params=_filled(self.params, ids),
+        )
+
+
+class Outcome(NamedTuple):
+    """How the process ended. Without a `returncode`, it never started or nothing more is known of it.
+
+    The journal keeps the fields that `sweeps.store.state.Replica` has too, under the same names.
+    """
+
+    status: Status
+    error: str | None = None
+    returncode: int | None = None
+    started: float | None = None
+    seconds: float | None = None
+    cpu_seconds: float | None = None
+    cpu_wait_seconds: float | None = None
+    paused_seconds: float | None = None
+    peak_rss_bytes: int | None = None
+    baseline_rss_bytes: int | None = None
+    cpus: list[int] | None = None
+    gpus: list[str] | None = None
+    gpu: int | None = None
+    device: str | None = None
+    hardware: str | None = None
+    warnings: list[str] | None = None
+    logged: dict[str, list[str]] | None = None
+    rows: int | None = None
+    left_on: str | None = None
+    failed_at: float | None = None  # tells which of several replicas failed first
+    metrics: Mapping[str, Any] = {}
+    files: Mapping[str, str] = {}  # the fingerprints of what it read
+    wrote: Mapping[str, str | None] = {}  # and of the project files that it left
+
+    def failed(self, error: str) -> Outcome:
+        """For a fault found afterwards. An earlier one is the cause, and stays."""
+        return self._replace(status=Status.FAILED, error=error) if self.status == Status.OK else self
+
+    def warned(self, *warnings: str) -> Outcome:
+        return self._replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
+
+
+def _filled(value: Any, ids: str) -> Any:
+    if isinstance(value, str):
+        return value.replace(GPU_IDS, ids)
+    if isinstance(value, list):
+        return [_filled(item, ids) for item in value]
+    if isinstance(value, dict):
+        return {key: _filled(item, ids) for key, item in value.items()}
+    return value

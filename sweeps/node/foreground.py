@@ -1,0 +1,56 @@
+"""Executes a request with the launcher's own terminal and no supervisor, so that `breakpoint()` works."""
+
+from __future__ import annotations
+
+import os
+import select
+import subprocess
+import sys
+from pathlib import Path
+
+from sweeps.node import outcome, prepare
+from sweeps.node.attempt import AttemptRequest, Outcome
+from sweeps.node.call import fresh_command
+from sweeps.node.sources import Paths
+from sweeps.status import Status
+
+
+def execute(request: AttemptRequest, scratch: str) -> Outcome:
+    Path(request.dir).mkdir(parents=True)
+    Path(request.dir, "stdout.log").touch()
+    prepare.write_files(request)
+    words = request.command or fresh_command(request.call or "", prepare.code_root(request))
+    piped = subprocess.PIPE if request.parse else None
+    try:
+        process = subprocess.Popen(
+            [sys.executable if words[0] == "python" else words[0], *words[1:]],
+            cwd=request.project,
+            env=os.environ | prepare.environment(request, scratch),
+            stdin=subprocess.DEVNULL if request.rank else None,
+            stdout=piped,
+            stderr=piped,
+        )
+    except OSError as error:
+        return Outcome(Status.FAILED, f"cannot start {words[0]}: {error.strerror}")
+    status = _wait(process, request.dir, Path(scratch, "stop", request.token))
+    paths = Paths(request.project, request.bundle, request.results)
+    return outcome.gather(request, paths, Outcome(status, returncode=process.wait()))
+
+
+def _wait(process: subprocess.Popen[bytes], folder: str, stop: Path) -> Status:
+    """Until it ends or is told to stop. Output that `parse` needs is shown and logged."""
+    pipes = {process.stdout: ("stdout.log", 1), process.stderr: ("stderr.log", 2)}
+    reading = [pipe for pipe in pipes if pipe]
+    while not stop.exists():
+        has_ended, ready = process.poll() is not None, select.select(reading, [], [], 0.05)[0]
+        for pipe in ready:
+            name, fd = pipes[pipe]
+            if not (data := os.read(pipe.fileno(), 1 << 16)):
+                reading.remove(pipe)
+            os.write(fd, data)
+            with open(f"{folder}/{name}", "ab") as log:
+                log.write(data)
+        if has_ended and not ready:
+            return Status.OK
+    process.kill()
+    return Status.CANCELLED

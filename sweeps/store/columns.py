@@ -14,15 +14,22 @@ def typed_array(values: Sequence[Any], kinds: Iterable[str] | None = None) -> pa
     `kinds` is for a column that is written in pieces: the kinds of all its values.
     """
     present = set(map(kind_of, values) if kinds is None else kinds) - {"null"}
-    if present == {"bool"}:
-        return pa.array(values, pa.bool_())
-    if present and present <= {"int", "long"}:
-        return pa.array(values, pa.int64())
-    if present <= {"int", "float"}:
-        return pa.array(values, pa.float64())
-    if present != {"text"}:
+    if (kind := column_type(present)) == pa.string() and present != {"text"}:
         values = [None if value is None else as_text(value) for value in values]
-    return text_array(values)
+    return array_of(values, kind)
+
+
+def column_type(kinds: Iterable[str]) -> pa.DataType:
+    present = set(kinds) - {"null"}
+    if present == {"bool"}:
+        return pa.bool_()
+    if present and present <= {"int", "long"}:
+        return pa.int64()
+    return pa.float64() if present <= {"int", "float"} else pa.string()
+
+
+def array_of(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    return text_array(values) if kind == pa.string() else pa.array(values, kind)
 
 
 def text_array(values: Sequence[str | None]) -> pa.Array:

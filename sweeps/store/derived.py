@@ -1,7 +1,9 @@
 """Writes the files that derive from the journal, and tells whether those on disk are current."""
 
+import itertools
 import json
 import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +11,39 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sweeps.store import layout, manifest, tables
+from sweeps.store.blocks import BlockCache
+from sweeps.store.files import replacing
+from sweeps.store.metrics_table import MetricsTable
 from sweeps.store.state import State
 
 
-def write_all(folder: Path, state: State) -> None:
-    head = manifest.header(state, state.grid)
-    with layout.replacing(folder / layout.MANIFEST) as draft:
+def write_all(folder: Path, state: State, cache: BlockCache | None = None, patience: float = 0) -> list[str]:
+    """Returns warnings if logged rows could not be read, after waiting up to `patience` seconds for them."""
+    head, stamp = manifest.header(state, state.grid), {"journal_bytes": state.size}
+    with replacing(folder / layout.MANIFEST) as draft:
         manifest.write(draft, state, head)
-    _write(folder / layout.RUNS, state, tables.runs_table(state, state.grid), header=head)
-    _write(folder / layout.STAGES, state, tables.stages_table(state, state.grid))
-    batches = tables.metric_batches(folder, state, state.grid)
-    _write(folder / layout.METRICS, state, next(batches), batches)
+    _write(folder / layout.RUNS, iter([tables.runs_table(state, state.grid)]), {**stamp, "header": head})
+    _write(folder / layout.STAGES, tables.stage_batches(state, state.grid), stamp)
+    metrics = MetricsTable(folder, state, state.grid, cache, patience)
+    # A table that lacks rows is written for the rest, and without the stamp that would make it current.
+    _write(folder / layout.METRICS, metrics.batches(), stamp, lambda: not metrics.complaints())
+    return metrics.complaints()
 
 
-def _write(path: Path, state: State, first: pa.Table, rest: Any = (), **stamp: Any) -> None:
-    schema = tables.stamped(first.schema, state, **stamp)
+def _write(
+    path: Path,
+    batches: Iterator[pa.Table],
+    stamp: dict[str, Any],
+    is_whole: Callable[[], bool] = lambda: True,
+) -> None:
+    first = next(batches)
+    schema = first.schema.with_metadata({"sweeps": json.dumps(stamp)})
     # Given a path, pyarrow would take a name with a colon for an address.
-    with layout.replacing(path) as draft, open(draft, "wb") as file, pq.ParquetWriter(file, schema) as writer:
-        writer.write_table(first)
-        for batch in rest:
+    with replacing(path) as draft, open(draft, "xb") as file, pq.ParquetWriter(file, schema) as writer:
+        for batch in itertools.chain([first], batches):
             writer.write_table(batch)
+        if not is_whole():
+            writer.add_key_value_metadata({"sweeps": json.dumps({"journal_bytes": None})})
 
 
 def open_current(path: Path, journal_bytes: int) -> pq.ParquetFile | None:
@@ -41,7 +56,7 @@ def open_current(path: Path, journal_bytes: int) -> pq.ParquetFile | None:
 
 
 def stamp_of(file: pq.ParquetFile) -> dict[str, Any]:
-    return dict(json.loads(file.schema_arrow.metadata[b"sweeps"]))
+    return dict(json.loads(file.metadata.metadata[b"sweeps"]))
 
 
 def manifest_is_current(folder: Path, journal_bytes: int) -> bool:

@@ -1,9 +1,14 @@
 """The kinds of line that a journal has. `State.apply` gives each its meaning.
 
 A job is named by its key, `<unit id>/<stage>`. Times are seconds since the epoch, and folders are relative.
+
+A journal can grow. Readers pass over keys that they do not know and, from format 2, over kinds of line that they
+do not know. A line that would be misread without something has `needs`, a list of names such as `stop` for a kind or
+`end.paused` for a key, and a reader that lacks one refuses the folder. A line with `needs`, or of a kind that format 1
+lacks, raises its folder to format 2.
 """
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 
 class Format(TypedDict):
@@ -62,11 +67,12 @@ class Start(TypedDict):
     consumed: dict[str, int]  # the attempt of each earlier job that it reads
 
 
-class _MayHaveWritten(TypedDict, total=False):
+class _EndOptions(TypedDict, total=False):
     wrote: dict[str, str | None]
+    more: list[dict[str, Any]]  # for each replica, the fields that format 1 does not allow in `replicas`
 
 
-class End(_MayHaveWritten):
+class End(_EndOptions):
     event: Literal["end"]
     job: str
     attempt: int
@@ -121,3 +127,30 @@ class Finish(TypedDict):
 
 
 Event = Format | Launch | Runs | Node | Code | Start | End | Withdraw | Skip | Reset | Accept | Stale | Finish
+
+KINDS = {get_args(kind.__annotations__["event"])[0]: kind for kind in get_args(Event)}
+KNOWN = {*KINDS, *(f"{name}.{key}" for name, kind in KINDS.items() for key in kind.__annotations__)}
+
+# What the first release reads. It fails on any other kind, and on any other field of a replica.
+_FORMAT_1_KINDS = frozenset({
+    "format", "launch", "runs", "node", "code", "start", "end", "withdraw", "skip", "reset", "accept", "stale",
+    "finish",
+})  # fmt: skip
+_FORMAT_1_REPLICA = frozenset({
+    "dir", "node", "status", "returncode", "started", "seconds", "cpu_seconds", "peak_rss_bytes",
+    "baseline_rss_bytes", "cpus", "gpus", "gpu", "device", "hardware", "error", "warnings", "logged", "left_on",
+})  # fmt: skip
+
+
+def format_of(event: Event) -> int:
+    """The lowest format whose journal may hold this event."""
+    return 1 if event["event"] in _FORMAT_1_KINDS and "needs" not in event else 2
+
+
+def as_written(event: Event) -> Event:
+    """The same event in the shape that the first release can read."""
+    if event["event"] != "end" or all(map(_FORMAT_1_REPLICA.issuperset, event["replicas"])):
+        return event
+    replicas = [{k: v for k, v in fields.items() if k in _FORMAT_1_REPLICA} for fields in event["replicas"]]
+    more = [{k: v for k, v in fields.items() if k not in _FORMAT_1_REPLICA} for fields in event["replicas"]]
+    return {**event, "replicas": replicas, "more": more}

@@ -1,10 +1,9 @@
 """Every path inside a results folder. Those that the journal holds are relative, so the folder can move."""
 
-import contextlib
-import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+
+from sweeps.store.files import open_own as open_own
+from sweeps.store.files import replacing as replacing
 
 JOURNAL = "journal.jsonl"
 LOCK = ".lock"
@@ -14,6 +13,7 @@ STAGES = "stages.parquet"
 METRICS = "metrics.parquet"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+DERIVED = (MANIFEST, RUNS, STAGES, METRICS)
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]+")
 
@@ -32,12 +32,5 @@ def checkpoint_folder(run_folder: str, stage: str, first_attempt: int) -> str:
     return f"{run_folder}/{stage}.{first_attempt}.checkpoint"
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` at once: no reader sees half a file."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        yield draft
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+def damaged_journal(number: int) -> str:
+    return f"journal.damaged.{number}.jsonl"

@@ -1,4 +1,8 @@
-"""One launch at a time in a results folder. The kernel drops the lock when its holder dies."""
+"""One launch at a time in a results folder.
+
+The kernel drops the lock when its holder dies. But a lock may not reach other machines (NFS with `nolock`, Lustre with
+`localflock`), so the holder also keeps changing a note in the file, and a note is dead only once it stands still.
+"""
 
 import contextlib
 import errno
@@ -7,14 +11,20 @@ import getpass
 import json
 import os
 import socket
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from sweeps.errors import SweepError
 from sweeps.node.tree import birth_of
 from sweeps.store import journal, layout
+from sweeps.store.files import open_own, refresh, remove_drafts
+from sweeps.values import printable
+
+_BEAT_SECONDS = 2.0
+_SILENCE_SECONDS = 15.0
 
 
 def this_process() -> dict[str, Any]:
@@ -27,6 +37,7 @@ def is_gone(holder: dict[str, Any]) -> bool:
 
 
 def check_usable(folder: Path) -> None:
+    refresh(folder, layout.JOURNAL)
     if (folder / layout.JOURNAL).exists():
         journal.check_format(folder)
     elif folder.exists() and not folder.is_dir():
@@ -39,43 +50,93 @@ def check_usable(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterator[None]:
+    """Raises SweepError if another launch has the folder. `say` is told when finding that out takes a while."""
     check_usable(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    fd = os.open(folder / layout.LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        _acquire(fd, folder)
-        note = {**this_process(), "user": _user(), "since": time.strftime("%Y-%m-%d %H:%M:%S %Z")}
-        os.pwrite(fd, json.dumps(note).encode().ljust(512), 0)
-        os.fsync(fd)  # other machines read it
+    with open(
+        folder / layout.LOCK, "r+b", 0, opener=lambda p, flags: open_own(p, flags | os.O_CREAT)
+    ) as file:
+        fd, released = file.fileno(), threading.Event()
+        _acquire(fd, folder, say)
+        note = {**this_process(), "user": _user(), "since": time.strftime("%Y-%m-%d %H:%M:%S %Z"), "beat": 0}
+        _write_note(fd, note)
+        if (holder := _read_note(folder)) and holder != note:  # two machines at the same moment
+            raise _in_use(folder, holder)
+        beating = threading.Thread(target=_keep_beating, args=(fd, folder, note, released), daemon=True)
+        beating.start()
         try:
+            remove_drafts(folder)
             yield
         finally:
-            os.ftruncate(fd, 0)
-    finally:
-        os.close(fd)
+            released.set()
+            beating.join()
+            with contextlib.suppress(OSError):
+                if _read_note(folder) == note:
+                    _write_note(fd, None)
 
 
-def _acquire(fd: int, folder: Path) -> None:
+def _acquire(fd: int, folder: Path, say: Callable[[str], None]) -> None:
+    has_locks = True
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return
     except OSError as error:
-        can_lock = error.errno in (errno.EAGAIN, errno.EACCES)
-    try:
-        holder = json.loads(os.pread(fd, 4096, 0))
-    except ValueError:
-        holder = None
-    # On a file system without locks, the holder's note is all there is to go by.
-    if not can_lock and (holder is None or is_gone(holder)):
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            raise _in_use(folder, _read_note(folder)) from None
+        has_locks = False
+    holder = _read_note(folder)
+    if holder is None or is_gone(holder):
         return
-    who = "another launch"
-    if holder:
-        who = (
-            f"a launch by {holder['user']} (pid {holder['pid']} on {holder['host']}, since {holder['since']})"
-        )
-    advice = "" if can_lock else f" If it has ended, remove {folder / layout.LOCK}."
-    raise SweepError(f"{folder} is in use by {who}. Wait for it, stop it, or choose another --out.{advice}")
+    if "beat" not in holder and not has_locks:  # of the first release
+        raise _in_use(folder, holder, f" If it has ended, remove {folder / layout.LOCK}.")
+    say(f"waiting up to {_SILENCE_SECONDS:g} s for a sign of life from {_described(holder)}")
+    deadline = time.monotonic() + _SILENCE_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(_BEAT_SECONDS / 4)
+        if (now := _read_note(folder)) is None:
+            return
+        if now != holder:
+            raise _in_use(folder, now)
+
+
+def _keep_beating(fd: int, folder: Path, note: dict[str, Any], released: threading.Event) -> None:
+    while not released.wait(_BEAT_SECONDS):
+        with contextlib.suppress(OSError):
+            if (holder := _read_note(folder)) and (holder["host"], holder["pid"]) != (
+                note["host"],
+                note["pid"],
+            ):
+                return  # taken over while this process was frozen
+            note["beat"] += 1
+            _write_note(fd, note)
+
+
+def _write_note(fd: int, note: dict[str, Any] | None) -> None:
+    os.pwrite(
+        fd, json.dumps(note).encode().ljust(512), 0
+    )  # always one size, which other machines may remember
+    os.fsync(fd)
+
+
+def _read_note(folder: Path) -> dict[str, Any] | None:
+    """Opened anew each time: only that makes NFS ask the server."""
+    refresh(folder, layout.LOCK)
+    try:
+        note = json.loads((folder / layout.LOCK).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    return note if isinstance(note, dict) and note.keys() >= {*this_process(), "user", "since"} else None
+
+
+def _described(holder: dict[str, Any]) -> str:
+    return printable(
+        f"a launch by {holder['user']} (pid {holder['pid']} on {holder['host']}, since {holder['since']})"
+    )
+
+
+def _in_use(folder: Path, holder: dict[str, Any] | None, advice: str = "") -> SweepError:
+    who = _described(holder) if holder else "another launch"
+    return SweepError(f"{folder} is in use by {who}. Wait for it, stop it, or choose another --out.{advice}")
 
 
 def _user() -> str:

@@ -3,11 +3,10 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from sweeps.store.journal import FORMAT
 from sweeps.store.state import Attempt, RunRow, State
 from sweeps.store.tables import parameter_columns
 from sweeps.values import strict
@@ -17,7 +16,7 @@ ENDING = "\n ]\n}\n"
 
 
 def _utc(time: float | None) -> str | None:
-    return None if time is None else datetime.fromtimestamp(time, UTC).isoformat()
+    return None if time is None else datetime.fromtimestamp(time, timezone.utc).isoformat()
 
 
 def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
@@ -33,7 +32,7 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
         for launch in state.launches
     ]
     return {
-        "format": FORMAT,
+        "format": state.format,
         "journal_bytes": state.size,
         "name": latest["name"],
         "started_utc": launches[0]["started_utc"],
@@ -41,7 +40,9 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
         "wall_seconds": sum(launch["wall_seconds"] for launch in launches),
         "counts": dict(Counter(state.run_outcome(run)[0] for run in runs)),
         "spec": strict(latest["spec"]),
-        "grid": strict({**latest["grid"], "columns": parameter_columns(runs)}),
+        "grid": strict(
+            {"stages": runs[0].stages if runs else [], **latest["grid"], "columns": parameter_columns(runs)}
+        ),
         "provenance": {**latest["provenance"], "nodes": state.nodes},
         "launches": launches,
     }
@@ -81,7 +82,7 @@ def _stage_record(stage: str, attempt: Attempt) -> dict[str, Any]:
 
 def write(path: Path, state: State, head: dict[str, Any]) -> None:
     """A record a line, streamed: a hundred thousand of them are never in memory together."""
-    with open(path, "w") as file:
+    with open(path, "x") as file:
         file.write(json.dumps({**head, "code": state.code}, indent=1, allow_nan=False).removesuffix("\n}"))
         file.write(',\n "records": [')
         for index, record in enumerate(records(state, state.grid)):

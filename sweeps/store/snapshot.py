@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sweeps.errors import SweepError
-from sweeps.status import Status
 from sweeps.store import derived, journal, layout, lock, manifest, tables
+from sweeps.store.files import refresh
+from sweeps.store.metrics_table import MetricsTable
+from sweeps.store.state import ABANDONED as ABANDONED
 from sweeps.store.state import RunRow, State
-
-ABANDONED = "the launcher ended while this attempt was under way"
 
 
 class Snapshot:
@@ -24,6 +25,7 @@ class Snapshot:
 
     def __init__(self, folder: str | os.PathLike[str], all_runs: bool = False) -> None:
         self.folder = Path(folder).expanduser().absolute()
+        refresh(self.folder, layout.JOURNAL)
         if not (self.folder / layout.JOURNAL).is_file():
             raise SweepError(_not_results(Path(folder)))
         journal.check_format(self.folder)
@@ -40,13 +42,19 @@ class Snapshot:
     @cached_property
     def state(self) -> State:
         state = journal.replay(self.folder, self._size)
-        if not state.grid:
+        damage = journal.damage_in(self.folder, state)
+        if not (state.grid and state.launches):
+            if damage or state.jobs:
+                raise SweepError(
+                    f"{damage or 'The journal has lost its list of runs.'} Launch the same spec again: "
+                    "that recovers every result that is whole."
+                )
             raise SweepError(f"{self.folder} holds no runs yet: no launch into it has got under way.")
-        if lock.is_gone(state.launches[-1]["holder"]):
+        if damage:
+            warnings.warn(f"{damage} All the rest was read. The next launch mends the journal.", stacklevel=2)
+        if state.launches[-1]["finished"] or lock.is_gone(state.launches[-1]["holder"]):
             for attempt in state.running.values():
-                attempt.status, attempt.error = Status.LOST, ABANDONED
-                for replica in attempt.replicas:
-                    replica.status, replica.error = Status.LOST, ABANDONED
+                attempt.abandon()
         return state
 
     @cached_property
@@ -59,7 +67,9 @@ class Snapshot:
     @cached_property
     def manifest(self) -> dict[str, Any]:
         if self._settled and derived.manifest_is_current(self.folder, self._size):
-            return dict(json.loads((self.folder / layout.MANIFEST).read_bytes()))
+            stored = dict(json.loads((self.folder / layout.MANIFEST).read_bytes()))
+            if stored["journal_bytes"] == self._size:  # a new launch may have replaced it just now
+                return stored
         records = list(manifest.records(self.state, self.rows))
         return {**self.header, "code": self.state.code, "records": records}
 
@@ -73,17 +83,34 @@ class Snapshot:
         stored = self._stored(layout.STAGES)
         return stored.read() if stored else tables.stages_table(self.state, self.rows)
 
-    def metric_batches(self, run_ids: Collection[str] | None = None) -> Iterator[pa.Table]:
-        """The logged rows of some runs, in at least one piece, without ever holding them all."""
-        stored = self._stored(layout.METRICS)
-        if not stored:
-            ids = None if run_ids is None else set(run_ids)
-            yield from tables.metric_batches(self.folder, self.state, self.rows, ids)
+    @cached_property
+    def _metrics(self) -> pq.ParquetFile | MetricsTable:
+        return self._stored(layout.METRICS) or MetricsTable(self.folder, self.state, self.rows)
+
+    @property
+    def metric_columns(self) -> list[str]:
+        """The names of the metrics table's columns, in order."""
+        table = self._metrics
+        return list((table.schema if isinstance(table, MetricsTable) else table.schema_arrow).names)
+
+    def metric_batches(
+        self, run_ids: Collection[str] | None = None, columns: Collection[str] | None = None
+    ) -> Iterator[pa.Table]:
+        """The logged rows of some runs, in at least one piece, without ever holding them all.
+
+        `columns` must include `run_id`. Names that the table lacks are passed over.
+        """
+        table, wanted = self._metrics, set(self.metric_columns if columns is None else columns)
+        if isinstance(table, MetricsTable):
+            yield from table.batches(None if run_ids is None else set(run_ids), wanted)
+            for message in table.complaints():
+                warnings.warn(message, stacklevel=2)
             return
-        wanted = pa.array(list(run_ids or ()), pa.string())
-        for index in range(max(stored.num_row_groups, 1)):
-            batch = stored.read_row_group(index) if stored.num_row_groups else stored.read()
-            yield batch if run_ids is None else batch.filter(pc.is_in(batch["run_id"], wanted))
+        names = [name for name in self.metric_columns if name in wanted]
+        ids = pa.array(list(run_ids or ()), pa.string())
+        for index in range(max(table.num_row_groups, 1)):
+            batch = table.read_row_group(index, names) if table.num_row_groups else table.read(names)
+            yield batch if run_ids is None else batch.filter(pc.is_in(batch["run_id"], ids))
 
 
 def _not_results(folder: Path) -> str:

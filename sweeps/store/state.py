@@ -1,11 +1,22 @@
 """What a journal says, as plain data. `State.apply` defines the meaning of each kind of line."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sweeps.status import Status
 from sweeps.store import events
 from sweeps.store.events import Event
+
+ABANDONED = "the launcher ended while this attempt was under way"
+
+_UNKNOWN_LAUNCH = {
+    "holder": {"host": "an unknown machine", "pid": 0, "birth": None},
+    "name": "unknown",
+    "spec": {"stages": {}},
+    "provenance": {"command": [], "git": None, "versions": {}, "bundled": False},
+    "grid": {"axes": [], "derived": [], "repeats": 1, "order": "listed", "reference": None},
+}
 
 
 def job_key(unit: str, stage: str) -> str:
@@ -49,6 +60,7 @@ class Replica:
     error: str | None = None
     warnings: list[str] | None = None
     logged: dict[str, list[str]] | None = None  # the kinds of value under each key of its metrics file
+    rows: int | None = None  # how many rows that file has; older journals do not say
     left_on: str | None = None  # the address of the node that keeps the files which `collect` left out
 
 
@@ -73,6 +85,12 @@ class Attempt:
     @property
     def seconds(self) -> float | None:
         return max((r.seconds for r in self.replicas if r.seconds is not None), default=None)
+
+    def abandon(self) -> None:
+        """Count it as lost, since no word of its end will come."""
+        self.status, self.error = Status.LOST, ABANDONED
+        for replica in self.replicas:
+            replica.status, replica.error = Status.LOST, ABANDONED
 
 
 @dataclass(slots=True)
@@ -101,7 +119,9 @@ class History:
 @dataclass
 class State:
     sweep_id: str = ""
+    format: int = 1
     size: int = 0  # bytes of the journal that this reflects
+    damaged: list[int] = field(default_factory=list)  # where the lines start that could not be read
     launches: list[dict[str, Any]] = field(default_factory=list)
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -114,7 +134,9 @@ class State:
     running: dict[str, Attempt] = field(default_factory=dict)  # by job: started, and not ended
 
     def apply(self, event: Event) -> None:
+        """An event that raises has changed nothing. Any earlier event may be missing, its line having been damaged."""
         _HANDLERS[event["event"]](self, event)
+        self.format = max(self.format, events.format_of(event))
 
     def last(self, key: str) -> Attempt | None:
         history = self.jobs.get(key)
@@ -149,16 +171,22 @@ class State:
         return self.jobs[key]
 
     def _format(self, event: events.Format) -> None:
-        self.sweep_id = event["sweep_id"]
+        self.sweep_id, self.format = event["sweep_id"], int(event["format"])
 
     def _launch(self, event: events.Launch) -> None:
-        self.launches.append({**event, "last_seen": event["time"], "finished": None})
         self.definitions.update(event["definitions"])
+        self.launches.append({**event, "last_seen": event["time"], "finished": None})
+
+    def _seen(self, time: float) -> None:
+        """Note that a launch was alive. If none is under way, its line is lost, and nothing is known of it."""
+        if not self.launches or self.launches[-1]["finished"]:
+            self.launches.append({**_UNKNOWN_LAUNCH, "time": time, "finished": None})
+        self.launches[-1]["last_seen"] = time
 
     def _runs(self, event: events.Runs) -> None:
+        grid = [RunRow._make([*row, event["stages"]]) for row in event["rows"]]
         self.former.update((run.id, run) for run in self.grid)
-        self.grid = [RunRow._make([*row, event["stages"]]) for row in event["rows"]]
-        self.grid_digest = event["digest"]
+        self.grid, self.grid_digest = grid, event["digest"]
         for run in self.grid if self.former else ():
             self.former.pop(run.id, None)
 
@@ -169,45 +197,49 @@ class State:
         self.code[event["digest"]] = event["files"]
 
     def _start(self, event: events.Start) -> None:
-        history = self._history(event["job"])
-        history.skip = history.accepted = None
-        history.attempts.append(
-            Attempt(
-                event["attempt"],
-                len(self.launches),
-                event["run"],
-                event["checkpoint"],
-                event["definition"],
-                event["values"],
-                event["consumed"],
-                [Replica(folder, node, started=event["time"]) for folder, node in event["replicas"]],
-                resumed=event["resumed"],
-            )
+        key, time = event["job"], event["time"]
+        attempt = Attempt(
+            event["attempt"],
+            0,
+            event["run"],
+            event["checkpoint"],
+            sys.intern(event["definition"]),
+            event["values"] or _NOTHING,
+            event["consumed"] or _NOTHING,
+            [Replica(folder, sys.intern(node), started=time) for folder, node in event["replicas"]],
+            resumed=event["resumed"],
         )
-        self.running[event["job"]] = history.attempts[-1]
-        self.launches[-1]["last_seen"] = event["time"]
+        history = self._history(key)
+        if unended := self.running.get(key):  # the line that ended or withdrew it is lost
+            unended.abandon()
+            if unended.number == attempt.number:
+                history.attempts.pop()
+        self._seen(time)
+        attempt.launch = len(self.launches)
+        history.skip = history.accepted = None
+        history.attempts.append(attempt)
+        self.running[key] = attempt
 
     def _end(self, event: events.End) -> None:
-        attempt = self.last(event["job"])
+        key, cause, code = event["job"], event["cause"], event["code"]
+        attempt = self.running.get(key)
         if attempt is None or attempt.number != event["attempt"]:
-            return  # its start was on a damaged line that has been removed
-        for replica, fields in zip(attempt.replicas, event["replicas"], strict=True):
-            for name, value in fields.items():
-                setattr(replica, name, value)
-            replica.status = Status(replica.status)
-        self.running.pop(event["job"], None)
-        attempt.cause = event["cause"]
-        attempt.status = attempt.replicas[attempt.cause].status
-        attempt.error = attempt.replicas[attempt.cause].error
-        if attempt.error and len(attempt.replicas) > 1:
-            attempt.error = f"rank {attempt.cause}: {attempt.error}"
-        attempt.metrics, attempt.code = event["metrics"], event["code"]
-        attempt.wrote = event.get("wrote")
+            return  # its start is lost
+        more = event.get("more") or [_NOTHING] * len(attempt.replicas)
+        ended = [_ended(*each) for each in zip(attempt.replicas, event["replicas"], more, strict=True)]
+        attempt.status, attempt.error = ended[cause].status, ended[cause].error
+        if attempt.error and len(ended) > 1:
+            attempt.error = f"rank {cause}: {attempt.error}"
+        attempt.replicas, attempt.cause, attempt.metrics = ended, cause, event["metrics"]
+        attempt.code, attempt.wrote = code and sys.intern(code), event.get("wrote") or None
+        del self.running[key]
+        if code and code not in self.code and attempt.status == Status.OK:
+            self.stale.add(key)  # nobody can tell which code made it
         if event["time"]:
-            self.launches[-1]["last_seen"] = event["time"]
+            self._seen(event["time"])
 
     def _withdraw(self, event: events.Withdraw) -> None:
-        attempt = self.last(event["job"])
+        attempt = self.running.get(event["job"])
         if attempt and attempt.number == event["attempt"]:
             self.jobs[event["job"]].attempts.pop()
             del self.running[event["job"]]
@@ -230,8 +262,28 @@ class State:
         self.stale = set(event["jobs"])
 
     def _finish(self, event: events.Finish) -> None:
-        self.launches[-1].update(finished=event["time"], last_seen=event["time"])
+        self._seen(event["time"])
+        self.launches[-1]["finished"] = event["time"]
 
 
-_EVENTS = "format launch runs node code start end withdraw skip reset accept stale finish"
-_HANDLERS = {name: getattr(State, f"_{name}") for name in _EVENTS.split()}
+def _ended(replica: Replica, fields: dict[str, Any], more: dict[str, Any]) -> Replica:
+    ended = Replica(replica.dir, replica.node, started=replica.started)
+    for name, value in (fields | more).items():
+        if name in _REPLICA_FIELDS:
+            setattr(ended, name, _shared(value) if name in _REPEATED else value)
+    ended.status = Status(fields["status"])
+    return ended
+
+
+def _shared(value: Any) -> Any:
+    """One object for equal values, which nobody may change: most attempts have the same cores, keys and hardware."""
+    if len(_SHARED) > 1000:
+        _SHARED.clear()
+    return _SHARED.setdefault(repr(value), value)
+
+
+_NOTHING: dict[str, Any] = {}
+_SHARED: dict[str, Any] = {}
+_REPEATED = {"cpus", "gpus", "device", "hardware", "logged"}
+_REPLICA_FIELDS = frozenset(Replica.__slots__)
+_HANDLERS = {name: getattr(State, f"_{name}") for name in events.KINDS}

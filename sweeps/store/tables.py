@@ -1,30 +1,17 @@
-"""The three tables, built from the state."""
+"""The tables of runs and of stages, built from the state."""
 
 import itertools
-import json
-from collections.abc import Collection, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from sweeps.metrics.rows import METRICS_FILE, read_rows, survey
-from sweeps.store.columns import column_names, text_array, typed_array
+from sweeps.store.columns import array_of, column_names, text_array, typed_array
 from sweeps.store.state import Attempt, Replica, RunRow, State
 
 _RUN_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error")
 _STAGE_COLUMNS = ("wall_seconds", "returncode", "node", "device")
-_METRIC_COLUMNS = pa.schema(
-    [
-        *((name, pa.string()) for name in ("run", "run_id")),
-        ("repeat", pa.int64()),
-        ("stage", pa.string()),
-        *((name, pa.int64()) for name in ("attempt", "rank", "index")),
-        ("superseded", pa.bool_()),
-    ]
-)
-_BATCH_CELLS = 1_000_000
+_BATCH_ROWS = 10_000
 
 
 class Process(NamedTuple):
@@ -38,14 +25,6 @@ class Process(NamedTuple):
     superseded: bool
     attempt: Attempt
     replica: Replica
-
-
-class _Piece(NamedTuple):
-    """Consecutive rows that one process logged."""
-
-    process: Process
-    first: int
-    rows: list[dict[str, Any]]
 
 
 def _stages_of(runs: list[RunRow]) -> list[str]:
@@ -113,10 +92,20 @@ def processes(state: State, runs: list[RunRow]) -> Iterator[Process]:
 
 
 def stages_table(state: State, runs: list[RunRow]) -> pa.Table:
-    rows = list(processes(state, runs))
+    return pa.concat_tables(stage_batches(state, runs))
 
+
+def stage_batches(state: State, runs: list[RunRow]) -> Iterator[pa.Table]:
+    """The stages table in pieces, at least one."""
+    remaining = processes(state, runs)
+    yield _stage_batch(list(itertools.islice(remaining, _BATCH_ROWS)))
+    while rows := list(itertools.islice(remaining, _BATCH_ROWS)):
+        yield _stage_batch(rows)
+
+
+def _stage_batch(rows: list[Process]) -> pa.Table:
     def recorded(name: str, kind: pa.DataType) -> dict[str, pa.Array]:
-        return {name: _array([getattr(row.replica, name) for row in rows], kind)}
+        return {name: array_of([getattr(row.replica, name) for row in rows], kind)}
 
     started = [row.replica.started and round(row.replica.started * 1e6) for row in rows]
     return pa.table(
@@ -131,6 +120,8 @@ def stages_table(state: State, runs: list[RunRow]) -> pa.Table:
             "started_utc": pa.array(started, pa.timestamp("us", tz="UTC")),
             **recorded("seconds", pa.float64()),
             **recorded("cpu_seconds", pa.float64()),
+            **recorded("cpu_wait_seconds", pa.float64()),
+            **recorded("paused_seconds", pa.float64()),
             **recorded("peak_rss_bytes", pa.int64()),
             **recorded("baseline_rss_bytes", pa.int64()),
             **recorded("node", pa.string()),
@@ -147,61 +138,3 @@ def stages_table(state: State, runs: list[RunRow]) -> pa.Table:
             "superseded": pa.array([row.superseded for row in rows], pa.bool_()),
         }
     )
-
-
-def metric_batches(
-    folder: Path, state: State, runs: list[RunRow], run_ids: Collection[str] | None = None
-) -> Iterator[pa.Table]:
-    """The metrics table in pieces of one schema, at least one, so that it need not fit in memory."""
-    kinds: dict[str, set[str]] = {}
-    sources: list[tuple[Process, int | None]] = []
-    for process in processes(state, runs):
-        logged, limit = process.replica.logged, None
-        if process.replica.returncode is None:  # running or lost: nobody has surveyed its file
-            found = survey(folder / process.replica.dir / METRICS_FILE)
-            logged, limit = found.kinds, found.rows
-        for key, seen in (logged or {}).items():
-            kinds.setdefault(key, set()).update(seen)
-        if logged and (run_ids is None or process.run_id in run_ids):
-            sources.append((process, limit))
-
-    names = column_names(kinds, _METRIC_COLUMNS.names, "metrics.")
-    batch_rows = max(1000, _BATCH_CELLS // (len(names) + len(_METRIC_COLUMNS)))
-    pieces: list[_Piece] = []
-    room = batch_rows
-    for process, limit in sources:
-        remaining, first = read_rows(folder / process.replica.dir / METRICS_FILE, limit), 0
-        while rows := list(itertools.islice(remaining, room)):
-            pieces.append(_Piece(process, first, rows))
-            first, room = first + len(rows), room - len(rows)
-            if not room:
-                yield _metric_batch(pieces, names, kinds)
-                pieces, room = [], batch_rows
-    yield _metric_batch(pieces, names, kinds)
-
-
-def _metric_batch(pieces: list[_Piece], names: dict[str, str], kinds: dict[str, set[str]]) -> pa.Table:
-    owners = [piece.process for piece in pieces]
-    owner_of_row = np.repeat(np.arange(len(pieces)), [len(piece.rows) for piece in pieces])
-
-    def of_owners(name: str) -> pa.Array:
-        values = [p.attempt.number if name == "attempt" else getattr(p, name) for p in owners]
-        return _array(values, _METRIC_COLUMNS.field(name).type).take(owner_of_row)
-
-    index = [i for piece in pieces for i in range(piece.first, piece.first + len(piece.rows))]
-    columns = {
-        name: pa.array(index, pa.int64()) if name == "index" else of_owners(name)
-        for name in _METRIC_COLUMNS.names
-    }
-    for key, name in names.items():
-        columns[name] = typed_array([row.get(key) for piece in pieces for row in piece.rows], kinds[key])
-    return pa.table(columns)
-
-
-def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    return text_array(values) if kind == pa.string() else pa.array(values, kind)
-
-
-def stamped(schema: pa.Schema, state: State, **extra: Any) -> pa.Schema:
-    """The schema with a note of the journal that it reflects, by which readers know it to be current."""
-    return schema.with_metadata({"sweeps": json.dumps({"journal_bytes": state.size, **extra})})

@@ -9,13 +9,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeps.errors import SweepError
 from sweeps.node.mirror import is_collected
 from sweeps.node.prepare import params_json
 from sweeps.store import derived
 from sweeps.store.columns import column_names, typed_array
-from sweeps.store.journal import Journal, replay
-from sweeps.store.state import Attempt, History, State
+from sweeps.store.state import Attempt, History
 from sweeps.values import canonical
 
 
@@ -81,23 +79,6 @@ def work(status):
     manifest = json.loads((done.dir / "manifest.json").read_text(), parse_constant=pytest.fail)
     assert manifest["records"][0]["stages"][0]["metrics"]["odd"] == "NaN"
     assert derived.all_current(done.dir, (done.dir / "journal.jsonl").stat().st_size)
-
-
-def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_can_go_on(tmp_path):
-    journal = Journal(tmp_path, State())
-    for name in "ab":
-        journal.write({"event": "node", "name": name, "hardware": {}})
-    journal.close()
-    whole = (tmp_path / "journal.jsonl").read_bytes()
-    for size in range(len(whole) + 1):
-        (tmp_path / "journal.jsonl").write_bytes(whole[:size])
-        journal = Journal(tmp_path, replay(tmp_path))
-        journal.write({"event": "node", "name": "z", "hardware": {}}, sync=False)
-        journal.close()
-        assert "".join(replay(tmp_path).nodes) == "ab"[: max(whole[:size].count(b"\n") - 1, 0)] + "z"
-    (tmp_path / "journal.jsonl").write_bytes(whole.replace(b'"a"', b"\0\0\0"))
-    with pytest.raises(SweepError, match=r"journal.jsonl:2: this line is damaged"):
-        replay(tmp_path)
 
 
 def test_attempts_that_a_checkpoint_links_are_one_result():

@@ -10,7 +10,7 @@ import typer
 from sweeps.cli.status import Folder
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError
-from sweeps.metrics.terminal import COLOUR
+from sweeps.metrics.screen import Line, Screen, latest_states
 from sweeps.values import printable
 from sweeps.wording import suggest
 
@@ -40,7 +40,7 @@ def logs(
             pending = pending and follow and not launch["finished"] and not is_gone(launch["holder"])
             due = time.monotonic() + max(0.5, 10 * (time.monotonic() - began))
         for path, title in paths.items():
-            printer.print_new(path, title)
+            printer.print_new(path, title, final=not pending)
         time.sleep(0.2 if pending else 0)
     if not printer.current:
         say(make_console(stderr=True), "It has printed nothing." if paths else "It has not started.")
@@ -66,25 +66,39 @@ def _log_files(snapshot: "Snapshot", name: str, only_stage: str | None) -> tuple
 
 
 class _LogPrinter:
+    """A pipe gets a log as it is. A terminal gets its lines without their codes, and a bar's latest state."""
+
     def __init__(self) -> None:
         self.console = make_console()
         self.current: Path | None = None
-        self._read: dict[Path, tuple[int, codecs.IncrementalDecoder]] = {}
+        self._read: dict[Path, tuple[int, codecs.IncrementalDecoder, Screen]] = {}
         self._line_open = False
 
-    def print_new(self, path: Path, title: str) -> None:
-        offset, decoder = self._read.get(path) or (0, codecs.getincrementaldecoder("utf-8")("replace"))
+    def print_new(self, path: Path, title: str, final: bool) -> None:
         if not path.exists():
             return
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        offset, decoder, screen = self._read.get(path) or (0, decoder, Screen())
         with open(path, "rb") as file:
             file.seek(offset)
             while data := file.read(1 << 20):
-                if path != self.current:
-                    self.current = path
-                    print("\n" * self._line_open + f"==> {title} <==")
-                text = decoder.decode(data)
                 if self.console.is_terminal:
-                    text = "\n".join(map(printable, COLOUR.sub("", text).replace("\r", "\n").split("\n")))
-                print(text, end="", flush=True)
-                self._line_open = not text.endswith("\n")
-            self._read[path] = (file.tell(), decoder)
+                    self._print(path, title, _as_text(screen.feed(data) + screen.pause()))
+                else:
+                    self._print(path, title, decoder.decode(data))
+            self._read[path] = (file.tell(), decoder, screen)
+        if final:
+            self._print(path, title, _as_text(screen.finish()))
+
+    def _print(self, path: Path, title: str, text: str) -> None:
+        if not text:
+            return
+        if path != self.current:
+            self.current = path
+            print("\n" * self._line_open + f"==> {title} <==")
+        print(text, end="", flush=True)
+        self._line_open = not text.endswith("\n")
+
+
+def _as_text(lines: list[Line]) -> str:
+    return "".join(printable(text) + "\n" for text in latest_states(lines))

@@ -23,8 +23,9 @@ ORDER_FILE = "output.order"
 STDOUT, STDERR, UNKNOWN = "1", "2", "?"
 LOGS = {STDOUT: "stdout.log", STDERR: "stderr.log"}
 
-_LOOK_SECONDS = 0.005  # at least, between looks: a flood of output must not cost a core
+_LOOK_SECONDS = 0.01  # at least, between looks: a flood of output must not cost a core
 _NOTE_SECONDS = 1.0  # at most, until the growth of a single stream is noted
+_MOST_PUT_OFF = 10
 _CHUNK_BYTES = 1 << 18
 _IN_MODIFY = 2
 _NOTE = re.compile(rb"([12]+|\?) (\d+) (\d+)\n")
@@ -51,7 +52,7 @@ class Recorder:
             self._events, self._stream_of = _watch(paths[:2])
             if self._events:
                 self._hold(self._events)
-            self._sizes = [0, 0]
+            self._sizes, self._turns, self._put_off = [0, 0], "", 0
             self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> None:
@@ -80,9 +81,9 @@ class Recorder:
         with contextlib.suppress(OSError):
             while not last:
                 last = bool(stopping.poll(1000 * _LOOK_SECONDS))
-                if self._events:
+                if self._events and not self._put_off:
                     anything.poll(1000 * _NOTE_SECONDS if held else None)
-                before, turns = self._sizes, self._look()
+                before, turns = self._sizes, self._look(last)
                 if held and turns not in ("", held):
                     self._note(held, before)
                     held = ""
@@ -95,17 +96,14 @@ class Recorder:
     def _note(self, turns: str, sizes: list[int]) -> None:
         self._record.write(f"{turns} {sizes[0]} {sizes[1]}\n".encode())
 
-    def _look(self) -> str:
-        """The turns since the last look."""
-        turns, states = "", [os.fstat(log.fileno()) for log in self._logs]
-        for _ in range(3):  # until the sizes and the events tell of the same writes
-            events = self._events and self._events.read(1 << 18)
-            if not events:
-                break
-            turns += "".join(
-                self._stream_of.get(event[0], "") for event in struct.iter_unpack("iIII", events)
-            )
-            states = [os.fstat(log.fileno()) for log in self._logs]
+    def _look(self, last: bool) -> str:
+        """The turns since the last look that gave any."""
+        self._read_events()
+        states = [os.fstat(log.fileno()) for log in self._logs]
+        if self._read_events() and not last and self._put_off < _MOST_PUT_OFF:
+            self._put_off += 1  # in mid-burst, the sizes and the events do not tell of the same writes
+            return ""
+        turns, self._turns, self._put_off = self._turns, "", 0
         before, self._sizes = self._sizes, [state.st_size for state in states]
         grown = {
             stream: state.st_mtime_ns
@@ -118,6 +116,13 @@ class Recorder:
         if not turns and grown[STDOUT] == grown[STDERR]:
             return UNKNOWN
         return "".join(stream for stream, _ in itertools.groupby([*turns, *untold]))
+
+    def _read_events(self) -> bool:
+        events = (self._events and self._events.read(1 << 18)) or b""
+        self._turns += "".join(
+            self._stream_of.get(watch, "") for watch, *_ in struct.iter_unpack("iIII", events)
+        )
+        return bool(events)
 
 
 def _watch(paths: list[str]) -> tuple[IO[bytes] | None, dict[int, str]]:

@@ -1,125 +1,107 @@
-"""`parse`: turns an unmodified program's output into logged lines."""
+"""`parse`: turns an unmodified program's output into rows, during the stage or at any time after it."""
 
-import contextlib
-import csv
-import json
+from __future__ import annotations
+
 import os
-import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from sweeps.metrics.rows import METRICS_FILE, Row, read_lines, read_rows
-from sweeps.metrics.terminal import COLOUR
+from sweeps.metrics.dicts import Dicts
+from sweeps.metrics.doubts import Doubts
+from sweeps.metrics.order import LOGS, STDERR, STDOUT, Chunk, Replay
+from sweeps.metrics.patterns import Patterns
+from sweeps.metrics.rows import METRICS_FILE, Row, append_parsed
+from sweeps.metrics.screen import Line, Screen
+from sweeps.metrics.tables import Tables
 
-_INTEGER = re.compile(r"[-+]?\d{1,300}", re.ASCII)
-_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
-_EXPONENT = re.compile(r"e[-+]?\d", re.IGNORECASE)
-_MORE_DIGITS = re.compile(r"\.?\d")
-_TRAILING = re.compile(r"[%,;)\]|]|m?s$")
-_UNUSUAL = re.compile(r"(?<![\w.])(-?(nan|inf)\b|-\d+)", re.IGNORECASE)
-_STAND_IN = "7357"
+_MOST_BARS = 100
 
 
 def parse_output(folder: str, parse: str | list[str]) -> list[str]:
-    """Append what `parse` finds in the attempt's logs to its metrics file. Returns warnings."""
-    stdout, stderr = os.path.join(folder, "stdout.log"), os.path.join(folder, "stderr.log")
-    patterns = [] if isinstance(parse, str) else [_Pattern(text) for text in parse]
-    if parse == "csv":
-        rows = _csv_rows(stdout)
-    elif parse == "jsonl":
-        rows = read_rows(stdout)
-    else:
-        rows = _matched_rows([stdout, stderr], patterns)
-    count = 0
-    with open(os.path.join(folder, METRICS_FILE), "a") as file:
-        if file.tell():
-            file.write("\n")  # the stage may have left its last line open
-        for row in rows:
-            file.write(json.dumps(row) + "\n")
-            count += 1
-    if isinstance(parse, str):
-        return [] if count else [f"`parse: {parse}` found no rows in the standard output"]
-    return [warning for pattern in patterns for warning in pattern.warnings()]
+    """Append what `parse` finds in the logs of an attempt that has ended to its metrics file. Returns warnings."""
+    parser = Parser(folder, parse)
+    append_parsed(os.path.join(folder, METRICS_FILE), parser.read(final=True))
+    return parser.warnings()
 
 
-def _typed(text: str) -> Any:
-    text = text.strip()
-    if _INTEGER.fullmatch(text):
-        return int(text)
-    return float(text) if _FLOAT.fullmatch(text) else text or None
+class _Source(NamedTuple):
+    """Where a key's latest value on one stream came from."""
+
+    place: int  # equal for lines whose order is unknown
+    value: Any
+    redrawn: bool
 
 
-class _Pattern:
-    """A pattern that is slightly off gives numbers that look fine, so it is watched as it is used."""
+class Parser:
+    """Reads the logs in an attempt's folder, and writes nothing. Each `read` gives the rows since the last."""
 
-    def __init__(self, text: str) -> None:
-        self._regex, self._matched = re.compile(text), False
-        self._flaws: dict[str, None] = {}
+    def __init__(self, folder: str, parse: str | list[str]) -> None:
+        self._parse = parse
+        self._format = Patterns(parse) if isinstance(parse, list) else Tables() if parse == "csv" else Dicts()
+        self._replay = Replay(folder) if isinstance(parse, list) else Replay(folder, STDOUT)
+        self._doubts, self._found = Doubts(from_text=parse != "jsonl"), False
+        self._screens = {stream: Screen() for stream in LOGS}
+        self._shown: dict[tuple[str, int], Row] = {}  # what the latest rows of each screen hold
+        self._sources: dict[str, dict[str, _Source]] = {stream: {} for stream in LOGS}
+        self._latest, self._place = Chunk(STDOUT, b""), 0
 
-    def read(self, line: str) -> Row:
-        if not (match := self._regex.search(line)):
-            self._check_miss(line)
-            return {}
-        self._matched = True
-        row = {key: _typed(text) for key, text in match.groupdict().items() if text is not None}
-        for key, value in row.items():
-            self._check_value(match, key, value)
-        return row
-
-    def _check_value(self, match: re.Match[str], key: str, value: Any) -> None:
-        if isinstance(value, str):
-            if (number := _FLOAT.match(value)) and _TRAILING.fullmatch(value, number.end()):
-                self._flaws[f"reads '{key}' as text, for the '{value[number.end() :]}' after its number"] = (
-                    None
-                )
-        elif value is not None:
-            line, end = match.string, match.end(key)
-            if _EXPONENT.match(line, end) or (end == match.end() and _MORE_DIGITS.match(line, end)):
-                self._flaws[rf"reads only the first part of a number as '{key}'; \S+ takes any number"] = None
-
-    def _check_miss(self, line: str) -> None:
-        usual, changes = _UNUSUAL.subn(_STAND_IN, line)
-        if changes and (match := self._regex.search(usual)):
-            for key in (
-                key for key, text in match.groupdict().items() if text and text.startswith(_STAND_IN)
-            ):
-                flaw = rf"passes over lines whose '{key}' is nan, inf or negative; \S+ takes any number"
-                self._flaws[flaw] = None
+    def read(self, final: bool = False) -> Iterator[Row]:
+        """Take all that it gives. `final` says that the stage has ended, so that a last open line counts."""
+        for row in self._rows(final):
+            self._found = True
+            self._doubts.see(row)
+            yield row
 
     def warnings(self) -> list[str]:
-        flaws = [*self._flaws] or ([] if self._matched else ["matched no line of the output"])
-        return [f"the `parse` pattern '{self._regex.pattern}' {flaw}" for flaw in flaws]
+        """About all that was read so far. They name no value, so that runs with the same flaw say the same."""
+        found = self._format.warnings() + self._doubts.warnings() + list(self._doubts_of_order())
+        if isinstance(self._parse, str) and not self._found:
+            found.append(f"`parse: {self._parse}` found no rows in the standard output")
+        return found
 
+    def _rows(self, final: bool) -> Iterator[Row]:
+        for chunk in self._replay.read(final):
+            if not chunk.data:
+                continue
+            if chunk.stream != (stream := self._latest.stream):
+                # Buffered stdout may be cut in mid-number. Nobody buffers stderr, so its open line is whole so far.
+                screen = self._screens[stream]
+                yield from self._rows_of(stream, screen.finish() if stream == STDERR else screen.pause())
+            self._place += chunk.in_order or self._latest.in_order
+            self._latest = chunk
+            yield from self._rows_of(chunk.stream, self._screens[chunk.stream].feed(chunk.data))
+        if final:
+            for stream in (STDERR, STDOUT):
+                yield from self._rows_of(stream, self._screens[stream].finish())
+            if isinstance(self._format, Tables):
+                yield from self._format.finish()
 
-def _matched_rows(paths: list[str], patterns: list[_Pattern]) -> Iterator[Row]:
-    """A row for each line that some pattern matches."""
-    for path in paths:
-        for line in filter(None, read_lines(path)):
-            text = COLOUR.sub("", line)
-            if row := {key: value for pattern in patterns for key, value in pattern.read(text).items()}:
-                yield row
+    def _rows_of(self, stream: str, lines: list[Line]) -> Iterator[Row]:
+        for line in lines:
+            for row in self._format.read(line.text):
+                if not isinstance(self._format, Patterns) or self._is_news(stream, line, row):
+                    yield row
 
+    def _is_news(self, stream: str, line: Line, row: Row) -> bool:
+        """A bar that is drawn again with the same values, as tqdm's is at exit, must not outlast a result."""
+        before = self._shown.pop((stream, line.row), None)
+        if len(self._shown) >= _MOST_BARS:
+            self._shown.clear()
+        self._shown[stream, line.row] = row
+        if before is not None and repr(before) == repr(row):  # nan is not equal to itself
+            return False
+        for key, value in row.items():
+            self._sources[stream][key] = _Source(self._place, value, line.redrawn)
+        return True
 
-def _csv_lines(path: str) -> Iterator[tuple[list[str], bool]]:
-    """Each line's cells, and whether it looks like data: it has a number, or no space after its commas."""
-    for line in filter(None, read_lines(path)):
-        with contextlib.suppress(csv.Error):
-            if not line.startswith("#"):
-                cells = [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
-                yield cells, any(map(_FLOAT.fullmatch, cells)) or (len(cells) > 1 and ", " not in line)
-
-
-def _csv_rows(path: str) -> Iterator[Row]:
-    """The table among the chatter. Its header is the last line of names before a row with a number."""
-    names: dict[int, list[str]] = {}  # the latest candidate for a header, by width
-    header: list[str] = []
-    for cells, _ in _csv_lines(path):
-        if not any(map(_FLOAT.fullmatch, cells)) and all(cells) and len(set(cells)) == len(cells):
-            names[len(cells)] = cells
-        elif len(cells) in names and len(cells) > len(header):  # a word and then a number may be chatter too
-            header = names[len(cells)]
-    begun = False
-    for cells, is_data in _csv_lines(path) if header else ():
-        if begun and cells != header and len(cells) == len(header) and is_data:
-            yield dict(zip(header, map(_typed, cells), strict=True))
-        begun = begun or cells == header
+    def _doubts_of_order(self) -> Iterator[str]:
+        for key, out in self._sources[STDOUT].items():
+            if not (err := self._sources[STDERR].get(key)) or repr(err.value) == repr(out.value):
+                continue
+            if out.place == err.place:
+                yield f"`parse` finds '{key}' on both streams, in an unknown order, and takes stdout's as the last"
+            elif err.place > out.place and err.redrawn and not out.redrawn:
+                yield (
+                    f"`parse` takes the last '{key}' from a progress bar, which was drawn after the last line on "
+                    "stdout. For that line's value, make the pattern match only such lines"
+                )

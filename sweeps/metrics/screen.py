@@ -9,16 +9,24 @@ from typing import NamedTuple
 LONGEST_LINE = 1 << 20
 
 # Colours and cursor moves; titles and links; character sets and the other short escapes.
-ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-Z\\^-~])")
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-Z\\^-~])")
 _CUT_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|\][^\x07\x1b\n]*\x1b?|[ -/]*)\Z")
 _LONGEST_ESCAPE = 2048
-_CONTROL = re.compile(rf"(\r*\n|\r|\x08+|[\x00\x07]+|{ESCAPE.pattern})")
+_CONTROL = re.compile(rf"(\r*\n|\r|\x08+|[\x00\x07]+|{_ESCAPE.pattern})")
 
 
 class Line(NamedTuple):
     text: str
     row: int  # from the top of the output; the states of a progress bar share one
     redrawn: bool = False  # the cursor has moved back on this row
+
+
+def latest_states(lines: list[Line]) -> list[str]:
+    """What is left on the screen after these lines, from the top."""
+    rows: dict[int, str] = {}
+    for line in lines:
+        rows[line.row] = line.text.rstrip() or rows.get(line.row, "")
+    return [rows[row] for row in sorted(rows)]
 
 
 class Screen:

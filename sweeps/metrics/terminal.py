@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from sweeps.metrics.screen import ESCAPE, Screen
-
-COLOUR = ESCAPE
+from sweeps.metrics.screen import Screen, latest_states
 
 _LAST_BYTES = 1 << 16
 _LONGEST_SHOWN = 1000
@@ -40,8 +38,8 @@ def last_lines(path: str | os.PathLike[str], count: int) -> list[str]:
     except OSError:
         return []
     screen = Screen()
-    rows = {line.row: line.text.rstrip() for line in screen.feed(data) + screen.finish() if line.text}
-    return [rows[row][:_LONGEST_SHOWN] for row in sorted(rows)[-count:]]
+    shown = latest_states(screen.feed(data) + screen.finish())
+    return [line[:_LONGEST_SHOWN] for line in shown if line][-count:]
 
 
 def failure_lines(path: str | os.PathLike[str], count: int) -> list[str]:

@@ -1,6 +1,9 @@
 """What the runs logged, thinned so that any number of rows fits in a picture."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -18,12 +21,15 @@ from sweeps.store.snapshot import Snapshot
 from sweeps.wording import suggest
 
 MOST_RUNS = 48
+MOST_KEYS = 40  # the table has a cell for each row and key, and some programs log thousands of keys
 MOST_ROWS = 500  # of one run in one batch of the table
 _BUILT_IN = {SWEEP, "run", "run_id", "repeat", "stage", "attempt", "rank", "index", "superseded"}
 
 
 @dataclass(frozen=True)
 class Logged:
+    """Logged rows, as `read_logged` gives them."""
+
     data: Data  # the runs that were read
     rows: pd.DataFrame  # with `row`, the run's position in `data`
     out_of: int
@@ -40,6 +46,7 @@ class Logged:
         return found
 
     def resolve(self, metric: str) -> tuple[str, str]:
+        """The stage and the key of the curve with this name."""
         known = self.curves()
         found = [metric] if metric in known else [c for c in known if self.data.split(c)[1] == metric]
         if len(found) > 1:
@@ -50,7 +57,13 @@ class Logged:
         return str(stage), key
 
 
-def read_logged(snapshots: dict[str, Snapshot], data: Data) -> Logged:
+def read_logged(
+    snapshots: dict[str, Snapshot], data: Data, order: Callable[[list[str]], list[str]]
+) -> Logged:
+    """Rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
+    keys = [*dict.fromkeys(c for s in snapshots.values() for c in s.metric_columns if c not in _BUILT_IN)]
+    wanted = keys if len(keys) <= MOST_KEYS else order(keys)[:MOST_KEYS]
+    columns = {*_BUILT_IN, *wanted, *[key for key in keys if names.is_counter(key)][:MOST_KEYS]}
     started = np.flatnonzero(data.runs["status"] != Status.PENDING)
     chosen = np.zeros(len(data.runs), dtype=bool)
     # At random, since an even stride could meet the same value of the last axis every time.
@@ -59,8 +72,11 @@ def read_logged(snapshots: dict[str, Snapshot], data: Data) -> Logged:
     tables, thinned = [], False
     for snapshot in snapshots.values():
         pieces = []
-        for batch in snapshot.metric_batches(set(data.runs["run_id"])):
+        for batch in snapshot.metric_batches(set(data.runs["run_id"]), columns):
             own = batch.filter((pc.field("rank") == 0) & ~pc.field("superseded"))
+            if len(wanted) < len(keys):
+                has_value = [own[key].is_valid() for key in wanted if key in own.column_names]
+                own = own.filter(reduce(pc.or_, has_value)) if has_value else own[:0]
             pieces.append(_thin(own))
             thinned |= len(pieces[-1]) < len(own)
         tables.append(pa.concat_tables(pieces))
@@ -72,7 +88,7 @@ def read_logged(snapshots: dict[str, Snapshot], data: Data) -> Logged:
 
 
 def _thin(batch: pa.Table) -> pa.Table:
-    """Rows with the same keys are thinned together, so a rare validation row outlasts the training rows."""
+    """Evenly spaced rows. Those with the same keys are thinned together, so rare validation rows stay."""
     if len(batch) <= MOST_ROWS:
         return batch
     kinds = {name: batch[name].is_valid() for name in batch.column_names if batch[name].null_count}
@@ -80,6 +96,15 @@ def _thin(batch: pa.Table) -> pa.Table:
     kind = group_ids(frame, list(frame.columns))
     size, position = np.bincount(kind)[kind], frame.groupby(kind).cumcount().to_numpy()
     return batch.filter((position % -(-size // MOST_ROWS) == 0) | (position == size - 1))
+
+
+def nearest(keys: list[str], *asked: str) -> list[str]:
+    """The keys, with those first that a user meant by these names, with or without a stage or a typo."""
+    return sorted(keys, key=lambda key: -max(_likeness(name, key) for name in asked))
+
+
+def _likeness(name: str, key: str) -> float:
+    return 2 if f".{name}".endswith(f".{key}") else SequenceMatcher(None, name, key).ratio()
 
 
 def counter(rows: pd.DataFrame, key: str) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 from sweeps.errors import SweepError
 from sweeps.report.folders import Folders
 from sweeps.report.formats import outcome
-from sweeps.report.logged import read_logged
+from sweeps.report.logged import nearest, read_logged
 from sweeps.stats import best, comparison, summary
 from sweeps.stats.findings import warn
 from sweeps.stats.grid import Names
@@ -137,7 +137,9 @@ class Results:
         """A logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`."""
         from sweeps.report.plots.curves import curves
 
-        return curves(read_logged(self._folders.snapshots, self._folders.data().where(where)), metric, x, by)
+        data = self._folders.data().where(where)
+        logged = read_logged(self._folders.snapshots, data, lambda keys: nearest(keys, metric, x or metric))
+        return curves(logged, metric, x, by)
 
     def plot_timeline(self) -> "Figure":
         """Every attempt on its node's cores and GPUs, and the idle time between."""

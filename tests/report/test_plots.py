@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from report.folders import START, Ended, failed, write_sweep
 
 import sweeps
 from sweeps import SweepError
+from sweeps.report.page import write_report
 from sweeps.report.plots import drawing, timeline
+from sweeps.store.snapshot import Snapshot
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -160,3 +163,24 @@ def test_labels_are_not_read_as_formulas(sweep):
 def test_mistakes_are_named(sweep, draw, message):
     with pytest.raises(SweepError, match=message):
         draw(sweep({"x": [1, 2]}, lambda **_: Ended(log=[{"loss": 1}] * 2)))
+
+
+def test_of_a_thousand_keys_only_a_few_are_read_and_the_right_ones_are_drawn(sweep, monkeypatch):
+    keys = [*(f"layer{index}/loss" for index in range(1000)), "val_loss", "accuracy"]
+    rows = [{"step": step, key: index + step} for step in (1, 2) for index, key in enumerate(keys)]
+    results, widths, batches = sweep({}, lambda **_: Ended(log=rows)), [], Snapshot.metric_batches
+
+    def watched(*arguments):
+        for batch in batches(*arguments):
+            widths.append(batch.num_columns)
+            yield batch
+
+    monkeypatch.setattr(Snapshot, "metric_batches", watched)
+    figure = results.plot_curves("train.layer777/loss")
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[1, 778], [2, 779]]
+    assert "thinned" not in figure.get_supxlabel()
+    with pytest.raises(SweepError, match=r"Did you mean 'train\.accuracy'"):
+        results.plot_curves("train.acuracy")
+    page = write_report(results.dir).read_text()
+    assert re.findall('alt="(.*?)"', page) == ["train.val_loss", "train.accuracy"]
+    assert max(widths) < 60

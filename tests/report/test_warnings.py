@@ -43,6 +43,11 @@ def test_a_clean_sweep_gets_no_warning(sweep):
     [
         ({"replica": {"hardware": "Other CPU"}}, "mixes hardware (Test CPU / Other CPU)"),
         ({"replica": {"cpus": None}}, "1 ran unpinned"),
+        (
+            {"seconds": 9, "replica": {"cpu_seconds": 4.5, "cpu_wait_seconds": 4.5}},
+            "1 had to wait for a core",
+        ),
+        ({"seconds": 65, "replica": {"paused_seconds": 60}}, "1 had a pause"),
         ({"stale": True}, "1 kept though stale"),
         ({"retried": True, "resumed": True}, "1 took several attempts"),
         ({"status": "timeout"}, "left out 1 timeout"),
@@ -150,6 +155,27 @@ def test_a_sweep_with_no_ok_run_is_summarized(sweep):
     results = sweep(GRID, lambda **_: failed(), repeats=3)
     assert all("left out 3 failed" in note for note in said(lambda: results.summary("wall_seconds"))[0])
     assert "baseline: left out 3 failed" in said(lambda: results.compare("wall_seconds"))[0][0]
+
+
+@pytest.mark.parametrize(
+    ("cores", "seconds", "cpu", "wait", "warned"),
+    [
+        (1, 100, 97, 3, False),  # the launcher and Ray also run somewhere
+        (1, 0.5, 0.25, 0.25, False),  # a short stage, while its neighbour started
+        (1, 100, 99, 300, False),  # four threads of its own on one core
+        (8, 100, 770, 25, False),  # eight threads that each waited a little
+        (1, 100, 80, 320, True),  # four threads, and a stranger's
+        (8, 100, 400, 400, True),
+        (1, 100, 20, 20, True),  # it sleeps much, and waits when it wakes
+    ],
+)
+def test_only_waiting_for_other_work_is_warned_of(sweep, cores, seconds, cpu, wait, warned):
+    replica = {"cpus": list(range(cores)), "cpu_seconds": cpu, "cpu_wait_seconds": wait, "paused_seconds": 0}
+    results = sweep({}, lambda **_: Ended({"loss": 1}, seconds=seconds, replica=replica))
+    assert ["wait for a core" in m for m in said(lambda: results.summary("wall_seconds"))[1]] == [
+        True
+    ] * warned
+    assert said(lambda: results.summary("loss"))[1] == []
 
 
 def test_text_among_numbers_is_warned_of_wherever_the_metric_is_used(sweep):

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,7 +59,8 @@ def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Plot"]]:
 
 
 def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
-    logged = read_logged(folders.snapshots, data)
+    """Up to two learning curves: a loss and a score, if there are both."""
+    logged = read_logged(folders.snapshots, data, _varied)
     found = [name for name in logged.curves() if not names.is_counter(data.split(name)[1])]
     if not found:
         return []
@@ -70,6 +72,15 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     firsts = {names.better(data.split(name)[1]): name for name in reversed(ranked)}
     chosen = sorted(firsts.values(), key=ranked.index) or found
     return [embed(partial(curves, logged, name, None, None)) for name in chosen[:MOST_CURVES]]
+
+
+def _varied(keys: list[str]) -> list[str]:
+    """A key of each sort in turn, so that a thousand layers' losses do not crowd out the one accuracy."""
+    sorts: dict[object, list[str]] = {}
+    for key in keys:
+        if not names.is_counter(key):
+            sorts.setdefault((names.kind_of(key), names.better(key), names.is_held_out(key)), []).append(key)
+    return [key for turn in zip_longest(*sorts.values()) for key in turn if key is not None]
 
 
 def timeline(folders: Folders, data: Data) -> dict[str, str] | None:

@@ -28,5 +28,7 @@ stages:
   train:
     call: tasks.train:train
     replicas: "{replicas}"
+    gpus: auto                     # a GPU where there is one
+    params: {cpu_fallback: true}   # but not Apple's, which have no float64
   audit:
     call: tasks.audit:audit

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from models import mlp
 from models.reverse import ReversePass
-from sweeps import SweepError, measure
+from sweeps import measure
 from tasks.data import Dataset
 from tasks.group import Group, share
 from tasks.settings import Settings
@@ -25,8 +25,6 @@ class Fit:
     def __init__(self, settings: Settings, dataset: Dataset, group: Group) -> None:
         self.settings, self.group, self.device = settings, group, group.device
         dtype = getattr(torch, settings.dtype)
-        if self.device.type == "mps" and dtype == torch.float64:
-            raise SweepError("Apple's GPUs have no float64. Use `dtype: float32`, or `gpus: 0`.")
         one_hot = torch.eye(dataset.classes, dtype=dtype)
         self.splits = {
             name: (

@@ -32,9 +32,9 @@ def share(size: int, weights: Sequence[float], rank: int) -> slice:
 class Group:
     """With one replica, nothing here touches `torch.distributed`."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, device: torch.device) -> None:
         self.rank, self.size, self.weights = stage.rank, stage.world_size, list(stage.weights)
-        self.device = torch.device(stage.device)
+        self.device = device
         self.backend = "none" if self.size == 1 else "gloo"
         self._nccl: Any = None
         self.buffer = torch.empty(0)
@@ -101,16 +101,16 @@ class Group:
 
 
 @contextlib.contextmanager
-def joined(stage: Stage) -> Iterator[Group]:
-    if stage.device.startswith("cuda"):
-        torch.cuda.set_device(stage.device)
+def joined(stage: Stage, device: torch.device) -> Iterator[Group]:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     with contextlib.ExitStack() as stack:
         if stage.world_size > 1:
             store = meet(stage.rank, stage.world_size)
             with _patient_threads():
                 dist.init_process_group("gloo", store=store, rank=stage.rank, world_size=stage.world_size)
             stack.callback(dist.destroy_process_group)  # or gloo can abort the process at exit
-        group = Group(stage)
+        group = Group(stage, device)
         yield group
         group.gather(None)  # nobody hangs up while another is still reading
 

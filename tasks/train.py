@@ -45,14 +45,15 @@ def train(
     release: bool = False,
     late_adjoints: bool = False,
     traced: bool = False,  # record allocations instead of times
+    cpu_fallback: bool = False,  # train on the CPU, rather than fail, if the stage's GPU lacks `dtype`
 ) -> dict[str, Any]:
     """Leaves model.pt, settings.json and history.json (each replica's epochs) in the stage's folder."""
     # Every parameter is named above, not taken by **kwargs, so that the launcher can spot a misspelt axis.
-    settings = Settings(**locals())
+    settings = Settings(**{name: value for name, value in locals().items() if name != "cpu_fallback"})
     stage, started = sweeps.current(), time.perf_counter()
     dataset = settings.dataset()
     checksum = dataset.checksum()
-    with joined(stage) as group:
+    with joined(stage, _device(stage.device, dtype, cpu_fallback)) as group:
         if len(set(checksums := group.gather(checksum))) > 1:
             raise sweeps.SweepError(f"the replicas read different data from '{data}': {checksums}.")
         fit = Fit(settings, dataset, group)
@@ -81,6 +82,15 @@ def train(
         "backend": group.backend,
         "replica": dict(enumerate(replicas)),
     }
+
+
+def _device(given: str, dtype: str, cpu_fallback: bool) -> torch.device:
+    if (given, dtype) != ("mps", "float64"):
+        return torch.device(given)
+    if not cpu_fallback:
+        raise sweeps.SweepError("Apple's GPUs have no float64. Use `dtype: float32`, or `gpus: 0`.")
+    print("Apple's GPUs have no float64, so this trains on the CPU.")
+    return torch.device("cpu")
 
 
 def _resume(fit: Fit, identity: str) -> list[Epochs]:

@@ -4,7 +4,7 @@ PYTEST := -m pytest --numprocesses auto --dist loadgroup
 OLDEST ?= .venv/oldest
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
 
-.PHONY: demo test test-oldest install-oldest
+.PHONY: demo test test-slurm test-oldest install-oldest
 
 demo: .venv/installed
 	$(BIN)/python -m sweeps.launch grid.yaml
@@ -20,6 +20,10 @@ test: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+# The Slurm recipes, under a Slurm that the tests start. Needs root, and Debian's slurm-wlm or the like.
+test-slurm: .venv/installed
+	$(BIN)/pytest tests/slurm/check_recipe.py
 
 # The tests, on the oldest Python and libraries that pyproject.toml admits.
 test-oldest: install-oldest

@@ -1,0 +1,111 @@
+"""A real Slurm on this machine. Its two nodes have their own host names, loopback addresses and temp folders.
+
+Its daemons listen on every interface: use it only in an isolated network, as root.
+"""
+
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from support.network import quiet_variables
+from support.processes import eventually, kill_family
+
+NODES = {"n1": "127.0.0.2", "n2": "127.0.0.3"}
+
+_CONFIGURATION = """
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool-%n
+SlurmctldPidFile={folder}/controller.pid
+SlurmdPidFile={folder}/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+SlurmdParameters=config_overrides
+MailProg=/bin/true
+MpiDefault=none
+NodeName=DEFAULT CPUs=2 RealMemory=8000
+{nodes}
+PartitionName=all Nodes=ALL Default=YES
+"""
+_ON_NODE = (
+    'hostname "$1" && mount --bind "$2/hosts" /etc/hosts && mount --bind "$2/$1" "$2/t" && exec slurmd -D -N "$1"'
+)
+
+
+class Slurm:
+    def __init__(self):
+        self.folder = folder = Path(tempfile.mkdtemp(prefix="s", dir="/tmp"))
+        folder.chmod(0o755)  # or munge refuses it
+        for name in ("t", *NODES):
+            (folder / name).mkdir()
+        hosts = "".join(f"{address} {name}\n" for name, address in NODES.items())
+        (folder / "hosts").write_text(f"127.0.0.1 localhost\n{hosts}")
+        nodes = (f"NodeName={name} NodeAddr={NODES[name]} Port={7001 + i}" for i, name in enumerate(NODES))
+        host = os.uname().nodename.partition(".")[0]
+        (folder / "slurm.conf").write_text(
+            _CONFIGURATION.format(folder=folder, host=host, nodes="\n".join(nodes))
+        )
+        (folder / "munge.key").touch(0o600)
+        (folder / "munge.key").write_bytes(secrets.token_bytes(64))
+        self.env = os.environ | quiet_variables(folder / "home")
+        self.env |= {
+            "SLURM_CONF": str(folder / "slurm.conf"),
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "RAY_TMPDIR": str(folder / "t"),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+        }
+        self._daemons = []
+
+    def __enter__(self):
+        files = (f"--{name}-file={self.folder}/munge.{name}" for name in ("key", "pid", "seed"))
+        # Slurm resolves no name, not even 127.0.0.1, on a machine that has no other address.
+        subprocess.run(["ip", "address", "replace", f"{NODES['n1']}/8", "dev", "lo"], check=True)
+        try:
+            self._start("munged", "--foreground", f"--socket={self.folder}/munge.socket", *files)
+            eventually((self.folder / "munge.socket").exists)
+            self._start("slurmctld", "-D")
+            for name in NODES:
+                self._start("unshare", "--mount", "--uts", "sh", "-c", _ON_NODE, "sh", name, self.folder)
+            eventually(lambda: self.run("sinfo", "-hN", "-o%T").split() == ["idle"] * len(NODES))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _start(self, *command):
+        self._daemons.append(subprocess.Popen(command, env=self.env, start_new_session=True))
+
+    def run(self, *command, cwd=None):
+        return subprocess.run(command, env=self.env, cwd=cwd, stdout=subprocess.PIPE, text=True).stdout
+
+    def submit(self, *arguments, cwd):
+        """Waits for the job. Returns its exit status and its output."""
+        job = self.run("sbatch", "--parsable", *arguments, cwd=cwd).strip()
+
+        def ended():
+            shown = self.run("scontrol", "show", "job", job)
+            return not re.search("JobState=(PENDING|RUNNING|COMPLETING)", shown) and shown
+
+        try:
+            status = int(re.search(r"ExitCode=(\d+):0", eventually(ended, 900))[1])
+        finally:
+            print(output := (cwd / f"slurm-{job}.out").read_text())  # shown if the test fails
+        return status, output
+
+    def left_in_temp_folders(self):
+        return [path for name in NODES for path in (self.folder / name).iterdir()]
+
+    def __exit__(self, *_):
+        for daemon in reversed(self._daemons):
+            kill_family(daemon.pid)
+            daemon.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)

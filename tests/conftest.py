@@ -44,7 +44,7 @@ def start(request, tmp_path):
     """
     launches = []
 
-    def start(spec, *arguments, on="local", out=None, env=None, wrapper=(), report=True):
+    def start(spec, *arguments, on="local", out=None, env=None, wrapper=(), report=False):
         if isinstance(spec, str) and "\n" in spec:
             write(tmp_path, {"spec.yaml": spec})
             spec = tmp_path / "spec.yaml"

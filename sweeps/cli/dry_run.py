@@ -41,7 +41,7 @@ def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
     for stage in plan.stages:
         say(console, f"  {stage.name}: {_resolved(plan, stage, runs[0])}")
     if (folder / layout.JOURNAL).is_file():
-        from sweeps.engine.preview import preview
+        from sweeps.engine.notices import preview
 
         say(console, "\nWith the results so far, a launch would say:")
         preview(plan, runs, options, folder, view)

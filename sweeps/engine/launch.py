@@ -32,7 +32,8 @@ from sweeps.spec.model import Plan
 from sweeps.spec.overrides import select
 from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
 from sweeps.status import Status
-from sweeps.store import derived, layout, lock
+from sweeps.store import layout, lock
+from sweeps.store.follower import Follower
 from sweeps.store.journal import Journal, replay
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOENT)
@@ -51,7 +52,7 @@ def launch(plan: Plan, options: Options, view: View) -> int:
     folder = options.results_folder(plan)
     _raise_on_signals()
     try:
-        with lock.locked(folder), diagnostics.logged_in(folder):
+        with lock.locked(folder, view.say), diagnostics.logged_in(folder):
             environment = _users_environment()
             status, has_tables = Launch(plan, options, view, folder, environment).run()
             if has_tables:
@@ -125,7 +126,7 @@ class Launch:
         self.jobs, chains = build_jobs(self.plan)
         wanted = jobs_of(select(self.plan, self.options.only), chains)
         self.runs = record.runs_event(self.plan, chains)
-        self.journal = Journal(self.folder, replay(self.folder))
+        self.journal = Journal(self.folder, replay(self.folder), self.view.warn)
         state = self.journal.state
         record.close_abandoned(self.journal, self.folder)
         verdict = self._assess(wanted, self.options.stale, self.options.stages_to_rerun(self.plan))
@@ -135,11 +136,12 @@ class Launch:
             raise SweepError(notices.stale_refusal(verdict))
         notices.announce(self.plan, verdict, wanted, state, self.view)
         try:
-            if verdict.todo:
-                self._execute(verdict)
-            elif not record.says_nothing_new(state, self.plan, self.runs, verdict):
-                self._record_launch(verdict)
-            self._write_tables()
+            with Follower(self.folder) as follower:
+                if verdict.todo:
+                    self._execute(verdict)
+                elif not record.says_nothing_new(state, self.plan, self.runs, verdict):
+                    self._record_launch(verdict)
+                self._write_tables(follower)
         except OSError as error:
             if not self.recorded:
                 raise
@@ -173,9 +175,8 @@ class Launch:
                 controller = asyncio.run(self._drive(backend, verdict))
             finally:
                 if self.recorded:
-                    for (
-                        signum
-                    ) in _stop_signals():  # the journal gets its last line, however often Ctrl-C is pressed
+                    # The journal gets its last line, however often Ctrl-C is pressed.
+                    for signum in _stop_signals():
                         signal.signal(signum, signal.SIG_IGN)
         conflict = controller.checks.conflict
         self.status = 128 + controller.signal if controller.signal else 1 if conflict else None
@@ -225,13 +226,13 @@ class Launch:
             return contextlib.nullcontext((LocalBackend(launcher, options.cpus, options.gpus), None))
         return start.embedded(launcher, options.cpus, options.gpus, options.dashboard, warm_up, self.view.say)
 
-    def _write_tables(self) -> None:
+    def _write_tables(self, follower: Follower) -> None:
         if self.recorded:
             record.write_finish(self.journal)
             self._remove_outdated()  # `sweeps report` may have drawn a half-finished sweep
         self.journal.close()
-        if not derived.all_current(self.folder, self.journal.state.size):
-            derived.write_all(self.folder, self.journal.state)
+        for warning in follower.finish(self.journal.state):
+            self.view.warn(warning)
 
 
 def _inputs(plan: Plan, jobs: list[Job]) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from sweeps.backends.ray.site import Site
+from sweeps.backends.ray.node import RayNode
 from sweeps.node import mirror
 from sweeps.node.mirror import CHUNK_BYTES, Entry, Piece
 
@@ -13,7 +13,7 @@ from sweeps.node.mirror import CHUNK_BYTES, Entry, Piece
 class Folder(NamedTuple):
     """A folder on a node or on the launcher's machine, on which `sweeps.node.mirror`'s functions can be called."""
 
-    site: Site | None  # None is the driver's own machine
+    site: RayNode | None  # None is the launcher's own machine
     path: str
 
     async def call(self, name: str, *arguments: Any) -> Any:

@@ -1,3 +1,0 @@
-from sweeps.backends.ray.node import RayNode as Site
-
-__all__ = ["Site"]

@@ -1,3 +1,0 @@
-from sweeps.engine.notices import preview
-
-__all__ = ["preview"]

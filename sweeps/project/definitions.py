@@ -3,7 +3,7 @@
 from typing import Any
 
 from sweeps.bundle import comes_from_bundle
-from sweeps.node.request import DEFAULT_PRELOAD
+from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.plan.jobs import Job
 from sweeps.redaction import is_secret_parameter, is_secret_variable, secret_parameters, secrets_of
 from sweeps.spec.model import Plan, StageSpec

@@ -36,9 +36,7 @@ NodeName=DEFAULT CPUs=2 RealMemory=8000
 {nodes}
 PartitionName=all Nodes=ALL Default=YES
 """
-_ON_NODE = (
-    'hostname "$1" && mount --bind "$2/hosts" /etc/hosts && mount --bind "$2/$1" "$2/t" && exec slurmd -D -N "$1"'
-)
+_ON_NODE = 'hostname "$1" && mount --bind "$2/hosts" /etc/hosts && mount --bind "$2/$1" "$2/t" && exec slurmd -D -N "$1"'
 
 
 class Slurm:

@@ -76,6 +76,7 @@ def load_plan(
         max_parallel=int(document["max_parallel"]) if "max_parallel" in document else None,
         summary=document.get("summary"),
         warnings=problems.warnings,
+        freeze=document.get("freeze", False),
     )
     check_plan(plan, known, on_cluster, problems)
     if problems.errors:

@@ -108,3 +108,4 @@ class Plan:
     max_parallel: int | None
     summary: str | None
     warnings: list[str]
+    freeze: bool = False  # stages run from the copy of the project made at launch

@@ -180,6 +180,7 @@ SPEC_KEYS = {
     "max_parallel": _value(
         "integer", "a whole number from 1", "The most attempts under way at once.", minimum=1
     ),
+    "freeze": _value("boolean", "true or false", "Stages run from a copy of the project made at launch."),
     "stages": _value(
         "object",
         "a mapping of names to stages, such as {train: {command: python train.py}}",

@@ -13,6 +13,7 @@ class Status(str, enum.Enum):
     TIMEOUT = "timeout"
     LOST = "lost"  # its worker, node or launcher died
     CANCELLED = "cancelled"
+    STOPPED = "stopped"  # early, by a search; its later stages are skipped, and no launch goes on with it
     SKIPPED = "skipped"  # a stage that it needs is not ok
 
     __str__ = str.__str__
@@ -21,6 +22,11 @@ class Status(str, enum.Enum):
     def is_finished(self) -> bool:
         """Whether this launch is done with it."""
         return self not in (Status.PENDING, Status.RUNNING)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether later launches leave it as it is."""
+        return self in (Status.OK, Status.STOPPED)
 
     @property
     def is_failure(self) -> bool:

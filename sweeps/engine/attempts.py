@@ -21,7 +21,7 @@ from sweeps.values import digest
 
 THEN = " then "  # between the fingerprints of a file that changed between a checkpoint and its use
 
-_BLAME = (Status.LOST, Status.TIMEOUT, Status.FAILED, Status.CANCELLED, Status.OK)
+_BLAME = (Status.LOST, Status.TIMEOUT, Status.FAILED, Status.STOPPED, Status.CANCELLED, Status.OK)
 _PEER_LOSS = re.compile(r"(closed|reset) by peer|broken pipe|remote process exited|DistNetworkError", re.I)
 _RECORDED = [field.name for field in fields(Replica) if field.name in Outcome._fields]
 

@@ -21,9 +21,8 @@ class Checks:
         self._state, self._excused, self._writers = state, excused, Writers(state)
         self._versions: dict[str, str] = {}  # each file as the results that count have seen it
         self._compared: set[str | None] = set()
-        self._examples: dict[
-            tuple[str, str], dict[bool, str]
-        ] = {}  # by stage and metric, and whether it is text
+        # By stage and metric, and whether it is text.
+        self._examples: dict[tuple[str, str], dict[bool, str]] = {}
         for code in standing_code:
             self._compare_code(code)
 
@@ -38,7 +37,7 @@ class Checks:
         return first.warned(*self._writers.doubts(job, read, first.wrote))
 
     def result(self, job: Job, attempt: Attempt) -> Iterator[str]:
-        """Take in an attempt that is ok. Yields warnings."""
+        """Take in an attempt that is ok, or was stopped early. Yields warnings."""
         if job not in self._excused:
             self._compare_code(attempt.code)
         for name, value in (attempt.metrics or {}).items():

@@ -22,8 +22,9 @@ from sweeps.engine.orders import (
     ShowEnd,
     Start,
     Stop,
+    StopEarly,
     Tick,
-)  # fmt: skip
+)
 from sweeps.engine.progress import Progress
 from sweeps.node.attempt import Outcome
 from sweeps.node.hardware import used_by
@@ -74,6 +75,7 @@ class Controller:
         self.signal: int | None = None
         self._assigner = attempts.Assigner(plan, state, disk, environment)
         self._cancelling: set[str] = set()
+        self._stopping_early: dict[str, str] = {}  # with the reason
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
         self._failed_runs: set[str] = set()
         self._choosy: set[Job] = set()  # their shapes depend on which nodes there are
@@ -96,6 +98,12 @@ class Controller:
                 self._add(jobs)
             case Cancel(keys):
                 self._cancel(keys)
+            case StopEarly(key, number, reason):
+                if (attempt := self.state.running.get(key)) and attempt.number == number:
+                    self._stopping_early[key] = reason
+                    self._orders.append(Stop(key))
+            case Record(line):
+                self._record(line)
             case NodeJoined() | NodeLeft():
                 self._change_nodes(event)
             case NodeShared(node, held):
@@ -106,7 +114,7 @@ class Controller:
                 self._interrupt(signum)
             case Halt(reason):
                 self._halt(reason)
-            case Notice():
+            case Notice() | Say():
                 self._orders.append(event)
         for job in () if self.halted else self.scheduler.start_next():
             seats = self.scheduler.seats[job]
@@ -137,7 +145,7 @@ class Controller:
     def _add(self, jobs: list[Job]) -> None:
         for job in jobs:
             self._cancelling.discard(job.key)
-            if job.key in self.scheduler.unfinished or self._is_ok(job):
+            if job.key in self.scheduler.unfinished or self.state.is_settled(job.key):
                 continue
             if all(need.key in self.scheduler.unfinished or self._is_ok(need) for need in job.needs):
                 self.scheduler.add([job])
@@ -156,6 +164,7 @@ class Controller:
 
     def _withdraw(self, job: Job) -> None:
         _log.info("%s was taken back before it started", job.name)
+        self._stopping_early.pop(job.key, None)
         self._record(
             events.Withdraw(event="withdraw", job=job.key, attempt=self.state.running[job.key].number)
         )
@@ -170,9 +179,14 @@ class Controller:
             outcome._replace(**used_by(self._assigner.nodes[node].hardware, outcome.gpus))
             for outcome, node in zip(outcomes, nodes, strict=True)
         ]
+        if reason := self._stopping_early.pop(job.key, None):
+            outcomes = [
+                o._replace(status=Status.STOPPED, error=reason) if o.status == Status.CANCELLED else o
+                for o in outcomes
+            ]
         outcomes[0] = self.checks.overwrites(job, outcomes)
         self._record(*attempts.end_events(self.state, job.key, outcomes, self._now))
-        if attempt.status == Status.OK:
+        if attempt.status.is_final:
             self._orders += map(Notice, self.checks.result(job, attempt))
         if self.checks.conflict:
             self._halt(self.checks.conflict)
@@ -203,15 +217,16 @@ class Controller:
         self._choosy.discard(job)
         self.progress.end(job.stage.name, status, seconds)
         dropped = self.scheduler.finish(job, status == Status.OK)
+        skips = has_failed or status == Status.STOPPED
         for other in dropped:
-            self.progress.end(other.stage.name, Status.SKIPPED if has_failed else None)
-        if not has_failed:
-            return
-        if dropped:
+            self.progress.end(other.stage.name, Status.SKIPPED if skips else None)
+        if dropped and skips:
             number = self.state.jobs[job.key].attempts[-1].number
             self._record(
                 events.Skip(event="skip", jobs=[j.key for j in dropped], cause=job.key, attempt=number)
             )
+        if not has_failed:
+            return
         self._failed_runs.add(job.unit.id)
         if len(self._failed_runs) == self.limits.max_failures and self.scheduler.unfinished:
             self._halt(

@@ -31,7 +31,6 @@ from sweeps.project.staleness import Verdict, assess, is_bundled
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import select
 from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
-from sweeps.status import Status
 from sweeps.store import layout, lock
 from sweeps.store.follower import Follower
 from sweeps.store.journal import Journal, replay
@@ -150,7 +149,7 @@ class Launch:
                 "put that right, and launch again."
             )
             return self.status or 1, False
-        return self.status or int(any(state.outcome(job.key)[0] != Status.OK for job in wanted)), True
+        return self.status or int(not all(state.is_settled(job.key) for job in wanted)), True
 
     def _assess(self, wanted: set[Job], policy: str | None, rerun: list[str]) -> Verdict:
         return assess(

@@ -78,7 +78,8 @@ def announce(plan: Plan, verdict: Verdict, wanted: set[Job], state: State, view:
         view.warn(
             f"{counted(len(affected), 'finished stage')} got values in another spelling, which a program can take for "
             f"other values (1 for 1.0; for Hydra, no null and no quotes): {job.name} differs in "
-            f"{' '.join(words)[:200]}. The results are kept. To execute them again: --rerun {job.stage.name}, with --only to pick runs."
+            f"{' '.join(words)[:200]}. The results are kept. "
+            f"To execute them again: --rerun {job.stage.name}, with --only to pick runs."
         )
     if verdict.stale_in_grid:
         view.warn(

@@ -10,7 +10,7 @@ from sweeps.store.state import Attempt
 
 
 class Add(NamedTuple):
-    """Execute these too, each listed after those that it needs. One that is ok or under way is passed over."""
+    """Execute these too, each listed after those that it needs. One that is settled or under way is passed over."""
 
     jobs: list[Job]
 
@@ -19,6 +19,14 @@ class Cancel(NamedTuple):
     """Stop or drop these jobs. What needs them stays pending."""
 
     jobs: list[str]
+
+
+class StopEarly(NamedTuple):
+    """End that attempt, if it is still running, with the status `stopped`. What needs it is skipped."""
+
+    job: str
+    attempt: int
+    reason: str
 
 
 class Interrupt(NamedTuple):
@@ -33,11 +41,8 @@ class Tick(NamedTuple):
     nodes: list[Node]
 
 
-Input = BackendEvent | Add | Cancel | Interrupt | Tick
-
-
 class Record(NamedTuple):
-    """Append this to the journal before carrying out the next order. The state has it already."""
+    """Append this to the journal before carrying out the next order. The controller passes on one that it is sent."""
 
     event: Event
 
@@ -68,4 +73,5 @@ class ShowEnd(NamedTuple):
     again: bool  # whether the job gets another attempt
 
 
+Input = BackendEvent | Add | Cancel | StopEarly | Interrupt | Tick | Record | Say
 Order = Record | Start | Stop | Kill | Demand | Say | Notice | ShowEnd

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,18 @@ _JOIN_SECONDS = 10
 _log = logging.getLogger(__name__)
 
 
+class Watcher:
+    """Follows a launch, and may take part in it by posting events: a search, live metrics, steering."""
+
+    is_busy = False  # whether it may yet add jobs, so that an idle launch must wait for it
+
+    async def run(self, shell: "Shell") -> None:
+        """Its own work, on the shell's loop, until the launch ends. Whatever is slow belongs in a thread."""
+
+    def see(self, event: Input) -> None:
+        """Called once the controller has handled the event, and the journal has what came of it."""
+
+
 @dataclass
 class Shell:
     """Use it as `async with`, which opens and closes the backend."""
@@ -51,14 +63,15 @@ class Shell:
     async def __aenter__(self) -> "Shell":
         self.inbox: asyncio.Queue[Input | BaseException] = asyncio.Queue()
         self._joined: set[str] = set()
-        await self.backend.open(self._receive)
+        await self.backend.open(self.post)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.view.show(None)
         await self.backend.close()
 
-    def _receive(self, event: Input | BaseException) -> None:
+    def post(self, event: Input | BaseException) -> None:
+        """Events are handled in the order of posting. Call it on the shell's loop."""
         if isinstance(event, NodeJoined):
             self._joined.add(event.node.id)
         self.inbox.put_nowait(event)
@@ -96,45 +109,50 @@ class Shell:
 
         def interrupt(signum: int) -> None:
             self.inbox.put_nowait(Interrupt(signum))
-            if (
-                "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-            ):  # `ray job stop` kills us soon: leave time to record
+            # `ray job stop` kills us soon: leave time to record how the stages ended.
+            if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
                 allowed = float(os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", 3))
                 loop.call_later(allowed / 2, self.inbox.put_nowait, Interrupt(signum))
 
         for signum in signals:
             loop.add_signal_handler(signum, interrupt, signum)
 
-    async def run(self, controller: Controller, todo: list[Job]) -> None:
-        while not self.inbox.empty():
-            self._handle(controller, self.inbox.get_nowait())
-        self._handle(controller, Add(todo))
+    async def run(self, controller: Controller, todo: list[Job], watchers: Sequence[Watcher] = ()) -> None:
+        self.controller, self.watchers = controller, watchers
+        self.post(Add(todo))
         self.view.show(controller.progress)
-        self.backend.spawn(self._tick(controller))
-        while not controller.is_done:
-            self._handle(controller, await self.inbox.get())
+        for work in (self._tick(), *(watcher.run(self) for watcher in watchers)):
+            self.backend.spawn(work)
+        await asyncio.sleep(0)  # each watcher begins before it sees anything
+        while not (self.inbox.empty() and self._is_done()):
+            self._handle(await self.inbox.get())
 
-    async def _tick(self, controller: Controller) -> None:
+    def _is_done(self) -> bool:
+        controller = self.controller
+        return controller.is_done and (controller.halted or not any(w.is_busy for w in self.watchers))
+
+    async def _tick(self) -> None:
         while await asyncio.sleep(_TICK_SECONDS, True):
             self.inbox.put_nowait(Tick(self.backend.nodes))
-            self.backend.publish(controller.progress.counts())
+            self.backend.publish(self.controller.progress.counts())
 
-    def _handle(self, controller: Controller, event: Input | BaseException) -> None:
+    def _handle(self, event: Input | BaseException) -> None:
         if isinstance(event, BaseException):
             raise event
         if isinstance(event, Ended):
-            replicas = zip(event.outcomes, controller.state.running[event.job].replicas, strict=True)
+            replicas = zip(event.outcomes, self.journal.state.running[event.job].replicas, strict=True)
             outcomes = [
                 disk.with_remains(outcome, f"{self.folder}/{replica.dir}") for outcome, replica in replicas
             ]
-            if disk.is_full(
-                str(self.folder), outcomes
-            ):  # a program may not notice that its output was cut short
+            # A program may not notice that its output was cut short.
+            if disk.is_full(str(self.folder), outcomes):
                 outcomes = [o.failed("the disk filled up, so its files may be incomplete") for o in outcomes]
-                self._handle(controller, Halt(f"the disk that holds {self.folder} is full. Free some space"))
+                self._handle(Halt(f"the disk that holds {self.folder} is full. Free some space"))
             event = Ended(event.job, outcomes)
-        for order in controller.handle(event, time.time()):
+        for order in self.controller.handle(event, time.time()):
             self._carry_out(order)
+        for watcher in self.watchers:
+            watcher.see(event)
 
     def _carry_out(self, order: Order) -> None:
         match order:

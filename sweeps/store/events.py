@@ -144,6 +144,8 @@ _FORMAT_1_REPLICA = frozenset({
 
 def format_of(event: Event) -> int:
     """The lowest format whose journal may hold this event."""
+    if event["event"] == "end" and any(replica["status"] == "stopped" for replica in event["replicas"]):
+        return 2
     return 1 if event["event"] in _FORMAT_1_KINDS and "needs" not in event else 2
 
 

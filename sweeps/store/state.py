@@ -162,6 +162,13 @@ class State:
                 return status, f"{stage}: {error}" if error else None
         return Status.OK, None
 
+    def is_settled(self, key: str) -> bool:
+        """Whether the job is ok, or was stopped early, or follows one that was."""
+        status, skip = self.outcome(key)[0], key in self.jobs and self.jobs[key].skip
+        return status.is_final or bool(
+            skip and status == Status.SKIPPED and self.outcome(skip[0])[0].is_final
+        )
+
     def is_stale(self, run: RunRow) -> bool:
         return bool(self.stale) and any(run.key(stage) in self.stale for stage in run.stages)
 

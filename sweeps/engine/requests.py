@@ -72,6 +72,7 @@ def build_request(
         fresh=fresh,
         command=invocation.command,
         params=invocation.params,
+        file_params=invocation.file_params,
         env={name: environment[name] for name in setup.pass_env if name in environment} | invocation.env,
         inputs=invocation.inputs,
         collect=invocation.collect,

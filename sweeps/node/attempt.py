@@ -41,6 +41,7 @@ class AttemptRequest(NamedTuple):
     fresh: bool  # a new interpreter for `call`, not a fork
     command: list[str] | None
     params: dict[str, Any]
+    file_params: dict[str, Any]  # for `SWEEPS_PARAMS`, spelt as in a command
     env: dict[str, str]
     inputs: list[str]
     collect: list[str] | None
@@ -62,6 +63,7 @@ class AttemptRequest(NamedTuple):
             command=_filled(self.command, ids),
             env=_filled(self.env, ids),
             params=_filled(self.params, ids),
+            file_params=_filled(self.file_params, ids),
         )
 
 

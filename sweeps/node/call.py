@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from sweeps.errors import SweepError
+from sweeps.metrics.rows import as_row
 from sweeps.node.files import CONTEXT_FILE, RETURN_FILE
-from sweeps.values import flatten, plain
 from sweeps.wording import suggest
 
 
@@ -75,7 +75,7 @@ def _invoke(target: str, code_root: str) -> dict[str, Any]:
     if inspect.isgenerator(returned):
         raise SweepError(f"{target} is a generator, so none of it ran. Use `sweeps.current().log` for rows.")
     if hasattr(returned, "items"):
-        return {"metrics": flatten(plain(dict(returned.items())))}
+        return {"metrics": as_row(returned)}
     if returned is None:
         return {}
     kind = type(returned).__name__

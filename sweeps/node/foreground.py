@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sweeps.metrics.order import Recorder
 from sweeps.node import outcome, prepare
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.call import fresh_command
@@ -32,7 +33,8 @@ def execute(request: AttemptRequest, scratch: str) -> Outcome:
         )
     except OSError as error:
         return Outcome(Status.FAILED, f"cannot start {words[0]}: {error.strerror}")
-    status = _wait(process, request.dir, Path(scratch, "stop", request.token))
+    with Recorder(request.dir, request.parse):  # the logs are written here, so not before this line
+        status = _wait(process, request.dir, Path(scratch, "stop", request.token))
     paths = Paths(request.project, request.bundle, request.results)
     return outcome.gather(request, paths, Outcome(status, returncode=process.wait()))
 

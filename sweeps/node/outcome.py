@@ -7,8 +7,8 @@ import signal
 from typing import Any
 
 from sweeps.metrics import parsing, rows
-from sweeps.metrics.terminal import last_lines
-from sweeps.node import sources
+from sweeps.metrics.terminal import failure_lines
+from sweeps.node import argcheck, sources
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.files import PARAMS_FILE, RETURN_FILE
 from sweeps.status import Status
@@ -21,7 +21,7 @@ _MOST_WRITTEN = 32
 def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Outcome:
     """Completes an outcome that has only the process's own facts. Its status is ok unless it was stopped."""
     folder, code = request.dir, ended.returncode or 0
-    returned, warnings = take_returned(folder), []
+    returned, warnings = take_returned(folder), argcheck.take_warnings(folder)
     if code or ended.status != Status.OK:
         status = Status.FAILED if ended.status == Status.OK else ended.status
         ended = ended._replace(status=status, error=_explain(request, status, code, returned.get("error")))
@@ -76,7 +76,7 @@ def _explain(request: AttemptRequest, status: Status, returncode: int, traceback
         return f"killed by {name}{hint}"
     if traceback:
         return traceback.strip()[-_LONGEST_ERROR:]
-    tail = last_lines(os.path.join(request.dir, "stderr.log"), 40)
+    tail = failure_lines(os.path.join(request.dir, "stderr.log"), 40)
     return "\n".join([f"exited with code {returncode}", *tail])
 
 

@@ -49,7 +49,7 @@ def write_files(request: AttemptRequest) -> None:
         "_earlier": request.earlier,
     }
     for name, content in (
-        (PARAMS_FILE, params_json(request.params)),
+        (PARAMS_FILE, params_json(request.file_params)),
         (CONTEXT_FILE, json.dumps(context).encode()),
     ):
         with open(os.path.join(request.dir, name), "wb") as file:

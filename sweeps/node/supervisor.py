@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from sweeps.metrics.order import Recorder
 from sweeps.node import cores, forked, outcome, prepare, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.call import fresh_command
@@ -61,6 +62,7 @@ class Supervisor:
             return Outcome(Status.CANCELLED, "stopped before it started")
         paths = sources.Paths(request.project, request.bundle, request.results)
         with cores.claimed(int(request.cpus)) as claims:
+            recorder = Recorder(request.dir, request.parse)
             try:
                 prepare.write_files(request)
                 env = prepare.environment(request, self.scratch)
@@ -72,12 +74,14 @@ class Supervisor:
                     started, clock = time.time(), time.perf_counter()
                     pid = self._start(request, argv, env, list(claims.values()))
             except (OSError, ValueError) as error:
+                recorder.__exit__()
                 return Outcome(Status.FAILED, f"could not be started: {error}")
             self.group = pid
-            self._send({"pid": pid})
-            stopped, status, usage = self._watch(pid, request)
-            seconds = time.perf_counter() - clock
-            warnings += self._end_leftovers()
+            with recorder:
+                self._send({"pid": pid})
+                stopped, status, usage = self._watch(pid, request)
+                seconds = time.perf_counter() - clock
+                warnings += self._end_leftovers()
             self.group = None
         if request.cpus >= 1 and not claims and tree.LINUX:
             warnings.append("ran unpinned, as no cores of its own were free; its timings are less steady")

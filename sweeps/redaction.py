@@ -15,9 +15,8 @@ from sweeps.values import digest, is_secret
 
 REDACTED = "<redacted>"
 
-_BRACES = re.compile(
-    r"\$\{(?:[^{}]|\{[^{}]*\})*\}|\{\{|\}\}|(\{[^{}]*\})"
-)  # as `sweeps.spec.templates` reads them
+# As `sweeps.spec.templates` reads them.
+_BRACES = re.compile(r"\$\{(?:[^{}]|\{[^{}]*\})*\}|\{\{|\}\}|(\{[^{}]*\})")
 _PARAMETER_SECTIONS = ("params", "grid", "derive", "implied", "include", "exclude", "reference")
 _SHORTEST_TOKEN = 12
 

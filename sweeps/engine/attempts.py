@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from sweeps.backends.base import Assignment, NodeJoined, Source
 from sweeps.engine import requests
 from sweeps.node.attempt import Outcome
+from sweeps.node.fingerprints import across_attempts
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import World, definition_of, values_of
 from sweeps.schedule.ledger import Seat
@@ -18,8 +19,6 @@ from sweeps.status import Status
 from sweeps.store import events, layout
 from sweeps.store.state import Attempt, Replica, State
 from sweeps.values import digest
-
-THEN = " then "  # between the fingerprints of a file that changed between a checkpoint and its use
 
 _BLAME = (Status.LOST, Status.TIMEOUT, Status.FAILED, Status.STOPPED, Status.CANCELLED, Status.OK)
 _PEER_LOSS = re.compile(r"(closed|reset) by peer|broken pipe|remote process exited|DistNetworkError", re.I)
@@ -127,9 +126,7 @@ def end_events(state: State, key: str, outcomes: list[Outcome], now: float | Non
     attempt, files, metrics = state.running[key], files_read(outcomes), dict(outcomes[0].metrics)
     if attempt.resumed and (before := state.jobs[key].attempts[-2:-1]):
         # Its result rests on the code that wrote the checkpoint too, and on what that logged.
-        for name, then in state.code.get(before[0].code or "", {}).items():
-            is_same = name not in files or then.rpartition(THEN)[2] == files[name]
-            files[name] = then if is_same else then + THEN + files[name]
+        files = across_attempts(state.code.get(before[0].code or "", {}), files)
         metrics = (before[0].metrics or {}) | metrics
     code = digest(files) if files else None
     if code and code not in state.code:

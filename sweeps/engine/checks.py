@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from sweeps.engine.attempts import THEN, files_read
+from sweeps.engine.attempts import files_read
 from sweeps.node.attempt import Outcome
+from sweeps.node.fingerprints import has_several_versions, same_contents
 from sweeps.node.sources import is_checked
 from sweeps.plan.jobs import Job
 from sweeps.project.overwrites import OWN_FOLDER, Writers
@@ -55,7 +56,8 @@ class Checks:
             return
         self._compared.add(code)
         for name, seen in self._state.code.get(code or "", {}).items():
-            if is_checked(name) and (THEN in seen or self._versions.setdefault(name, seen) != seen):
+            agrees = same_contents(self._versions.setdefault(name, seen), seen)
+            if is_checked(name) and (has_several_versions(seen) or not agrees):
                 self.conflict = (
                     f"the runs overwrite each other's {name}. {OWN_FOLDER}"
                     if self._writers.contested(name)

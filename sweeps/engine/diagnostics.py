@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweeps.errors import SweepError, Unexpected
-
-LOG_FILE = "diagnostics.log"
+from sweeps.store import layout
 
 _MOST_BYTES = 20_000_000  # and as much again in the file before it
 
@@ -19,7 +18,7 @@ _log.propagate = False
 
 @contextlib.contextmanager
 def logged_in(folder: Path) -> Iterator[None]:
-    path = folder / LOG_FILE
+    path = folder / layout.DIAGNOSTICS
     if path.is_symlink():
         path.unlink()
     handler = logging.handlers.RotatingFileHandler(

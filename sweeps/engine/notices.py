@@ -1,6 +1,5 @@
 """What a launch says before it starts."""
 
-import json
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from sweeps.bundle import bundle_root
 from sweeps.engine.disk import world_at
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
+from sweeps.engine.record import has_spec
 from sweeps.node.sources import Paths
 from sweeps.plan.jobs import Job, build_jobs, jobs_of
 from sweeps.project.staleness import Verdict, assess, is_bundled
@@ -89,11 +89,7 @@ def announce(plan: Plan, verdict: Verdict, wanted: set[Job], state: State, view:
 
 def _respelt(plan: Plan, finished: set[Job], state: State) -> dict[Job, list[str]]:
     """Jobs that would be given a value in another spelling today, which neither ids nor definitions show."""
-    spec = json.dumps(plan.document)
-    alike = [
-        launch["provenance"].get("spelling") and json.dumps(launch["spec"]) == spec
-        for launch in state.launches
-    ]
+    alike = [launch["provenance"].get("spelling") and has_spec(launch, plan) for launch in state.launches]
     found = {}
     for job in () if all(alike) else finished:
         if (attempt := state.last(job.key)) and not alike[attempt.launch - 1] and job.key not in state.stale:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from pathlib import Path
+from typing import Any
 
 from sweeps.engine.attempts import end_events
 from sweeps.engine.disk import with_remains
@@ -11,6 +12,7 @@ from sweeps.node.attempt import Outcome
 from sweeps.plan.jobs import Job
 from sweeps.project.provenance import provenance
 from sweeps.project.staleness import Verdict, definition_of, is_bundled
+from sweeps.redaction import redacted_launch, redacted_runs, redacted_spec
 from sweeps.spec.model import Plan
 from sweeps.status import Status
 from sweeps.store.events import Runs
@@ -30,7 +32,13 @@ def runs_event(plan: Plan, chains: dict[str, tuple[Job, ...]]) -> Runs:
         rows.append([run.id, run.name, run.repeat, run.params, run.reference, shared])
     stages = [stage.name for stage in plan.stages]
     checksum = hashlib.sha256(json.dumps({"stages": stages, "rows": rows}).encode()).hexdigest()[:16]
-    return Runs(event="runs", digest=checksum, stages=stages, rows=rows)
+    event: Runs = redacted_runs(Runs(event="runs", digest=checksum, stages=stages, rows=rows), plan.document)
+    return event
+
+
+def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
+    """Whether a recorded launch had this very spec. As JSON, `1.0` is not `1`."""
+    return json.dumps(launch["spec"]) == json.dumps(redacted_spec(plan.document))
 
 
 def says_nothing_new(state: State, plan: Plan, runs: Runs, verdict: Verdict) -> bool:
@@ -38,7 +46,7 @@ def says_nothing_new(state: State, plan: Plan, runs: Runs, verdict: Verdict) -> 
         state.launches
         and state.launches[-1]["finished"]
         and state.grid_digest == runs["digest"]
-        and json.dumps(state.launches[-1]["spec"]) == json.dumps(plan.document)
+        and has_spec(state.launches[-1], plan)
         and not (verdict.reset or verdict.accept or verdict.stale != state.stale)
     )
 
@@ -66,25 +74,24 @@ def write_launch(
         for axis in grid.axes
     ]
     definitions = [definition_of(plan, stage) for stage in plan.stages]
-    journal.write(
-        {
-            "event": "launch",
-            "time": began,
-            "holder": this_process(),
-            "name": plan.name,
-            "spec": plan.document,
-            "provenance": provenance(plan.project, folder, is_bundled(plan)) | {"spelling": SPELLING},
-            "definitions": {digest(definition): definition for definition in definitions},
-            "grid": {
-                "stages": runs["stages"],
-                "axes": axes,
-                "derived": list(grid.derive),
-                "repeats": grid.repeats,
-                "order": grid.order,
-                "reference": grid.reference,
-            },
-        }
-    )
+    launch = {
+        "event": "launch",
+        "time": began,
+        "holder": this_process(),
+        "name": plan.name,
+        "spec": plan.document,
+        "provenance": provenance(plan.project, folder, is_bundled(plan)) | {"spelling": SPELLING},
+        "definitions": {digest(definition): definition for definition in definitions},
+        "grid": {
+            "stages": runs["stages"],
+            "axes": axes,
+            "derived": list(grid.derive),
+            "repeats": grid.repeats,
+            "order": grid.order,
+            "reference": grid.reference,
+        },
+    }
+    journal.write(redacted_launch(launch))
     if verdict.reset:
         journal.write({"event": "reset", "jobs": verdict.reset})
     write_stale(journal, verdict)

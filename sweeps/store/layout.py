@@ -13,6 +13,7 @@ STAGES = "stages.parquet"
 METRICS = "metrics.parquet"
 SUMMARY = "summary.json"
 REPORT = "report.html"
+DIAGNOSTICS = "diagnostics.log"
 DERIVED = (MANIFEST, RUNS, STAGES, METRICS)
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]+")

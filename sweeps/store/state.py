@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from sweeps.redaction import redacted_launch, redacted_runs
 from sweeps.status import Status
 from sweeps.store import events
 from sweeps.store.events import Event
@@ -181,6 +182,7 @@ class State:
         self.sweep_id, self.format = event["sweep_id"], int(event["format"])
 
     def _launch(self, event: events.Launch) -> None:
+        event = redacted_launch(event)  # the first release wrote secrets down
         self.definitions.update(event["definitions"])
         self.launches.append({**event, "last_seen": event["time"], "finished": None})
 
@@ -191,6 +193,7 @@ class State:
         self.launches[-1]["last_seen"] = time
 
     def _runs(self, event: events.Runs) -> None:
+        event = redacted_runs(event, self.launches[-1].get("spec", {}) if self.launches else {})
         grid = [RunRow._make([*row, event["stages"]]) for row in event["rows"]]
         self.former.update((run.id, run) for run in self.grid)
         self.grid, self.grid_digest = grid, event["digest"]

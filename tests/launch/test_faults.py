@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
 import pandas
 import psutil
@@ -171,3 +172,70 @@ def test_what_stands_in_for_linux_calls_on_macos_runs_a_sweep(launch, tmp_path):
     done = launch(spec, "--no-dashboard", on="embedded", env={"SWEEPS_TEST_PORTABLE": "1"})
     assert list(done.results.runs.status) == ["ok", "timeout"] and done.results.stages.cpus.isna().all()
     assert len(waiting_pids(tmp_path)) == 2 and not any(map(is_alive, waiting_pids(tmp_path)))
+
+
+def test_stages_outlast_a_frozen_head_and_a_suspended_launcher(start, tmp_path):
+    spec = """
+        grid: {file: [early, late, .]}
+        stages: {work: {command: [sh, -c, 'touch began-$0; until [ -e $0 ]; do sleep 0.5; done', "{file}"]}}
+    """
+    running = start(spec, "--no-dashboard", "--cpus", 2, on="embedded")
+    running.until(lambda: len(list(tmp_path.glob("began-*"))) == 2)
+    head = next(process for process in family(running.process.pid) if process.name() == "gcs_server")
+    head.suspend()
+    thaw = time.monotonic() + 61
+    running.until(lambda: "head is not answering" in running.output)
+    os.killpg(running.process.pid, signal.SIGSTOP)  # as Ctrl-Z does
+    (tmp_path / "early").touch()
+    time.sleep(20)
+    os.killpg(running.process.pid, signal.SIGCONT)
+    time.sleep(max(0, thaw - time.monotonic()))
+    head.resume()
+    (tmp_path / "late").touch()
+    assert running.wait().code == 0 and list(running.results.stages.status) == ["ok"] * 3
+
+
+def test_a_stage_that_only_speaks_of_a_quota_halts_nothing(launch):
+    spec = """
+        grid: {code: [1, 0]}
+        max_parallel: 1
+        stages: {work: {command: [sh, -c, 'echo Disk quota exceeded >&2; exit $0', "{code}"]}}
+    """
+    done = launch(spec)
+    assert list(done.results.runs.status) == ["failed", "ok"] and "is full" not in done.output
+
+
+def test_a_full_temporary_folder_is_named_before_anything_starts(launch, tmp_path, isolated_as_root):
+    (temporary := tmp_path / "tmp").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "none", temporary], check=True)
+    try:
+        refused = launch(
+            "stages:\n  work: {command: 'true'}\n", on="embedded", env={"TMPDIR": str(temporary)}
+        )
+    finally:
+        subprocess.run(["umount", "-l", temporary], check=True)
+    assert refused.code == 2 and f"{temporary} has only 65 kB of space left" in refused.output
+
+
+def test_under_ray_job_stop_the_record_is_whole_within_its_allowance(start, tmp_path):
+    write(tmp_path, {"wait.py": WAITING})
+    running = start(
+        "stages:\n  work: {command: python wait.py deaf}\n", env={"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}
+    )
+    running.until(lambda: waiting_pids(tmp_path))
+    running.process.terminate()
+    assert running.wait().code == 143
+    (log,) = running.dir.glob("runs/*/work.1/stdout.log")
+    (replica,) = next(event for event in running.events if event["event"] == "end")["replicas"]
+    # Its own clock shows that the stage did not get the usual 10 s.
+    killed_after = replica["started"] + replica["seconds"] - log.stat().st_mtime
+    assert replica["status"] == "cancelled" and killed_after < 9
+
+
+def test_an_unexpected_error_says_where_the_details_are(launch, tmp_path):
+    broken = "import sweeps.engine.attempts as a; a.first_cause = lambda _: 1 / 0"
+    write(tmp_path, {"hooks/sitecustomize.py": f"import sys\nif 'sweeps.launch' in sys.orig_argv: {broken}"})
+    done = launch("stages:\n  work: {command: 'true'}\n", env={"PYTHONPATH": str(tmp_path / "hooks")})
+    assert done.code == 1 and "Traceback" not in done.output and "out/diagnostics.log" in done.output
+    log = (done.dir / "diagnostics.log").read_text()
+    assert "work.1 starts on" in log and "ZeroDivisionError" in log and "in end_events" in log

@@ -59,6 +59,7 @@ class RayBackend(Backend):
         self._attempts: dict[str, RayAttempt] = {}
         self._names: set[str] = set()
         self._demand: list[Any] = []
+        self._demanding = asyncio.Lock()
         self._gaps: dict[str, dict[str, int]] = {}
         self._killing = False
         self._gauge = Gauge("sweeps_stages", "Stages of this launch, by status.", ("sweep", "status"))
@@ -102,7 +103,14 @@ class RayBackend(Backend):
                 self.spawn(node.tell("stop", KILL_ALL))
 
     def demand(self, shapes: Collection[Shape]) -> None:
-        group.replace_demand(self._demand, shapes)
+        self.spawn(self._replace_demand(list(shapes)))
+
+    async def _replace_demand(self, shapes: list[Shape]) -> None:
+        async with self._demanding:
+            try:
+                await ask_head(lambda: group.replace_demand(self._demand, shapes))
+            except Exception as error:  # a head that is gone is noticed by `_watch`
+                _log.warning("could not ask for nodes: %r", error)
 
     def publish(self, counts: Mapping[str, int]) -> None:
         for status, count in counts.items():
@@ -169,7 +177,9 @@ class RayBackend(Backend):
             }
             earlier, self._gaps[node.id] = self._gaps.get(node.id, gaps), gaps
             held = {name: least for name, gap in gaps.items() if (least := min(gap, earlier[name])) > 0}
-            if held != node.foreign:
+            if not self._cluster.nodes[node.id].has_joined:  # it is still ours alone
+                node.foreign = held
+            elif held != node.foreign:
                 self.emit(NodeShared(node.id, held))
 
 

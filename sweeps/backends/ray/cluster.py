@@ -83,6 +83,7 @@ class Cluster:
                 self._not_before[node.node.id] = math.inf
             return
         if not node.gone:
+            node.has_joined = True
             self._backend.emit(NodeJoined(node.node, about["hardware"], node.paths, about["can_fork"]))
 
     async def _reach(self, node: RayNode, scratch: str) -> Paths:

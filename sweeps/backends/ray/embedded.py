@@ -47,6 +47,7 @@ _PATIENT = {
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "3600",
     "RAY_agent_register_timeout_ms": "3600000",
     "RAY_gcs_rpc_server_connect_timeout_s": "60",
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "1000000",  # the node would end its stages after 60 s without a head
     "RAY_worker_register_timeout_seconds": "600",
 }
 

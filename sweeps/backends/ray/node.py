@@ -64,6 +64,7 @@ class RayNode:
     sees_results: bool = True
     sees_project: bool = True
     shipped: list[Entry] = field(default_factory=list)
+    has_joined: bool = False
     gone: bool = False
     patience: float = 15  # how long a task may be pending here before it is taken back
     copies: dict[str, asyncio.Future[None]] = field(default_factory=dict)  # results folders sent here

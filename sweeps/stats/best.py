@@ -23,10 +23,14 @@ _ANYWHERE = ("stale", "hardware", "text", "waited", "paused")
 
 @dataclass(frozen=True)
 class Ranking:
-    winner: int | None
+    order: Ints  # the groups that can win, best first
     close: Ints  # the groups that are not clearly worse, best first
     spoiled: int  # how many groups have a failed run or a non-finite value
     waiting: int  # how many others have no finished run
+
+    @property
+    def winner(self) -> int | None:
+        return int(self.order[0]) if len(self.order) else None
 
 
 def rank(samples: Samples, mode: str) -> Ranking:
@@ -40,10 +44,10 @@ def rank(samples: Samples, mode: str) -> Ranking:
     order = np.argsort(scores, kind="stable")
     order = order[~(spoiled | waiting)[order]]
     if not len(order):
-        return Ranking(None, order, int(spoiled.sum()), int(waiting.sum()))
+        return Ranking(order, order, int(spoiled.sum()), int(waiting.sum()))
     verdicts = judge(samples, order[1:], np.full(len(order) - 1, order[0]))["verdict"]
     close = order[1:][verdicts != ("higher" if mode == "min" else "lower")]
-    return Ranking(int(order[0]), close, int(spoiled.sum()), int(waiting.sum()))
+    return Ranking(order, close, int(spoiled.sum()), int(waiting.sum()))
 
 
 def best(data: Data, metric: Metric, mode: str | None) -> tuple[dict[str, Any], list[str]]:

@@ -8,26 +8,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sweeps.errors import SweepError
+from sweeps.stats import verdicts
 from sweeps.stats.checks import check, run_conditions, too_few
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import Finding, Table, flag, tabulate
 from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, select
-from sweeps.stats.intervals import (
-    MIN_SAMPLES,
-    Estimate,
-    Floats,
-    Ints,
-    choose,
-    interval,
-    means,
-    unpaired,
-    verdicts,
-)
+from sweeps.stats.intervals import MIN_SAMPLES, Ints
 from sweeps.stats.samples import Samples, take_samples
+from sweeps.stats.verdicts import NO_BASELINE
 from sweeps.wording import counted
-
-ROUNDING = 1e-12
-NO_BASELINE = -1
 
 
 def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | None) -> list[str]:
@@ -97,52 +86,20 @@ def title(data: Data, baseline: Mapping[str, Any], pooled: list[str]) -> str:
     return f"against {describe(baseline)}" + (f", over {', '.join(axes)}" if axes else "")
 
 
-def judge(samples: Samples, groups: Ints, bases: Ints) -> dict[str, Any]:
-    """The numbers of a comparison: an entry for each group, against the one at the same place in `bases`."""
-    # One more group, an empty one, is where NO_BASELINE (-1) points.
-    size = len(samples) + 1
-    rows, own, theirs = _pairs(samples, groups, bases)
-    counts = np.bincount(samples.group, minlength=size)
-    pairs = np.bincount(rows, minlength=len(groups))
-    paired = (pairs > 0) & (pairs >= np.minimum(MIN_SAMPLES, np.minimum(counts[groups], counts[bases])))
-
-    def sides(values: Floats) -> tuple[Estimate, Floats, Floats]:
-        """The difference, and each side's mean over the samples that it rests on."""
-        whole = means(values, samples.group, size)
-        mine, other = (means(values[side], rows, len(groups)) for side in (own, theirs))
-        gap = means(values[own] - values[theirs], rows, len(groups))
-        return (
-            choose(paired, gap, unpaired(whole[groups], whole[bases])),
-            choose(paired, mine, whole[groups]).center,
-            choose(paired, other, whole[bases]).center,
-        )
-
-    difference, mean, base_mean = sides(samples.value)
-    log_ratio, _, _ = sides(np.log(np.where(samples.value > 0, samples.value, np.nan)))
-    positive = ~np.isnan(log_ratio.center) & (not samples.metric.binary)
-    judged = choose(positive, log_ratio, difference)
-    tests = int((judged.samples >= MIN_SAMPLES).sum())
-    # Three passes against three failures is no proof, though neither side has any spread.
-    no_proof = (judged.error == 0) & samples.metric.binary
-    (low, high), (gap_low, gap_high) = (
-        np.where(no_proof, np.nan, interval(estimate, tests)) for estimate in (judged, difference)
+def judge(
+    samples: Samples, groups: Ints, bases: Ints, tests: int | None = None, margin: float | None = None
+) -> dict[str, Any]:
+    """`verdicts.judge` on these samples."""
+    return verdicts.judge(
+        samples.value,
+        samples.group,
+        samples.key,
+        groups,
+        bases,
+        binary=samples.metric.binary,
+        tests=tests,
+        margin=margin,
     )
-    with np.errstate(all="ignore"):
-        of_means = np.where((base_mean > 0) & (mean >= 0), mean / base_mean, np.nan)
-        ratio, ratio_low, ratio_high = np.where(positive, np.exp([log_ratio.center, low, high]), np.nan)
-    return {
-        "ratio": np.where(positive, ratio, of_means),
-        "ci_low": ratio_low,
-        "ci_high": ratio_high,
-        "verdict": verdicts(low, high, ROUNDING * np.where(positive, 1, np.abs(base_mean))),
-        "mean": mean,
-        "baseline_mean": base_mean,
-        "difference": difference.center,
-        "difference_low": gap_low,
-        "difference_high": gap_high,
-        "samples": judged.samples,
-        "paired": paired,
-    }
 
 
 def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
@@ -174,19 +131,6 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
     ]
     points = samples.points.iloc[groups].reset_index(drop=True)
     return tabulate(points, samples.metric.column, columns, findings)
-
-
-def _pairs(samples: Samples, groups: Ints, bases: Ints) -> tuple[Ints, Ints, Ints]:
-    """For each pair of samples with one seed or round: its row, the point's sample and the baseline's."""
-    row_of_group = np.full(len(samples), -1)
-    row_of_group[groups] = np.arange(len(groups))
-    own = np.flatnonzero(row_of_group[samples.group] >= 0)
-    rows = row_of_group[samples.group[own]]
-    key, keys = pd.factorize(samples.key)
-    theirs = pd.Index(samples.group * len(keys) + key).get_indexer(
-        pd.Index(bases[rows] * len(keys) + key[own])
-    )
-    return rows[theirs >= 0], own[theirs >= 0], theirs[theirs >= 0]
 
 
 def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:

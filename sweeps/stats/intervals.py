@@ -55,15 +55,18 @@ def choose(condition: Mask, chosen: Estimate, other: Estimate) -> Estimate:
     )
 
 
-def interval(estimate: Estimate, comparisons: int = 1, alpha: float = ALPHA) -> tuple[Floats, Floats]:
+def interval(
+    estimate: Estimate, comparisons: Floats | int = 1, alpha: float = ALPHA
+) -> tuple[Floats, Floats]:
     """Bounds that hold for `comparisons` estimates at once (Bonferroni); NaN with too few samples."""
     enough = estimate.samples >= MIN_SAMPLES
     half = np.full(len(enough), np.nan)
     if enough.any():
         from scipy.special import stdtrit  # a quarter of a second, which a sweep of single runs is spared
 
-        counts, where = np.unique(estimate.samples[enough], return_inverse=True)
-        quantiles = -stdtrit(counts - 1, alpha / 2 / max(comparisons, 1))
+        # A quantile is slow to find, and many groups share few: the complex number is a pair to sort by.
+        asked, where = np.unique((estimate.samples + 1j * comparisons)[enough], return_inverse=True)
+        quantiles = -stdtrit(asked.real - 1, alpha / 2 / np.maximum(asked.imag, 1))
         half[enough] = quantiles[where] * estimate.error[enough]
     return estimate.center - half, estimate.center + half
 
@@ -80,8 +83,3 @@ def proportion_interval(estimate: Estimate) -> tuple[Floats, Floats]:
         low[enough] = np.where(hits > 0, betaincinv(hits, misses + 1, ALPHA / 2), 0)
         high[enough] = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
     return low, high
-
-
-def verdicts(low: Floats, high: Floats, rounding: Floats) -> NDArray[np.str_]:
-    """Which side of zero each interval lies on, by more than floating point could account for."""
-    return np.where(high < -rounding, "lower", np.where(low > rounding, "higher", "unclear"))

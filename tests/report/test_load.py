@@ -166,7 +166,8 @@ def test_a_folder_cannot_be_joined_with_itself(sweep):
 
 
 def test_logged_rows_keep_their_run_and_number_across_the_pieces_of_the_table(sweep, monkeypatch):
-    monkeypatch.setattr("sweeps.store.tables._BATCH_CELLS", 0)  # pieces of the least size, 1,000 rows
+    for module in ("blocks", "metrics_table"):
+        monkeypatch.setattr(f"sweeps.store.{module}.BLOCK_VALUES", 1000)
     counts = [700, 2300, 0, 1000]
     results = sweep({"n": counts}, lambda n, **_: Ended(log=[{"n": n, "step": i} for i in range(n)]))
     rows = results.metrics.merge(results.runs, on="run_id", suffixes=("", "_of_run"))

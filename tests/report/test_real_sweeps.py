@@ -19,7 +19,7 @@ def test_the_notebook_is_stored_without_outputs():
 
 def test_the_notebook_and_the_manual_work_on_the_default_sweep(launch, tmp_path, monkeypatch):
     smaller = ["--set", "depth=[1]", "--set", "replicas=[1]", "--set", "epochs=2"]
-    done = launch(ROOT / "grid.yaml", *smaller, out=tmp_path / "results" / "grid")
+    done = launch(ROOT / "grid.yaml", *smaller, out=tmp_path / "results" / "grid", report=True)
     assert done.code == 0, done.output
     page = (done.dir / "report.html").read_text()
     assert 'class="problem"' not in page and 'id="audits"' in page and 'alt="train.fit_seconds"' in page
@@ -52,7 +52,7 @@ def test_a_real_traceback_reaches_the_page_and_a_rerun_leaves_only_its_own_curve
     )
     spec = "grid: {lr: [0, 1]}\nstages:\n  train: {call: 'study:train', preload: []}\n"
     launch(spec)
-    done = launch(spec, "--rerun", "train")
+    done = launch(spec, "--rerun", "train", report=True)
     page = (done.dir / "report.html").read_text()
     assert 'class="problem"' not in page and "loss=step / lr" in page
     assert re.search(r"1 failed</b> <code>train: [^<]*ZeroDivisionError", page)

@@ -1,7 +1,6 @@
 """Do the intervals keep their promise? Seeded noise goes through the same code as a user's comparison."""
 
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,9 +8,7 @@ import pytest
 from report.folders import write_sweep
 
 from sweeps.report.folders import Folders
-from sweeps.stats import comparison
 from sweeps.stats.comparison import judge
-from sweeps.stats.intervals import interval
 from sweeps.stats.samples import take_samples
 
 TRIALS = 1000
@@ -40,8 +37,7 @@ def simulate(folder, truths, repeats, order, noise, trials=TRIALS):
         key=np.tile(samples.key, trials),
         value=draws.ravel(),
     )
-    with mock.patch.object(comparison, "interval", lambda found, tests: interval(found, tests // trials)):
-        found = judge(stacked, (starts + others).ravel(), np.repeat(starts, len(others)))
+    found = judge(stacked, (starts + others).ravel(), np.repeat(starts, len(others)), tests=len(others))
     found = {name: column.reshape(trials, -1) for name, column in found.items()}
     alone = judge(replace(samples, value=draws[-1]), others, np.zeros_like(others))
     np.testing.assert_equal({name: column[-1] for name, column in found.items()}, alone)

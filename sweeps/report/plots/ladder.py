@@ -12,11 +12,12 @@ from sweeps.errors import SweepError
 from sweeps.report.formats import number, ratio_and_bounds
 from sweeps.report.plots.drawing import DENSE, MUTED, RULE, Plot, colour, label, new_plot, tick
 from sweeps.report.plots.means import caption_of, drawn_axes, estimates
-from sweeps.stats.comparison import NO_BASELINE, judge
+from sweeps.stats.comparison import judge
 from sweeps.stats.data import Data
 from sweeps.stats.grid import describe, equals, group_ids, row_of, word
 from sweeps.stats.intervals import Floats, Ints
 from sweeps.stats.samples import Samples, take_samples
+from sweeps.stats.verdicts import NO_BASELINE
 
 MOST_RUNGS = 48
 

@@ -162,8 +162,13 @@ def assess(
     """`policy` is `--stale`; `rerun` names the stages to execute again. Both apply to `wanted` alone."""
     changes, verdict = _Changes(plan, state, world), Verdict()
     standing: dict[str, int] = {}  # the attempt of each job whose result stays
+    ended_early: set[str] = set()  # stopped by a search, or after such a stage
     for job in jobs:
         attempt, is_wanted = state.last(job.key), job in wanted
+        if any(need.key in ended_early for need in job.needs):
+            ended_early.add(job.key)
+            verdict.reset += [job.key] if attempt else []
+            continue
         if attempt is None:
             verdict.todo += [job] if is_wanted else []
             continue
@@ -175,7 +180,7 @@ def assess(
         chain = _chain(state.jobs[job.key])
         news = [] if forced or outdated else changes.in_code(chain) + changes.in_spec(job, attempt)
         reasons = [] if forced or outdated else news + changes.between_attempts(job, chain)
-        if attempt.status != Status.OK:
+        if not attempt.status.is_final:
             # Going on from a checkpoint that other code wrote would give a result of neither version.
             mixed = bool(is_wanted and reasons and world.has_files(attempt.checkpoint))
             if mixed and policy == "keep":
@@ -190,10 +195,11 @@ def assess(
             again = forced or outdated or bool(reasons and is_wanted and policy == "rerun")
         if again:
             verdict.reset.append(job.key)
-        if again or attempt.status != Status.OK:
+        if again or not attempt.status.is_final:
             verdict.todo += [job] if is_wanted else []
             continue
         standing[job.key] = attempt.number
+        ended_early.update([job.key] if attempt.status == Status.STOPPED else [])
         if not reasons:
             verdict.standing_code.add(attempt.code or "")
             continue

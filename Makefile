@@ -26,8 +26,8 @@ test-slurm: .venv/installed
 	$(BIN)/pytest tests/slurm/check_recipe.py
 
 # The tests, on the oldest Python and libraries that pyproject.toml admits.
-test-oldest: install-oldest
-	$(OLDEST)/bin/python $(PYTEST)
+test-oldest: install-oldest $(OLDEST)-stage/bin/python
+	SWEEPS_TEST_STAGE_PYTHON=$(abspath $(OLDEST))-stage/bin/python $(OLDEST)/bin/python $(PYTEST)
 
 install-oldest: $(OLDEST)/bin/python
 	$< -m pip install --quiet --constraint constraints-oldest.txt --editable '.[test]'
@@ -39,4 +39,12 @@ ifneq ($(CONDA),)
 		python=3.10 pip pytorch-cpu=2.5 numpy=1.26 'libblas=*=*openblas'
 else
 	python3.10 -m venv $(OLDEST)
+endif
+
+# The oldest Python that a stage may name as its own.
+$(OLDEST)-stage/bin/python:
+ifneq ($(CONDA),)
+	$(CONDA) create --quiet --yes --prefix $(abspath $(OLDEST))-stage --override-channels --channel conda-forge python=3.9
+else
+	python3.9 -m venv $(OLDEST)-stage
 endif

@@ -25,7 +25,8 @@ def meet(rank: int, size: int) -> Store | None:
     """The store for `init_process_group`, once this replica is in. None under torchrun, whose agent has one."""
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return None
-    secret = os.fsencode(os.environ.get("TORCHELASTIC_RUN_ID", ""))
+    if not (secret := os.fsencode(os.environ.get("TORCHELASTIC_RUN_ID", ""))):
+        raise SweepError("the replicas have no secret. Give them all one random TORCHELASTIC_RUN_ID.")
     host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
     if one_node := os.environ.get("LOCAL_WORLD_SIZE") == str(size):
         host = "127.0.0.1"

@@ -1,5 +1,6 @@
 """What the replicas of one attempt must know of each other: the variables that `torchrun` would set."""
 
+import secrets
 import sys
 from collections.abc import Sequence
 
@@ -21,7 +22,18 @@ def as_group(
     requests: Sequence[AttemptRequest], nodes: list[str], gpus: list[list[str]], master: str, port: int
 ) -> list[AttemptRequest]:
     """`nodes` and `gpus` are by rank; `master` and `port` are where rank 0 can be reached."""
-    shared = {"WORLD_SIZE": len(requests), "MASTER_ADDR": master, "MASTER_PORT": port}
+    shared = {
+        "WORLD_SIZE": len(requests),
+        "GROUP_WORLD_SIZE": len(set(nodes)),
+        "ROLE_WORLD_SIZE": len(requests),
+        "ROLE_NAME": "default",
+        "MASTER_ADDR": master,
+        "MASTER_PORT": port,
+        "TORCHELASTIC_RUN_ID": secrets.token_hex(16),  # known only to this attempt, so it can be its password
+        "TORCHELASTIC_USE_AGENT_STORE": False,  # rank 0 opens the store
+        "TORCHELASTIC_RESTART_COUNT": 0,
+        "TORCHELASTIC_MAX_RESTARTS": 0,
+    }
     if master.startswith("127."):  # gloo would pick the interface that the host's name points to
         shared["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
     group = list(requests)
@@ -31,6 +43,7 @@ def as_group(
         for rank, local_rank in zip(ranks, local_ranks, strict=True):
             own = {
                 "RANK": rank,
+                "ROLE_RANK": rank,
                 "LOCAL_RANK": local_rank,
                 "LOCAL_WORLD_SIZE": len(ranks),
                 "GROUP_RANK": group_rank,

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from sweeps.bundle import comes_from_bundle
@@ -21,14 +22,21 @@ _LOAD_TIME = re.compile(
 )
 
 
-def server_for(stage: StageSpec, setup: Setup, rank: int, can_fork: bool) -> ForkServer:
+def server_for(
+    stage: StageSpec, setup: Setup, rank: int, can_fork: bool, project: Path = Path()
+) -> ForkServer:
     preload = DEFAULT_PRELOAD if setup.preload is None else setup.preload
     names = stage.keys.get("env", ())
     # Which variables another library reads at import, we cannot know.
     too_early = any(map(_LOAD_TIME.match, names)) or (names and not set(preload) <= set(DEFAULT_PRELOAD))
     if not setup.call or not preload or too_early or not can_fork:
         return ForkServer()
-    return ForkServer(preload, math.ceil(setup.needs[rank].cpus))
+    return ForkServer(preload, math.ceil(setup.needs[rank].cpus), _python_of(setup, project))
+
+
+def _python_of(setup: Setup, project: Path) -> str | None:
+    """Environments are neither shipped nor frozen, so it lies in the project itself. `~` is for the node."""
+    return setup.python and (setup.python if setup.python.startswith("~") else str(project / setup.python))
 
 
 def build_request(
@@ -44,6 +52,7 @@ def build_request(
     """The request for one replica, with the paths of its node. `environment` is the launcher's."""
     setup, folder = setup_of(job.stage, job.unit.params), f"{paths.results}/{attempt.replicas[rank].dir}"
     late: dict[str, Any] = {
+        "project.dir": paths.project,  # a stage of that name replaces it below
         "stage.dir": folder,
         "stage.checkpoint_dir": f"{paths.results}/{attempt.checkpoint}",
         "stage.params_file": f"{folder}/{PARAMS_FILE}",
@@ -82,4 +91,6 @@ def build_request(
         rank=rank,
         weights=list(setup.weights),
         earlier=known,
+        python=_python_of(setup, plan.project),
+        cwd=getattr(invocation, "cwd", None),
     )

@@ -25,6 +25,7 @@ class ForkServer(NamedTuple):
 
     preload: tuple[str, ...] = ()
     threads: int = 1  # the libraries read this when they are imported
+    python: str | None = None  # as in the request
 
 
 class AttemptRequest(NamedTuple):
@@ -51,8 +52,15 @@ class AttemptRequest(NamedTuple):
     rank: int
     weights: list[float]
     earlier: dict[str, dict[str, Any]]
+    python: str | None = None  # an interpreter or an environment's folder: absolute, or starting with `~`
+    cwd: str | None = None  # absolute, or relative to the project
     gpus: Sequence[str] = ()  # its own
     visible_gpus: Sequence[str] = ()  # its group's on this node
+
+    @property
+    def code_root(self) -> str:
+        """The folder from which `call` is imported."""
+        return self.bundle if self.bundled else self.project
 
     def on_gpus(self, gpus: Sequence[str]) -> AttemptRequest:
         """The request once the backend has picked its devices."""
@@ -61,6 +69,7 @@ class AttemptRequest(NamedTuple):
             gpus=gpus,
             visible_gpus=self.visible_gpus or gpus,
             command=_filled(self.command, ids),
+            cwd=_filled(self.cwd, ids),
             env=_filled(self.env, ids),
             params=_filled(self.params, ids),
             file_params=_filled(self.file_params, ids),

@@ -1,5 +1,7 @@
 """Calls a stage's function with the parameters that it names, and leaves word of how that went."""
 
+from __future__ import annotations
+
 import faulthandler
 import importlib
 import inspect
@@ -114,8 +116,3 @@ def run_call(target: str, code_root: str) -> int:
 def main() -> None:
     """The entry of a fresh interpreter: `target code_root`."""
     sys.exit(run_call(sys.argv[1], sys.argv[2]))
-
-
-def fresh_command(target: str, code_root: str) -> list[str]:
-    # -P: the project joins the path only after our own modules are loaded.
-    return [sys.executable, "-P", "-c", "from sweeps.node.call import main; main()", target, code_root]

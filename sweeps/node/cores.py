@@ -1,5 +1,7 @@
 """Cores of its own for each attempt, also when several sweeps share the machine."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os

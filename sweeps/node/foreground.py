@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import select
 import subprocess
-import sys
 from pathlib import Path
 
 from sweeps.metrics.order import Recorder
-from sweeps.node import outcome, prepare
+from sweeps.node import command, outcome, prepare
 from sweeps.node.attempt import AttemptRequest, Outcome
-from sweeps.node.call import fresh_command
+from sweeps.node.ranks import without_rank
 from sweeps.node.sources import Paths
 from sweeps.status import Status
 
@@ -19,20 +18,20 @@ from sweeps.status import Status
 def execute(request: AttemptRequest, scratch: str) -> Outcome:
     Path(request.dir).mkdir(parents=True)
     Path(request.dir, "stdout.log").touch()
-    prepare.write_files(request)
-    words = request.command or fresh_command(request.call or "", prepare.code_root(request))
     piped = subprocess.PIPE if request.parse else None
     try:
+        prepare.write_files(request)
+        env = without_rank(os.environ) | prepare.environment(request, scratch)
         process = subprocess.Popen(
-            [sys.executable if words[0] == "python" else words[0], *words[1:]],
-            cwd=request.project,
-            env=os.environ | prepare.environment(request, scratch),
+            command.words_of(request, env),
+            cwd=command.working_folder(request),
+            env=env,
             stdin=subprocess.DEVNULL if request.rank else None,
             stdout=piped,
             stderr=piped,
         )
-    except OSError as error:
-        return Outcome(Status.FAILED, f"cannot start {words[0]}: {error.strerror}")
+    except (OSError, ValueError) as error:
+        return Outcome(Status.FAILED, f"could not be started: {error}")
     with Recorder(request.dir, request.parse):  # the logs are written here, so not before this line
         status = _wait(process, request.dir, Path(scratch, "stop", request.token))
     paths = Paths(request.project, request.bundle, request.results)

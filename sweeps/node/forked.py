@@ -1,5 +1,7 @@
 """Makes a fork of the preloaded interpreter begin and end as a fresh interpreter would."""
 
+from __future__ import annotations
+
 import atexit
 import contextlib
 import functools
@@ -16,16 +18,22 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from sweeps.node import trace
+from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.node.call import run_call
-from sweeps.node.tree import LIBC, die_with_parent
+from sweeps.node.tree import LIBC, LINUX, die_with_parent
 
 # Imported by torch at the first optimizer step, which would otherwise cost each attempt seconds.
 _TORCH_EXTRAS = ("torch._dynamo", "torch.profiler._cupti_monitor")
 _ANY_FILE = io.IOBase.__mro__[1]  # the concrete base of all files, which is far quicker to test for
+_ACCELERATORS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/neuron")
+
+
+class Unforkable(Exception):
+    """A module, and what it did at import that no fork could live with."""
 
 
 def preload(modules: list[str]) -> dict[str, str]:
-    """Import libraries for all forks to inherit. Returns the error of each that failed."""
+    """Import libraries for all forks to inherit. Returns the error of each that failed; raises Unforkable."""
     handlers: list[Callable[..., Any]] = []
     register = atexit.register
 
@@ -36,10 +44,14 @@ def preload(modules: list[str]) -> dict[str, str]:
     errors = {}
     atexit.register = noting
     for name in [*modules, *(_TORCH_EXTRAS if "torch" in modules else ())]:
+        before = _unforkable()
         try:
             importlib.import_module(name)
         except Exception as error:
             errors[name] = f"{type(error).__name__}: {error}"
+        for deed, count in () if name in (*DEFAULT_PRELOAD, *_TORCH_EXTRAS) else _unforkable().items():
+            if count > before[deed]:
+                raise Unforkable(name, f"it {deed} when it is imported, so each attempt imports it anew")
     atexit.register = register
     # At exit torch logs compiler statistics and unregisters its operators: 40 ms that change nothing.
     for handler in handlers:
@@ -54,15 +66,18 @@ def preload(modules: list[str]) -> dict[str, str]:
     return {name: error for name, error in errors.items() if name in modules}
 
 
-def can_fork(project: str) -> bool:
-    """Threads and CUDA do not survive a fork, and project code that was preloaded would escape the trace."""
-    cuda = sys.modules.get("torch.cuda")
-    is_safe = threading.active_count() == 1 and not (cuda and cuda.is_initialized())
-    return is_safe and not _has_loaded(project)
+def _unforkable() -> dict[str, int]:
+    """Neither threads nor a GPU's driver survive a fork. And an answer about GPUs is not true for every stage."""
+    files = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")) if LINUX else ()
+    return {
+        "looks for a GPU": sum(file.startswith(_ACCELERATORS) for file in files),
+        "starts a thread": threading.active_count(),
+    }
 
 
 @functools.cache
-def _has_loaded(project: str) -> bool:
+def has_loaded(project: str) -> bool:
+    """Whether project code was preloaded, which would escape the trace of a fork."""
     libraries = (sys.prefix + "/", sys.base_prefix + "/")
     roots = (project + "/", os.path.realpath(project) + "/")
     modules = (module for name, module in sys.modules.items() if name.partition(".")[0] != "sweeps")
@@ -71,7 +86,7 @@ def _has_loaded(project: str) -> bool:
     return any("site-packages" not in file and not file.startswith(libraries) for file in inside)
 
 
-def become_stage(target: str, code_root: str, env: dict[str, str], logs: list[int]) -> NoReturn:
+def become_stage(target: str, code_root: str, cwd: str, env: dict[str, str], logs: list[int]) -> NoReturn:
     code = 1
     try:
         os.setsid()
@@ -81,6 +96,7 @@ def become_stage(target: str, code_root: str, env: dict[str, str], logs: list[in
             os.close(fd)
         sys.stdout, sys.stderr = _reopened(sys.stdout), _reopened(sys.stderr)
         sys.__stdout__, sys.__stderr__ = sys.stdout, sys.stderr  # type: ignore[misc]
+        os.chdir(cwd)
         os.environ.update(env)
         _reseed()
         trace.install()

@@ -3,6 +3,9 @@
 So the libraries are imported once a node, however many workers Ray starts and ends.
 """
 
+from __future__ import annotations
+
+import json
 import os
 import select
 import shutil
@@ -11,41 +14,51 @@ import socket
 import sys
 import traceback
 
+from sweeps.bundle import python_command
 from sweeps.node import forked, tree
 from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.node.supervisor import LIFELINE, Supervisor
 
 
 def main() -> None:
-    scratch, listener_fd, niceness, *modules = sys.argv[1:]
-    os.nice(max(0, int(niceness) - os.nice(0)))
-    listener = socket.socket(fileno=int(listener_fd))
+    """`Host` starts this. `refused` has the modules that turned out to spoil forks, with the reasons."""
+    scratch, listener_fd, niceness, python, modules, refused = settings = json.loads(sys.argv[1])
+    os.nice(max(0, niceness - os.nice(0)))
+    listener = socket.socket(fileno=listener_fd)
     listener.set_inheritable(False)
     # A launcher started in the background, or with nohup, passes on ignored signals.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     tree.adopt_orphans()
     __import__("sweeps.stage")  # so that no fork has to
-    errors = forked.preload(modules)
+    environment = dict(os.environ)
+    try:
+        errors = forked.preload([name for name in modules if name not in refused]) | refused
+    except forked.Unforkable as fault:  # only a new interpreter is rid of it
+        refused.update([fault.args])
+        listener.set_inheritable(True)
+        os.execve(sys.executable, python_command(__name__, json.dumps(settings)), environment)
     if tuple(modules) == DEFAULT_PRELOAD:
         errors = {}  # nobody asked for these, so a node may well lack them
     supervisors: set[int] = set()
     while LIFELINE not in (ready := select.select([listener.fileno(), LIFELINE], [], [], 0.2)[0]):
         if ready:
-            supervisors.add(_fork_supervisor(listener, scratch, errors))
+            supervisors.add(_fork_supervisor(listener, scratch, python, errors))
         _bury(supervisors)
     tree.kill_all(lambda: tree.descendants(os.getpid()))
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
 
 
-def _fork_supervisor(listener: socket.socket, scratch: str, errors: dict[str, str]) -> int:
+def _fork_supervisor(
+    listener: socket.socket, scratch: str, python: str | None, errors: dict[str, str]
+) -> int:
     with listener.accept()[0] as connection:
         if pid := os.fork():
             return pid
         try:
             listener.close()
-            Supervisor(connection, scratch, errors).serve()
+            Supervisor(connection, scratch, python, errors).serve()
         except BaseException:
             traceback.print_exc()
         finally:

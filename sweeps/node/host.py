@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import random
 import shutil
@@ -9,11 +10,12 @@ import socket
 import subprocess
 import threading
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from sweeps.bundle import PACKAGE, python_command
-from sweeps.node import client, hardware, prepare, tree
+from sweeps.node import client, hardware, interpreter, prepare, tree
 from sweeps.node.attempt import THREAD_VARIABLES, ForkServer
+from sweeps.node.ranks import without_rank
 
 _BINDS_AT_IMPORT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
@@ -21,7 +23,7 @@ _BINDS_AT_IMPORT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFF
 class Host:
     def __init__(self, environment: dict[str, str], scratch: str, niceness: int = 0) -> None:
         self.scratch = scratch
-        self._environment, self._niceness = environment, niceness
+        self._environment, self._niceness = without_rank(environment), niceness
         self._servers: dict[ForkServer, str] = {}
         self._starting = threading.Lock()  # an agent answers several calls at once
         self._lifeline, self._held_end = os.pipe()
@@ -48,34 +50,34 @@ class Host:
                 listener = socket.socket(socket.AF_UNIX)
                 listener.bind(path := os.path.join(self.scratch, f"s{len(self._servers)}"))
                 listener.listen(1024)
-                threading.Thread(target=self._keep_serving, args=(listener, *kind), daemon=True).start()
+                threading.Thread(target=self._keep_serving, args=(listener, kind), daemon=True).start()
                 self._servers[kind] = path
             return self._servers[kind]
 
-    def _keep_serving(self, listener: socket.socket, preload: tuple[str, ...], threads: int) -> None:
-        environment = self._environment | dict.fromkeys(THREAD_VARIABLES, str(threads))
+    def _keep_serving(self, listener: socket.socket, kind: ForkServer) -> None:
         with listener, contextlib.suppress(OSError), open(f"{self.scratch}/servers.log", "ab") as log:
-            # Should a library crash the interpreter, it is better done in a stage, whose log says so.
-            for modules in [*[preload] * 10, *[()] * 10]:
-                if self._closed:
-                    return
-                subprocess.run(
-                    python_command(
-                        "sweeps.node.forkserver",
-                        self.scratch,
-                        str(listener.fileno()),
-                        str(self._niceness),
-                        *modules,
-                    ),
-                    stdin=self._lifeline,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=[listener.fileno()],
-                    env=environment,
-                    cwd="/",
-                    start_new_session=True,
-                    check=False,
-                )
+            # Should a library or an interpreter crash, it is better done in a stage, whose log says so.
+            for tried in [*[kind] * 10, *[ForkServer()] * 10]:
+                if not self._closed:
+                    with contextlib.suppress(OSError):
+                        self._serve(listener.fileno(), tried, log)
+
+    def _serve(self, listener: int, kind: ForkServer, log: IO[bytes]) -> None:
+        environment = self._environment | dict.fromkeys(THREAD_VARIABLES, str(kind.threads))
+        environment |= interpreter.activation(kind.python, environment) if kind.python else {}
+        settings = json.dumps([self.scratch, listener, self._niceness, kind.python, kind.preload, {}])
+        python = kind.python and interpreter.locate(kind.python)
+        subprocess.run(
+            python_command("sweeps.node.forkserver", settings, python=python),
+            stdin=self._lifeline,
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener],
+            env=environment,
+            cwd="/",
+            start_new_session=True,
+            check=False,
+        )
 
     def stop(self, name: str) -> None:
         """Supervisors look for these files: an attempt's token, or `KILL_ALL`."""

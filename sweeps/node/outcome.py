@@ -1,5 +1,7 @@
 """What an attempt's process left in its folder, summed up for the journal."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
@@ -8,9 +10,10 @@ from typing import Any
 
 from sweeps.metrics import parsing, rows
 from sweeps.metrics.terminal import failure_lines
-from sweeps.node import argcheck, sources
+from sweeps.node import argcheck, command, sources
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.files import PARAMS_FILE, RETURN_FILE
+from sweeps.redaction import redacted_text
 from sweeps.status import Status
 from sweeps.wording import counted
 
@@ -24,7 +27,8 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
     returned, warnings = take_returned(folder), argcheck.take_warnings(folder)
     if code or ended.status != Status.OK:
         status = Status.FAILED if ended.status == Status.OK else ended.status
-        ended = ended._replace(status=status, error=_explain(request, status, code, returned.get("error")))
+        error = _explain(request, status, code, returned.get("error"))
+        ended = ended._replace(status=status, error=error).warned(*command.advice(request, error))
     try:
         doubts = parsing.parse_output(folder, request.parse) if request.parse else []
         if ended.status == Status.OK:
@@ -43,13 +47,25 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
     if len(logged.kinds) == rows.MOST_KEYS:
         warnings.append(f"only the first {rows.MOST_KEYS:,} keys that it logged are tabulated")
     files, written, trace_warnings = sources.read_trace(folder, paths)
-    return ended.warned(*warnings, *trace_warnings, *filter(None, [returned.get("warning")]))._replace(
+    ended = ended.warned(*warnings, *trace_warnings, *filter(None, [returned.get("warning")]))
+    return without_secrets(ended, request)._replace(
         logged=logged.kinds or None,
         rows=logged.rows or None,
         metrics=logged.last | returned.get("metrics", {}),
         files=files,
         wrote={name: paths.fingerprint(name) for name in written[-_MOST_WRITTEN:]},
         failed_at=returned.get("failed_at", (ended.started or 0) + (ended.seconds or 0)),
+    )
+
+
+def without_secrets(ended: Outcome, request: AttemptRequest) -> Outcome:
+    """A traceback or a warning may quote a token."""
+    if not ended.error and not ended.warnings:
+        return ended
+    variables = os.environ | request.env
+    return ended._replace(
+        error=ended.error and redacted_text(ended.error, variables),
+        warnings=ended.warnings and [redacted_text(warning, variables) for warning in ended.warnings],
     )
 
 

@@ -1,21 +1,26 @@
 """The files and environment that a stage finds when it starts."""
 
+from __future__ import annotations
+
 import functools
 import json
 import math
 import os
 import re
+import socket
 import sys
 from typing import Any
 
 import sweeps
 from sweeps.bundle import PACKAGE
 from sweeps.metrics.rows import METRICS_FILE
+from sweeps.node import command, interpreter
 from sweeps.node.attempt import THREAD_VARIABLES, AttemptRequest
-from sweeps.node.files import CONTEXT_FILE, PARAMS_FILE
+from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.sources import BUNDLED
 from sweeps.node.trace import SETTINGS_VARIABLE, TRACE_FILE
 
+_NCCL_ERRORS = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
 _real = functools.cache(os.path.realpath)
 _BARE_EXPONENT = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\d.])(\d+)(e[-+]\d+)')
 
@@ -27,10 +32,6 @@ def params_json(params: dict[str, Any]) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def code_root(request: AttemptRequest) -> str:
-    return request.bundle if request.bundled else request.project
-
-
 def device_of(request: AttemptRequest) -> str:
     if not request.gpus:
         return "cpu"
@@ -38,7 +39,12 @@ def device_of(request: AttemptRequest) -> str:
 
 
 def write_files(request: AttemptRequest) -> None:
+    """Raises ValueError if the stage's `cwd` or `python` is not there."""
     os.makedirs(request.checkpoint_dir, exist_ok=True)
+    if request.cwd and not os.path.isdir(cwd := command.working_folder(request)):
+        if not cwd.startswith((request.dir + "/", request.checkpoint_dir + "/")):
+            raise ValueError(f"its `cwd`, {cwd}, is not a folder on {socket.gethostname()}")
+        os.makedirs(cwd, exist_ok=True)
     context = {
         "checkpoint_dir": request.checkpoint_dir,
         "params": request.params,
@@ -48,10 +54,11 @@ def write_files(request: AttemptRequest) -> None:
         "weights": request.weights,
         "_earlier": request.earlier,
     }
-    for name, content in (
-        (PARAMS_FILE, params_json(request.file_params)),
-        (CONTEXT_FILE, json.dumps(context).encode()),
-    ):
+    contents = {PARAMS_FILE: params_json(request.file_params), CONTEXT_FILE: json.dumps(context).encode()}
+    if request.python:
+        versions = interpreter.describe(interpreter.locate(request.python))
+        contents[ENVIRONMENT_FILE] = json.dumps(versions, indent=1).encode()
+    for name, content in contents.items():
         with open(os.path.join(request.dir, name), "wb") as file:
             file.write(content)
 
@@ -72,7 +79,7 @@ def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
         **dict.fromkeys(THREAD_VARIABLES, str(math.ceil(request.cpus))),
         "CUDA_VISIBLE_DEVICES": ",".join(request.visible_gpus),
         "PYTHONUNBUFFERED": "1",
-        "PWD": project,
+        "PWD": command.working_folder(request),
         "SWEEPS_DIR": folder,
         "SWEEPS_CHECKPOINT_DIR": request.checkpoint_dir,
         "SWEEPS_PARAMS": os.path.join(folder, PARAMS_FILE),
@@ -80,8 +87,13 @@ def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
         SETTINGS_VARIABLE: json.dumps(trace),
         **request.env,
     }
-    users_path = added.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-    added["PYTHONPATH"] = os.pathsep.join(filter(None, (os.path.join(scratch, "lib"), users_path)))
+    if request.python:
+        added |= interpreter.activation(request.python, os.environ | added)
+    if "TORCHELASTIC_RUN_ID" in added:  # as torchrun does: a collective that fails ends the process
+        added.setdefault(_NCCL_ERRORS, os.environ.get(_NCCL_ERRORS, "1"))
+    folders = [os.path.join(scratch, "lib"), added.get("PYTHONPATH", os.environ.get("PYTHONPATH"))]
+    folders += [project] if request.cwd and command.needs_project_on_path(request) else []
+    added["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     return added
 
 

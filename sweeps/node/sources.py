@@ -74,16 +74,20 @@ def is_checked(name: str) -> bool:
 
 
 def note_declared(
-    folder: str, paths: Paths, program: str | None, arguments: list[str], inputs: list[str]
+    folder: str, paths: Paths, program: str | None, arguments: list[str], inputs: list[str], cwd: str = ""
 ) -> list[str]:
-    """Before the start: record the program, the files on its command line, and `inputs`. Returns warnings."""
-    kinds = {paths.name_of(program): "input"} if program else {}
-    for path in (path for word in arguments for path in {word, word.partition("=")[2]} - {""}):
+    """Before the start: record the program, the files on its command line, and `inputs`. Returns warnings.
+
+    `cwd` is the folder that the command starts in, if that is not the project.
+    """
+    kinds = {paths.name_of(os.path.join(cwd, program)): "input"} if program else {}
+    for path in (os.path.join(cwd, p) for word in arguments for p in {word, word.partition("=")[2]} - {""}):
         if not _NOT_FILES.match(path) and not (name := paths.name_of(path)).startswith(RESULTS):
             kinds.setdefault(name, "read" if name.lower().endswith(_CODE_SUFFIXES) else "named")
     for option, script in zip(arguments, arguments[1:]):
         # In `sh -c SCRIPT`, which files are read is anyone's guess, but programs and their sources are.
-        for path in re.findall(r"[\w./+-]+", script) if re.fullmatch(r"-\w*c", option) else ():
+        for word in re.findall(r"[\w./+-]+", script) if re.fullmatch(r"-\w*c", option) else ():
+            path = os.path.join(cwd, word)
             if path.lower().endswith(_CODE_SUFFIXES) or os.access(os.path.join(paths.project, path), os.X_OK):
                 kinds.setdefault(paths.name_of(path), "read")
     warnings = []

@@ -1,24 +1,27 @@
 """Runs attempts for one worker, one at a time: starts each, watches it, and leaves nothing behind."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import math
 import os
 import resource
 import select
-import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.metrics.order import Recorder
-from sweeps.node import cores, forked, outcome, prepare, sources, tree
+from sweeps.node import command, cores, forked, outcome, prepare, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
-from sweeps.node.call import fresh_command
+from sweeps.node.delays import Delays
 from sweeps.status import Status
 
 GRACE_SECONDS = 10.0
@@ -27,6 +30,7 @@ LIFELINE = 0  # standard input, a pipe that closes when the launch is over
 KILL_ALL = "kill"  # in place of a token: the grace of all that were told to stop is over
 
 _TICK_SECONDS = 0.1
+_PIDFD_OPEN = 434  # the system call's number
 
 
 class Abandoned(Exception):
@@ -37,6 +41,7 @@ class Abandoned(Exception):
 class Supervisor:
     connection: socket.socket
     scratch: str
+    python: str | None  # the stages' `python` for which this interpreter was started
     preload_errors: dict[str, str]
     group: int | None = None  # the process group of the stage under way
     leftovers_until: float | None = None  # when the grace ends, once the stage has been told to stop
@@ -47,7 +52,7 @@ class Supervisor:
         with self.connection.makefile("rb") as requests, contextlib.suppress(Abandoned, ConnectionError):
             try:
                 while self._next_request() and (line := requests.readline()):
-                    self._send(self._attempt(AttemptRequest(**json.loads(line)))._asdict())
+                    self._send(self._guarded(AttemptRequest(**json.loads(line)))._asdict())
             finally:
                 tree.kill_all(self._survivors)
 
@@ -57,31 +62,42 @@ class Supervisor:
     def _send(self, message: dict[str, Any]) -> None:
         self.connection.sendall(json.dumps(message).encode() + b"\n")
 
+    def _guarded(self, request: AttemptRequest) -> Outcome:
+        """A fault of ours costs this attempt alone, and is reported as what it is."""
+        try:
+            return self._attempt(request)
+        except (Abandoned, ConnectionError):
+            raise
+        except Exception:
+            error = f"ray-sweeps failed while it supervised the stage:\n{traceback.format_exc().strip()}"
+        tree.kill_all(self._survivors)
+        tree.reap()
+        self.group = self.leftovers_until = None
+        return outcome.without_secrets(Outcome(Status.FAILED, error), request)
+
     def _attempt(self, request: AttemptRequest) -> Outcome:
         if self._told_to(request.token):
             return Outcome(Status.CANCELLED, "stopped before it started")
         paths = sources.Paths(request.project, request.bundle, request.results)
-        with cores.claimed(int(request.cpus)) as claims:
-            recorder = Recorder(request.dir, request.parse)
+        with cores.claimed(int(request.cpus)) as claims, contextlib.ExitStack() as recording:
             try:
                 prepare.write_files(request)
                 env = prepare.environment(request, self.scratch)
-                argv, program = self._command(request, env)
-                arguments = (request.command or [])[1:]
-                warnings = sources.note_declared(request.dir, paths, program, arguments, request.inputs)
+                argv = None if self._forks(request) else command.words_of(request, env)
+                warnings = _note_sources(request, paths, argv)
+                recorder = recording.push(Recorder(request.dir, request.parse))
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):
                     started, clock = time.time(), time.perf_counter()
-                    pid = self._start(request, argv, env, list(claims.values()))
+                    pid = self.group = self._start(request, argv, env, list(claims.values()))
             except (OSError, ValueError) as error:
-                recorder.__exit__()
                 return Outcome(Status.FAILED, f"could not be started: {error}")
-            self.group = pid
-            with recorder:
-                self._send({"pid": pid})
-                stopped, status, usage = self._watch(pid, request)
-                seconds = time.perf_counter() - clock
-                warnings += self._end_leftovers()
+            delays = Delays(pid, self._survivors)
+            recorder.__enter__()  # its thread starts only now: after the fork, and off the stage's cores
+            self._send({"pid": pid})
+            stopped, status, usage = self._watch(pid, request, delays)
+            seconds = time.perf_counter() - clock
+            warnings += self._end_leftovers()
             self.group = None
         if request.cpus >= 1 and not claims and tree.LINUX:
             warnings.append("ran unpinned, as no cores of its own were free; its timings are less steady")
@@ -92,6 +108,8 @@ class Supervisor:
             started=started,
             seconds=seconds,
             cpu_seconds=usage.ru_utime + usage.ru_stime,
+            cpu_wait_seconds=delays.cpu_wait_seconds,
+            paused_seconds=delays.paused_seconds,
             peak_rss_bytes=usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
             baseline_rss_bytes=baseline,
             cpus=sorted(claims) or None,
@@ -99,20 +117,9 @@ class Supervisor:
         )
         return outcome.gather(request, paths, ended.warned(*warnings))
 
-    def _command(self, request: AttemptRequest, env: dict[str, str]) -> tuple[list[str] | None, str | None]:
-        """The words to execute (None for a fork), and the program to take the fingerprint of."""
-        os.chdir(request.project)
-        if request.call:
-            fresh = request.fresh or not forked.can_fork(request.project)
-            return fresh_command(request.call, prepare.code_root(request)) if fresh else None, None
-        name, *arguments = request.command or []
-        if name == "python":
-            return [sys.executable, *arguments], None
-        program = shutil.which(name, path=env.get("PATH"))
-        if program is None:
-            reason = "is not executable" if os.path.exists(name) else "was not found"
-            raise ValueError(f"the program '{name}' {reason} on {socket.gethostname()}")
-        return [program, *arguments], program
+    def _forks(self, request: AttemptRequest) -> bool:
+        is_wanted = bool(request.call) and not request.fresh and request.python == self.python
+        return is_wanted and not forked.has_loaded(request.project)
 
     def _start(
         self, request: AttemptRequest, argv: list[str] | None, env: dict[str, str], claims: list[Any]
@@ -123,40 +130,45 @@ class Supervisor:
             for path in (os.devnull, f"{request.dir}/stdout.log", f"{request.dir}/stderr.log"):
                 streams.append(os.open(path, flags if streams else os.O_RDONLY, 0o666))
                 opened.callback(os.close, streams[-1])
+            cwd = command.working_folder(request)
             if argv:
-                return os.posix_spawn(
-                    argv[0],
+                # Not `os.posix_spawn`, which cannot start a session in conda's Python.
+                process = subprocess.Popen(
                     argv,
-                    self.base_environment | env,
-                    file_actions=[(os.POSIX_SPAWN_DUP2, fd, target) for target, fd in enumerate(streams)],
-                    setsid=True,
-                    setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+                    stdin=streams[0],
+                    stdout=streams[1],
+                    stderr=streams[2],
+                    cwd=cwd,
+                    env=self.base_environment | env,
+                    start_new_session=True,
                 )
+                process.returncode = 0  # we reap it ourselves, for its use of resources
+                return process.pid
             if not (pid := os.fork()):
                 for inherited in (self.connection, *claims):
                     os.close(inherited.detach())
-                forked.become_stage(request.call or "", prepare.code_root(request), env, streams)
+                forked.become_stage(request.call or "", request.code_root, cwd, env, streams)
             return pid
 
-    def _watch(self, pid: int, request: AttemptRequest) -> tuple[Status | None, int, resource.struct_rusage]:
+    def _watch(
+        self, pid: int, request: AttemptRequest, delays: Delays
+    ) -> tuple[Status | None, int, resource.struct_rusage]:
         """Wait for the stage's own process. Returns why it was stopped, if it was, and how it ended."""
-        deadline = time.monotonic() + (request.timeout or math.inf)
+        now, deadline, kill_at = 0.0, request.timeout or math.inf, math.inf  # by a clock that skips pauses
         stopped: Status | None = None
-        kill_at = math.inf
         with _exit_signal(pid) as exited:
             while True:
-                pause = _TICK_SECONDS if exited else 0.002
-                self._pause(max(0, min(pause, deadline - time.monotonic())), exited)
+                self._pause(max(0, min(_TICK_SECONDS if exited else 0.002, deadline - now)), exited)
+                now = delays.tick()
                 ended, status, usage = os.wait4(-1, os.WNOHANG)
                 while ended not in (0, pid):  # an orphan that we adopted
                     ended, status, usage = os.wait4(-1, os.WNOHANG)
                 if ended:
                     return stopped, status, usage
-                now = time.monotonic()
                 if not stopped and (now >= deadline or self._told_to(request.token)):
                     stopped = Status.TIMEOUT if now >= deadline else Status.CANCELLED
                     deadline, kill_at = math.inf, now + GRACE_SECONDS
-                    self.leftovers_until = kill_at
+                    self.leftovers_until = time.monotonic() + GRACE_SECONDS
                     tree.send(self._survivors(), signal.SIGTERM)
                 if stopped and (now >= kill_at or self._told_to(KILL_ALL)):
                     tree.send(self._survivors(), signal.SIGKILL)
@@ -188,13 +200,20 @@ class Supervisor:
         return os.access(f"{self.scratch}/stop/{name}", os.F_OK)
 
 
+def _note_sources(request: AttemptRequest, paths: sources.Paths, argv: list[str] | None) -> list[str]:
+    program, *arguments = argv if argv and request.command else [""]
+    is_python = (request.command or [""])[0] == "python"  # an interpreter is no part of the project
+    cwd = command.working_folder(request) if request.cwd else ""
+    return sources.note_declared(
+        request.dir, paths, "" if is_python else program, arguments, request.inputs, cwd
+    )
+
+
 @contextlib.contextmanager
 def _exit_signal(pid: int) -> Iterator[list[int]]:
     """A descriptor that turns readable when the process ends, in a list; none where there is no such thing."""
-    fds = []
-    if tree.LINUX:
-        with contextlib.suppress(OSError, AttributeError):
-            fds.append(os.pidfd_open(pid))
+    fd = tree.LIBC.syscall(_PIDFD_OPEN, pid, 0) if tree.LINUX else -1  # conda's Python lacks `os.pidfd_open`
+    fds = [fd] if fd >= 0 else []
     try:
         yield fds
     finally:

@@ -1,5 +1,7 @@
 """Finding and ending every process that a stage has started."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import os

@@ -65,6 +65,12 @@ def test_torchruns_agent_keeps_the_store(monkeypatch):
     assert meet(0, 2) is None
 
 
+def test_there_is_no_group_without_a_secret(monkeypatch):
+    monkeypatch.setattr(os, "environ", torchrun_variables(1))
+    with pytest.raises(SweepError, match="TORCHELASTIC_RUN_ID"):
+        meet(0, 2)
+
+
 def torchrun_variables(port):
     return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "LOCAL_WORLD_SIZE": "2"}
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from sweeps.metrics.sources import Sources
 from sweeps.node.argcheck import SENT_VARIABLE
 from sweeps.spec import templates
 from sweeps.spec.arguments import (
@@ -31,6 +32,7 @@ SETUP_KEYS = (
     "cpus",
     "gpus",
     "memory",
+    "gpu_memory",
     "resources",
     "labels",
     "exclusive",
@@ -54,6 +56,7 @@ class Invocation(NamedTuple):
     env: dict[str, str]
     inputs: list[str]
     collect: list[str] | None
+    cwd: str | None
 
 
 def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
@@ -184,7 +187,8 @@ def _invocation(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any]
         command,
         env,
         inputs,
-        collect if "collect" in stage.keys else None,
+        [*collect, *Sources.of(stage.keys).to_collect()] if "collect" in stage.keys else None,
+        as_argument(templates.render(stage.keys["cwd"], scope, as_argument)) if "cwd" in stage.keys else None,
     )
 
 

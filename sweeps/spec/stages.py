@@ -57,7 +57,7 @@ def sees(stage: StageSpec, earlier: StageSpec) -> bool:
 
 def _normalized(key: Key, written: dict[str, Any], problems: Problems) -> dict[str, Any]:
     keys = {name: value for name, value in written.items() if value is not None}
-    for name in ("per", "inputs", "collect", "preload", "pass_env"):
+    for name in ("per", "inputs", "collect", "preload", "pass_env", "read"):
         if isinstance(keys.get(name), str):
             keys[name] = [keys[name]]
     if "command" in keys:
@@ -70,6 +70,8 @@ def _normalized(key: Key, written: dict[str, Any], problems: Problems) -> dict[s
         keys["parse"] = [keys["parse"]] if isinstance(keys["parse"], str) else keys["parse"]
         for pattern in keys["parse"]:
             _check_pattern((*key, "parse"), pattern, problems)
+    for pattern in keys.get("read", ()):
+        _check_glob((*key, "read"), pattern, problems)
     for name in keys.get("params", ()):
         check_name((*key, "params", name), name, problems)
     _check_variables(key, keys.get("env", {}), keys.get("pass_env", []), problems)
@@ -135,6 +137,20 @@ def _check_pattern(key: Key, pattern: str, problems: Problems) -> None:
         problems.error(key, f"'{pattern}' is not a regular expression: {error}.")
 
 
+def _check_glob(key: Key, pattern: str, problems: Problems) -> None:
+    inside = re.sub(r"^\{stage\.(checkpoint_)?dir\}(/|$)", "", pattern)
+    if "{" in inside:
+        problems.error(
+            key, f"'{pattern}' has braces, but only {{stage.checkpoint_dir}}/ may lead a glob. Write * there."
+        )
+    elif inside.startswith(("/", "~")) or ".." in inside.split("/") or "\0" in inside:
+        problems.error(
+            key,
+            f"'{pattern}' is not inside the attempt's folder. Have the script write into {{stage.dir}}, or give "
+            'the stage `cwd: "{stage.dir}"`.',
+        )
+
+
 def _per(
     key: Key, keys: dict[str, Any], grid: Grid, known: list[str], problems: Problems
 ) -> list[str] | None:
@@ -156,6 +172,8 @@ def _check_placeholders(
         late += [*_RUN_FIELDS, *(f"reference.{folder}" for folder in folders if grid.reference)]
     own = stage.keys.get("params", {})
     visible = known if stage.per is None else stage.per
+    if "project.dir" not in (*known, *own) and stage.name != "project":
+        late.append("project.dir")
     for name, field in stage.fields:
         key = ("stages", stage.name, name)
         available = visible if name == "params" else [*visible, *own]

@@ -87,7 +87,7 @@ def main() -> None:
     folder, cache, seconds = Path(sys.argv[1]), BlockCache(int(sys.argv[2])), float(sys.argv[3])
     threading.Thread(target=_die_with_launcher, daemon=True).start()
     _give_way()
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # pyarrow would import it for nothing
+    sys.meta_path.insert(0, _WithoutPandas())
     from sweeps.store import derived
 
     state, due, written = State(), 0.0, 0
@@ -105,6 +105,14 @@ def main() -> None:
                 written = state.size
                 due = time.monotonic() + max(seconds, _PACE * (time.process_time() - began))
         time.sleep(min(seconds, 1))
+
+
+class _WithoutPandas:
+    """pyarrow imports pandas wherever it can, which would only cost this process time and memory."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
 
 
 def _convert(folder: Path, attempt: Attempt, cache: BlockCache) -> None:

@@ -1,0 +1,243 @@
+"""Declared metrics: from a stage's rows to the one value that the researcher means. It reads no file."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from sweeps.metrics.numerals import plain_number
+from sweeps.metrics.rows import Row
+from sweeps.metrics.steps import COUNTERS, joined
+from sweeps.values import digest
+from sweeps.wording import suggest
+
+TAKES = ("last", "first", "min", "max", "mean", "median")
+
+_PICKS_A_ROW = TAKES[:4]
+_MOST_KEPT = 4096  # values, where all but one can be forgotten
+_EXPLODED = 10  # times the first value
+
+
+class Condition(Protocol):
+    text: str
+    names: set[str]
+
+    def __call__(self, params: Mapping[str, Any]) -> Any: ...
+
+
+class Declared(NamedTuple):
+    """One entry of a spec's `metrics`."""
+
+    name: str
+    stage: str
+    key: str
+    take: str = "last"
+    last: int | None = None
+    when: Condition | None = None
+    at: Declared | None = None  # of this stage or an earlier one
+    goal: str | None = None
+    label: str | None = None
+
+    @property
+    def identity(self) -> str:
+        """A digest of all that its value depends on."""
+        when, at = self.when and self.when.text, self.at and self.at.identity
+        return digest([self.stage, self.key, self.take, self.last, when, at])
+
+    @property
+    def picks_a_row(self) -> bool:
+        return self.take in _PICKS_A_ROW
+
+    def described(self) -> dict[str, Any]:
+        """As the journal and the manifest have it."""
+        when, at = self.when and self.when.text, self.at and self.at.name
+        return {**self._asdict(), "when": when, "at": at, "identity": self.identity}
+
+
+class Taken(NamedTuple):
+    value: Any = None
+    diverged: bool = False  # the value looks fine, but the run went on to NaN, infinity or an exploded value
+
+
+class _Seen(NamedTuple):
+    value: Any
+    row: int
+    step: Any
+    epoch: Any
+
+
+class Reducer:
+    """Takes in one job's rows as they come, and gives the declared values so far at any time.
+
+    `earlier` has, by stage, the reducers of the earlier stages that an `at` refers to.
+    """
+
+    def __init__(self, declared: Iterable[Declared], earlier: Mapping[str, Reducer] | None = None) -> None:
+        self._declared, self._earlier = list(declared), earlier or {}
+        self._columns = {
+            other.name: _Column(other)
+            for own in self._declared
+            for other in _with_anchors(own)
+            if other.stage == own.stage
+        }
+        self._rows = 0
+        self._last: Row = {}
+
+    def add(self, rows: Iterable[Row]) -> Reducer:
+        for row in joined(rows):
+            self._rows += 1
+            self._last.update(row)
+            for column in self._columns.values():
+                if row.get(column.declared.key) is not None:
+                    column.add(row, self._rows)
+        return self
+
+    def end(self, final: Row) -> Reducer:
+        """`final` has the stage's own columns of `runs.parquet`, and so what it returned."""
+        for column in self._columns.values():
+            declared = column.declared
+            is_plain = declared.take == "last" and not (declared.when or declared.at)
+            if (value := final.get(declared.key)) is None:
+                continue
+            if column.latest is None:
+                column.add(final, self._rows + 1)
+            elif is_plain and repr(value) != repr(column.latest):
+                column.add({declared.key: value}, self._rows + 1)
+        self._last.update(final)
+        return self
+
+    def values(self) -> dict[str, Taken]:
+        return {declared.name: self._taken(declared) for declared in self._declared}
+
+    def warnings(self) -> Iterator[str]:
+        """For a stage that ended well. They name no value, so that runs with the same flaw say the same."""
+        for declared in self._declared:
+            start, column = f"`metrics.{declared.name}`", self._columns[declared.name]
+            for name in (declared.key, *sorted(declared.when.names if declared.when else ())):
+                if name not in self._last:
+                    yield f"{start}: the stage gave no '{name}'. {suggest(name, self._last)}"
+                    break
+            else:
+                yield from (f"{start}: {flaw}" for flaw in column.flaws())
+                if declared.at and self._anchor(declared) and column.kept and not self._pick(declared):
+                    yield f"{start}: no row has '{declared.key}' at the step where {declared.at.name} was taken"
+            if self._taken(declared).diverged:
+                yield f"{start} hides that the run diverged later; see the column {declared.name}.diverged"
+
+    def _taken(self, declared: Declared) -> Taken:
+        if not declared.picks_a_row:
+            return Taken(_average(declared.take, [seen.value for seen in self._columns[declared.name].kept]))
+        seen = self._pick(declared)
+        if seen is None or not _is_finite(seen.value):
+            return Taken(seen and seen.value)
+        if declared.at:
+            return Taken(seen.value, self._owner(declared)._taken(declared.at).diverged)
+        column = self._columns[declared.name]
+        if declared.take == "last" and not declared.when:
+            return Taken(seen.value)
+        ends = [column.latest, *(value for key, value in self._last.items() if "loss" in key.lower())]
+        scale = max(abs(seen.value), abs(column.earliest)) if _is_finite(column.earliest) else 0
+        exploded = declared.take == "min" and scale > 0 and column.latest > _EXPLODED * scale
+        return Taken(seen.value, exploded or any(type(end) is float and not _is_finite(end) for end in ends))
+
+    def _owner(self, declared: Declared) -> Reducer:
+        """The reducer of the metric that its `at` names."""
+        assert declared.at
+        if declared.at.stage == declared.stage:
+            return self
+        return self._earlier.get(declared.at.stage) or Reducer([declared.at])
+
+    def _anchor(self, declared: Declared) -> _Seen | None:
+        assert declared.at
+        return self._owner(declared)._pick(declared.at)
+
+    def _pick(self, declared: Declared) -> _Seen | None:
+        kept = self._columns[declared.name].kept
+        if not declared.at:
+            return _picked(declared.take, kept)
+        anchor = self._anchor(declared)
+        if anchor is None or (type(anchor.value) is float and not _is_finite(anchor.value)):
+            return None
+        row = anchor.row if self._owner(declared) is self else math.inf
+        alike = (seen for seen in reversed(kept) if seen.row == row or _same_step(seen, anchor))
+        return min(alike, key=lambda seen: abs(seen.row - row), default=None)
+
+
+class _Column:
+    """The values that count for one declared metric."""
+
+    def __init__(self, declared: Declared) -> None:
+        self.declared = declared
+        self.kept: deque[_Seen] = deque(maxlen=declared.last)
+        self.earliest: Any = None  # this and the next: of all its values, whether they count or not
+        self.latest: Any = None
+        self._needs_numbers = declared.take not in ("first", "last")
+        self._forgets = declared.picks_a_row and not (declared.last or declared.at)
+        self._was_tested = False
+        self._flaws: dict[str, None] = {}
+
+    def add(self, row: Row, number: int) -> None:
+        value = row[self.declared.key]
+        if self._needs_numbers and not isinstance(value, (int, float)):
+            value = plain_number(value) if isinstance(value, str) else None  # strict JSON has "NaN" as text
+            if value is None:
+                self._flaws[f"passes over values of '{self.declared.key}' that are not numbers"] = None
+                return
+        self.earliest, self.latest = value if self.latest is None else self.earliest, value
+        if self.declared.when is None or self._holds(self.declared.when, row):
+            self.kept.append(_Seen(value, number, *map(row.get, COUNTERS)))
+        if self._forgets and len(self.kept) > _MOST_KEPT:
+            self.kept = deque(filter(None, [_picked(self.declared.take, self.kept)]))
+
+    def _holds(self, when: Condition, row: Row) -> bool:
+        if any(row.get(name) is None for name in when.names):
+            return False
+        self._was_tested = True
+        try:
+            return bool(when(row))
+        except ValueError:
+            self._flaws[
+                "passes over rows for which `when` cannot be worked out, as with text for a number"
+            ] = None
+            return False
+
+    def flaws(self) -> list[str]:
+        if self.declared.when and not self._was_tested:
+            return [f"no row or step has both '{self.declared.key}' and all that `when` names"]
+        return list(self._flaws)
+
+
+def _with_anchors(declared: Declared) -> list[Declared]:
+    return [declared, *(_with_anchors(declared.at) if declared.at else ())]
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _picked(take: str, kept: deque[_Seen]) -> _Seen | None:
+    """Of equal values the first. NaN and infinity are taken only where there is nothing else."""
+    if not kept or take in ("first", "last"):
+        return kept[0 if take == "first" else -1] if kept else None
+    finite = (seen for seen in kept if _is_finite(seen.value))
+    return (min if take == "min" else max)(finite, key=lambda seen: seen.value, default=kept[-1])
+
+
+def _average(take: str, values: list[float]) -> float | None:
+    """NaN if any value is: passing over those would make a run that diverged look good."""
+    import statistics
+
+    try:
+        if not values or any(value != value for value in values):
+            return math.nan if values else None
+        return statistics.fmean(values) if take == "mean" else float(statistics.median(values))
+    except (ValueError, OverflowError):  # both infinities, or a sum beyond a float
+        return math.nan
+
+
+def _same_step(one: _Seen, other: _Seen) -> bool:
+    """Whether they have a counter in common, and agree in all that they have in common."""
+    common = [(a, b) for a, b in zip(one[2:], other[2:]) if a is not None and b is not None]
+    return bool(common) and all(a == b for a, b in common)

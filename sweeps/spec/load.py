@@ -9,6 +9,7 @@ from typing import Any
 from sweeps.spec import floats, reader
 from sweeps.spec.expand import expand
 from sweeps.spec.grid import parameter_names, read_grid
+from sweeps.spec.metrics import read_metrics
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import apply_sets
 from sweeps.spec.preflight import check_plan
@@ -78,6 +79,7 @@ def load_plan(
         warnings=problems.warnings,
         freeze=document.get("freeze", False),
     )
+    plan.metrics = read_metrics(document, plan.stages, known, problems)
     check_plan(plan, known, on_cluster, problems)
     if problems.errors:
         raise problems.failure()

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from sweeps.metrics.declared import Declared
 from sweeps.spec.axes import Axis, Params
 from sweeps.spec.expressions import Expression
 from sweeps.spec.templates import Field, fields_in
@@ -39,6 +40,7 @@ class Setup(NamedTuple):
     preload: tuple[str, ...] | None
     python: str | None = None  # as typed: an interpreter or an environment's folder, from the project or `~`
     pass_env: tuple[str, ...] = ()
+    gpu_memory: int | Literal["auto"] | None = None  # bytes for each replica
 
 
 @dataclass
@@ -109,3 +111,4 @@ class Plan:
     summary: str | None
     warnings: list[str]
     freeze: bool = False  # stages run from the copy of the project made at launch
+    metrics: list[Declared] = field(default_factory=list)

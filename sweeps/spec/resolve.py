@@ -138,6 +138,7 @@ def _setup(keys: dict[str, Any]) -> Setup:
         preload=tuple(keys["preload"]) if "preload" in keys else None,
         python=keys.get("python"),
         pass_env=tuple(keys.get("pass_env", ())),
+        gpu_memory=size if (size := keys.get("gpu_memory")) in (None, "auto") else _bytes_of(size),
     )
 
 

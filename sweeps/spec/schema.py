@@ -5,6 +5,8 @@ Each `title` completes the sentence "This must be ...".
 
 from typing import Any
 
+from sweeps.metrics.declared import TAKES
+
 Schema = dict[str, Any]
 
 _PLACEHOLDER = r"\{.+\}"
@@ -118,8 +120,12 @@ STAGE_KEYS = {
         "the path of an interpreter, or the folder of a venv or conda environment",
         minLength=1,
     ),
+    "cwd": _value("string", "a folder, such as '{stage.dir}' in quotes", "The working folder.", minLength=1),
     "cpus": _CPUS,
     "gpus": _GPUS,
+    "gpu_memory": _templated(
+        "number", "a size such as 10GiB, or auto", "Share GPUs by memory.", f"{MEMORY}|^auto$", minimum=1e6
+    ),
     "memory": _templated("number", "a size such as 512MB or 4GiB", "Memory to reserve.", MEMORY, minimum=1e6),
     "resources": _mapping(
         "a mapping of Ray's custom resources to amounts",
@@ -156,7 +162,21 @@ STAGE_KEYS = {
     "parse": _words(
         "csv, jsonl, or regular expressions with named groups", "Metrics from the program's output."
     ),
+    "read": _words("a list of globs", "Files with metrics: TensorBoard events, CSV, JSON or JSON lines."),
 }
+_METRIC = _record(
+    "a mapping such as {of: train.val_loss, take: min, goal: min}",
+    {
+        "of": _value("string", "<stage>.<metric>, such as train.val_loss"),
+        "take": _value("string", "last, first, min, max, mean or median", enum=list(TAKES)),
+        "last": _value("integer", "a whole number from 1", "Only the last N rows.", minimum=1, maximum=1e9),
+        "when": _value("string", "an expression, such as val_acc >= 0.9", "Only the rows where it holds."),
+        "at": _value("string", "another declared metric", "The value at the row where that one was taken."),
+        "goal": _value("string", "min or max", "Which way is better.", enum=["min", "max"]),
+        "label": _value("string", "text", "What plots and tables call it.", minLength=1),
+    },
+    required=["of"],
+)
 _EXPRESSION = _value("string number boolean", "an expression, such as width * depth")
 SPEC_KEYS = {
     "name": _value("string integer", "text", "The sweep's name; default: the file's stem.", minLength=1),
@@ -188,6 +208,7 @@ SPEC_KEYS = {
         additionalProperties=_record("a mapping with `call` or `command`", STAGE_KEYS),
         minProperties=1,
     ),
+    "metrics": _mapping("a mapping of names to metrics", "The main metrics, in this order.", _METRIC),
     "summary": _value(
         "string", "module:function", "Its result is summary.json.", pattern=r"^[\w.-]+:[\w.]+$"
     ),

@@ -10,7 +10,7 @@ import sweeps
 from sweeps.node.hardware import version_of
 
 
-def _git(project: Path, *arguments: str) -> str | None:
+def git(project: Path, *arguments: str) -> str | None:
     command = ["git", "--no-optional-locks", "-C", str(project), *arguments]
     try:
         return (
@@ -23,18 +23,18 @@ def _git(project: Path, *arguments: str) -> str | None:
 
 
 def provenance(project: Path, folder: Path, bundled: bool) -> dict[str, Any]:
-    git = None
-    if commit := _git(project, "rev-parse", "HEAD"):
+    checkout = None
+    if commit := git(project, "rev-parse", "HEAD"):
         # Results are not code. An untracked file is: it may be the very module that runs.
         results = (
             [f":(exclude,literal){folder}"] if folder.is_relative_to(project) and folder != project else []
         )
-        changes = _git(project, "status", "--porcelain", "--", ":/", ":(exclude)results", *results)
-        git = {"commit": commit, "dirty": None if changes is None else bool(changes)}
+        changes = git(project, "status", "--porcelain", "--", ":/", ":(exclude)results", *results)
+        checkout = {"commit": commit, "dirty": None if changes is None else bool(changes)}
     libraries = {name: version_of(name) for name in ("ray", "torch", "numpy", "pandas", "pyarrow")}
     return {
         "command": ["sweeps", *sys.argv[1:]],
-        "git": git,
+        "git": checkout,
         "versions": {"ray-sweeps": sweeps.__version__, "python": platform.python_version(), **libraries},
         "bundled": bundled,
     }

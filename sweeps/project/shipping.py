@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import re
 import zipfile
@@ -10,14 +11,10 @@ from pathlib import Path
 from sweeps.bundle import PACKAGE
 from sweeps.node.mirror import Entry, entry_of
 from sweeps.node.sources import Paths
-from sweeps.store import layout
+from sweeps.project.files import MOST_FILES, walk
 
 LARGEST_FILE = 100_000_000
 MOST_BYTES = 1_000_000_000
-MOST_FILES = 20_000
-
-_NEVER = {".git", "__pycache__", "node_modules", ".editable", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
-_MARKS = ("pyvenv.cfg", "conda-meta", layout.JOURNAL)  # of environments and results folders
 
 
 def package_archive() -> bytes:
@@ -31,21 +28,15 @@ def package_archive() -> bytes:
 
 def project_entries(paths: Paths, inputs: list[str]) -> list[Entry]:
     """Shallow and small files first, since those are the code; and all that `inputs` names, whatever its size."""
+    is_frozen = paths.project.startswith(f"{paths.results}/")  # then its data lies behind links
+    folders = walk(paths.project, lambda link: is_frozen and not os.path.islink(os.readlink(link)))
+    names = (
+        folder.name + item.name for folder in folders for item in folder.files if os.access(item, os.R_OK)
+    )
     found: list[Entry] = []
-    folders = [""]
-    for folder in folders:
-        path = os.path.join(paths.project, folder)
-        if folder and (path == paths.results or any(os.path.exists(f"{path}/{mark}") for mark in _MARKS)):
-            continue
-        with contextlib.suppress(OSError), os.scandir(path) as items:
-            for item in items:
-                if len(found) >= MOST_FILES:
-                    break
-                name = os.path.join(folder, item.name)
-                if item.is_dir(follow_symlinks=False) and item.name not in _NEVER:
-                    folders.append(name)
-                elif item.is_file() and os.access(item.path, os.R_OK):
-                    found.append(entry_of(paths.project, name, follow=True))
+    for name in itertools.islice(names, MOST_FILES):
+        with contextlib.suppress(OSError):
+            found.append(entry_of(paths.project, name, follow=True))
     entries, room = {}, MOST_BYTES
     for entry in sorted(found, key=lambda entry: entry.size):
         if entry.size <= min(room, LARGEST_FILE):

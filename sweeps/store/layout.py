@@ -14,6 +14,11 @@ METRICS = "metrics.parquet"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 DIAGNOSTICS = "diagnostics.log"
+OUTPUT = "launch.log"  # what a detached launch prints
+CODE = "code"
+FROZEN = f"{CODE}/.frozen"  # hidden, or pytest and linters would find the project twice
+REQUESTS = ".requests"
+CLEANED = "cleaned.json"
 DERIVED = (MANIFEST, RUNS, STAGES, METRICS)
 
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]+")

@@ -1,0 +1,180 @@
+"""Walks a project, and tells its code from its data. Kept code, frozen code and shipping all start here."""
+
+import contextlib
+import functools
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sweeps.project.provenance import git
+from sweeps.store import layout
+from sweeps.values import is_secret
+
+LARGEST_CODE_FILE = 1_000_000
+MOST_CODE_BYTES = 100_000_000
+MOST_FILES = 20_000
+
+SOURCE = re.compile(
+    r".*\.(py|pyi|pyx|pxd|sh|bash|r|jl|lua|js|ts|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|go|java|f90|m|cmake|jinja2?|j2)"
+    r"|makefile|dockerfile|cmakelists\.txt|\.project-root|\.here|py\.typed",
+    re.IGNORECASE,
+)
+CONFIG = re.compile(
+    r".*\.(ya?ml|toml|ini|cfg|conf|gin|json|jsonnet|libsonnet)|requirements.*\.txt", re.IGNORECASE
+)
+
+_MOST_BESIDE_CODE = 250  # a folder with more entries than this, and no source file among them, holds data
+_NEVER = {".git", "__pycache__", "node_modules", ".editable", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
+_LOGGERS = {"wandb", "mlruns", "lightning_logs", "multirun"}
+_MARKS = {"pyvenv.cfg", "conda-meta", layout.JOURNAL}  # of environments and results folders
+_ROOT_MARKS = ("pyproject.toml", "setup.py", ".project-root", ".here")
+_JSON_DATA = re.compile(r"(?!.*conf)(.*/)?(data|datasets?|outputs?|logs?|runs|results|checkpoints?)/.*\.json")
+
+
+class Folder(NamedTuple):
+    name: str  # relative to where the walk began; with a slash at its end, or empty
+    files: list[os.DirEntry[str]]
+    folders: list[str]  # the walk goes on into those that the caller leaves here
+
+
+class Code(NamedTuple):
+    """A project's source and config files as they were at one moment, by their paths from `root`."""
+
+    root: Path
+    files: dict[str, bytes]
+    executable: list[str]
+    too_large: list[str]
+    is_whole: bool  # False if the walk met a limit
+
+
+def is_apart(folder: str) -> bool:
+    """Whether it is an environment, a results folder or a tool's own, and so no part of the project."""
+    return os.path.basename(folder) in _NEVER or any(os.path.exists(f"{folder}/{mark}") for mark in _MARKS)
+
+
+def walk(root: str, follows: Callable[[str], bool] = lambda _: False) -> Iterator[Folder]:
+    """Shallow folders first. `follows` says which links to folders count as folders."""
+    queue = [""]
+    for name in queue:
+        folder = Folder(name, [], [])
+        if name and is_apart(os.path.join(root, name[:-1])):
+            continue
+        with contextlib.suppress(OSError), os.scandir(os.path.join(root, name)) as items:
+            for item in sorted(itertools.islice(items, MOST_FILES), key=lambda item: item.name):
+                if os.path.isdir(item) if item.is_symlink() else item.is_dir():
+                    folder.folders.extend([item.name] if not item.is_symlink() or follows(item.path) else [])
+                elif os.path.isfile(item) if item.is_symlink() else item.is_file():
+                    folder.files.append(item)
+        yield folder
+        queue += (f"{name}{inner}/" for inner in folder.folders)
+
+
+def root_of(project: Path) -> Path:
+    """The repository or package around the project: its code may import from there, or look for that root."""
+    above = [f for f in (project, *project.parents) if f == project or not Path.home().is_relative_to(f)]
+    root = next((f for f in above if (f / ".git").exists()), None)
+    root = root or next((f for f in above if any((f / mark).exists() for mark in _ROOT_MARKS)), project)
+    rules, path = _IgnoreRules(root), project.relative_to(root)
+    return project if any(rules.ignores(f"{part}/") for part in (path, *path.parents) if part.name) else root
+
+
+def read_code(project: Path) -> Code:
+    root, files, executable, too_large = root_of(project), dict[str, bytes](), [], []
+    room = MOST_CODE_BYTES
+    for name, item in _candidates(root, project):
+        if name is None or room < 0 or len(files) >= MOST_FILES:
+            return Code(root, files, executable, too_large, False)
+        with contextlib.suppress(OSError):
+            status, is_known = item.stat(), bool(SOURCE.fullmatch(item.name) or CONFIG.fullmatch(item.name))
+            if status.st_size > LARGEST_CODE_FILE:
+                too_large += [name] if is_known else []
+            elif is_known or status.st_mode & 0o100:
+                with open(item, "rb", buffering=0) as file:
+                    content = file.read()
+                if (is_known or content.startswith(b"#!")) and not _holds_secrets(item.name, content):
+                    files[name], room = content, room - len(content)
+                    executable += [name] if status.st_mode & 0o100 else []
+    return Code(root, files, executable, too_large, True)
+
+
+def _candidates(root: Path, project: Path) -> Iterator[tuple[str | None, Any]]:
+    """Files that may be code, the project's first. A name of None says that there was too much to look through."""
+    rules, own, visited = _IgnoreRules(root), f"{project.relative_to(root)}/".removeprefix("./"), 0
+    for base in dict.fromkeys((own, "")):
+        for folder in walk(f"{root}/{base}"):
+            here, entries = base + folder.name, len(folder.files) + len(folder.folders)
+            if (visited := visited + 1) > MOST_FILES:
+                yield None, None
+            is_crowded = folder.name and entries > _MOST_BESIDE_CODE and "conf" not in here
+            if is_crowded and not any(SOURCE.fullmatch(item.name) for item in folder.files):
+                folder.folders.clear()
+                continue
+            folder.folders[:] = [
+                name
+                for name in folder.folders
+                if name[0] != "." and name not in _LOGGERS and (path := f"{here}{name}/") != own
+                if not rules.ignores(path)
+            ]
+            for item in folder.files:
+                may_be_code = (
+                    "." not in item.name or SOURCE.fullmatch(item.name) or CONFIG.fullmatch(item.name)
+                )
+                name = here + item.name
+                if may_be_code and not _JSON_DATA.fullmatch(name) and not rules.ignores(name):
+                    yield name, item
+
+
+def _holds_secrets(name: str, content: bytes) -> bool:
+    """By its name, or as a spec with a token under `env`."""
+    if name.startswith(".env") or (CONFIG.fullmatch(name) and re.search(r"secret|credential", name, re.I)):
+        return True
+    if not (CONFIG.fullmatch(name) and b"stages" in content and b"env" in content):
+        return False
+    return any(map(is_secret, re.findall(r"(\w+)[\"']?\s*:", content.decode(errors="replace"))))
+
+
+class _IgnoreRules:
+    """What git ignores, or would if this were a repository."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self._general, self._tracked = root, list[Path](), set[str]()
+        self._rules_in = functools.cache(self._read_rules)
+        if (root / ".git").exists():
+            default = Path(os.environ.get("XDG_CONFIG_HOME", "~/.config"), "git/ignore").expanduser()
+            local = git(root, "rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"
+            self._general = [
+                root / (git(root, "config", "--path", "core.excludesFile") or default),
+                root / local,
+            ]
+            self._tracked = set((git(root, "ls-files", "-z") or "").split("\0"))
+            self._tracked |= {
+                f"{p}/" for f in {*map(os.path.dirname, self._tracked)} for p in (f, *Path(f).parents)
+            }
+
+    def _read_rules(self, folder: str) -> Any:
+        files = [*(() if folder else self._general), self._root / folder / ".gitignore"]
+        texts = [path.read_text("utf-8-sig", "replace") for path in files if os.access(path, os.R_OK)]
+        if not texts:
+            return None
+        from pathspec import GitIgnoreSpec
+
+        def is_pattern(line: str) -> bool:  # git passes over a line that makes no sense
+            with contextlib.suppress(ValueError, re.error):
+                return GitIgnoreSpec.from_lines([line]) is not None
+            return False
+
+        return GitIgnoreSpec.from_lines(filter(is_pattern, "\n".join(texts).splitlines()))
+
+    def ignores(self, name: str) -> bool:
+        """A folder's name ends with a slash. The nearest `.gitignore` that speaks of it decides."""
+        if name in self._tracked:
+            return False
+        for end in reversed([0, *(match.end() for match in re.finditer("/", name[:-1]))]):
+            if (rules := self._rules_in(name[:end])) and (
+                verdict := rules.check_file(name[end:]).include
+            ) is not None:
+                return bool(verdict)
+        return False

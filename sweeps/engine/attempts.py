@@ -80,7 +80,8 @@ class Assigner:
         nodes = [self.nodes[seat.node.id] for seat in seats]
         earlier = {need: result_of(self.state, need) for need in job.needs}
         servers = [
-            requests.server_for(job.stage, setup, rank, node.can_fork) for rank, node in enumerate(nodes)
+            requests.server_for(job.stage, setup, rank, node.can_fork, self.plan.project)
+            for rank, node in enumerate(nodes)
         ]
         return Assignment(
             job=job.key,

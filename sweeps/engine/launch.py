@@ -200,7 +200,8 @@ class Launch:
 
         def servers(can_fork: bool) -> set[ForkServer]:
             return {
-                requests.server_for(j.stage, setup_of(j.stage, j.unit.params), 0, can_fork) for j in firsts
+                requests.server_for(j.stage, setup_of(j.stage, j.unit.params), 0, can_fork, plan.project)
+                for j in firsts
             }
 
         def warm_up() -> None:

@@ -22,9 +22,7 @@ _LOAD_TIME = re.compile(
 )
 
 
-def server_for(
-    stage: StageSpec, setup: Setup, rank: int, can_fork: bool, project: Path = Path()
-) -> ForkServer:
+def server_for(stage: StageSpec, setup: Setup, rank: int, can_fork: bool, project: Path) -> ForkServer:
     preload = DEFAULT_PRELOAD if setup.preload is None else setup.preload
     names = stage.keys.get("env", ())
     # Which variables another library reads at import, we cannot know.

@@ -2,7 +2,9 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +31,17 @@ def load_plan(
     repeats: int | None = None,
     *,
     on_cluster: bool = False,
+    code: Callable[[Plan], AbstractContextManager[Path]] | None = None,
+    kept: Iterable[Iterable[str | int]] | None = None,
 ) -> Plan:
-    """`on_cluster`: other nodes may have programs and modules that this one lacks."""
+    """`on_cluster`: other nodes may have programs and modules that this one lacks.
+
+    `code` gives the folder to check the stages against, in place of the project. `kept` goes with a
+    `Plan.document` that has been through JSON: it is what `floats.kept_places` said of it before.
+    """
     if isinstance(source, dict):
         problems, home, name = Problems("spec"), Path.cwd(), "sweep"
-        written = floats.from_python(source)
+        written = floats.from_python(source) if kept is None else floats.kept_at(source, kept)
     else:
         path = Path(source).expanduser()
         problems, home, name = Problems(str(source)), path.absolute().parent, path.stem
@@ -80,7 +88,8 @@ def load_plan(
         freeze=document.get("freeze", False),
     )
     plan.metrics = read_metrics(document, plan.stages, known, problems)
-    check_plan(plan, known, on_cluster, problems)
+    with code(plan) if code and not problems.errors else nullcontext(project) as folder:
+        check_plan(replace(plan, project=folder), known, on_cluster, problems)
     if problems.errors:
         raise problems.failure()
     return plan

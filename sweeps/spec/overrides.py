@@ -98,7 +98,7 @@ def _picked(name: str, body: Params, value: Any, problems: Problems) -> Params:
     return {axis.kind if in_order else "cases": {label: axis.labels[label] for label in labels}}
 
 
-def select(plan: Plan, only: Iterable[tuple[str, Any]]) -> list[Run]:
+def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True) -> list[Run]:
     """The runs that match, in launch order, with their references. Values for one key are alternatives."""
     wanted: dict[str, list[Any]] = {}
     for key, value in only:
@@ -121,5 +121,5 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]]) -> list[Run]:
             raise SweepError(
                 f"--only {key}={asked} leaves no run. Values of {key}: {', '.join(list(present)[:20])}.{hint}"
             )
-    chosen |= {run.reference for run in plan.runs if run.id in chosen and run.reference}
+    chosen |= {run.reference for run in plan.runs if references and run.id in chosen and run.reference}
     return [run for run in plan.order if run.id in chosen]

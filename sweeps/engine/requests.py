@@ -90,5 +90,5 @@ def build_request(
         weights=list(setup.weights),
         earlier=known,
         python=_python_of(setup, plan.project),
-        cwd=getattr(invocation, "cwd", None),
+        cwd=invocation.cwd,
     )

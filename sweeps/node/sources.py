@@ -37,7 +37,9 @@ class Paths:
 
     def name_of(self, path: str) -> str:
         absolute = os.path.normpath(os.path.join(self.project, path))
-        for folder, prefix in ((self.results, RESULTS), (self.project, "")):
+        places = [(self.results, RESULTS), (self.project, "")]
+        # Either may lie in the other: a frozen project is in the results folder.
+        for folder, prefix in places[::-1] if len(self.project) > len(self.results) else places:
             if absolute.startswith(folder + "/"):
                 return prefix + absolute[len(folder) + 1 :]
         return os.path.normpath(path)

@@ -22,6 +22,7 @@ from sweeps.metrics.order import Recorder
 from sweeps.node import command, cores, forked, outcome, prepare, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.delays import Delays
+from sweeps.node.frozen import live_folders
 from sweeps.status import Status
 
 GRACE_SECONDS = 10.0
@@ -119,7 +120,7 @@ class Supervisor:
 
     def _forks(self, request: AttemptRequest) -> bool:
         is_wanted = bool(request.call) and not request.fresh and request.python == self.python
-        return is_wanted and not forked.has_loaded(request.project)
+        return is_wanted and not any(map(forked.has_loaded, [request.project, *live_folders(request.env)]))
 
     def _start(
         self, request: AttemptRequest, argv: list[str] | None, env: dict[str, str], claims: list[Any]

@@ -16,6 +16,7 @@ from types import CodeType
 from typing import Any
 
 from sweeps.node.fingerprints import glance
+from sweeps.node.frozen import redirect_imports
 
 TRACE_FILE = ".trace.jsonl"
 SETTINGS_VARIABLE = "SWEEPS_TRACE"
@@ -149,6 +150,7 @@ class Tracer:
 
 def install() -> None:
     """Trace this process from here on, with the settings that the supervisor put in its environment."""
+    redirect_imports()
     settings = json.loads(os.environ[SETTINGS_VARIABLE])
     # A virtual environment inside the project is no part of it.
     libraries = [(sys.prefix.rstrip("/") + "/", None)]

@@ -218,3 +218,50 @@ def test_waiting_for_a_core_is_recorded_also_for_a_stages_children(launch, tmp_p
     done = launch("grid: {n: [1, 2]}\nstages: {work: {command: [sh, -c, 'python3 spin.py; echo {n}']}}")
     stages = done.results.stages
     assert (stages.cpu_wait_seconds > 0.1).all() and (stages.cpu_wait_seconds < stages.seconds).all()
+
+
+def test_a_stage_that_starts_elsewhere_finds_the_projects_code_and_goes_stale_with_it(launch, tmp_path):
+    train = """
+        import os, sys, helper
+        def run(data):
+            with open("model.txt", "x") as model:
+                model.write(open(data).read())
+            assert os.path.samefile(os.environ["PWD"], ".")
+        if __name__ == "__main__":
+            run(sys.argv[1])
+    """
+    files = {
+        "train.py": train,
+        "helper.py": "",
+        "data.txt": "1",
+        "inner/own.txt": "2",
+        "copy": '#!/bin/sh\ncp "$1" model.txt',
+    }
+    write(tmp_path, files)
+    (tmp_path / "copy").chmod(0o755)
+    spec = """
+        grid: {n: [1, 2]}
+        stages:
+          script: {command: "python -u train.py {project.dir}/data.txt --n={n}", cwd: "{stage.dir}"}
+          module: {command: "python -m train {project.dir}/data.txt", cwd: "{stage.dir}"}
+          program: {command: "./copy {project.dir}/data.txt", cwd: "{stage.dir}"}
+          forked: {call: "train:run", params: {data: "{project.dir}/data.txt"}, preload: [json], cwd: "{stage.dir}/in"}
+          inner: {command: cat own.txt, cwd: inner}
+          forgetful: {command: python train.py data.txt, cwd: "{stage.dir}"}
+    """
+    done = launch(spec)
+    stages = done.results.stages
+    assert set(stages.query("status != 'ok'").stage) == {"forgetful"}
+    assert "Pass it as {project.dir}/data.txt" in done.output
+    for folder in stages.query("stage not in ['inner', 'forgetful']").dir:
+        assert [path.read_text() for path in (done.dir / folder).rglob("model.txt")] == ["1"]
+    manifest = json.loads((done.dir / "manifest.json").read_text())
+    read = {
+        stage["stage"]: set(manifest["code"][stage["code"]]) for stage in manifest["records"][0]["stages"]
+    }
+    assert read["script"] == read["module"] == read["forked"] == {"train.py", "helper.py", "data.txt"}
+    assert read["program"] == {"copy", "data.txt"} and "inner/own.txt" in read["inner"]
+
+    write(tmp_path, {"helper.py": "# edited"})
+    done = launch(spec)
+    assert done.code == 2 and "helper.py" in done.output

@@ -28,13 +28,16 @@ class Job:
         return f"{self.unit.name}:{self.stage.name}"
 
 
-def build_jobs(plan: Plan) -> tuple[list[Job], dict[str, tuple[Job, ...]]]:
-    """All jobs, each after those that it needs; and for each run's id, the job of each of its stages."""
+def build_jobs(plan: Plan, behind: int = 0) -> tuple[list[Job], dict[str, tuple[Job, ...]]]:
+    """All jobs, each after those that it needs; and for each run's id, the job of each of its stages.
+
+    They queue behind that many other runs.
+    """
     jobs: dict[str, Job] = {}
     chains: dict[str, tuple[Job, ...]] = dict.fromkeys((run.id for run in plan.order), ())
     for index, stage in enumerate(plan.stages):
         longer = {}
-        for position, run in enumerate(plan.order):
+        for position, run in enumerate(plan.order, behind):
             unit, chain = unit_of(plan.grid, stage, run), chains[run.id]
             key = job_key(unit.id, stage.name)
             if key not in jobs:

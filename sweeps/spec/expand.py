@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sweeps.spec import templates
@@ -61,13 +61,41 @@ def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], 
         problems.error(("grid",), f"this makes {shown}, before any filter; the limit is {MOST_RUNS:,}.")
         return [], []
     try:
-        points = _points(grid, problems)
-        rounds = [_runs_of(grid, point, points, sweep_name) for point in points.values()]
-        runs = _with_unique_names(grid, [run for repeats in rounds for run in repeats])
+        points, runs = points_of(grid, problems), []
+        for point in points.values():
+            reference = _reference(grid, point.choice)
+            if reference and reference not in points:
+                raise BadValue(("reference",), _no_reference(grid, point.choice))
+            runs += _runs_of(grid, point, reference, sweep_name, range(grid.repeats))
+        runs = _with_unique_names(grid, runs)
         return runs, _ordered(grid, runs)
     except BadValue as error:
         problems.error(error.key, str(error))
         return [], []
+
+
+def runs_at(
+    grid: Grid, sweep_name: str, choice: Params, repeats: Iterable[int], *, filtered: bool = True
+) -> list[Run]:
+    """The runs of a point that is added to the grid; none if it is filtered out. Raises BadValue."""
+    params = _derived(grid, choice)
+    if filtered and (_excluded_by(grid, params) or not _is_kept(grid, params, choice)):
+        return []
+    point = Point(choice, params, run_id(grid, params, 0))
+    return _runs_of(grid, point, None if grid.drawn else _reference(grid, choice), sweep_name, repeats)
+
+
+def named_apart(runs: list[Run], names: set[str]) -> list[Run]:
+    """Added runs, with its id after each name that is taken. `names` gains theirs."""
+    named = []
+    for run in runs:
+        named.append(run._replace(name=f"{run.name}-{run.id}") if run.name in names else run)
+        names.add(named[-1].name)
+    return named
+
+
+def id_at(grid: Grid, choice: Params, repeat: int) -> str:
+    return run_id(grid, _base(grid, choice), repeat)
 
 
 def _base(grid: Grid, choice: Params) -> Params:
@@ -94,7 +122,7 @@ def _derived(grid: Grid, choice: Params) -> Params:
     return params
 
 
-def _choices(grid: Grid, problems: Problems) -> Iterator[Params]:
+def choices_of(grid: Grid, problems: Problems) -> Iterator[Params]:
     columns = []
     for axis in grid.axes:
         try:
@@ -110,21 +138,24 @@ def _choices(grid: Grid, problems: Problems) -> Iterator[Params]:
         yield {key: value for part in parts for key, value in part.items()}
 
 
-def _points(grid: Grid, problems: Problems) -> dict[str, Point]:
+def _excluded_by(grid: Grid, params: Params) -> set[int]:
+    return {index for index, pattern in enumerate(grid.exclude) if matches(grid, params, pattern)}
+
+
+def _is_kept(grid: Grid, params: Params, choice: Params) -> bool:
+    kept = _evaluate(grid.where, ("where",), params, choice) if grid.where else True
+    if not isinstance(kept, int):
+        raise BadValue(("where",), f"this gives {as_text(kept)}, not true or false. Write a comparison.")
+    return bool(kept)
+
+
+def points_of(grid: Grid, problems: Problems) -> dict[str, Point]:
     points: dict[str, Point] = {}
     unused = set(range(len(grid.exclude)))
-    for choice in _choices(grid, problems):
+    for choice in choices_of(grid, problems):
         params = _derived(grid, choice)
-        excluded = {index for index, pattern in enumerate(grid.exclude) if matches(grid, params, pattern)}
-        unused -= excluded
-        if grid.where:
-            kept = _evaluate(grid.where, ("where",), params, choice)
-            if not isinstance(kept, int):
-                raise BadValue(
-                    ("where",), f"this gives {as_text(kept)}, not true or false. Write a comparison."
-                )
-            excluded = excluded if kept else {-1}
-        if not excluded:
+        unused -= (excluded := _excluded_by(grid, params))
+        if _is_kept(grid, params, choice) and not excluded:
             point = Point(choice, params, run_id(grid, params, 0))
             points[point.id] = point
     for index in unused:
@@ -138,19 +169,22 @@ def _points(grid: Grid, problems: Problems) -> dict[str, Point]:
     return points
 
 
-def _runs_of(grid: Grid, point: Point, points: dict[str, Point], sweep_name: str) -> list[Run]:
-    reference = None
-    if grid.reference:
-        choice = point.choice | grid.reference
-        reference = run_id(grid, _base(grid, choice), 0)
-        if reference not in points:
-            raise BadValue(
-                ("reference",),
-                f"the reference of {describe(point.choice)} would be {describe(choice)}, which is not in the "
-                "grid. Add it with `include`, or change `reference`.",
-            )
+def _reference(grid: Grid, choice: Params) -> str | None:
+    return id_at(grid, choice | grid.reference, 0) if grid.reference else None
+
+
+def _no_reference(grid: Grid, choice: Params) -> str:
+    return (
+        f"the reference of {describe(choice)} would be {describe(choice | (grid.reference or {}))}, which is "
+        "not in the grid. Add it with `include`, or change `reference`."
+    )
+
+
+def _runs_of(
+    grid: Grid, point: Point, reference: str | None, sweep_name: str, repeats: Iterable[int]
+) -> list[Run]:
     runs = []
-    for repeat in range(grid.repeats):
+    for repeat in repeats:
         identity = run_id(grid, point.params, repeat) if repeat else point.id
         runs.append(
             Run(identity, _name(grid, point, identity, repeat, sweep_name), repeat, point.params, reference)
@@ -159,7 +193,7 @@ def _runs_of(grid: Grid, point: Point, points: dict[str, Point], sweep_name: str
 
 
 def _name(grid: Grid, point: Point, identity: str, repeat: int, sweep_name: str) -> str:
-    suffix = f"-rep{repeat}" if grid.repeats > 1 else ""
+    suffix = f"-rep{repeat}" if grid.repeats > 1 or repeat else ""
     if grid.run_name is None:
         return (describe(point.choice) or sweep_name) + suffix
     if any(field.name == "run.repeat" for field in templates.fields_in(grid.run_name)):

@@ -9,6 +9,7 @@ from sweeps.spec.axes import Axis, Params, read_axis
 from sweeps.spec.expressions import Expression
 from sweeps.spec.lint import warn_of_text_values
 from sweeps.spec.model import Grid
+from sweeps.spec.names import is_seed
 from sweeps.spec.overrides import names_set_by
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.reader import Unquoted
@@ -27,7 +28,14 @@ def parameter_names(document: dict[str, Any]) -> list[str]:
     names = [*section("params", dict), *section("derive", dict)]
     names += (name for axis, body in section("grid", dict).items() for name in names_set_by(axis, body))
     names += (name for point in section("include", list) if isinstance(point, dict) for name in point)
+    names += _searched(document, "space")
+    names += filter(is_seed, _searched(document, "confirm"))
     return list(dict.fromkeys(names))
+
+
+def _searched(document: dict[str, Any], key: str) -> list[str]:
+    search = document.get("search")
+    return list(search[key]) if isinstance(search, dict) and isinstance(search.get(key), dict) else []
 
 
 def check_name(key: Key, name: str, problems: Problems) -> None:
@@ -62,6 +70,8 @@ def read_grid(document: dict[str, Any], known: list[str], new_axes: list[str], p
     settable = [name for name in known if name not in derived]
     _check_known(("implied",), implied, settable, problems)
     repeats = int(document.get("repeats", 1))
+    if document.get("until_clear", {}).get("over") == "repeats" and "search" not in document:
+        repeats = max(repeats, 3)  # what the first interval takes
     cost = _expression(("cost",), document["cost"], known, problems) if "cost" in document else None
     order = document.get("order") or ("rotated" if repeats > 1 else "longest_first" if cost else "listed")
     if order == "longest_first" and "cost" not in document:
@@ -85,6 +95,7 @@ def read_grid(document: dict[str, Any], known: list[str], new_axes: list[str], p
         reference=_choice(("reference",), document.get("reference") or {}, axes, settable, problems) or None,
         order=order,
         cost=cost,
+        drawn=_searched(document, "space"),
     )
 
 

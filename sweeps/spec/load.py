@@ -17,8 +17,11 @@ from sweeps.spec.overrides import apply_sets
 from sweeps.spec.preflight import check_plan
 from sweeps.spec.problems import Problems
 from sweeps.spec.schema import SCHEMA
+from sweeps.spec.search import for_checks, read_search
 from sweeps.spec.stages import read_stages
+from sweeps.spec.until_clear import read_until_clear, with_first_look
 from sweeps.spec.validation import violations
+from sweeps.spec.wandb_file import convert, is_wandb_file
 
 Source = str | os.PathLike[str] | dict[str, Any]
 
@@ -46,17 +49,26 @@ def load_plan(
         path = Path(source).expanduser()
         problems, home, name = Problems(str(source)), path.absolute().parent, path.stem
         written = reader.read_file(path, problems)
+        written = reader.read_file(path, problems, yaml_1_1=True) if is_wandb_file(written) else written
+    if is_wandb_file(written):
+        written = convert(written, home, problems, (sets or {}).get("search.trials"))
     if not isinstance(written, dict):
         problems.error(
             (), "a spec is a mapping with at least the key `stages`; `sweeps init DIR` writes one."
         )
         raise problems.failure()
+    if (
+        {"search", "until_clear"} & written.keys() or "wandb" in str(written.get("stages"))
+    ) and not os.path.exists(os.path.dirname(__file__) + "/../engine/search.py"):
+        problems.error((), "`search`, `until_clear` and `wandb` are not available yet.")
     known = parameter_names(written)
     if repeats is not None:
         written["repeats"], problems.origins["repeats",] = repeats, "--repeats"
     _check_kinds(written, problems)
     document, dropped = _well_formed(written, problems)
-    new_axes = apply_sets(document, sets, problems) if sets and not dropped & {"grid", "params"} else []
+    new_axes = (
+        apply_sets(document, sets, problems) if sets and not dropped & {"grid", "params", "search"} else []
+    )
     if sets:
         document, also_dropped = _well_formed(document, problems)
         dropped |= also_dropped
@@ -66,7 +78,7 @@ def load_plan(
     grid = read_grid(document, known, new_axes, problems)
     name = str(document.get("name", name))
     expandable = len(problems.errors) == errors_before and not dropped & _GRID_KEYS
-    runs, order = expand(grid, name, problems) if expandable else ([], [])
+    runs, order = expand(grid, name, problems) if expandable and "search" not in written else ([], [])
 
     project = Path(os.path.normpath(home / Path(document.get("project", ".")).expanduser()))
     if not project.is_dir():
@@ -88,8 +100,14 @@ def load_plan(
         freeze=document.get("freeze", False),
     )
     plan.metrics = read_metrics(document, plan.stages, known, problems)
+    if expandable and "search" in document:
+        plan.search = read_search(plan, known, problems)
+    if "until_clear" in document and (plan.runs or plan.search):
+        plan.until_clear = read_until_clear(plan, problems)
+        plan = with_first_look(plan, problems) if plan.until_clear and not plan.search else plan
     with code(plan) if code and not problems.errors else nullcontext(project) as folder:
-        check_plan(replace(plan, project=folder), known, on_cluster, problems)
+        checked = for_checks(plan, problems) if plan.search else plan
+        check_plan(replace(checked, project=folder), known, on_cluster, problems)
     if problems.errors:
         raise problems.failure()
     return plan
@@ -100,6 +118,10 @@ def _check_kinds(document: dict[str, Any], problems: Problems) -> None:
     for name, keys in stages.items() if isinstance(stages, dict) else ():
         if isinstance(keys, dict) and ("call" in keys) == ("command" in keys):
             problems.error(("stages", name), "a stage has either `call: module:function` or `command: ...`.")
+        elif isinstance(keys, dict) and "call" in keys and keys.get("wandb"):
+            problems.error(
+                ("stages", name, "wandb"), "this is for a `command`. A function can use `current().log`."
+            )
 
 
 def _well_formed(document: dict[str, Any], problems: Problems) -> tuple[dict[str, Any], set[str]]:

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from sweeps.metrics.declared import Declared
 from sweeps.spec.axes import Axis, Params
 from sweeps.spec.expressions import Expression
+from sweeps.spec.space import Space
 from sweeps.spec.templates import Field, fields_in
 
 
@@ -79,6 +80,7 @@ class Grid:
     reference: Params | None
     order: str
     cost: Expression | None
+    drawn: list[str] = field(default_factory=list)  # the parameters of a search's space
 
     @cached_property
     def labels(self) -> dict[str, Axis]:
@@ -87,7 +89,7 @@ class Grid:
     @cached_property
     def constants(self) -> set[str]:
         varying = {name for axis in self.axes for name in (*axis.keys, *axis.sets)}
-        return self.params.keys() - varying.union(*self.include)
+        return self.params.keys() - varying.union(self.drawn, *self.include)
 
 
 class Run(NamedTuple):
@@ -96,6 +98,55 @@ class Run(NamedTuple):
     repeat: int
     params: Params
     reference: str | None  # a run's id
+    trial: int | None = None  # in a search: from 0 in each arm
+    phase: str | None = None  # and `search` or `confirm`
+
+
+class Halving(NamedTuple):
+    """`stop_early`: when `by` reaches `after`, and each `factor` times that, the best one in `factor` go on."""
+
+    by: str | None  # None: the number of times that the metric has been logged
+    after: float
+    factor: float
+
+    @property
+    def unit(self) -> str:
+        return self.by or "logged value"
+
+
+class Confirm(NamedTuple):
+    lists: dict[str, list[Any]]  # the fresh seeds
+    fixed: Params
+    repeats: int
+
+    def repeat_numbers(self, grid: Grid) -> range:
+        """Without fresh seeds, it is the repeats that must be fresh."""
+        first = 0 if self.lists else grid.repeats
+        return range(first, first + self.repeats)
+
+
+@dataclass
+class Search:
+    space: Space
+    points: list[Params] | None  # for the method grid without a `space`: those of the spec's grid
+    arms: list[Params]  # each one's values on the axes that are not pooled
+    samples: list[Params]  # a trial has a run for each of these values of the pooled axes, and each repeat
+    metric: Declared | None  # with its goal
+    method: str
+    trials: int
+    seed: int
+    stop_early: Halving | None
+    confirm: Confirm | None
+    probes: list[Run] = field(default_factory=list)  # runs that it might draw, to check and size things by
+
+
+class UntilClear(NamedTuple):
+    metric: str
+    over: str  # a parameter, or `repeats`
+    margin: float | None
+    looks: list[int]  # the numbers of samples at which the verdicts are looked at
+    values: list[int]  # of `over`, for the last look; an earlier one has the first of them
+    points: list[Params]  # the points that are compared, without `over`
 
 
 @dataclass
@@ -112,3 +163,5 @@ class Plan:
     warnings: list[str]
     freeze: bool = False  # stages run from the copy of the project made at launch
     metrics: list[Declared] = field(default_factory=list)
+    search: Search | None = None  # then `runs` are those drawn so far: see `sweeps.plan.source`
+    until_clear: UntilClear | None = None

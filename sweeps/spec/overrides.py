@@ -1,5 +1,6 @@
 """`--set`, `--repeats` and `--only`: what the command line changes in a spec, and which runs it picks."""
 
+import copy
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ from sweeps.spec.axes import Params, read_axis
 from sweeps.spec.expand import matches
 from sweeps.spec.model import Plan, Run
 from sweeps.spec.problems import Problems
-from sweeps.spec.schema import AXIS_KINDS
+from sweeps.spec.schema import AXIS_KINDS, SEARCH_KEYS
 from sweeps.values import as_text, as_word
 from sweeps.wording import suggest
 
@@ -40,8 +41,13 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
     params, grid = dict(document.get("params") or {}), dict(document.get("grid") or {})
     defaults = params | (document.get("implied") or {})
     owners = {name: axis for axis, body in grid.items() for name in names_set_by(axis, body)}
-    new_axes = []
+    new_axes, search = [], copy.deepcopy(document.get("search", {}))
     for key, value in sets.items():
+        if search and (
+            key in search.get("space", ()) or key.removeprefix("search.") in SEARCH_KEYS.keys() - {key}
+        ):
+            _set_in_search(search, key, value, problems)
+            continue
         is_axis = isinstance(value, list) or (
             isinstance(value, dict) and bool(value.keys() & AXIS_KINDS.keys())
         )
@@ -65,8 +71,20 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
             new_axes.append(key)
         else:
             params[key] = value
-    document.update({name: part for name, part in (("params", params), ("grid", grid)) if part})
+    document.update(
+        {name: part for name, part in (("params", params), ("grid", grid), ("search", search)) if part}
+    )
     return new_axes
+
+
+def _set_in_search(search: Params, key: str, value: Any, problems: Problems) -> None:
+    """`key` is a parameter of the space, or one of the search's own keys, as in `search.trials`."""
+    if key in search.get("space", ()):
+        problems.origins["search", "space", key] = f"--set {key}"
+        search["space"][key] = value if isinstance(value, list | dict) else [value]
+    else:
+        problems.origins["search", key.removeprefix("search.")] = f"--set {key}"
+        search[key.removeprefix("search.")] = value
 
 
 def names_set_by(axis: str, body: Any) -> list[str]:
@@ -100,14 +118,15 @@ def _picked(name: str, body: Params, value: Any, problems: Problems) -> Params:
 
 def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True) -> list[Run]:
     """The runs that match, in launch order, with their references. Values for one key are alternatives."""
-    wanted: dict[str, list[Any]] = {}
-    for key, value in only:
-        wanted.setdefault(key, []).append(value)
-    if not wanted:
+    if not (wanted := _by_key(only)):
         return plan.order
-    views = {
-        run.id: {"run": run.name, "run_id": run.id, "repeat": run.repeat} | run.params for run in plan.runs
-    }
+    # An arm can be picked before it has any run.
+    probes = plan.search.probes if plan.search and _picks_arms(plan, wanted) else []
+    if not plan.runs and not probes:
+        raise SweepError(
+            f"--only {next(iter(wanted))}: the search has drawn no run yet. Only an arm can be picked."
+        )
+    views = {run.id: _view(run) for run in (*probes, *plan.runs)}
     chosen = set(views)
     for key, values in wanted.items():
         present = dict.fromkeys(as_text(view[key]) for view in views.values() if key in view)
@@ -123,3 +142,31 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True)
             )
     chosen |= {run.reference for run in plan.runs if references and run.id in chosen and run.reference}
     return [run for run in plan.order if run.id in chosen]
+
+
+def select_arms(plan: Plan, only: Iterable[tuple[str, Any]]) -> list[Params]:
+    """The arms in which a search goes on drawing: none, if `only` picks runs by anything else."""
+    wanted = _by_key(only)
+    arms = plan.search.arms if plan.search and _picks_arms(plan, wanted) else []
+    return [
+        arm
+        for arm in arms
+        if all(any(matches(plan.grid, arm, {key: v}) for v in values) for key, values in wanted.items())
+    ]
+
+
+def _picks_arms(plan: Plan, wanted: dict[str, list[Any]]) -> bool:
+    return plan.search is not None and wanted.keys() <= plan.search.arms[0].keys()
+
+
+def _by_key(only: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
+    wanted: dict[str, list[Any]] = {}
+    for key, value in only:
+        wanted.setdefault(key, []).append(value)
+    return wanted
+
+
+def _view(run: Run) -> Params:
+    """What `--only` can pick a run by."""
+    searched = {"search.trial": run.trial, "search.phase": run.phase} if run.phase else {}
+    return {"run": run.name, "run_id": run.id, "repeat": run.repeat} | searched | run.params

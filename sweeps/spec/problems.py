@@ -24,6 +24,7 @@ class Problems:
     source: str
     lines: dict[Key, int] = field(default_factory=dict)
     origins: dict[Key, str] = field(default_factory=dict)  # for keys that came from the command line
+    aliases: dict[Key, Key] = field(default_factory=dict)  # where a warning's key really stands
     errors: dict[str, int] = field(default_factory=dict)  # message -> line
     faulty: set[Key] = field(default_factory=set)  # the stages, axes and so on that have an error
     warnings: list[str] = field(default_factory=list)
@@ -34,6 +35,7 @@ class Problems:
         self.errors[self._located(key, message, line)] = line or 0
 
     def warn(self, key: Key, message: str) -> None:
+        key = self.aliases.get(key, key)
         if (text := self._located(key, message, self._line(key))) not in self.warnings:
             self.warnings.append(text)
 
@@ -49,7 +51,7 @@ class Problems:
         return next((self.lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self.lines), None)
 
     def _located(self, key: Key, message: str, line: int | None) -> str:
-        if origin := self.origins.get(key[:2]) or self.origins.get(key[:1]):
+        if origin := next(filter(None, (self.origins.get(key[:n]) for n in (3, 2, 1))), None):
             return printable(f"{origin}: {message}")
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
         return printable(

@@ -29,6 +29,7 @@ _WORDS: dict[str, Any] = {
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(rf"[-+]?(\.{_DIGITS}|{_DIGITS}(\.({_DIGITS})?)?)([eE][-+]?[0-9]+)?")
+_ONLY_IN_1_1 = re.compile(r"yes|no|on|off|[-+]?[0-9]{1,20}(:[0-5]?[0-9]){1,9}|0b[01]{1,64}", re.IGNORECASE)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
@@ -42,7 +43,8 @@ class _Node(NamedTuple):
     depth: int
 
 
-def read_file(path: Path, problems: Problems) -> Any:
+def read_file(path: Path, problems: Problems, *, yaml_1_1: bool = False) -> Any:
+    """`yaml_1_1`: `no` is false and `1:30` is 90, as they are to programs that read with PyYAML."""
     try:
         with open(path, "rb") as file:
             raw = file.read(MOST_BYTES + 1)
@@ -57,10 +59,10 @@ def read_file(path: Path, problems: Problems) -> Any:
         raise SweepError(
             f"{path} has {size:,} bytes; a spec may have {MOST_BYTES:,}. Use `range` for long axes."
         )
-    return read_text(raw, problems)
+    return read_text(raw, problems, yaml_1_1)
 
 
-def read_text(source: str | bytes, problems: Problems) -> Any:
+def read_text(source: str | bytes, problems: Problems, yaml_1_1: bool = False) -> Any:
     try:
         text = yaml.reader.Reader(source).prefix(len(source)).strip("\ufeff\0")
     except yaml.reader.ReaderError as error:
@@ -76,7 +78,7 @@ def read_text(source: str | bytes, problems: Problems) -> Any:
         pair = r"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}"
         text = re.sub(pair, lambda match: json.loads(f'"{match[0]}"'), text, flags=re.IGNORECASE)
     try:
-        return _Builder(text, problems).document()
+        return _Builder(text, problems, yaml_1_1).document()
     except yaml.MarkedYAMLError as error:
         _explain_syntax(error, text.splitlines(), problems)
     raise problems.failure()
@@ -125,11 +127,11 @@ def scalar(text: str) -> Any:
 class _Builder:
     """Builds from the parser's events, so that it can stop at a limit before paying for it."""
 
-    def __init__(self, text: str, problems: Problems) -> None:
+    def __init__(self, text: str, problems: Problems, yaml_1_1: bool) -> None:
         self.events: Iterator[Any] = iter(
             yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         )
-        self.text, self.problems = text, problems
+        self.text, self.problems, self.yaml_1_1 = text, problems, yaml_1_1
         self.anchors: dict[str, _Node] = {}
 
     def document(self) -> Any:
@@ -189,6 +191,8 @@ class _Builder:
                 raise ValueError(f"{event.value} has typographic quotes. Use straight ones.")
             if event.value.startswith("\xa0") or re.fullmatch("\u2212[0-9.e-]+", event.value):
                 raise ValueError(f"{event.value!a} holds a typographic space or minus. Type it again.")
+            if self.yaml_1_1 and _ONLY_IN_1_1.fullmatch(event.value):
+                return yaml.safe_load(event.value)
             return KeptFloat(event.value) if tag == "float" else scalar(event.value)
         except ValueError as error:
             self.problems.error(key, str(error), event.start_mark.line + 1)

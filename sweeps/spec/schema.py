@@ -159,6 +159,7 @@ STAGE_KEYS = {
         "a list of globs", "Files to bring back from a node that cannot see the results folder."
     ),
     "preload": _words("a list of modules", "Libraries imported once and inherited by each attempt."),
+    "wandb": _value("boolean", "true or false", "Start the command as a W&B agent would, but offline."),
     "parse": _words(
         "csv, jsonl, or regular expressions with named groups", "Metrics from the program's output."
     ),
@@ -178,6 +179,60 @@ _METRIC = _record(
     required=["of"],
 )
 _EXPRESSION = _value("string number boolean", "an expression, such as width * depth")
+_COUNT = _value("integer", "a whole number from 1", minimum=1)
+_METRIC = _value("string", "a declared metric, or <stage>.<metric>", minLength=1)
+_DIMENSION = _value(
+    "array object",
+    "a list of at least one value, or a range such as {from: 1e-4, to: 1e-1, log: true}",
+    minItems=1,
+    additionalProperties=False,
+    properties={
+        **dict.fromkeys(("from", "to", "mean"), _NUMBER),
+        **dict.fromkeys(("step", "round", "std"), _POSITIVE),
+        "log": _value("boolean", "true or false"),
+        "beta": _value("array", "two numbers above 0", items=_POSITIVE, minItems=2, maxItems=2),
+        "values": _value("array", "a list of at least one value", minItems=1),
+        "weights": _value("array", "a list of numbers", items=_value("number", "a number from 0", minimum=0)),
+    },
+)
+SEARCH_KEYS = {
+    "space": _value(
+        "object",
+        "a mapping of parameters to lists or ranges",
+        additionalProperties=_DIMENSION,
+        minProperties=1,
+    ),
+    "metric": _METRIC,
+    "goal": _value("string", "min or max", enum=["min", "max"]),
+    "method": _value(
+        "string", "grid, random, sobol, tpe or gp", enum=["grid", "random", "sobol", "tpe", "gp"]
+    ),
+    "trials": _COUNT | {"description": "How many points to try in each arm."},
+    "seed": _value("integer", "a whole number from 0", "Of the draws.", minimum=0),
+    "stop_early": _record(
+        "a mapping such as {by: epoch, after: 1, keep: 0.33}",
+        {
+            "by": _value("string", "the name of a logged counter, such as epoch", minLength=1),
+            "after": _value("number", "a number from 1e-9", minimum=1e-9),
+            "keep": _value("number", "a share from 0.01 to 0.9", minimum=0.01, maximum=0.9),
+        },
+    ),
+    "confirm": _value(
+        "object", "a mapping such as {seed: [100, 101, 102]}", properties={"repeats": _COUNT}, minProperties=1
+    ),
+}
+_UNTIL_CLEAR = _record(
+    "a mapping such as {metric: train.accuracy, over: seed, max: 30}",
+    {
+        "metric": _METRIC,
+        "over": _value("string", "a parameter such as seed, or repeats", minLength=1),
+        "max": _value("integer", "a whole number from 3 to 10,000", minimum=3, maximum=10_000),
+        "margin": _value(
+            "number", "a share between 0 and 1, such as 0.01", exclusiveMinimum=0, exclusiveMaximum=1
+        ),
+    },
+    required=["metric"],
+)
 SPEC_KEYS = {
     "name": _value("string integer", "text", "The sweep's name; default: the file's stem.", minLength=1),
     "project": _value("string", "a folder", "The folder with the code, relative to this file."),
@@ -200,6 +255,8 @@ SPEC_KEYS = {
     "max_parallel": _value(
         "integer", "a whole number from 1", "The most attempts under way at once.", minimum=1
     ),
+    "search": _record("a mapping with `space`, `metric` and `trials`", SEARCH_KEYS),
+    "until_clear": _UNTIL_CLEAR,
     "freeze": _value("boolean", "true or false", "Stages run from a copy of the project made at launch."),
     "stages": _value(
         "object",

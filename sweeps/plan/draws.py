@@ -1,0 +1,102 @@
+"""Draws an arm's next point. It depends on the seed, the arm and its trials so far, and on nothing else."""
+
+import functools
+import itertools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from sweeps.plan.trials import FAILED, Trial
+from sweeps.spec.axes import Params
+from sweeps.spec.model import Search
+from sweeps.spec.space import nth_point, size_of
+from sweeps.values import canonical, digest
+
+if TYPE_CHECKING:
+    from sweeps.plan.learning import Learner
+
+STARTUP = 10  # `tpe` and `gp` draw at random until this many trials have ended
+_MOST_MISSES = 10_000  # random points in a row that are taken or filtered out, before an arm gives up
+_MOST_LISTED = 100_000  # a space up to this size is then gone through, so that its last points are found too
+_MOST_PROPOSALS = 4
+
+
+class Draws:
+    """For one arm. `allows` tells whether `where` and `exclude` leave a point."""
+
+    def __init__(self, search: Search, arm: Params, allows: Callable[[Params], bool], shuffled: bool) -> None:
+        self._search, self._allows, self._shuffled = search, allows, shuffled
+        self._seed = digest([search.seed, arm])
+        self._size = len(search.points) if search.points else size_of(search.space)
+        self._passed = 0  # the sequence's earlier points are all taken or filtered out
+
+    def next(self, number: int, trials: Sequence[Trial], taken: set[str]) -> Params | None:
+        """A point whose `canonical` is not `taken`; None when the space is used up. This can take seconds."""
+        results = [trial.result for trial in trials if trial.result]
+        if self._search.method in ("tpe", "gp") and len(results) >= STARTUP and set(results) != {FAILED}:
+            refused: list[Params] = []
+            for attempt in range(_MOST_PROPOSALS):
+                point = self._learner.propose(trials, refused, self._number_for(number, attempt))
+                if self._is_new(taken, point):
+                    return point
+                refused.append(point)
+        return self._next_in_sequence(number, taken)
+
+    def has_more(self, number: int, taken: set[str]) -> bool:
+        return not self._size or self._next_in_sequence(number, taken) is not None
+
+    def _is_new(self, taken: set[str], point: Params) -> bool:
+        return canonical(point) not in taken and self._allows(point)
+
+    def _next_in_sequence(self, number: int, taken: set[str]) -> Params | None:
+        method, is_new = self._search.method, functools.partial(self._is_new, taken)
+        # Trial n has the nth point unless earlier ones were passed over; a widened grid is walked anew.
+        start = self._passed if method == "grid" else max(number, self._passed)
+        for index, point in enumerate(self._sequence(start), start):
+            if is_new(point):
+                self._passed = 0 if method in ("tpe", "gp") else index
+                return point
+        if method != "grid" and self._size and self._size <= _MOST_LISTED:
+            return next(filter(is_new, map(self._nth, self._mixed)), None)
+        return None
+
+    def _sequence(self, start: int) -> Iterator[Params]:
+        if self._search.method == "grid":
+            indices = range(start, self._size or 0)
+            return (self._nth(self._mixed[index] if self._shuffled else index) for index in indices)
+        space, tries = self._search.space, min(_MOST_MISSES, 10 * (self._size or _MOST_MISSES))
+        shares = self._sobol(start) if self._search.method == "sobol" else self._random(start)
+        return (
+            {name: space[name].at(share) for name, share in zip(space, row, strict=True)}
+            for row in itertools.islice(shares, tries)
+        )
+
+    def _random(self, start: int) -> Iterator[list[float]]:
+        """By name, so that a parameter's draws stay the same when another joins the space."""
+        for index in itertools.count(start):
+            yield [self._number_for(index, name) / 2**32 for name in self._search.space]
+
+    def _sobol(self, start: int) -> Iterator[list[float]]:
+        from scipy.stats import qmc
+
+        sequence = qmc.Sobol(len(self._search.space), seed=self._number_for())
+        if start:
+            sequence.fast_forward(start)
+        while True:
+            yield sequence.random(1)[0].tolist()
+
+    def _number_for(self, *purpose: object) -> int:
+        return int(digest([self._seed, *purpose])[:8], 16)
+
+    def _nth(self, index: int) -> Params:
+        return self._search.points[index] if self._search.points else nth_point(self._search.space, index)
+
+    @functools.cached_property
+    def _mixed(self) -> list[int]:
+        return random.Random(self._seed).sample(range(self._size or 0), self._size or 0)
+
+    @functools.cached_property
+    def _learner(self) -> "Learner":
+        from sweeps.plan.learning import Learner
+
+        return Learner(self._search.space, self._search.method)

@@ -1,0 +1,116 @@
+"""Asks Optuna for a promising point. Each draw gets a new study and sampler, so that a resume changes nothing."""
+
+import math
+import warnings
+from collections.abc import Container, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import GPSampler, TPESampler
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from sweeps.plan.trials import FAILED, Result, Trial
+from sweeps.spec.axes import Params
+from sweeps.spec.space import Choice, Dimension, Space
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+
+
+class _History(optuna.storages.InMemoryStorage):
+    """A study that begins with these trials. `add_trials` would copy them all, which takes longer than a draw."""
+
+    def __init__(self, trials: list[FrozenTrial]) -> None:
+        super().__init__()
+        self._earlier = trials
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        earlier = [trial for trial in self._earlier if states is None or trial.state in states]
+        return super().get_all_trials(study_id, deepcopy, states) + earlier
+
+
+class Learner:
+    """Optuna sees indices and shares, never values: to it `1` is `true`, and a list is no choice at all."""
+
+    def __init__(self, space: Space, method: str) -> None:
+        self._space, self._method = space, method
+        self._distributions = {name: _distribution(dimension) for name, dimension in space.items()}
+        self._converted: dict[Trial, tuple[Result | None, FrozenTrial]] = {}
+
+    def propose(self, trials: Sequence[Trial], refused: Sequence[Params], seed: int) -> Params:
+        """`refused` are its earlier proposals for this trial, which count against their regions."""
+        results = [*(trial.result for trial in trials), *[FAILED] * len(refused)]
+        if self._method == "gp":
+            results = _as_finite(results)
+        history = [*map(self._frozen, trials, results), *map(self._convert, refused, results[len(trials) :])]
+        for number, frozen in enumerate(history, 1):  # the one that is asked for is 0
+            frozen.number = number
+        sampler = (
+            GPSampler(seed=seed, n_startup_trials=1)
+            if self._method == "gp"
+            else TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
+        )
+        asked = optuna.create_study(storage=_History(history), sampler=sampler).ask(self._distributions)
+        return {name: _value(dimension, asked.params[name]) for name, dimension in self._space.items()}
+
+    def _frozen(self, trial: Trial, result: Result | None) -> FrozenTrial:
+        if trial not in self._converted or self._converted[trial][0] != result:
+            self._converted[trial] = result, self._convert(trial.point, result)
+        return self._converted[trial][1]
+
+    def _convert(self, point: Params, result: Result | None) -> FrozenTrial:
+        """TPE ranks the complete, then the pruned by how far they came, then those pruned without a value."""
+        ending: dict[str, Any] = {"state": TrialState.PRUNED}
+        if result is None:
+            ending = {"state": TrialState.RUNNING}
+        elif math.isfinite(result.score) and result.stopped_at is None:
+            ending = {"value": result.score}
+        elif math.isfinite(result.score):
+            ending["intermediate_values"] = {result.stopped_at: result.score}
+        params = {name: _coordinate(dimension, point[name]) for name, dimension in self._space.items()}
+        return create_trial(params=params, distributions=self._distributions, **ending)
+
+
+def _as_finite(results: list[Result | None]) -> list[Result | None]:
+    """A Gaussian process needs a number for each: stopped is no better than any that finished, and failed is worse."""
+    finite = [result for result in results if result and math.isfinite(result.score)]
+    best, worst = min((r.score for r in finite), default=0), max((r.score for r in finite), default=0)
+    floor = max((r.score for r in finite if r.stopped_at is None), default=best)
+
+    def number(result: Result) -> float:
+        if not math.isfinite(result.score):
+            return worst + ((worst - best) / 10 or 1)
+        return result.score if result.stopped_at is None else max(result.score, floor)
+
+    return [result and Result(number(result)) for result in results]
+
+
+def _is_counted(dimension: Dimension) -> bool:
+    """Whether its values are evenly spaced, and few enough for that to matter."""
+    if isinstance(dimension, Choice):
+        return False
+    return "step" in dimension.keys and not dimension.keys.get("log") and (dimension.size or 0) < 10**6
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution(range(dimension.size))
+    return (
+        IntDistribution(0, (dimension.size or 0) - 1) if _is_counted(dimension) else FloatDistribution(0, 1)
+    )
+
+
+def _coordinate(dimension: Dimension, value: Any) -> float:
+    if isinstance(dimension, Choice):
+        return dimension.index_of(value)
+    share = dimension.share_of(value)
+    return int(share * (dimension.size or 0)) if _is_counted(dimension) else share
+
+
+def _value(dimension: Dimension, coordinate: Any) -> Any:
+    if isinstance(dimension, Choice) or _is_counted(dimension):
+        return dimension.nth(int(coordinate))
+    return dimension.at(float(coordinate))

@@ -1,0 +1,257 @@
+"""The runs of a sweep that grows as it goes: a search's trials, their confirmation, and `until_clear`'s samples.
+
+The journal's rows are all that it needs to go on. A recorded run counts as drawn if this spec could have drawn it.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from sweeps.plan.draws import Draws
+from sweeps.plan.trials import Trial
+from sweeps.redaction import redacted_parameters, secrets_of
+from sweeps.spec.axes import Params
+from sweeps.spec.expand import id_at, named_apart, runs_at, without_implied
+from sweeps.spec.model import Plan, Run
+from sweeps.spec.space import Outside
+from sweeps.spec.until_clear import REPEATS, runs_up_to
+from sweeps.store.state import RunRow, State
+from sweeps.values import canonical
+
+SEARCH, CONFIRM = "search", "confirm"
+_FIRST_DRAWS = 3  # they depend on no result, so a dry run can show them
+
+
+class Change(NamedTuple):
+    """Runs that join the grid, in launch order, and runs that leave it."""
+
+    added: list[Run]
+    dropped: list[Run]
+
+
+@dataclass(eq=False)
+class Sampled:
+    """A point whose number of samples can grow."""
+
+    runs_up_to: Callable[[int], list[Run]]
+    count: int = 0
+    runs: list[Run] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Arm:
+    choice: Params
+    draws: Draws
+    trials: list[Trial] = field(default_factory=list)
+    taken: set[str] = field(default_factory=set)  # its trials' points
+    is_used_up: bool = False
+    confirmed: tuple[Trial, Sampled] | None = None
+
+    @property
+    def next_number(self) -> int:
+        return self.trials[-1].number + 1 if self.trials else 0
+
+    @property
+    def winner(self) -> Trial | None:
+        return min((t for t in self.trials if t.mean is not None), key=lambda t: t.mean or 0, default=None)
+
+
+def with_drawn(plan: Plan, state: State) -> Plan:
+    """The plan with the runs that earlier launches added to it, so that they are ordinary runs."""
+    if not (plan.search or plan.until_clear):
+        return plan
+    given = replace(plan, runs=[], order=[]) if plan.search else plan
+    known = {run.id for run in given.runs}
+    drawn = [run for run in RunSource(plan, state).runs if run.id not in known]
+    places = {row.id: place for place, row in enumerate(state.grid)}
+    drawn.sort(key=lambda run: places.get(run.id, len(places)))
+    return replace(plan, runs=given.runs + drawn, order=given.order + drawn)
+
+
+def with_first_draws(plan: Plan, state: State) -> Plan:
+    """The plan with the drawn runs, and in each arm at least its first few trials. Raises BadValue."""
+    source = RunSource(plan, state)
+    for arm in source.arms:
+        while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := source.draw(arm)):
+            source.add_trial(arm, point)
+    return replace(plan, runs=source.runs, order=source.runs) if plan.search else with_drawn(plan, state)
+
+
+class RunSource:
+    """Tell it a result by setting it on the trial. Methods that add runs raise BadValue if one cannot be made."""
+
+    def __init__(self, plan: Plan, state: State) -> None:
+        self.plan, self._state = plan, state
+        self.arms: list[Arm] = []
+        self._points: list[Sampled] = []
+        self.by_id = {} if plan.search else {run.id: run for run in plan.runs}
+        self._names = {run.name for run in self.by_id.values()}
+        self._recorded = {row.id: row for row in (*state.grid, *state.former.values())}
+        if plan.search:
+            self._restore_search()
+        elif plan.until_clear:
+            self._points = [Sampled(functools.partial(runs_up_to, plan, p)) for p in plan.until_clear.points]
+            self._extend({point: self._recorded_count(point) for point in self._points})
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(self.by_id.values())
+
+    def has_budget(self, arm: Arm) -> bool:
+        assert self.plan.search
+        return len(arm.trials) < self.plan.search.trials and not arm.is_used_up
+
+    def runs_to_come(self, arm: Arm) -> int:
+        """At most, in the trials that it has yet to draw."""
+        assert self.plan.search
+        return (
+            (self.plan.search.trials - len(arm.trials))
+            * len(self.plan.search.samples)
+            * self.plan.grid.repeats
+        )
+
+    def draw(self, arm: Arm) -> Params | None:
+        """The arm's next point, for `add_trial`. It changes no run, and can take seconds: call it in a thread."""
+        return arm.draws.next(arm.next_number, arm.trials, arm.taken)
+
+    def can_draw(self, arm: Arm) -> bool:
+        """Whether the arm has both budget and points left. Quick."""
+        return self.has_budget(arm) and arm.draws.has_more(arm.next_number, arm.taken)
+
+    def add_trial(self, arm: Arm, point: Params, number: int = 0) -> Change:
+        """An arm that searches on has no winner yet, so its confirmation leaves the grid."""
+        number, dropped = max(number, arm.next_number), self._unconfirm(arm)
+        runs = [run._replace(trial=number, phase=SEARCH) for run in self._trial_runs(arm.choice, point)]
+        arm.trials.append(Trial(number, point, self._admit(runs)))
+        arm.taken.add(canonical(point))
+        return Change(arm.trials[-1].runs, dropped)
+
+    def unconfirmed(self, arms: Iterable[Arm]) -> list[Arm]:
+        """Those whose winner is not the trial that they have confirmed."""
+        wanted = self.plan.search and self.plan.search.confirm
+        return [arm for arm in arms if wanted and arm.winner is not (arm.confirmed and arm.confirmed[0])]
+
+    def confirm(self, arms: Iterable[Arm]) -> Change:
+        """Call when these arms' trials have all ended."""
+        dropped, counts = [], {}
+        for arm in self.unconfirmed(arms):
+            dropped += self._unconfirm(arm)
+            if arm.winner:
+                arm.confirmed = arm.winner, (point := self._confirmation(arm, arm.winner))
+                counts[point] = self._recorded_count(point)
+        return Change(self._extend(counts), dropped)
+
+    def add_samples(self, unclear: Collection[str]) -> Change:
+        """Take the points with any of these runs to the next look. A baseline that is ahead waits for the others."""
+        assert self.plan.until_clear
+        points = self._points or [arm.confirmed[1] for arm in self.arms if arm.confirmed]
+        points = [point for point in points if any(run.id in unclear for run in point.runs)]
+        fewest = min((point.count for point in points), default=0)
+        look = next((look for look in self.plan.until_clear.looks if look > fewest), 0)
+        return Change(self._extend({point: look for point in points if point.count < look}), [])
+
+    def _admit(self, runs: list[Run]) -> list[Run]:
+        runs = named_apart([run for run in runs if run.id not in self.by_id], self._names)
+        self.by_id.update((run.id, run) for run in runs)
+        return runs
+
+    def _extend(self, counts: dict[Sampled, int]) -> list[Run]:
+        """The new runs come in rounds, each of which starts at another point, so that drift hits all alike."""
+        wanted = {point: point.runs_up_to(count) for point, count in counts.items()}
+        ids = {run.id for runs in wanted.values() for run in runs}
+        columns = []
+        for point, runs in wanted.items():
+            runs = [
+                run
+                for run in runs
+                if not run.reference or run.reference in ids or run.reference in self.by_id
+            ]
+            columns.append(self._admit(runs))
+            point.count, point.runs = counts[point], [self.by_id[run.id] for run in runs]
+        rounds = ([run for run in row if run] for row in itertools.zip_longest(*columns))
+        return [run for k, row in enumerate(rounds) for run in row[k % len(row) :] + row[: k % len(row)]]
+
+    def _recorded_count(self, point: Sampled) -> int:
+        """The last look whose runs the journal has, or else the first."""
+        looks = self.plan.until_clear.looks if self.plan.until_clear else [0]
+        reached = itertools.takewhile(
+            lambda look: all(run.id in self._recorded for run in point.runs_up_to(look)), looks[1:]
+        )
+        return max(reached, default=looks[0])
+
+    def _trial_runs(self, arm: Params, point: Params) -> list[Run]:
+        plan, repeats = self.plan, range(self.plan.grid.repeats)
+        assert plan.search
+        choices = (arm | point | sample for sample in plan.search.samples)
+        return [run for choice in choices for run in runs_at(plan.grid, plan.name, choice, repeats)]
+
+    def _confirmation(self, arm: Arm, trial: Trial) -> Sampled:
+        plan, until = self.plan, self.plan.until_clear
+        assert plan.search and plan.search.confirm
+        confirm, samples = plan.search.confirm, plan.search.samples
+
+        def up_to(count: int) -> list[Run]:
+            lists = {REPEATS: list(confirm.repeat_numbers(plan.grid)), **confirm.lists}
+            lists |= {until.over: until.values[:count]} if until else {}
+            repeats = lists.pop(REPEATS)
+            fresh = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
+            pooled = {canonical(sample | seeds): sample | seeds for seeds in fresh for sample in samples}
+            choices = (arm.choice | trial.point | confirm.fixed | sample for sample in pooled.values())
+            runs = (run for c in choices for run in runs_at(plan.grid, plan.name, c, repeats, filtered=False))
+            return [run._replace(trial=trial.number, phase=CONFIRM) for run in runs]
+
+        return Sampled(up_to)
+
+    def _unconfirm(self, arm: Arm) -> list[Run]:
+        runs, arm.confirmed = arm.confirmed[1].runs if arm.confirmed else [], None
+        for run in runs:
+            self._names.discard(self.by_id.pop(run.id).name)
+        return runs
+
+    def _restore_search(self) -> None:
+        search, grid, secrets = self.plan.search, self.plan.grid, secrets_of(self.plan.document)
+        assert search
+        for choice in search.arms:
+            allows = functools.partial(lambda arm, point: bool(self._trial_runs(arm, point)), choice)
+            draws = Draws(search, without_implied(choice, grid.implied), allows, grid.order == "shuffled")
+            self.arms.append(Arm(choice, draws))
+        arms = {canonical(redacted_parameters(arm.choice, secrets)): arm for arm in self.arms}
+        found: dict[Arm, dict[str, tuple[int, Params]]] = {arm: {} for arm in self.arms}
+        in_grid = {row.id for row in self._state.grid}
+        rows = [row for row in self._recorded.values() if row.phase]
+        # Where the budget is too small for all, those that are in the grid stay there.
+        for row in sorted(rows, key=lambda row: (row.id not in in_grid, row.trial)):
+            params = grid.implied | row.params
+            arm = arms.get(canonical({name: params.get(name) for name in search.arms[0]}))
+            if arm and row.phase == SEARCH and (point := self._point_of(arm, row)) is not None:
+                found[arm].setdefault(canonical(point), (row.trial or 0, point))
+        confirmed = {row.trial for row in self._state.grid if row.phase == CONFIRM}
+        for arm, trials in found.items():
+            for number, point in sorted(list(trials.values())[: search.trials], key=lambda trial: trial[0]):
+                self.add_trial(arm, point, number)
+            for trial in (t for t in arm.trials if search.confirm and t.number in confirmed):
+                sampled = self._confirmation(arm, trial)
+                count = self._recorded_count(sampled)
+                if any(run.id in in_grid for run in sampled.runs_up_to(count)):
+                    arm.confirmed = trial, sampled
+                    self._extend({sampled: count})
+                    break
+
+    def _point_of(self, arm: Arm, row: RunRow) -> Params | None:
+        """A recorded run's point, if it is in the space, and the run's other parameters are still the spec's."""
+        search, params = self.plan.search, self.plan.grid.implied | row.params
+        assert search
+        try:
+            point = {name: dimension.adopt(params[name]) for name, dimension in search.space.items()}
+            sample = {name: params[name] for name in search.samples[0]}
+        except (KeyError, Outside):
+            return None
+        is_listed = search.points is None or canonical(point) in self._listed
+        is_same = is_listed and id_at(self.plan.grid, arm.choice | point | sample, row.repeat) == row.id
+        return point if is_same and self._trial_runs(arm.choice, point) else None
+
+    @functools.cached_property
+    def _listed(self) -> set[str]:
+        return set(map(canonical, (self.plan.search and self.plan.search.points) or ()))

@@ -1,0 +1,81 @@
+"""Decides which trials stop early. A trial is judged by its first run, so that like is compared with like."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sweeps.metrics.declared import Declared, Reducer
+from sweeps.metrics.rows import Row
+from sweeps.plan.halving import Curve, Rungs, mark_of
+from sweeps.plan.trials import Result, Trial, score_of
+from sweeps.spec.model import Halving
+from sweeps.wording import counted, suggest
+
+
+@dataclass
+class Stopper:
+    """For one arm.
+
+    `in_turn`: trials run one at a time. Then one that lost at a rung counts as stopped there, however far it got
+    before the signal reached it, so that timing has no part in what is drawn next.
+    """
+
+    halving: Halving
+    metric: Declared
+    in_turn: bool
+    _curves: dict[Trial, tuple[int, Curve]] = field(default_factory=dict)  # with the number of the attempt
+    _lost: dict[Trial, Result] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._rungs = Rungs(self.halving)
+
+    def see(self, trial: Trial, attempt: int, rows: Iterable[Row]) -> str | None:
+        """Take in a running attempt's new rows. Returns why it should stop, the first time that it should."""
+        if trial not in self._curves or self._curves[trial][0] != attempt:
+            self._begin(trial, attempt)
+        for rung, score in () if trial in self._lost else self._curves[trial][1].extend(rows):
+            if not self._rungs.goes_on(trial, rung, score):
+                self._lost[trial] = Result(score, rung)
+                place, reached = self._rungs.standing(rung, score)
+                mark = f"{self.halving.unit} {mark_of(self.halving, rung):g}"
+                return f"at {mark}, its {self.metric.name} had place {place} of {counted(reached, 'trial')}"
+        return None
+
+    def end(self, trial: Trial, rows: Iterable[Row], *, was_stopped: bool, is_ok: bool) -> Result | None:
+        """Take in all the rows of a trial that has ended. Returns its result if it counts as stopped."""
+        result = self._lost.get(trial) if was_stopped else None
+        curve = None if result else self._begin(trial, 0)
+        for rung, score in curve.extend(rows) if curve else ():
+            has_lost = not self._rungs.goes_on(trial, rung, score) and self.in_turn
+            result = Result(score, rung) if has_lost or was_stopped else None
+            if has_lost:
+                break
+        if curve and is_ok and not result:
+            self._rungs.length = max(self._rungs.length, curve.count or 0)
+        self._curves.pop(trial, None)
+        self._lost.pop(trial, None)
+        return result
+
+    def flaw_in(self, rows: Sequence[Row]) -> str | None:
+        """Why a run that logged all these rows could never have been stopped."""
+        curve, by = self._curve(), self.halving.unit
+        if next(curve.extend(rows), None):
+            return None
+        keys = dict.fromkeys(key for row in rows for key in row)
+        for name, is_there in ((self.metric.key, curve.has_metric), (by, curve.count is not None)):
+            if not is_there:
+                hint = suggest(name, keys.keys() - {name}) if keys else "It logged no rows at all."
+                return f"the stage '{self.metric.stage}' logged no number as '{name}'. {hint}"
+        return f"it ended at {by} {curve.count:g}, with no value from {by} {self.halving.after:g} on."
+
+    def _begin(self, trial: Trial, attempt: int) -> Curve:
+        self._rungs.forget(trial)
+        self._lost.pop(trial, None)
+        self._curves[trial] = attempt, self._curve()
+        return self._curves[trial][1]
+
+    def _curve(self) -> Curve:
+        def score(rows: Sequence[Row]) -> float | None:
+            value = Reducer([self.metric]).add(rows).values()[self.metric.name].value
+            return None if value is None else score_of(value, self.metric.goal)
+
+        return Curve(self.halving, self.metric.key, score)

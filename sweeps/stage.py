@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -12,6 +13,7 @@ from typing import Any
 from sweeps.errors import SweepError
 from sweeps.metrics.rows import METRICS_FILE, as_row, survey
 from sweeps.node.files import CONTEXT_FILE
+from sweeps.node.trace import TRACE_FILE
 from sweeps.wording import suggest
 
 
@@ -46,7 +48,11 @@ class Stage:
 
     def metrics_of(self, stage: str, *, reference: bool = False) -> dict[str, Any]:
         """The metrics of an earlier stage: what it returned, else the last values that it logged."""
-        return dict(self._find(stage, reference)["metrics"])
+        metrics = dict(self._find(stage, reference)["metrics"])
+        # This result is stale if they are read otherwise later.
+        with contextlib.suppress(OSError), open(self.dir / TRACE_FILE, "a") as trace:
+            trace.write(json.dumps(["metrics_of", "reference" if reference else "own", stage]) + "\n")
+        return metrics
 
     def _find(self, stage: str, reference: bool) -> dict[str, Any]:
         if not self._earlier:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.bundle import comes_from_bundle
+from sweeps.metrics.sources import Sources
 from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, AttemptRequest, ForkServer
 from sweeps.node.files import PARAMS_FILE
 from sweeps.node.sources import Paths
@@ -84,6 +85,7 @@ def build_request(
         inputs=invocation.inputs,
         collect=invocation.collect,
         parse=job.stage.keys.get("parse"),
+        read=Sources.of(job.stage.keys).read or (),
         timeout=setup.timeout,
         cpus=setup.needs[rank].cpus,
         rank=rank,

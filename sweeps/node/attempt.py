@@ -54,6 +54,7 @@ class AttemptRequest(NamedTuple):
     earlier: dict[str, dict[str, Any]]
     python: str | None = None  # an interpreter or an environment's folder: absolute, or starting with `~`
     cwd: str | None = None  # absolute, or relative to the project
+    read: Sequence[str] = ()  # globs of the files that the launcher follows while it runs
     gpus: Sequence[str] = ()  # its own
     visible_gpus: Sequence[str] = ()  # its group's on this node
 
@@ -101,6 +102,8 @@ class Outcome(NamedTuple):
     logged: dict[str, list[str]] | None = None
     rows: int | None = None
     left_on: str | None = None
+    returned: list[str] | None = None
+    reading: dict[str, Any] | None = None  # the launcher adds it
     failed_at: float | None = None  # tells which of several replicas failed first
     metrics: Mapping[str, Any] = {}
     files: Mapping[str, str] = {}  # the fingerprints of what it read

@@ -51,6 +51,7 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
     return without_secrets(ended, request)._replace(
         logged=logged.kinds or None,
         rows=logged.rows or None,
+        returned=[key for key in returned.get("metrics", ()) if key in logged.kinds] or None,
         metrics=logged.last | returned.get("metrics", {}),
         files=files,
         wrote={name: paths.fingerprint(name) for name in written[-_MOST_WRITTEN:]},

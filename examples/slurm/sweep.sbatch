@@ -28,10 +28,13 @@ unset RAY_ADDRESS
 ray_node() {
     mkdir -p -m 700 "$temp"
     trap 'kill $(jobs -p) 2>/dev/null; wait; rm -rf "$temp"; exit 0' TERM
+    # By itself Ray takes the address of the route to the internet, which a compute node may not have.
+    ip=$(python -c 'import socket; print(socket.gethostbyname(socket.gethostname()))')
+    log=$(mktemp "$temp/start-XXXXXX")
     for _ in 1 2 3; do
         ray start --block --object-store-memory=500000000 --min-worker-port=0 --max-worker-port=0 \
-            --dashboard-agent-listen-port=0 "$@" >/dev/null &
-        wait $! || true
+            --dashboard-agent-listen-port=0 --node-ip-address="$ip" "$@" >"$log" 2>&1 &
+        wait $! || tail -n 20 "$log" >&2
     done
     return 1
 }

@@ -76,6 +76,7 @@ def test_the_time_limit_stops_the_sweep_in_order_and_a_second_submission_resumes
     status, output = slurm.submit(*SMALL, RECIPE, "spec.yaml", "--out", "out", cwd=tmp_path)
     results = sweeps.load(tmp_path / "out")
     assert status == 0 and "4 stages to execute" in output
+    assert "Traceback" not in output and "external connectivity" not in output
     assert list(results.runs.status) == ["ok"] * 8 and list(results.stages.status).count("ok") == 8
     assert not left_running(slurm) and not slurm.left_in_temp_folders()
 

@@ -14,7 +14,7 @@ from typing import Any
 import sweeps
 from sweeps.bundle import PACKAGE
 from sweeps.metrics.rows import METRICS_FILE
-from sweeps.node import command, interpreter
+from sweeps.node import command, interpreter, wandb_hook
 from sweeps.node.attempt import THREAD_VARIABLES, AttemptRequest
 from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.frozen import live_folders
@@ -56,6 +56,10 @@ def write_files(request: AttemptRequest) -> None:
         "_earlier": request.earlier,
     }
     contents = {PARAMS_FILE: params_json(request.file_params), CONTEXT_FILE: json.dumps(context).encode()}
+    if wandb_hook.VARIABLE in request.env:
+        contents |= {
+            name: params_json(body) for name, body in wandb_hook.files_for(request.file_params).items()
+        }
     if request.python:
         versions = interpreter.describe(interpreter.locate(request.python))
         contents[ENVIRONMENT_FILE] = json.dumps(versions, indent=1).encode()

@@ -13,6 +13,10 @@ def _start():  # type: () -> None
             from sweeps.node import argcheck
 
             argcheck.install()
+        if "SWEEPS_WANDB" in os.environ:
+            from sweeps.node import wandb_hook
+
+            wandb_hook.install()
         _run_hidden_hook()
 
 

@@ -26,14 +26,18 @@ def run(
     set: Mapping[str, Any] | None = None,
     repeats: int | None = None,
     only: Mapping[str, Any] | None = None,
-    stale: Literal["rerun", "keep"] | None = None,
+    stale: Literal["rerun", "keep", "pin"] | None = None,
     rerun: str | None = None,
     max_failures: int | None = None,
     wait_for_nodes: float | str = 0,
     dashboard: bool = True,
+    freeze: bool = False,
+    detach: bool = False,
+    update: bool = False,
 ) -> "Results":
     """Launch a sweep and return its results, failed runs included. The arguments are `sweeps launch`'s options.
 
+    With `detach`, or an `update` that a running launch takes, they are the results so far.
     Raises SweepError if nothing could be started, and KeyboardInterrupt once an interrupted sweep has stopped.
     """
     options: dict[str, Any] = {
@@ -43,6 +47,8 @@ def run(
         "gpus": gpus,
         "stale": stale,
         "rerun": rerun,
+        "freeze": freeze,
+        "update": update,
     }
     options |= {"only": list((only or {}).items()), "max_failures": max_failures, "dashboard": dashboard}
     order = {
@@ -50,6 +56,7 @@ def run(
         "set": set,
         "repeats": repeats,
         "wait_for_nodes": wait_for_nodes,
+        "detach": detach,
         "options": options,
     }
     try:

@@ -133,7 +133,7 @@ class Backend(abc.ABC):
         for task in self._tasks:
             task.cancel()
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         def ended(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
@@ -141,3 +141,4 @@ class Backend(abc.ABC):
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(ended)
+        return task

@@ -5,12 +5,13 @@ import os
 import shlex
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Annotated, NoReturn
 
 import typer
 
 import sweeps
-from sweeps.cli import analysis, launch_command, logs, project, status
+from sweeps.cli import analysis, clean, launch_command, logs, project, reproduce, status, steer
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError, Unexpected
 
@@ -22,6 +23,9 @@ for command in (
     launch_command.debug,
     status.status,
     logs.logs,
+    steer.cancel,
+    clean.clean,
+    reproduce.reproduce,
     analysis.compare,
     analysis.report,
     project.init,
@@ -39,11 +43,17 @@ def _top(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 
 def run_app() -> NoReturn:
-    code = 0
-    try:
+    def command() -> int:
         if (first := next(iter(sys.argv[1:]), "")).endswith((".yaml", ".yml", ".json")):
             raise SweepError(f"a command comes first: sweeps launch {shlex.quote(first)}")
-        app(prog_name="sweeps")
+        return int(app(prog_name="sweeps") or 0)
+
+    exit_after(command)
+
+
+def exit_after(work: Callable[[], int]) -> NoReturn:
+    try:
+        code = work()
     except SystemExit as request:
         code = request.code if isinstance(request.code, int) else int(bool(request.code))
     except (SweepError, Unexpected) as error:

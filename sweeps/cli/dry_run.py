@@ -44,7 +44,7 @@ def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
         from sweeps.engine.notices import preview
 
         say(console, "\nWith the results so far, a launch would say:")
-        preview(plan, runs, options, folder, view)
+        preview(plan, options, folder, view)
 
 
 def _resolved(plan: Plan, stage: StageSpec, run: Run) -> str:

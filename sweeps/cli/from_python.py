@@ -5,9 +5,12 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 
-from sweeps.cli.app import leave
+from sweeps.cli.app import exit_after, leave
+from sweeps.cli.detach import launch_detached
 from sweeps.cli.launch_command import options_from, plan_from
+from sweeps.cli.steer import hand_over
 from sweeps.cli.view import TerminalView
 from sweeps.engine.launch import launch
 from sweeps.errors import SweepError
@@ -21,18 +24,31 @@ def _stop_with_caller() -> None:
         threading.Event().wait(2)
 
 
+def _go_on_alone(work: Callable[[], int], answer_fd: int) -> None:
+    os.close(answer_fd)  # the caller reads it to its end
+    exit_after(work)
+
+
 def main() -> None:
     answer_fd, order = int(sys.argv.pop()), json.loads(sys.stdin.readline())
     os.set_inheritable(answer_fd, False)
     sys.argv.append("run")
-    threading.Thread(target=_stop_with_caller, daemon=True).start()
     view = TerminalView()
     try:
         options = options_from(order["wait_for_nodes"], **order["options"])
         plan = plan_from(order["spec"], floats.from_python(order["set"]), order["repeats"], options, view)
-        status, answer = launch(plan, options, view), {"folder": str(options.results_folder(plan))}
+        answer = {"folder": str(options.results_folder(plan))}
+        if options.update and hand_over(plan, options, view):
+            status = 0
+        elif order["detach"]:
+            status = launch_detached(plan, options, lambda work: _go_on_alone(work, answer_fd))
+            answer = {"error": "the sweep did not start; the reason is above."} if status == 2 else answer
+        else:
+            threading.Thread(target=_stop_with_caller, daemon=True).start()
+            status = launch(plan, options, view)
     except SweepError as error:
         status, answer = 2, {"error": str(error)}
+    sys.stdout.flush()
     os.closerange(1, 3)  # the caller reads our output to its end before it reads the answer
     with open(answer_fd, "w") as pipe:
         json.dump(answer, pipe)

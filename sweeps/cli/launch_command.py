@@ -2,6 +2,8 @@
 
 import gc
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -45,8 +47,16 @@ def plan_from(
 ) -> "Plan":
     from sweeps.spec.load import load_plan
 
+    def code(plan: "Plan") -> AbstractContextManager[Path]:
+        from sweeps.engine.code import project_as_launched
+
+        return project_as_launched(plan, options, view)
+
+    is_other_code = options.update or options.stale == "pin"
     gc.disable()  # until the launch has read its journal: a large sweep is millions of objects, and no garbage
-    plan = load_plan(spec, sets, repeats, on_cluster=bool(options.address))
+    plan = load_plan(
+        spec, sets, repeats, on_cluster=bool(options.address), code=code if is_other_code else None
+    )
     for warning in plan.warnings:
         view.warn(warning)
     return plan
@@ -80,7 +90,8 @@ def launch(
     stale: Annotated[
         str | None,
         Option(
-            metavar="rerun|keep", help="Execute stale stages again, or accept them until the next change."
+            metavar="rerun|keep|pin",
+            help="Execute stale stages again, accept them until the next change, or go on with their kept code.",
         ),
     ] = None,
     rerun: Annotated[
@@ -94,6 +105,15 @@ def launch(
         Option(metavar="TIME", show_default=False, help="Let an autoscaler meet a request that no node can."),
     ] = "0",
     no_dashboard: Annotated[bool, Option("--no-dashboard", help="Don't start Ray's dashboard.")] = False,
+    freeze: Annotated[
+        bool, Option("--freeze", help="Run from a copy of the code, so that you can go on editing.")
+    ] = False,
+    detach: Annotated[
+        bool, Option("--detach", help="Return once it has started; it outlives the terminal.")
+    ] = False,
+    update: Annotated[
+        bool, Option("--update", help="Hand the spec to the launch that is running, if one is.")
+    ] = False,
 ) -> None:
     """Run a sweep, or resume it.
 
@@ -115,6 +135,8 @@ def launch(
         rerun=rerun,
         max_failures=max_failures,
         dashboard=not no_dashboard,
+        freeze=freeze,
+        update=update,
     )
     view = TerminalView()
     plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, options, view)
@@ -123,9 +145,15 @@ def launch(
 
         print_plan(plan, options, as_json, view)
         return
+    from sweeps.cli.app import exit_after
+    from sweeps.cli.detach import launch_detached
+    from sweeps.cli.steer import hand_over
     from sweeps.engine.launch import launch
 
-    raise typer.Exit(launch(plan, options, view))
+    if not (update and hand_over(plan, options, view)):
+        raise typer.Exit(
+            launch_detached(plan, options, exit_after) if detach else launch(plan, options, view)
+        )
 
 
 def debug(

@@ -105,6 +105,13 @@ class TerminalView:
         print_results(self._out, Snapshot(folder))
 
 
+class QuietEndView(TerminalView):
+    """For a command that has a table of its own to end with."""
+
+    def results(self, folder: Path) -> None:
+        pass
+
+
 class DebugView(TerminalView):
     """For `sweeps debug`, where the terminal is the stage's."""
 

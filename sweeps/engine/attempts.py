@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 
 from sweeps.backends.base import Assignment, NodeJoined, Source
 from sweeps.engine import requests
-from sweeps.node.attempt import Outcome
+from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.fingerprints import across_attempts
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import World, definition_of, values_of
@@ -38,11 +38,14 @@ class Assigner:
     disk: World
     environment: Mapping[str, str]  # the launcher's
     nodes: dict[str, NodeJoined] = field(default_factory=dict)  # by id; those that have left too
+    variables: Mapping[str, str] = field(default_factory=dict)  # for every stage
 
     def __post_init__(self) -> None:
-        self._definitions = {
-            stage.name: digest(definition_of(self.plan, stage)) for stage in self.plan.stages
-        }
+        self.use(self.plan)
+
+    def use(self, plan: Plan) -> None:
+        self.plan = plan
+        self._definitions = {stage.name: digest(definition_of(plan, stage)) for stage in plan.stages}
 
     def start_event(self, job: Job, seats: list[Seat], now: float) -> events.Start:
         history, stage = self.state.jobs.get(job.key), job.stage.name
@@ -83,24 +86,20 @@ class Assigner:
             requests.server_for(job.stage, setup, rank, node.can_fork, self.plan.project)
             for rank, node in enumerate(nodes)
         ]
+
+        def request_for(rank: int) -> AttemptRequest:
+            paths, fresh = nodes[rank].paths, not servers[rank].preload
+            request = requests.build_request(
+                self.plan, job, attempt, rank, paths, earlier, fresh, self.environment
+            )
+            return request._replace(env=request.env | dict(self.variables))
+
         return Assignment(
             job=job.key,
             name=job.name,
             seats=seats,
             dirs=[replica.dir for replica in attempt.replicas],
-            requests=[
-                requests.build_request(
-                    self.plan,
-                    job,
-                    attempt,
-                    rank,
-                    node.paths,
-                    earlier,
-                    not servers[rank].preload,
-                    self.environment,
-                )
-                for rank, node in enumerate(nodes)
-            ],
+            requests=[request_for(rank) for rank in range(len(nodes))],
             servers=servers,
             checkpoint=attempt.checkpoint,
             sources=[Source(other.replicas[0].dir, other.replicas[0].left_on) for other in earlier.values()],

@@ -1,23 +1,35 @@
 """Holds each new result against the others: one version of the code, no shared files, one kind of value."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from sweeps.engine.attempts import files_read
+from sweeps.engine.attempts import files_read, result_of
 from sweeps.node.attempt import Outcome
 from sweeps.node.fingerprints import has_several_versions, same_contents
 from sweeps.node.sources import is_checked
 from sweeps.plan.jobs import Job
+from sweeps.project.files import is_code
+from sweeps.project.kept import Version
 from sweeps.project.overwrites import OWN_FOLDER, Writers
 from sweeps.project.staleness import shown
 from sweeps.status import Status
 from sweeps.store.state import Attempt, State
+from sweeps.wording import and_more
 
 
 class Checks:
     def __init__(
-        self, state: State, standing_code: Iterable[str] = (), excused: Collection[Job] = ()
+        self,
+        state: State,
+        standing_code: Iterable[str] = (),
+        excused: Collection[str] = (),
+        frozen: Version | None = None,
+        cleaned: Mapping[str, list[str]] = {},
     ) -> None:
-        """`standing_code` made the results that stay. `excused` jobs were told to go on from older code."""
+        """`standing_code` made the results that stay. `excused` jobs were told to go on from older code.
+
+        `cleaned` has the files that `sweeps clean` removed, by their attempt's folder.
+        """
+        self._frozen, self._cleaned = frozen, cleaned
         self.conflict: str | None = None  # why results of two versions now stand side by side
         self._state, self._excused, self._writers = state, excused, Writers(state)
         self._versions: dict[str, str] = {}  # each file as the results that count have seen it
@@ -27,9 +39,10 @@ class Checks:
         for code in standing_code:
             self._compare_code(code)
 
-    def overwrites(self, job: Job, outcomes: list[Outcome]) -> Outcome:
-        """Rank 0's outcome, failed or warned of if it met another run in a project file."""
-        first, read = outcomes[0], files_read(outcomes)
+    def outcome(self, job: Job, outcomes: list[Outcome]) -> Outcome:
+        """Rank 0's outcome, with what only the launcher can know: it is failed, or warned of, as need be."""
+        read = files_read(outcomes)
+        first = self._after_cleaning(job, outcomes[0]).warned(*self._live_code(read, outcomes[0].wrote))
         self._writers.add(job.key, first.wrote)
         if first.status != Status.OK:
             return first
@@ -37,9 +50,32 @@ class Checks:
             return first.failed(error)
         return first.warned(*self._writers.doubts(job, read, first.wrote))
 
+    def _live_code(self, read: Iterable[str], wrote: Collection[str]) -> Iterator[str]:
+        """A frozen stage reaches the project itself by an absolute path, or by a link to what was not copied."""
+        if self._frozen:
+            code = [name for name in read if is_code(name) and ":" not in name and name not in wrote]
+            if live := [name for name in code if not self._frozen.hash_of(name)]:
+                yield (
+                    f"it read {live[0]}{and_more(len(live) - 1)} where it lies, not from the frozen copy, so an edit "
+                    "there still reaches this launch"
+                )
+
+    def _after_cleaning(self, job: Job, outcome: Outcome) -> Outcome:
+        for need in job.needs if self._cleaned else ():
+            if names := self._cleaned.get(result_of(self._state, need).replicas[0].dir):
+                note = (
+                    f"`sweeps clean` has removed {names[0]}{and_more(len(names) - 1)} from the folder of "
+                    f"{need.stage.name}. If this stage needs that, --rerun {need.stage.name} restores it"
+                )
+                is_failed = outcome.status == Status.FAILED
+                return (
+                    outcome._replace(error=f"{outcome.error}\n{note}") if is_failed else outcome.warned(note)
+                )
+        return outcome
+
     def result(self, job: Job, attempt: Attempt) -> Iterator[str]:
         """Take in an attempt that is ok, or was stopped early. Yields warnings."""
-        if job not in self._excused:
+        if job.key not in self._excused:
             self._compare_code(attempt.code)
         for name, value in (attempt.metrics or {}).items():
             examples = self._examples.setdefault((job.stage.name, name), {})
@@ -62,6 +98,6 @@ class Checks:
                     f"the runs overwrite each other's {name}. {OWN_FOLDER}"
                     if self._writers.contested(name)
                     else f"{shown(name)} changed during the sweep, so its results come from two versions. "
-                    "Choose with --stale rerun or --stale keep"
+                    "Choose with --stale pin (the code as it was at launch), --stale rerun or --stale keep"
                 )
                 return

@@ -18,6 +18,7 @@ from sweeps.engine.orders import (
     Kill,
     Order,
     Record,
+    Replan,
     Say,
     ShowEnd,
     Start,
@@ -73,10 +74,11 @@ class Controller:
         self.progress = Progress(state.running, self.scheduler.seats)
         self.halted = False  # nothing new starts
         self.signal: int | None = None
-        self._assigner = attempts.Assigner(plan, state, disk, environment)
+        self.assigner = attempts.Assigner(plan, state, disk, environment)
         self._cancelling: set[str] = set()
         self._stopping_early: dict[str, str] = {}  # with the reason
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
+        self._given_up: dict[str, Job] = {}  # failed or cancelled in this launch
         self._failed_runs: set[str] = set()
         self._choosy: set[Job] = set()  # their shapes depend on which nodes there are
         self._avoided: dict[Job, tuple[str, float]] = {}  # the node that lost its attempt, and until when
@@ -98,6 +100,8 @@ class Controller:
                 self._add(jobs)
             case Cancel(keys):
                 self._cancel(keys)
+            case Replan(plan, jobs, todo):
+                self._replan(plan, jobs, todo)
             case StopEarly(key, number, reason):
                 if (attempt := self.state.running.get(key)) and attempt.number == number:
                     self._stopping_early[key] = reason
@@ -118,8 +122,8 @@ class Controller:
                 self._orders.append(event)
         for job in () if self.halted else self.scheduler.start_next():
             seats = self.scheduler.seats[job]
-            self._record(self._assigner.start_event(job, seats, now))
-            self._orders.append(Start(self._assigner.assignment(job, seats)))
+            self._record(self.assigner.start_event(job, seats, now))
+            self._orders.append(Start(self.assigner.assignment(job, seats)))
         return self._orders
 
     def _record(self, *new: events.Event) -> None:
@@ -155,12 +159,36 @@ class Controller:
         return self.state.outcome(job.key)[0] == Status.OK
 
     def _cancel(self, keys: list[str]) -> None:
+        known = {key: job for key in keys if (job := self.scheduler.unfinished.get(key))}
+        self._given_up |= known
+        if queued := [key for key in known if key not in self.state.running]:
+            self._record(events.Cancel(event="cancel", jobs=queued))
         for key in keys:
             if key in self.state.running:
                 self._cancelling.add(key)
                 self._orders.append(Stop(key))
             elif job := self.scheduler.unfinished.get(key):
                 self._conclude(job, Status.CANCELLED)
+
+    def _replan(self, plan: Plan, jobs: list[Job], todo: list[Job]) -> None:
+        for key in [key for key in self.scheduler.unfinished if key not in self.state.running]:
+            if queued := self.scheduler.unfinished.get(key):
+                for job in (queued, *self.scheduler.finish(queued, False)):
+                    self.progress.end(job.stage.name, None)
+        new = {job.key: job for job in jobs}
+        for key, job in self.scheduler.unfinished.items():
+            if key in new:  # its result is the same, but its timeout or retries may not be
+                job.stage, job.unit = new[key].stage, new[key].unit
+            else:
+                self._cancelling.add(key)
+                self._orders.append(Stop(key))
+        self.assigner.use(plan)
+        self.scheduler.max_parallel = plan.max_parallel
+        # What has failed or was cancelled is not tried again for the mere sake of an update.
+        as_before = {
+            k for k, job in self._given_up.items() if k in new and new[k].stage.keys == job.stage.keys
+        }
+        self._add([job for job in todo if job.key not in as_before])
 
     def _withdraw(self, job: Job) -> None:
         _log.info("%s was taken back before it started", job.name)
@@ -176,7 +204,7 @@ class Controller:
     def _end(self, job: Job, outcomes: list[Outcome]) -> None:
         attempt, nodes = self.state.running[job.key], [seat.node.id for seat in self.scheduler.seats[job]]
         outcomes = [
-            outcome._replace(**used_by(self._assigner.nodes[node].hardware, outcome.gpus))
+            outcome._replace(**used_by(self.assigner.nodes[node].hardware, outcome.gpus))
             for outcome, node in zip(outcomes, nodes, strict=True)
         ]
         if reason := self._stopping_early.pop(job.key, None):
@@ -184,7 +212,7 @@ class Controller:
                 o._replace(status=Status.STOPPED, error=reason) if o.status == Status.CANCELLED else o
                 for o in outcomes
             ]
-        outcomes[0] = self.checks.overwrites(job, outcomes)
+        outcomes[0] = self.checks.outcome(job, outcomes)
         self._record(*attempts.end_events(self.state, job.key, outcomes, self._now))
         if attempt.status.is_final:
             self._orders += map(Notice, self.checks.result(job, attempt))
@@ -227,6 +255,7 @@ class Controller:
             )
         if not has_failed:
             return
+        self._given_up[job.key] = job
         self._failed_runs.add(job.unit.id)
         if len(self._failed_runs) == self.limits.max_failures and self.scheduler.unfinished:
             self._halt(
@@ -264,7 +293,7 @@ class Controller:
                 event.node.resources,
                 event.paths,
             )
-            self._assigner.nodes[event.node.id] = event
+            self.assigner.nodes[event.node.id] = event
             self.scheduler.ledger.add(event.node)
             if self.state.nodes.get(event.node.names[0]) != event.hardware:
                 self._record(events.Node(event="node", name=event.node.names[0], hardware=event.hardware))

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from sweeps.backends.base import Launcher
 from sweeps.backends.local import LocalBackend
-from sweeps.bundle import bundle_root
 from sweeps.engine import disk, record
 from sweeps.engine.checks import Checks
 from sweeps.engine.controller import Controller, Limits
 from sweeps.engine.progress import View
 from sweeps.engine.shell import Shell
+from sweeps.engine.work import Work, paths_for
 from sweeps.errors import SweepError
-from sweeps.node.sources import Paths
 from sweeps.plan.jobs import build_jobs
 from sweeps.project.staleness import Verdict
 from sweeps.spec.model import Plan
@@ -33,18 +32,16 @@ def debug(plan: Plan, name: str, view: View) -> int:
     jobs, chains = build_jobs(plan)
     wanted = {job for own in chains[run.id] for job in (own, *own.needs)}
     folder = Path(tempfile.mkdtemp(prefix="sweeps-debug-"))
-    paths, journal = (
-        Paths(str(plan.project), str(bundle_root()), str(folder)),
-        Journal(folder, state := State()),
-    )
-    record.write_launch(journal, plan, folder, record.runs_event(plan, chains), Verdict(), time.time())
+    paths, journal = paths_for(plan.project, folder), Journal(folder, state := State())
+    work = Work(plan, jobs, chains, wanted, Verdict())
+    journal.write_together(record.launch_events(state, work, folder, {}, time.time()))
     launcher = Launcher(plan.name, state.sweep_id, paths, dict(os.environ), [], False, lambda _: ())
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the stage, or its debugger
 
     async def execute() -> None:
         async with Shell(LocalBackend(launcher, in_foreground=True), journal, folder, view) as shell:
             limits = Limits(shell.gpus, max_parallel=1, lenient=True)
-            checks = Checks(state, excused=wanted)
+            checks = Checks(state, excused={job.key for job in wanted})
             controller = Controller(plan, state, disk.world_at(paths), os.environ, limits, checks)
             await shell.run(controller, [job for job in jobs if job in wanted])
 

@@ -7,31 +7,33 @@ import gc
 import os
 import signal
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
 from sweeps.backends.base import Backend, Launcher
 from sweeps.backends.local import LocalBackend
 from sweeps.backends.ray import start
-from sweeps.bundle import bundle_root
-from sweeps.engine import diagnostics, disk, notices, record, requests
+from sweeps.engine import diagnostics, disk, notices, record, reporting, requests
 from sweeps.engine.checks import Checks
+from sweeps.engine.code import LaunchCode, pin_for
 from sweeps.engine.controller import Controller, Limits
 from sweeps.engine.options import Options
+from sweeps.engine.orders import Replan
 from sweeps.engine.progress import View
-from sweeps.engine.shell import Shell
+from sweeps.engine.shell import Shell, Watcher
+from sweeps.engine.steering import Steering
 from sweeps.engine.summary import write_summary
+from sweeps.engine.work import Work, as_they_stand, paths_for, work_for
 from sweeps.errors import SweepError
 from sweeps.node.attempt import ForkServer
 from sweeps.node.sources import Paths
-from sweeps.plan.jobs import Job, build_jobs, jobs_of
-from sweeps.project.staleness import Verdict, assess, is_bundled
+from sweeps.plan.jobs import Job
+from sweeps.project.staleness import is_bundled
 from sweeps.spec.model import Plan
-from sweeps.spec.overrides import select
 from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
-from sweeps.store import layout, lock
+from sweeps.store import cleaning, layout, lock
 from sweeps.store.follower import Follower
 from sweeps.store.journal import Journal, replay
 
@@ -43,8 +45,8 @@ class Interrupted(KeyboardInterrupt):
         self.signum = signum
 
 
-def launch(plan: Plan, options: Options, view: View) -> int:
-    """Returns the exit status; raises SweepError if nothing was started.
+def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], None] | None = None) -> int:
+    """Returns the exit status; raises SweepError if nothing was started. `under_way` is called once that is past.
 
     It takes over this process's signals and environment, and Ray's threads stay: exit afterwards.
     """
@@ -52,13 +54,14 @@ def launch(plan: Plan, options: Options, view: View) -> int:
     _raise_on_signals()
     try:
         with lock.locked(folder, view.say), diagnostics.logged_in(folder):
-            environment = _users_environment()
-            status, has_tables = Launch(plan, options, view, folder, environment).run()
-            if has_tables:
+            with LaunchCode(plan.project, folder, view) as code:
+                environment = _users_environment()
+                status, has_tables = Launch(plan, options, view, folder, code, environment, under_way).run()
                 _raise_on_signals()
-                if plan.summary and status < 128:
-                    write_summary(plan.summary, plan.project, folder, environment, view)
-                _write_report(folder, view)
+                if has_tables and plan.summary and status < 128:
+                    write_summary(plan.summary, code.runs_in, folder, environment | code.variables, view)
+            if has_tables:
+                reporting.write_final_report(folder, view)
                 view.results(folder)
             return status
     except Interrupted as interrupt:
@@ -90,56 +93,47 @@ def _users_environment() -> dict[str, str]:
     return environment
 
 
-def _write_report(folder: Path, view: View) -> None:
-    """Unless it was drawn after the journal's last line."""
-    report = folder / layout.REPORT
-    if "SWEEPS_TEST_NO_REPORT" in os.environ or (
-        report.exists() and report.stat().st_mtime_ns > (folder / layout.JOURNAL).stat().st_mtime_ns
-    ):
-        return
-    gc.unfreeze()
-    gc.collect()  # the report of a large sweep needs the memory that its state took
-    try:
-        from sweeps.report.page import write_report
-
-        write_report(folder)
-    except Exception as error:
-        report.unlink(missing_ok=True)
-        view.warn(f"could not draw {layout.REPORT}; the results are whole. {error!r}")
-
-
 @dataclass
 class Launch:
-    plan: Plan
+    given: Plan  # as the spec has it, without the runs that a search draws
     options: Options
     view: View
     folder: Path
+    code: LaunchCode
     environment: dict[str, str]  # the user's own, before Ray is set up
+    under_way: Callable[[], None] | None = None
     status: int | None = None  # set when the launch ends otherwise than by running all that it was asked to
     recorded: bool = False
+    excused: set[str] = field(
+        default_factory=set
+    )  # jobs that were told to go on from older code's checkpoints
+
+    @property
+    def plan(self) -> Plan:
+        """With the runs drawn so far."""
+        return self.with_drawn_runs(self.given)
+
+    def with_drawn_runs(self, plan: Plan) -> Plan:
+        return plan
+
+    @property
+    def paths(self) -> Paths:
+        return paths_for(self.code.runs_in, self.folder)
 
     def run(self) -> tuple[int, bool]:
         """The exit status, and whether the tables could be written."""
-        self.began = time.time()
-        self.paths = Paths(str(self.plan.project), str(bundle_root()), str(self.folder))
-        self.jobs, chains = build_jobs(self.plan)
-        wanted = jobs_of(select(self.plan, self.options.only), chains)
-        self.runs = record.runs_event(self.plan, chains)
-        self.journal = Journal(self.folder, replay(self.folder), self.view.warn)
-        state = self.journal.state
+        self.began, self.journal = time.time(), Journal(self.folder, replay(self.folder), self.view.warn)
         record.close_abandoned(self.journal, self.folder)
-        verdict = self._assess(wanted, self.options.stale, self.options.stages_to_rerun(self.plan))
+        self.work, state = self._find_work(), self.journal.state
         gc.freeze()  # the plan and the state are there for good; collections need not walk them
         gc.enable()
-        if verdict.undecided:
-            raise SweepError(notices.stale_refusal(verdict))
-        notices.announce(self.plan, verdict, wanted, state, self.view)
+        notices.announce(self.work, state, self.view)
         try:
             with Follower(self.folder) as follower:
-                if verdict.todo:
-                    self._execute(verdict)
-                elif not record.says_nothing_new(state, self.plan, self.runs, verdict):
-                    self._record_launch(verdict)
+                if self.work.verdict.todo:
+                    self._execute()
+                elif not record.says_nothing_new(state, self.work):
+                    self._record_launch()
                 self._write_tables(follower)
         except OSError as error:
             if not self.recorded:
@@ -149,15 +143,25 @@ class Launch:
                 "put that right, and launch again."
             )
             return self.status or 1, False
-        return self.status or int(not all(state.is_settled(job.key) for job in wanted)), True
+        return self.status or int(not all(state.is_settled(job.key) for job in self.work.wanted)), True
 
-    def _assess(self, wanted: set[Job], policy: str | None, rerun: list[str]) -> Verdict:
-        return assess(
-            self.plan, self.jobs, wanted, self.journal.state, disk.world_at(self.paths), policy, rerun
+    def _find_work(self) -> Work:
+        options, state, code = self.options, self.journal.state, self.code
+        code.pin = options.pin or (pin_for(self.folder, state) if options.stale == "pin" else None)
+        if code.pin:
+            code.freeze()
+        pinned = code.version if code.pin else None
+        work = work_for(self.plan, options, state, disk.world_at(self.paths), pinned)
+        if work.verdict.undecided:
+            raise SweepError(notices.stale_refusal(work.verdict, state, self.folder, code.runs_in))
+        self.excused = {job.key for job in work.verdict.continued}
+        return work
+
+    def _record_launch(self) -> None:
+        lines = record.launch_events(
+            self.journal.state, self.work, self.folder, self.code.keep(self.given), self.began
         )
-
-    def _record_launch(self, verdict: Verdict) -> None:
-        record.write_launch(self.journal, self.plan, self.folder, self.runs, verdict, self.began)
+        self.journal.write_together([record.finish_event(), *lines] if self.recorded else lines)
         self.recorded = True
         self._remove_outdated()
 
@@ -165,70 +169,94 @@ class Launch:
         for name in (layout.SUMMARY, layout.REPORT):
             (self.folder / name).unlink(missing_ok=True)
 
-    def _execute(self, verdict: Verdict) -> None:
+    def _execute(self) -> None:
         disk.check_temporary_folder()
-        with self._backend(verdict.todo) as (backend, dashboard):
+        if self.given.freeze or self.options.freeze or self.options.stale == "pin":
+            self.code.freeze()
+        steering = Steering(self)
+        with steering.listening(self.folder), self._backend(self.work.verdict.todo) as (backend, dashboard):
             if dashboard:
                 self.view.dashboard(dashboard)
             try:
-                controller = asyncio.run(self._drive(backend, verdict))
+                controller = asyncio.run(self._drive(backend, steering))
             finally:
                 if self.recorded:
                     # The journal gets its last line, however often Ctrl-C is pressed.
                     for signum in _stop_signals():
                         signal.signal(signum, signal.SIG_IGN)
-        conflict = controller.checks.conflict
+        conflict, state = controller.checks.conflict, self.journal.state
         self.status = 128 + controller.signal if controller.signal else 1 if conflict else None
-        if conflict or verdict.continued:
-            record.write_stale(self.journal, self._assess(verdict.continued, "keep", []))
+        if conflict or self.excused:
+            verdict = as_they_stand(self.plan, state, self.paths, self.excused)
+            self.journal.write_together(record.stale_events(state, verdict))
+            if conflict and (edits := notices.edits(verdict.stale, state, self.folder, self.code.runs_in)):
+                self.view.say(f"The edit:\n{edits.rstrip()}")
 
-    async def _drive(self, backend: Backend, verdict: Verdict) -> Controller:
-        plan, options, state = self.plan, self.options, self.journal.state
+    async def _drive(self, backend: Backend, steering: Steering) -> Controller:
+        plan, options, todo = self.work.plan, self.options, self.work.verdict.todo
         async with Shell(backend, self.journal, self.folder, self.view) as shell:
-            await shell.admit(verdict.todo, options.wait_for_nodes)
+            if self.under_way and options.wait_for_nodes and backend.can_grow:  # that wait can be long
+                self._begin()
+            await shell.admit(todo, options.wait_for_nodes)
             shell.catch(_stop_signals())
-            self._record_launch(verdict)
+            if not self.recorded:
+                self._begin()
             limits = Limits(shell.gpus, plan.max_parallel, options.max_failures, options.wait_for_nodes)
-            checks = Checks(state, verdict.standing_code, verdict.continued)
-            controller = Controller(plan, state, disk.world_at(self.paths), self.environment, limits, checks)
-            await shell.run(controller, verdict.todo)
+            world, checks = disk.world_at(self.paths), self._checks()
+            controller = Controller(plan, self.journal.state, world, self.environment, limits, checks)
+            controller.assigner.variables = self.code.variables
+            self._standing_watchers = [steering, reporting.LiveReport()]
+            await shell.run(controller, todo, [*self._standing_watchers, *self._watchers()])
         return controller
 
+    def _begin(self) -> None:
+        self._record_launch()
+        if self.under_way:
+            self.under_way()
+
+    def _watchers(self) -> list[Watcher]:
+        """Those that depend on the plan, and are made anew when it is replaced."""
+        return []
+
+    def _checks(self) -> Checks:
+        frozen = self.code.version if self.code.variables else None
+        cleaned = cleaning.removed_from(self.folder)
+        return Checks(self.journal.state, self.work.verdict.standing_code, self.excused, frozen, cleaned)
+
+    def replace_work(self, shell: Shell, given: Plan, work: Work, options: Options) -> None:
+        """Go on with an edited spec. In the journal, one write ends this launch and begins another."""
+        self.given, self.work, self.options, self.began = given, work, options, time.time()
+        self.excused |= {job.key for job in work.verdict.continued}
+        self.code.read_again()
+        self._record_launch()
+        shell.controller.checks = self._checks()
+        shell.handle(Replan(work.plan, work.jobs, work.verdict.todo))
+        shell.watch([*self._standing_watchers, *self._watchers()])
+
     def _backend(self, todo: list[Job]) -> contextlib.AbstractContextManager[tuple[Backend, str | None]]:
-        plan, options = self.plan, self.options
+        plan, options = self.work.plan, self.options
         firsts = {job.stage.name: job for job in reversed(todo)}.values()
 
         def servers(can_fork: bool) -> set[ForkServer]:
-            return {
-                requests.server_for(j.stage, setup_of(j.stage, j.unit.params), 0, can_fork, plan.project)
-                for j in firsts
-            }
+            setups = ((job.stage, setup_of(job.stage, job.unit.params)) for job in firsts)
+            return {requests.server_for(stage, setup, 0, can_fork, plan.project) for stage, setup in setups}
 
-        def warm_up() -> None:
-            if "SWEEPS_TEST_NO_REPORT" not in os.environ:
-                from sweeps.report.page import warm_up
-
-                warm_up(len(plan.runs))
-
-        inputs = sorted(set(_inputs(plan, todo)))
+        inputs, sweep_id = sorted(set(_inputs(plan, todo))), self.journal.state.sweep_id
         launcher = Launcher(
-            plan.name,
-            self.journal.state.sweep_id,
-            self.paths,
-            self.environment,
-            inputs,
-            is_bundled(plan),
-            servers,
+            plan.name, sweep_id, self.paths, self.environment, inputs, is_bundled(plan), servers
         )
         if options.address:
             return start.joined(launcher, options.address)
         if "SWEEPS_TEST_LOCAL" in os.environ:
             return contextlib.nullcontext((LocalBackend(launcher, options.cpus, options.gpus), None))
-        return start.embedded(launcher, options.cpus, options.gpus, options.dashboard, warm_up, self.view.say)
+        size = (options.cpus, options.gpus)
+        return start.embedded(
+            launcher, *size, options.dashboard, lambda: reporting.warm_up(len(plan.runs)), self.view.say
+        )
 
     def _write_tables(self, follower: Follower) -> None:
         if self.recorded:
-            record.write_finish(self.journal)
+            self.journal.write(record.finish_event())
             self._remove_outdated()  # `sweeps report` may have drawn a half-finished sweep
         self.journal.close()
         for warning in follower.finish(self.journal.state):

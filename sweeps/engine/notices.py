@@ -1,17 +1,20 @@
 """What a launch says before it starts."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 from sweeps.bundle import bundle_root
+from sweeps.engine.code import pin_for, project_as_launched
 from sweeps.engine.disk import world_at
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.engine.record import has_spec
-from sweeps.node.sources import Paths
-from sweeps.plan.jobs import Job, build_jobs, jobs_of
-from sweeps.project.staleness import Verdict, assess, is_bundled
-from sweeps.spec.model import Plan, Run
+from sweeps.engine.work import Work, paths_for, work_for
+from sweeps.plan.jobs import Job
+from sweeps.project.kept import KeptCode
+from sweeps.project.staleness import Verdict, is_bundled
+from sweeps.spec.model import Plan
 from sweeps.spec.resolve import respelt
 from sweeps.store.journal import replay
 from sweeps.store.state import State
@@ -30,16 +33,25 @@ def _causes(reasons: dict[Job, list[str]]) -> str:
     return "\n".join(lines + ([f"  ... and {len(affected) - 20} more"] if len(affected) > 20 else []))
 
 
-def stale_refusal(verdict: Verdict) -> str:
+def edits(keys: Iterable[str], state: State, folder: Path, project: Path) -> str:
+    """A short diff of the code that those jobs' results were made with."""
+    codes = {attempt.code for key in keys if (attempt := state.last(key))}
+    return KeptCode(folder).differences((state.code.get(code or "", {}) for code in codes), project)
+
+
+def stale_refusal(verdict: Verdict, state: State, folder: Path, project: Path) -> str:
+    diff = edits((job.key for job in verdict.undecided), state, folder, project)
     return (
-        f"{counted(len(verdict.undecided), 'finished stage')} went stale:\n{_causes(verdict.undecided)}\n"
+        f"{counted(len(verdict.undecided), 'finished stage')} went stale:\n{_causes(verdict.undecided)}\n{diff}"
         "Nothing was started. Launch again with one of:\n"
-        "  --stale rerun   execute them again, and what consumed them\n"
+        + ("  --stale pin     go on with the kept code that made them\n" if diff else "")
+        + "  --stale rerun   execute them again, and what consumed them\n"
         "  --stale keep    accept their results until the next change"
     )
 
 
-def announce(plan: Plan, verdict: Verdict, wanted: set[Job], state: State, view: View) -> None:
+def announce(work: Work, state: State, view: View) -> None:
+    plan, verdict, wanted = work.plan, work.verdict, work.wanted
     runs = counted(len(plan.runs), "run")
     if verdict.todo:
         done = (
@@ -107,15 +119,14 @@ def _added_parameters(plan: Plan, state: State) -> list[str]:
     return [name for name in plan.runs[0].params if name not in known]
 
 
-def preview(plan: Plan, asked: list[Run], options: Options, folder: Path, view: View) -> None:
+def preview(plan: Plan, options: Options, folder: Path, view: View) -> None:
     """What a launch would say of the results so far. It takes no lock and writes nothing."""
-    state, (jobs, chains) = replay(folder), build_jobs(plan)
-    wanted, world = (
-        jobs_of(asked, chains),
-        world_at(Paths(str(plan.project), str(bundle_root()), str(folder))),
-    )
-    verdict = assess(plan, jobs, wanted, state, world, options.stale, options.stages_to_rerun(plan))
-    if verdict.undecided:
-        view.say(stale_refusal(verdict))
-    else:
-        announce(plan, verdict, wanted, state, view)
+    state = replay(folder)
+    pin = pin_for(folder, state) if options.stale == "pin" else None
+    with project_as_launched(plan, options, view) as project:
+        world = world_at(paths_for(project, folder))
+        work = work_for(plan, options, state, world, pin.store.version(pin.launch) if pin else None)
+        if work.verdict.undecided:
+            view.say(stale_refusal(work.verdict, state, folder, project))
+        else:
+            announce(work, state, view)

@@ -3,11 +3,14 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sweeps.errors import SweepError
 from sweeps.spec.model import Plan
 from sweeps.wording import suggest
+
+if TYPE_CHECKING:
+    from sweeps.engine.code import Pin
 
 _JOB_CACHE = "/runtime_resources/working_dir_files/"
 
@@ -24,6 +27,9 @@ class Options:
     max_failures: int | None = None
     wait_for_nodes: float = 0
     dashboard: bool = True
+    freeze: bool = False
+    update: bool = False
+    pin: "Pin | None" = None  # another folder's kept code, for `sweeps reproduce`
 
     def __post_init__(self) -> None:
         sized = self.cpus is not None or self.gpus is not None
@@ -35,8 +41,8 @@ class Options:
                 f"--cpus and --gpus size the embedded Ray, but this launch would join {self.address}. "
                 "Leave them out, or add --address local."
             )
-        if self.stale not in (None, "rerun", "keep"):
-            raise SweepError(f"--stale {self.stale}: choose rerun or keep.")
+        if self.stale not in (None, "rerun", "keep", "pin"):
+            raise SweepError(f"--stale {self.stale}: choose rerun, keep or pin.")
         for name, least in (("cpus", 1), ("gpus", 0), ("max_failures", 1)):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < least):

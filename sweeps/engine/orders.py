@@ -5,6 +5,7 @@ from typing import NamedTuple
 from sweeps.backends.base import Assignment, BackendEvent, Notice
 from sweeps.plan.jobs import Job
 from sweeps.schedule.ledger import Node, Shape
+from sweeps.spec.model import Plan
 from sweeps.store.events import Event
 from sweeps.store.state import Attempt
 
@@ -19,6 +20,14 @@ class Cancel(NamedTuple):
     """Stop or drop these jobs. What needs them stays pending."""
 
     jobs: list[str]
+
+
+class Replan(NamedTuple):
+    """Go on with another plan: queue `todo` in place of what is queued, and cancel what has left `jobs`."""
+
+    plan: Plan
+    jobs: list[Job]
+    todo: list[Job]
 
 
 class StopEarly(NamedTuple):
@@ -73,5 +82,5 @@ class ShowEnd(NamedTuple):
     again: bool  # whether the job gets another attempt
 
 
-Input = BackendEvent | Add | Cancel | StopEarly | Interrupt | Tick | Record | Say
+Input = BackendEvent | Add | Cancel | Replan | StopEarly | Interrupt | Tick | Record | Say
 Order = Record | Start | Stop | Kill | Demand | Say | Notice | ShowEnd

@@ -8,14 +8,16 @@ from typing import Any
 
 from sweeps.engine.attempts import end_events
 from sweeps.engine.disk import with_remains
+from sweeps.engine.work import Work
 from sweeps.node.attempt import Outcome
 from sweeps.plan.jobs import Job
 from sweeps.project.provenance import provenance
 from sweeps.project.staleness import Verdict, definition_of, is_bundled
 from sweeps.redaction import redacted_launch, redacted_runs, redacted_spec
+from sweeps.spec import floats
 from sweeps.spec.model import Plan
 from sweeps.status import Status
-from sweeps.store.events import Runs
+from sweeps.store.events import Accept, Event, Finish, Reset, Runs, Stale
 from sweeps.store.journal import Journal
 from sweeps.store.lock import this_process
 from sweeps.store.snapshot import ABANDONED
@@ -41,11 +43,12 @@ def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
     return json.dumps(launch["spec"]) == json.dumps(redacted_spec(plan.document))
 
 
-def says_nothing_new(state: State, plan: Plan, runs: Runs, verdict: Verdict) -> bool:
+def says_nothing_new(state: State, work: Work) -> bool:
+    plan, verdict = work.plan, work.verdict
     return bool(
         state.launches
         and state.launches[-1]["finished"]
-        and state.grid_digest == runs["digest"]
+        and state.grid_digest == runs_event(plan, work.chains)["digest"]
         and has_spec(state.launches[-1], plan)
         and not (verdict.reset or verdict.accept or verdict.stale != state.stale)
     )
@@ -59,10 +62,9 @@ def close_abandoned(journal: Journal, folder: Path) -> None:
             journal.write(event)
 
 
-def write_launch(
-    journal: Journal, plan: Plan, folder: Path, runs: Runs, verdict: Verdict, began: float
-) -> None:
-    grid = plan.grid
+def launch_events(state: State, work: Work, folder: Path, code: dict[str, Any], began: float) -> list[Event]:
+    """`code` is what the provenance says of the kept code."""
+    plan, grid, runs = work.plan, work.plan.grid, runs_event(work.plan, work.chains)
     axes = [
         {
             "name": axis.name,
@@ -74,13 +76,14 @@ def write_launch(
         for axis in grid.axes
     ]
     definitions = [definition_of(plan, stage) for stage in plan.stages]
+    spelling = {"spelling": SPELLING, "floats": floats.kept_places(plan.document)}
     launch = {
         "event": "launch",
         "time": began,
         "holder": this_process(),
         "name": plan.name,
         "spec": plan.document,
-        "provenance": provenance(plan.project, folder, is_bundled(plan)) | {"spelling": SPELLING},
+        "provenance": provenance(plan.project, folder, is_bundled(plan)) | spelling | code,
         "definitions": {digest(definition): definition for definition in definitions},
         "grid": {
             "stages": runs["stages"],
@@ -91,20 +94,15 @@ def write_launch(
             "reference": grid.reference,
         },
     }
-    journal.write(redacted_launch(launch))
-    if verdict.reset:
-        journal.write({"event": "reset", "jobs": verdict.reset})
-    write_stale(journal, verdict)
-    if journal.state.grid_digest != runs["digest"]:
-        journal.write(runs)
+    lines: list[Event] = [redacted_launch(launch)]
+    lines += [Reset(event="reset", jobs=work.verdict.reset)] if work.verdict.reset else []
+    return lines + stale_events(state, work.verdict) + [runs] * (state.grid_digest != runs["digest"])
 
 
-def write_stale(journal: Journal, verdict: Verdict) -> None:
-    if verdict.accept:
-        journal.write({"event": "accept", "jobs": verdict.accept})
-    if verdict.stale != journal.state.stale:
-        journal.write({"event": "stale", "jobs": sorted(verdict.stale)})
+def stale_events(state: State, verdict: Verdict) -> list[Event]:
+    lines: list[Event] = [Accept(event="accept", jobs=verdict.accept)] if verdict.accept else []
+    return lines + [Stale(event="stale", jobs=sorted(verdict.stale))] * (verdict.stale != state.stale)
 
 
-def write_finish(journal: Journal) -> None:
-    journal.write({"event": "finish", "time": time.time()})
+def finish_event() -> Finish:
+    return Finish(event="finish", time=time.time())

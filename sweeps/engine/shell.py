@@ -63,6 +63,7 @@ class Shell:
     async def __aenter__(self) -> "Shell":
         self.inbox: asyncio.Queue[Input | BaseException] = asyncio.Queue()
         self._joined: set[str] = set()
+        self._watchers: dict[Watcher, asyncio.Task[None]] = {}
         await self.backend.open(self.post)
         return self
 
@@ -80,20 +81,19 @@ class Shell:
     def gpus(self) -> int:
         return sum(len(node.gpus) for node in self.backend.nodes)
 
+    def misfits(self, jobs: list[Job]) -> dict[Shape, str]:
+        shapes = {fit.shape_for(setup_of(job.stage, job.unit.params), self.gpus): job.name for job in jobs}
+        return fit.misfits(shapes, self.backend.nodes)
+
     async def admit(self, todo: list[Job], seconds: float) -> None:
         """Raises SweepError unless every job fits, now or once an autoscaler has had that long."""
-        setups = {setup_of(job.stage, job.unit.params): job for job in reversed(todo)}
-
-        def misfits() -> dict[Shape, str]:
-            shapes = {fit.shape_for(setup, self.gpus): job.name for setup, job in setups.items()}
-            return fit.misfits(shapes, self.backend.nodes)
-
-        if (unmet := misfits()) and seconds and self.backend.can_grow:
+        todo = list({setup_of(job.stage, job.unit.params): job for job in reversed(todo)}.values())
+        if (unmet := self.misfits(todo)) and seconds and self.backend.can_grow:
             self.view.say(fit.waiting_text(unmet, seconds))
             self.backend.demand(unmet)
-            await _until(lambda: not misfits(), seconds, 0.5)
+            await _until(lambda: not self.misfits(todo), seconds, 0.5)
             self.backend.demand([])
-        if unmet := misfits():
+        if unmet := self.misfits(todo):
             fix = (
                 "--wait-for-nodes waits for more"
                 if self.backend.can_grow
@@ -118,25 +118,32 @@ class Shell:
             loop.add_signal_handler(signum, interrupt, signum)
 
     async def run(self, controller: Controller, todo: list[Job], watchers: Sequence[Watcher] = ()) -> None:
-        self.controller, self.watchers = controller, watchers
+        self.controller = controller
         self.post(Add(todo))
         self.view.show(controller.progress)
-        for work in (self._tick(), *(watcher.run(self) for watcher in watchers)):
-            self.backend.spawn(work)
+        self.backend.spawn(self._tick())
+        self.watch(watchers)
         await asyncio.sleep(0)  # each watcher begins before it sees anything
         while not (self.inbox.empty() and self._is_done()):
-            self._handle(await self.inbox.get())
+            self.handle(await self.inbox.get())
+
+    def watch(self, watchers: Sequence[Watcher]) -> None:
+        """From now on these are the watchers."""
+        for gone in self._watchers.keys() - set(watchers):
+            self._watchers[gone].cancel()
+        self._watchers = {w: self._watchers.get(w) or self.backend.spawn(w.run(self)) for w in watchers}
 
     def _is_done(self) -> bool:
         controller = self.controller
-        return controller.is_done and (controller.halted or not any(w.is_busy for w in self.watchers))
+        return controller.is_done and (controller.halted or not any(w.is_busy for w in self._watchers))
 
     async def _tick(self) -> None:
         while await asyncio.sleep(_TICK_SECONDS, True):
             self.inbox.put_nowait(Tick(self.backend.nodes))
             self.backend.publish(self.controller.progress.counts())
 
-    def _handle(self, event: Input | BaseException) -> None:
+    def handle(self, event: Input | BaseException) -> None:
+        """At once, ahead of what has been posted."""
         if isinstance(event, BaseException):
             raise event
         if isinstance(event, Ended):
@@ -147,11 +154,11 @@ class Shell:
             # A program may not notice that its output was cut short.
             if disk.is_full(str(self.folder), outcomes):
                 outcomes = [o.failed("the disk filled up, so its files may be incomplete") for o in outcomes]
-                self._handle(Halt(f"the disk that holds {self.folder} is full. Free some space"))
+                self.handle(Halt(f"the disk that holds {self.folder} is full. Free some space"))
             event = Ended(event.job, outcomes)
         for order in self.controller.handle(event, time.time()):
             self._carry_out(order)
-        for watcher in self.watchers:
+        for watcher in self._watchers:
             watcher.see(event)
 
     def _carry_out(self, order: Order) -> None:

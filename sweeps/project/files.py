@@ -50,6 +50,12 @@ class Code(NamedTuple):
     is_whole: bool  # False if the walk met a limit
 
 
+def is_code(name: str) -> bool:
+    """By its name alone, and so without JSON, which is as often data."""
+    base = os.path.basename(name)
+    return bool(SOURCE.fullmatch(base) or CONFIG.fullmatch(base)) and not base.endswith(".json")
+
+
 def is_apart(folder: str) -> bool:
     """Whether it is an environment, a results folder or a tool's own, and so no part of the project."""
     return os.path.basename(folder) in _NEVER or any(os.path.exists(f"{folder}/{mark}") for mark in _MARKS)
@@ -81,9 +87,12 @@ def root_of(project: Path) -> Path:
     return project if any(rules.ignores(f"{part}/") for part in (path, *path.parents) if part.name) else root
 
 
-def read_code(project: Path) -> Code:
-    root, files, executable, too_large = root_of(project), dict[str, bytes](), [], []
-    room = MOST_CODE_BYTES
+def read_code(project: Path, depth: int | None = None) -> Code:
+    """`depth` says how far above the project its root is, if that is known."""
+    root = (
+        root_of(project) if depth is None else (project, *project.parents)[min(depth, len(project.parents))]
+    )
+    files, executable, too_large, room = dict[str, bytes](), list[str](), list[str](), MOST_CODE_BYTES
     for name, item in _candidates(root, project):
         if name is None or room < 0 or len(files) >= MOST_FILES:
             return Code(root, files, executable, too_large, False)

@@ -12,10 +12,9 @@ from sweeps.node.fingerprints import fingerprint, same_contents
 from sweeps.project.files import MOST_FILES, Code, is_apart
 from sweeps.project.kept import version_of
 from sweeps.project.provenance import git
+from sweeps.store.files import replacing
 
-_COPIES = (
-    ".copies.json"  # in the tree, once it is whole: the hash of each copy, to tell it from what a stage wrote
-)
+_COPIES = ".frozen.json"  # in the tree, once it is whole: where the project is, and the hash of each copy
 
 
 def lay_out(tree: Path, code: Code, live: Code, project: str, commit: str | None) -> list[str]:
@@ -54,7 +53,9 @@ def lay_out(tree: Path, code: Code, live: Code, project: str, commit: str | None
             room = max(room - len(plan), 0)
             for path, is_folder in plan:
                 os.mkdir(tree / path) if is_folder else os.symlink(source + path[len(name) :], tree / path)
-    (tree / _COPIES).write_text(json.dumps(version_of(code, code.root).files))
+    with replacing(tree / _COPIES) as draft:
+        about = {"project": project, "copies": version_of(code, code.root).files}
+        draft.write_text(json.dumps(about))
     return too_large
 
 
@@ -88,6 +89,10 @@ def _stand_in_for_git(folder: Path, root: Path, commit: str | None) -> None:
             shutil.copyfile(index, folder / "index")
 
 
+def project_in(tree: Path) -> Path:
+    return tree / str(json.loads((tree / _COPIES).read_bytes())["project"])
+
+
 def take_down(tree: Path, root: Path, aside: Path) -> list[str]:
     """Remove the tree. What stages wrote goes to the project, as it would have without it.
 
@@ -108,7 +113,7 @@ def take_down(tree: Path, root: Path, aside: Path) -> list[str]:
 
 
 def _written_in(tree: Path) -> Iterator[str]:
-    copies = json.loads((tree / _COPIES).read_text() or "{}")
+    copies = json.loads((tree / _COPIES).read_bytes())["copies"]
     for folder, folders, files in os.walk(tree):
         links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
         folders[:] = [

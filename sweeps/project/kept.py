@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.errors import SweepError
-from sweeps.node.fingerprints import parts_of
+from sweeps.node.fingerprints import parts_of, same_contents
+from sweeps.node.sources import is_checked
 from sweeps.project.files import Code
 from sweeps.store import layout
 from sweeps.store.files import replacing
@@ -120,13 +121,15 @@ class KeptCode:
         lines = [line for name, sha in sorted(versions) for line in self._diff(name, sha, project)]
         more = len(lines) - _MOST_DIFF_LINES
         shown = lines[:_MOST_DIFF_LINES] + ([f"... and {more:,} more lines"] if more > 0 else [])
-        return "".join(f"    {line.expandtabs(4)[:160]}\n" for line in shown)
+        return "".join(f"    {line.rstrip().expandtabs(4)[:160]}\n" for line in shown)
 
     def _diff(self, name: str, sha: str, project: Path) -> Iterator[str]:
-        if self.path_of(sha).is_file() and (project / name).is_file():
-            then, now = (
-                p.read_text("utf-8", "replace").splitlines() for p in (self.path_of(sha), project / name)
+        if self.path_of(sha).is_file():
+            texts = (
+                p.read_text("utf-8", "replace") if p.is_file() else ""
+                for p in (self.path_of(sha), project / name)
             )
+            then, now = (text.splitlines(keepends=True) for text in texts)
             yield from difflib.unified_diff(then, now, f"{name} (kept)", f"{name} (now)", n=1, lineterm="")
 
 
@@ -143,3 +146,12 @@ def agrees(version: Version, state: State, code: str | None) -> bool:
 def package_changes(then: dict[str, str], now: dict[str, str]) -> list[str]:
     names = sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))
     return [f"{name} {then.get(name, 'absent')} -> {now.get(name, 'absent')}" for name in names]
+
+
+def differing(then: dict[str, str], now: dict[str, str]) -> set[str]:
+    """The files that two attempts both read, and found different."""
+    return {
+        name
+        for name in then.keys() & now.keys()
+        if is_checked(name) and not same_contents(then[name], now[name])
+    }

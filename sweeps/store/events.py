@@ -100,6 +100,13 @@ class Skip(TypedDict):
     attempt: int
 
 
+class Cancel(TypedDict):
+    """The user took these jobs out of the queue. That holds until they start, or are reset."""
+
+    event: Literal["cancel"]
+    jobs: list[str]
+
+
 class Reset(TypedDict):
     """These jobs' attempts so far no longer count."""
 
@@ -126,7 +133,22 @@ class Finish(TypedDict):
     time: float
 
 
-Event = Format | Launch | Runs | Node | Code | Start | End | Withdraw | Skip | Reset | Accept | Stale | Finish
+Event = (
+    Format
+    | Launch
+    | Runs
+    | Node
+    | Code
+    | Start
+    | End
+    | Withdraw
+    | Skip
+    | Reset
+    | Accept
+    | Stale
+    | Finish
+    | Cancel
+)
 
 KINDS = {get_args(kind.__annotations__["event"])[0]: kind for kind in get_args(Event)}
 KNOWN = {*KINDS, *(f"{name}.{key}" for name, kind in KINDS.items() for key in kind.__annotations__)}

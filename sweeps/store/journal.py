@@ -163,7 +163,7 @@ class Journal:
             elif rest:
                 file.truncate(state.size)
         self._fd = open_own(self._path, os.O_WRONLY | os.O_APPEND)
-        self._size, self._format = state.size, state.format
+        self._size, self._format, self._is_old = state.size, state.format, bool(state.size)
         self._unsynced = threading.Event()
         self._closing = False
         self._sync_error: OSError | None = None
@@ -176,16 +176,22 @@ class Journal:
         self.append(event, sync=sync)
         self.state.apply(event)
 
-    def append(self, event: Event, *, sync: bool = True) -> None:
-        """For an event that the caller applies to the state itself."""
+    def write_together(self, batch: list[Event]) -> None:
+        """In one call of the system, so that a kill leaves all of them or none."""
+        self.append(*batch)
+        for event in batch:
+            self.state.apply(event)
+
+    def append(self, *batch: Event, sync: bool = True) -> None:
+        """For events that the caller applies to the state itself."""
         if self._sync_error:
             raise self._sync_error
         # The last defence where locks do not reach other machines, as when a frozen launch wakes up.
         if os.lseek(self._fd, 0, os.SEEK_END) != self._size:
             raise OSError(errno.EBUSY, "another process has written to the journal", str(self._path))
-        if events.format_of(event) > self._format:
-            self._raise_format(events.format_of(event))
-        line = rest = (_encode(events.as_written(event)) + "\n").encode()
+        if (needed := max(map(events.format_of, batch), default=1)) > self._format:
+            self._raise_format(needed)
+        line = rest = "".join(_encode(events.as_written(event)) + "\n" for event in batch).encode()
         try:
             while rest:
                 rest = rest[os.write(self._fd, rest) :]
@@ -203,10 +209,11 @@ class Journal:
             os.pwrite(file.fileno(), str(version).encode(), position)
             os.fsync(file.fileno())
         self._format = version
-        self._warn(
-            f"{self._path.parent} is raised to results format {version}, which this launch needs. "
-            "Releases of ray-sweeps that know only older formats will refuse to open it."
-        )
+        if self._is_old:  # no other release has ever used a folder that this launch began
+            self._warn(
+                f"{self._path.parent} is raised to results format {version}, which this launch needs. "
+                "Releases of ray-sweeps that know only older formats will refuse to open it."
+            )
 
     def _keep_synced(self) -> None:
         while self._unsynced.wait():

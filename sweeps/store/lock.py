@@ -24,7 +24,7 @@ from sweeps.store.files import open_own, refresh, remove_drafts
 from sweeps.values import printable
 
 _BEAT_SECONDS = 2.0
-_SILENCE_SECONDS = 15.0
+SILENCE_SECONDS = 15.0
 
 
 def this_process() -> dict[str, Any]:
@@ -34,6 +34,12 @@ def this_process() -> dict[str, Any]:
 def is_gone(holder: dict[str, Any]) -> bool:
     """Whether that process is known to have ended. Of one on another machine nothing is known."""
     return bool(holder["host"] == socket.gethostname() and birth_of(holder["pid"]) != holder["birth"])
+
+
+def holder_of(folder: Path) -> dict[str, Any] | None:
+    """The launch that has the folder, as far as can be told at once: one on another machine may have died."""
+    holder = _read_note(folder) if folder.is_dir() else None
+    return None if holder is None or is_gone(holder) else holder
 
 
 def check_usable(folder: Path) -> None:
@@ -89,8 +95,8 @@ def _acquire(fd: int, folder: Path, say: Callable[[str], None]) -> None:
         return
     if "beat" not in holder and not has_locks:  # of the first release
         raise _in_use(folder, holder, f" If it has ended, remove {folder / layout.LOCK}.")
-    say(f"waiting up to {_SILENCE_SECONDS:g} s for a sign of life from {_described(holder)}")
-    deadline = time.monotonic() + _SILENCE_SECONDS
+    say(f"waiting up to {SILENCE_SECONDS:g} s for a sign of life from {_described(holder)}")
+    deadline = time.monotonic() + SILENCE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(_BEAT_SECONDS / 4)
         if (now := _read_note(folder)) is None:

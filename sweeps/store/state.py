@@ -101,6 +101,7 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     replaced: int = 0  # how many of them a rerun has set aside
     accepted: str | None = None  # a digest of what `--stale keep` agreed to
+    cancelled: bool = False  # while it was queued
     skip: tuple[str, int] | None = None  # the failed job that it waited for, and that job's attempt
 
     @property
@@ -148,6 +149,8 @@ class State:
         history = self.jobs.get(key)
         if history is None:
             return Status.PENDING, None
+        if history.cancelled:
+            return Status.CANCELLED, None
         if history.skip:
             cause_key, number = history.skip
             cause = self.last(cause_key)
@@ -226,7 +229,7 @@ class State:
                 history.attempts.pop()
         self._seen(time)
         attempt.launch = len(self.launches)
-        history.skip = history.accepted = None
+        history.skip, history.accepted, history.cancelled = None, None, False
         history.attempts.append(attempt)
         self.running[key] = attempt
 
@@ -256,12 +259,18 @@ class State:
 
     def _skip(self, event: events.Skip) -> None:
         for key in event["jobs"]:
-            self._history(key).skip = (event["cause"], event["attempt"])
+            history = self._history(key)
+            history.skip, history.cancelled = (event["cause"], event["attempt"]), False
+
+    def _cancel(self, event: events.Cancel) -> None:
+        for key in event["jobs"]:
+            self._history(key).cancelled = True
 
     def _reset(self, event: events.Reset) -> None:
         for key in event["jobs"]:
             history = self._history(key)
             history.replaced, history.skip, history.accepted = len(history.attempts), None, None
+            history.cancelled = False
             self.stale.discard(key)
 
     def _accept(self, event: events.Accept) -> None:

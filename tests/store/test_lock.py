@@ -56,7 +56,7 @@ def test_a_launch_that_died_on_another_machine_is_waited_out(tmp_path, monkeypat
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(lock, "_SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "SILENCE_SECONDS", 0.1)
     if not has_locks:
         monkeypatch.setattr(fcntl, "flock", refuse)
         (tmp_path / ".lock").write_text(

@@ -12,6 +12,7 @@ import sweeps
 from support.processes import eventually, kill_family
 
 ROOT = Path(__file__).resolve().parents[2]
+LOCAL = {"SWEEPS_TEST_LOCAL": "1", "SWEEPS_TEST_NO_REPORT": "1"}
 
 
 def write(folder, files):

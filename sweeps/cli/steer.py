@@ -1,0 +1,53 @@
+"""`sweeps cancel` and `launch --update`: requests to a launch that is running."""
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from sweeps.cli.status import Folder
+from sweeps.cli.text import make_console, say
+
+if TYPE_CHECKING:
+    from sweeps.engine.options import Options
+    from sweeps.engine.progress import View
+    from sweeps.spec.model import Plan
+
+
+def cancel(
+    folder: Folder,
+    only: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Cancel just the matching runs.")
+    ] = None,
+) -> None:
+    """End a running launch as Ctrl-C would, or cancel some of its runs."""
+    from sweeps.spec.overrides import parse_pairs
+    from sweeps.store import requests
+
+    body = {"do": "cancel", "only": parse_pairs("--only", only)} if only else {"do": "end"}
+    say(make_console(), "\n".join(requests.ask(folder.expanduser(), body)))
+
+
+def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
+    """Give the plan to the launch that runs in its folder. False if there is none."""
+    from sweeps.spec import floats
+    from sweeps.store import lock, requests
+
+    folder, asked = (
+        options.results_folder(plan),
+        {"only": options.only, "stale": options.stale, "rerun": options.rerun},
+    )
+    body = {
+        "do": "update",
+        "spec": plan.document,
+        "floats": floats.kept_places(plan.document),
+        "options": asked,
+    }
+    try:
+        view.say("\n".join(requests.ask(folder, body)))
+    except requests.NoLaunch:
+        deadline = time.monotonic() + lock.SILENCE_SECONDS
+        while lock.holder_of(folder) and time.monotonic() < deadline:  # it is writing its last files
+            time.sleep(0.1)
+        return False
+    return True

@@ -1,0 +1,176 @@
+"""Which code a launch runs: the project as it is, a frozen copy of it, or an earlier launch's kept code."""
+
+import contextlib
+import functools
+import json
+import os
+import platform
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sweeps.engine.options import Options
+from sweeps.engine.progress import View
+from sweeps.errors import SweepError
+from sweeps.node import interpreter
+from sweeps.node.frozen import FROZEN_VARIABLE
+from sweeps.project import files, frozen, kept
+from sweeps.project.provenance import git
+from sweeps.spec.model import Plan
+from sweeps.store import layout, lock
+from sweeps.store.journal import replay
+from sweeps.store.state import Attempt, State
+from sweeps.wording import and_more
+
+
+class Pin(NamedTuple):
+    """An earlier launch, and the store that has its code."""
+
+    store: kept.KeptCode
+    launch: dict[str, Any]
+
+
+def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -> Pin | None:
+    """The code that made those attempts; by default, the results so far. None if nothing has been launched."""
+    if attempts is None:
+        latest = [attempt for key in state.jobs if (attempt := state.last(key))]
+        attempts = [attempt for attempt in latest if attempt.status.is_final] or latest
+    store = kept.KeptCode(folder)
+    if launch := store.launch_that_made(attempts, state):
+        return Pin(store, launch)
+    if attempts:
+        raise SweepError(
+            f"{folder} has no kept code for these results: a release that kept none made them. "
+            "To go on with today's code, launch with --stale rerun or --stale keep."
+        )
+    return None
+
+
+def packages_of(plan: Plan) -> dict[str, str]:
+    """Python and its packages, here and in each environment that a stage names and this machine has."""
+    packages = {"python": platform.python_version(), **kept.installed_packages()}
+    for python in sorted({s.python for stage in plan.stages for s in stage.setups.values() if s.python}):
+        with contextlib.suppress(ValueError):
+            about = interpreter.describe(interpreter.locate(python, plan.project))
+            packages |= {
+                f"{name} in {python}": v
+                for name, v in ({"python": about["python"]} | about["packages"]).items()
+            }
+    return packages
+
+
+@dataclass
+class LaunchCode:
+    """Use it as a context: a frozen copy, once there is one, lasts until that ends."""
+
+    project: Path
+    folder: Path  # the results
+    view: View
+    pin: Pin | None = None
+    runs_in: Path = field(init=False)  # the project's folder, as stages see it
+    variables: dict[str, str] = field(default_factory=dict)  # that stages need for it
+
+    def __enter__(self) -> "LaunchCode":
+        self.runs_in = self.project
+        if (self.folder / layout.FROZEN).exists():  # of a launch that was killed
+            self._take_down()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.variables:
+            self._take_down()
+
+    @functools.cached_property
+    def _live(self) -> files.Code:
+        if not self.pin:
+            return files.read_code(self.project)
+        return files.read_code(self.project, depth=len(Path(self.version.project).parts))
+
+    @functools.cached_property
+    def version(self) -> kept.Version:
+        return (
+            self.pin.store.version(self.pin.launch) if self.pin else kept.version_of(self._live, self.project)
+        )
+
+    @functools.cached_property
+    def _code(self) -> files.Code:
+        if not self.pin:
+            return self._live
+        contents = {name: self.pin.store.read(name, sha) for name, sha in self.version.files.items()}
+        return files.Code(self._live.root, contents, self.version.executable, [], True)
+
+    def read_again(self) -> None:
+        """The project may have been edited since. A frozen copy stays as it is."""
+        for name in () if self.variables else ("_live", "version", "_code"):
+            vars(self).pop(name, None)
+
+    def keep(self, plan: Plan) -> dict[str, Any]:
+        """Copy the code into the results folder. Returns what the launch's provenance says of it."""
+        store, packages, code = kept.KeptCode(self.folder), packages_of(plan), self._code
+        inside = self.folder.is_relative_to(self.project)  # then the two are likely to move together
+        record = {
+            "files": store.keep(self.version, code.files),
+            "packages": store.keep_list("packages", packages),
+            "project": os.path.relpath(self.project, self.folder) if inside else str(self.project),
+            "frozen": bool(self.variables),
+            "too_large": code.too_large[:100],
+        }
+        if code.too_large:
+            names = ", ".join(code.too_large[:3]) + and_more(len(code.too_large) - 3)
+            self.view.say(
+                f"not kept with the code, being over {files.LARGEST_CODE_FILE // 10**6} MB: {names}"
+            )
+        if not code.is_whole:
+            self.view.warn(
+                f"only a part of {code.root} is kept: the limits are {files.MOST_FILES:,} files or folders, and "
+                f"{files.MOST_CODE_BYTES // 10**6} MB. List what is not code in .gitignore."
+            )
+        if not self.pin:
+            return {"kept": record}
+        then = self.pin.store.read_list(self.pin.launch["provenance"]["kept"]["packages"])
+        if changes := kept.package_changes(then, packages):
+            named = ", ".join(changes[:5]) + and_more(len(changes) - 5)
+            self.view.warn(f"the code is as it was, but the installed packages are not: {named}.")
+        return {"kept": record, "git": self.pin.launch["provenance"]["git"]}
+
+    def freeze(self, tree: Path | None = None) -> None:
+        tree, root = tree or self.folder / layout.FROZEN, self._live.root
+        if self.variables:
+            return
+        then = self.pin and self.pin.launch["provenance"]["git"]
+        commit = then["commit"] if then else git(root, "rev-parse", "HEAD")
+        self.runs_in = tree / self.version.project
+        pairs = {self.project: self.runs_in, self.project.resolve(): self.runs_in}
+        pairs |= {live: tree for live in (root, root.resolve()) if live not in pairs}
+        self.variables = {FROZEN_VARIABLE: json.dumps([[str(a), str(b)] for a, b in pairs.items()])}
+        if linked := frozen.lay_out(tree, self._code, self._live, self.version.project, commit):
+            self.view.warn(
+                f"{linked[0]}{and_more(len(linked) - 1)} lies among code and has too many files to be linked one by "
+                "one. It is one link in the frozen project, which os.walk and rglob do not follow from above."
+            )
+
+    def _take_down(self) -> None:
+        aside = self.folder / layout.CODE / time.strftime("written-%Y%m%d-%H%M%S")
+        if names := frozen.take_down(self.folder / layout.FROZEN, self._live.root, aside):
+            self.view.warn(
+                f"stages wrote {names[0]}{and_more(len(names) - 1)} in the frozen project. The project's own is "
+                f"left as it was, and theirs is in {aside}."
+            )
+
+
+@contextlib.contextmanager
+def project_as_launched(plan: Plan, options: Options, view: View) -> Iterator[Path]:
+    """The project's folder as the stages would see it, for checks that come before a launch. It writes no results."""
+    folder = options.results_folder(plan)
+    if options.update and lock.holder_of(folder) and (folder / layout.FROZEN).is_dir():
+        yield frozen.project_in(folder / layout.FROZEN)
+    elif pin := options.pin or (pin_for(folder, replay(folder)) if options.stale == "pin" else None):
+        with tempfile.TemporaryDirectory(prefix="sweeps-") as tree:
+            code = LaunchCode(plan.project, folder, view, pin)
+            code.freeze(Path(tree))
+            yield code.runs_in
+    else:
+        yield plan.project

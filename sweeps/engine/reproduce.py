@@ -1,0 +1,86 @@
+"""A finished run as a plan of its own, with the spec and the code that made it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sweeps.engine.code import Pin, pin_for, project_as_launched
+from sweeps.engine.options import Options
+from sweeps.engine.progress import View
+from sweeps.errors import SweepError
+from sweeps.project import kept
+from sweeps.redaction import REDACTED, is_secret_variable
+from sweeps.spec.load import load_plan
+from sweeps.spec.model import Plan, Run
+from sweeps.store.state import Attempt, RunRow, State
+from sweeps.wording import suggest
+
+
+class Original(NamedTuple):
+    run: RunRow
+    attempts: dict[str, Attempt]  # by stage
+    pin: Pin
+
+
+def find_original(folder: Path, state: State, name: str) -> Original:
+    rows = [*state.grid, *state.former.values()]
+    run = next((row for row in rows if name in (row.name, row.id)), None)
+    if run is None:
+        raise SweepError(f"{folder} has no run '{name}'. {suggest(name, (row.name for row in rows[:5000]))}")
+    attempts = {stage: attempt for stage in run.stages if (attempt := state.last(run.key(stage)))}
+    if not attempts:
+        raise SweepError(f"{run.name} has not run yet, so there is nothing to reproduce.")
+    if not any(kept.has_code(state.launches[attempt.launch - 1]) for attempt in attempts.values()):
+        raise SweepError(
+            f"{run.name} was made by a release that kept no code, so it cannot be reproduced from here."
+        )
+    pin = pin_for(folder, state, list(attempts.values()))
+    assert pin
+    return Original(run, attempts, pin)
+
+
+def plan_for(original: Original, folder: Path, state: State, options: Options, view: View) -> Plan:
+    launch = state.launches[max(attempt.launch for attempt in original.attempts.values()) - 1]
+    project = Path(os.path.normpath(folder / original.pin.launch["provenance"]["kept"]["project"]))
+    if not project.is_dir():
+        view.warn(f"{project} is not here, so the run gets its code and none of the project's data.")
+        project = Path(
+            tempfile.mkdtemp(prefix="sweeps-"), original.pin.store.version(original.pin.launch).project
+        )
+        project.mkdir(parents=True, exist_ok=True)
+    by_id = {row.id: row for row in (*state.grid, *state.former.values())}
+    rows = [by_id[key] for key in dict.fromkeys((original.run.reference, original.run.id)) if key]
+    if REDACTED[:-1] in json.dumps([row.params for row in rows]):
+        raise SweepError(
+            f"a parameter of {original.run.name} is a secret, which was not recorded. Use `pass_env`."
+        )
+    spec = launch["spec"] | {"project": str(project), "name": launch["name"]}
+    spec["stages"] = {name: _with_secrets_passed(keys) for name, keys in spec["stages"].items()}
+    spec.pop("summary", None)  # it is written for the whole sweep
+
+    def code(plan: Plan) -> contextlib.AbstractContextManager[Path]:
+        return project_as_launched(plan, options, view)
+
+    plan = load_plan(
+        spec, on_cluster=bool(options.address), code=code, kept=launch["provenance"].get("floats", [])
+    )
+    for warning in (text for text in plan.warnings if "pass_env" in text):
+        view.warn(warning)
+    runs = [Run(row.id, row.name, row.repeat, row.params, row.reference) for row in rows]
+    return dataclasses.replace(plan, runs=runs, order=runs, search=None, until_clear=None)
+
+
+def _with_secrets_passed(keys: dict[str, Any]) -> dict[str, Any]:
+    """Their values were never recorded, so they must come from the environment."""
+    env = keys.get("env", {})
+    secrets = [
+        name for name, value in env.items() if is_secret_variable(name, value) and REDACTED in str(value)
+    ]
+    if not secrets:
+        return keys
+    passed = [keys["pass_env"]] if isinstance(keys.get("pass_env"), str) else keys.get("pass_env", [])
+    return keys | {"env": {k: v for k, v in env.items() if k not in secrets}, "pass_env": [*passed, *secrets]}

@@ -1,0 +1,95 @@
+"""Which files of a results folder can go, and the record of those that went."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from sweeps.node.files import ENVIRONMENT_FILE, PARAMS_FILE
+from sweeps.node.mirror import LOGS
+from sweeps.store import layout
+from sweeps.store.files import replacing
+from sweeps.store.state import State
+
+LARGE_BYTES = 1_000_000
+
+_RECORDS = {*LOGS, PARAMS_FILE, ENVIRONMENT_FILE}
+
+
+class Spare(NamedTuple):
+    """A file that can be removed."""
+
+    folder: str  # an attempt's or a checkpoint's, from the results folder
+    name: str
+    size: int
+    is_superseded: bool
+
+
+def spare_files(
+    results: Path, state: State, best: Collection[str] | None, holds_metrics: Callable[[str], bool]
+) -> Iterator[Spare]:
+    """The files of superseded attempts and, given the ids of the `best` runs, the large files of the others."""
+    needed = None if best is None else _needed_jobs(state, best)
+    for key, history in state.jobs.items():
+        old, current = history.attempts[: history.superseded()], history.attempts[history.superseded() :]
+        in_use = {attempt.checkpoint for attempt in current}
+        groups = [(old, 0)] + [(current, LARGE_BYTES)] * (needed is not None and key not in needed)
+        for attempts, least in groups:
+            folders = {replica.dir for attempt in attempts for replica in attempt.replicas}
+            folders |= {a.checkpoint for a in attempts if least or a.checkpoint not in in_use}
+            for folder in sorted(folders):
+                for name, size in _plain_files(results, folder):
+                    if size >= least and name not in _RECORDS and not holds_metrics(name):
+                        yield Spare(folder, name, size, not least)
+
+
+def _needed_jobs(state: State, best: Collection[str]) -> set[str]:
+    """Those of the best runs, of references, and of runs that are unfinished, and so may yet read them."""
+    references = {run.reference for run in state.grid}
+    runs = [run for run in (*state.grid, *state.former.values()) if run.id in best or run.id in references]
+    runs += (run for run in state.grid if not all(state.is_settled(run.key(stage)) for stage in run.stages))
+    return {run.key(stage) for run in runs for stage in run.stages}
+
+
+def _plain_files(results: Path, folder: str) -> Iterator[tuple[str, int]]:
+    """None that is a link or lies behind one, and none outside the folders of runs."""
+    path = os.path.join(os.path.realpath(results), folder)
+    if os.path.realpath(path) != path or not folder.startswith(("runs/", "shared/")):
+        return
+    for inner, _, names in os.walk(path):
+        for file in (os.path.join(inner, name) for name in names if name[0] != "."):
+            if not os.path.islink(file) and os.path.isfile(file):
+                yield os.path.relpath(file, path), os.path.getsize(file)
+
+
+def link_targets(results: Path, state: State) -> set[str]:
+    """Where the links in the folders of standing results lead: a rerun may have linked to an older attempt's file."""
+    attempts = [a for history in state.jobs.values() for a in history.attempts[history.superseded() :]]
+    folders = {a.checkpoint for a in attempts} | {replica.dir for a in attempts for replica in a.replicas}
+    paths = (f"{inner}/{n}" for f in folders for inner, a, b in os.walk(results / f) for n in a + b)
+    links = {path: os.path.realpath(path) for path in paths if os.path.islink(path)}
+    # `last.ckpt -> epoch9.ckpt` beside it protects nothing.
+    return {
+        to for path, to in links.items() if not to.startswith(os.path.realpath(os.path.dirname(path)) + "/")
+    }
+
+
+def remove(results: Path, files: list[Spare]) -> None:
+    """Hold the folder's lock. The record comes first, so that no file is missing without a word."""
+    record = removed_from(results)
+    for file in (file for file in files if not file.is_superseded):
+        record[file.folder] = sorted({*record.get(file.folder, ()), file.name})
+    if record:
+        with replacing(results / layout.CLEANED) as draft:
+            draft.write_text(json.dumps(record, indent=1) + "\n")
+    for file in files:
+        (results / file.folder / file.name).unlink(missing_ok=True)
+
+
+def removed_from(results: Path) -> dict[str, list[str]]:
+    """The files that standing results have lost, by their folder."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((results / layout.CLEANED).read_bytes()))
+    return {}

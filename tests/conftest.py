@@ -53,7 +53,8 @@ def start(request, tmp_path):
             (tmp_path / "home").mkdir(exist_ok=True)
         elif on == "local":
             variables = {"SWEEPS_TEST_LOCAL": "1"}
-            arguments = arguments if "--cpus" in arguments else (*arguments, "--cpus", 2)
+            is_sized = "--cpus" in arguments or "RAY_ADDRESS" in (env or {})
+            arguments = arguments if is_sized else (*arguments, "--cpus", 2)
         else:
             on = request.getfixturevalue("cluster") if on == "cluster" else on
             variables = on.env | {"RAY_ADDRESS": on.address, "MPLCONFIGDIR": str(_MATPLOTLIB)}

@@ -69,7 +69,7 @@ class Controller:
         limits: Limits,
         checks: Checks,
     ) -> None:
-        self.state, self.limits, self.checks = state, limits, checks
+        self.plan, self.state, self.limits, self.checks = plan, state, limits, checks
         self.scheduler = Scheduler(Ledger(), self._shape_of, limits.max_parallel)
         self.progress = Progress(state.running, self.scheduler.seats)
         self.halted = False  # nothing new starts

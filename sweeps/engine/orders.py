@@ -1,6 +1,6 @@
 """What the controller is told besides a backend's events, and the orders that it gives."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sweeps.backends.base import Assignment, BackendEvent, Notice
 from sweeps.plan.jobs import Job
@@ -50,6 +50,15 @@ class Tick(NamedTuple):
     nodes: list[Node]
 
 
+class Rows(NamedTuple):
+    """New rows of an attempt that is running. `values` has its declared metrics so far, then each key's latest."""
+
+    job: str
+    attempt: int
+    rows: list[dict[str, Any]]
+    values: dict[str, Any]
+
+
 class Record(NamedTuple):
     """Append this to the journal before carrying out the next order. The controller passes on one that it is sent."""
 
@@ -82,5 +91,5 @@ class ShowEnd(NamedTuple):
     again: bool  # whether the job gets another attempt
 
 
-Input = BackendEvent | Add | Cancel | Replan | StopEarly | Interrupt | Tick | Record | Say
+Input = BackendEvent | Add | Cancel | Replan | StopEarly | Interrupt | Tick | Rows | Record | Say
 Order = Record | Start | Stop | Kill | Demand | Say | Notice | ShowEnd

@@ -92,6 +92,7 @@ def launch_events(state: State, work: Work, folder: Path, code: dict[str, Any], 
             "repeats": grid.repeats,
             "order": grid.order,
             "reference": grid.reference,
+            **({"metrics": [declared.described() for declared in plan.metrics]} if plan.metrics else {}),
         },
     }
     lines: list[Event] = [redacted_launch(launch)]

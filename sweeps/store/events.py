@@ -83,6 +83,17 @@ class End(_EndOptions):
     code: str | None
 
 
+class Reread(TypedDict):
+    """The attempt's kept output was read anew, after a change to `parse`, `read` or `metrics`."""
+
+    event: Literal["reread"]
+    needs: list[str]
+    job: str
+    attempt: int
+    replicas: list[dict[str, Any]]  # the fields of `Replica` that change
+    metrics: dict[str, Any] | None
+
+
 class Withdraw(TypedDict):
     """The attempt never got to run, so it leaves no row."""
 
@@ -141,6 +152,7 @@ Event = (
     | Code
     | Start
     | End
+    | Reread
     | Withdraw
     | Skip
     | Reset

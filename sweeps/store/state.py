@@ -1,7 +1,7 @@
 """What a journal says, as plain data. `State.apply` defines the meaning of each kind of line."""
 
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sweeps.redaction import redacted_launch, redacted_runs
@@ -63,6 +63,8 @@ class Replica:
     logged: dict[str, list[str]] | None = None  # the kinds of value under each key of its metrics file
     rows: int | None = None  # how many rows that file has; older journals do not say
     left_on: str | None = None  # the address of the node that keeps the files which `collect` left out
+    returned: list[str] | None = None  # keys that its function returned, though its rows have them too
+    reading: dict[str, Any] | None = None  # what the launcher made of its output; see `sweeps.engine.reading`
 
 
 @dataclass(slots=True)
@@ -82,6 +84,7 @@ class Attempt:
     code: str | None = None  # a key of `State.code`
     wrote: dict[str, str | None] | None = None  # project files, with the fingerprints that it left
     resumed: bool = False  # whether it began with something in its checkpoint folder
+    reread: bool = False  # whether its output was read anew after its end
 
     @property
     def seconds(self) -> float | None:
@@ -250,6 +253,17 @@ class State:
             self.stale.add(key)  # nobody can tell which code made it
         if event["time"]:
             self._seen(event["time"])
+
+    def _reread(self, event: events.Reread) -> None:
+        history = self.jobs.get(event["job"]) or History()
+        for attempt in history.attempts:
+            if attempt.number == event["attempt"] and attempt is not self.running.get(event["job"]):
+                changes = zip(attempt.replicas, event["replicas"], strict=True)
+                attempt.replicas = [
+                    replace(replica, **{name: fields[name] for name in fields.keys() & _REPLICA_FIELDS})
+                    for replica, fields in changes
+                ]
+                attempt.metrics, attempt.reread = event["metrics"], True
 
     def _withdraw(self, event: events.Withdraw) -> None:
         attempt = self.running.get(event["job"])

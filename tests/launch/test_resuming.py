@@ -228,6 +228,7 @@ def test_a_second_launch_is_refused_and_told_who_holds_the_folder(start, launch,
     second = launch(spec)
     assert second.code == 2 and f"pid {first.process.pid}" in second.output
     assert list(first.results.runs.status) == ["running"]
+    first.until((first.dir / "manifest.json").exists)
     assert json.loads((first.dir / "manifest.json").read_text())["finished_utc"] is None
     assert "under way" in sweeps_command("status", first.dir).stdout
 
@@ -244,7 +245,7 @@ def test_a_second_launch_is_refused_and_told_who_holds_the_folder(start, launch,
     [
         ({"manifest.json": "mine"}, "holds other files"),
         ({"journal.jsonl": "my diary\n"}, "not the journal of a sweep"),
-        ({"journal.jsonl": '{"event":"format","format":2}\n'}, "format 2"),
+        ({"journal.jsonl": '{"event":"format","format":3}\n'}, "format 3"),
     ],
 )
 def test_a_folder_that_is_not_ours_to_write_is_left_untouched(launch, spec, tmp_path, files, message):

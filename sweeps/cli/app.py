@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import sweeps
-from sweeps.cli import analysis, clean, launch_command, logs, project, reproduce, status, steer
+from sweeps.cli import analysis, clean, convert, launch_command, logs, project, reproduce, status, steer
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError, Unexpected
 
@@ -28,6 +28,7 @@ for command in (
     reproduce.reproduce,
     analysis.compare,
     analysis.report,
+    convert.convert,
     project.init,
     project.schema,
 ):

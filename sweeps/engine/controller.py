@@ -76,7 +76,7 @@ class Controller:
         self.signal: int | None = None
         self.assigner = attempts.Assigner(plan, state, disk, environment)
         self._cancelling: set[str] = set()
-        self._stopping_early: dict[str, str] = {}  # with the reason
+        self._stopping_early: dict[str, StopEarly] = {}
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
         self._given_up: dict[str, Job] = {}  # failed or cancelled in this launch
         self._failed_runs: set[str] = set()
@@ -102,10 +102,8 @@ class Controller:
                 self._cancel(keys)
             case Replan(plan, jobs, todo):
                 self._replan(plan, jobs, todo)
-            case StopEarly(key, number, reason):
-                if (attempt := self.state.running.get(key)) and attempt.number == number:
-                    self._stopping_early[key] = reason
-                    self._orders.append(Stop(key))
+            case StopEarly():
+                self._stop_early(event)
             case Record(line):
                 self._record(line)
             case NodeJoined() | NodeLeft():
@@ -190,6 +188,24 @@ class Controller:
         }
         self._add([job for job in todo if job.key not in as_before])
 
+    def _stop_early(self, stop: StopEarly) -> None:
+        attempt = self.state.last(stop.job)
+        if not attempt or attempt.number != stop.attempt:
+            return
+        if stop.job in self.state.running:
+            self._stopping_early[stop.job] = stop
+            self._orders.append(Stop(stop.job))
+        skipped: list[Job] = []
+        for key in stop.along if attempt.status == Status.STOPPED else ():
+            if other := self.state.running.get(key):
+                self._stop_early(StopEarly(key, other.number, f"along with {attempt.run}"))
+            elif job := self.scheduler.unfinished.get(key):
+                skipped += [job, *self.scheduler.finish(job, False)]
+        for job in skipped:
+            self.progress.end(job.stage.name, Status.SKIPPED)
+        if keys := [job.key for job in skipped]:
+            self._record(events.Skip(event="skip", jobs=keys, cause=stop.job, attempt=stop.attempt))
+
     def _withdraw(self, job: Job) -> None:
         _log.info("%s was taken back before it started", job.name)
         self._stopping_early.pop(job.key, None)
@@ -207,9 +223,9 @@ class Controller:
             outcome._replace(**used_by(self.assigner.nodes[node].hardware, outcome.gpus))
             for outcome, node in zip(outcomes, nodes, strict=True)
         ]
-        if reason := self._stopping_early.pop(job.key, None):
+        if stop := self._stopping_early.pop(job.key, None):
             outcomes = [
-                o._replace(status=Status.STOPPED, error=reason) if o.status == Status.CANCELLED else o
+                o._replace(status=Status.STOPPED, error=stop.reason) if o.status == Status.CANCELLED else o
                 for o in outcomes
             ]
         outcomes[0] = self.checks.outcome(job, outcomes)
@@ -225,6 +241,8 @@ class Controller:
         else:
             self._conclude(job, attempt.status, attempt.seconds)
         self._orders.append(ShowEnd(job.name, attempt, again))
+        if stop:
+            self._stop_early(stop)
 
     def _tries_again(self, job: Job, status: Status) -> bool:
         if self.halted or job.key in self._cancelling or self.limits.lenient:

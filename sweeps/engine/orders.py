@@ -1,5 +1,6 @@
 """What the controller is told besides a backend's events, and the orders that it gives."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sweeps.backends.base import Assignment, BackendEvent, Notice
@@ -31,11 +32,15 @@ class Replan(NamedTuple):
 
 
 class StopEarly(NamedTuple):
-    """End that attempt, if it is still running, with the status `stopped`. What needs it is skipped."""
+    """End that attempt, if it is still running, with the status `stopped`. What needs it is skipped.
+
+    Once it has ended so, the jobs `along` are stopped too, or skipped if they have yet to start.
+    """
 
     job: str
     attempt: int
     reason: str
+    along: Sequence[str] = ()
 
 
 class Interrupt(NamedTuple):

@@ -10,6 +10,7 @@ from sweeps.engine.attempts import end_events
 from sweeps.engine.disk import with_remains
 from sweeps.engine.work import Work
 from sweeps.node.attempt import Outcome
+from sweeps.plan.description import described
 from sweeps.plan.jobs import Job
 from sweeps.project.provenance import provenance
 from sweeps.project.staleness import Verdict, definition_of, is_bundled
@@ -33,8 +34,10 @@ def runs_event(plan: Plan, chains: dict[str, tuple[Job, ...]]) -> Runs:
         shared = {job.stage.name: job.unit.id for job in chains[run.id] if job.stage.per is not None}
         rows.append([run.id, run.name, run.repeat, run.params, run.reference, shared])
     stages = [stage.name for stage in plan.stages]
-    checksum = hashlib.sha256(json.dumps({"stages": stages, "rows": rows}).encode()).hexdigest()[:16]
-    event: Runs = redacted_runs(Runs(event="runs", digest=checksum, stages=stages, rows=rows), plan.document)
+    body = {"stages": stages, "rows": rows}
+    body |= {"trials": [[run.trial, run.phase] for run in plan.runs]} if plan.search else {}
+    checksum = hashlib.sha256(json.dumps(body).encode()).hexdigest()[:16]
+    event: Runs = redacted_runs({"event": "runs", "digest": checksum, **body}, plan.document)
     return event
 
 
@@ -93,6 +96,7 @@ def launch_events(state: State, work: Work, folder: Path, code: dict[str, Any], 
             "order": grid.order,
             "reference": grid.reference,
             **({"metrics": [declared.described() for declared in plan.metrics]} if plan.metrics else {}),
+            **described(plan, state.launches),
         },
     }
     lines: list[Event] = [redacted_launch(launch)]

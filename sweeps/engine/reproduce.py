@@ -12,6 +12,7 @@ from sweeps.engine.code import Pin, pin_for, project_as_launched
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.errors import SweepError
+from sweeps.plan.source import with_drawn
 from sweeps.project import kept
 from sweeps.redaction import REDACTED, is_secret_variable
 from sweeps.spec.load import load_plan
@@ -70,7 +71,12 @@ def plan_for(original: Original, folder: Path, state: State, options: Options, v
     )
     for warning in (text for text in plan.warnings if "pass_env" in text):
         view.warn(warning)
-    runs = [Run(row.id, row.name, row.repeat, row.params, row.reference) for row in rows]
+    planned = {
+        run.id: run for run in with_drawn(plan, state).runs
+    }  # unlike the journal, these tell 1.0 from 1
+    runs = [
+        planned.get(row.id) or Run(row.id, row.name, row.repeat, row.params, row.reference) for row in rows
+    ]
     return dataclasses.replace(plan, runs=runs, order=runs, search=None, until_clear=None)
 
 

@@ -30,13 +30,26 @@ class Launch(TypedDict):
     grid: dict[str, Any]
 
 
-class Runs(TypedDict):
-    """The grid from here on. A row has the fields of `RunRow`, but for `stages`."""
+class _RunsOptions(TypedDict, total=False):
+    trials: list[list[Any]]  # in a search: each row's trial and phase
+
+
+class Runs(_RunsOptions):
+    """The grid from here on. A row has the fields of `RunRow` that come before `stages`."""
 
     event: Literal["runs"]
     digest: str
     stages: list[str]
     rows: list[list[Any]]
+
+
+class Draw(_RunsOptions):
+    """A search, or `until_clear`, adds these rows to the grid, and takes the runs with those ids out of it."""
+
+    event: Literal["draw"]
+    stages: list[str]
+    rows: list[list[Any]]
+    dropped: list[str]
 
 
 class Node(TypedDict):
@@ -148,6 +161,7 @@ Event = (
     Format
     | Launch
     | Runs
+    | Draw
     | Node
     | Code
     | Start

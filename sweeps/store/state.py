@@ -33,6 +33,8 @@ class RunRow(NamedTuple):
     reference: str | None
     shared: dict[str, str]  # for each `per` stage, the id of the execution that this run shares
     stages: list[str]
+    trial: int | None = None  # in a search: from 0 in each arm
+    phase: str | None = None  # and `search` or `confirm`
 
     def key(self, stage: str) -> str:
         return job_key(self.shared.get(stage, self.id), stage)
@@ -165,6 +167,8 @@ class State:
         """A run takes the status of its first stage that is not ok."""
         for stage in run.stages:
             status, error = self.outcome(run.key(stage))
+            if status == Status.SKIPPED and self.is_settled(run.key(stage)):
+                status = Status.STOPPED  # along with another run of its trial
             if status != Status.OK:
                 return status, f"{stage}: {error}" if error else None
         return Status.OK, None
@@ -200,10 +204,20 @@ class State:
 
     def _runs(self, event: events.Runs) -> None:
         event = redacted_runs(event, self.launches[-1].get("spec", {}) if self.launches else {})
-        grid = [RunRow._make([*row, event["stages"]]) for row in event["rows"]]
+        grid = _rows_of(event)
         self.former.update((run.id, run) for run in self.grid)
         self.grid, self.grid_digest = grid, event["digest"]
         for run in self.grid if self.former else ():
+            self.former.pop(run.id, None)
+
+    def _draw(self, event: events.Draw) -> None:
+        added, dropped = _rows_of(event), set(event["dropped"])
+        if dropped:
+            self.former.update((run.id, run) for run in self.grid if run.id in dropped)
+            self.grid = [run for run in self.grid if run.id not in dropped]
+        self.grid += added
+        self.grid_digest = ""
+        for run in added:
             self.former.pop(run.id, None)
 
     def _node(self, event: events.Node) -> None:
@@ -297,6 +311,11 @@ class State:
     def _finish(self, event: events.Finish) -> None:
         self._seen(event["time"])
         self.launches[-1]["finished"] = event["time"]
+
+
+def _rows_of(event: events.Runs | events.Draw) -> list[RunRow]:
+    trials = event.get("trials") or [[None, None]] * len(event["rows"])
+    return [RunRow._make([*row, event["stages"], *t]) for row, t in zip(event["rows"], trials, strict=True)]
 
 
 def _ended(replica: Replica, fields: dict[str, Any], more: dict[str, Any]) -> Replica:

@@ -1,0 +1,33 @@
+# Is Adam better than SGD on the MLP, when both are tuned with the same budget?
+#   python -m sweeps.launch studies/optimizers.yaml
+# Bad trials are stopped early, and each optimizer's winner is trained again on seeds that the search never saw.
+name: optimizers
+project: ..
+
+params:
+  samples: 20000
+  epochs: 27
+  seed: 0
+
+grid:
+  optimizer: [sgd, adam]
+reference: {optimizer: sgd}
+
+metrics:            # the search sees only the validation data
+  test_loss: {of: train.test_loss, at: best_validation_loss, goal: min, label: Test loss}
+  test_accuracy: {of: train.test_accuracy, at: best_validation_loss, goal: max, label: Test accuracy}
+  best_validation_loss: {of: train.validation_loss, take: min, goal: min, label: Validation loss}
+
+search:
+  space:
+    lr: {from: 1e-4, to: 1, log: true}
+    momentum: {from: 0, to: 0.99}
+    weight_decay: {from: 1e-7, to: 1e-2, log: true}
+  metric: best_validation_loss
+  trials: 60
+  stop_early: {by: epoch, after: 1, keep: 0.33}
+  confirm: {seed: [100, 101, 102, 103, 104, 105, 106, 107]}
+
+stages:
+  train:
+    call: tasks.optimizers:train

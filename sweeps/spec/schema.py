@@ -180,7 +180,7 @@ _METRIC = _record(
 )
 _EXPRESSION = _value("string number boolean", "an expression, such as width * depth")
 _COUNT = _value("integer", "a whole number from 1", minimum=1)
-_METRIC = _value("string", "a declared metric, or <stage>.<metric>", minLength=1)
+_METRIC_NAME = _value("string", "a declared metric, or <stage>.<metric>", minLength=1)
 _DIMENSION = _value(
     "array object",
     "a list of at least one value, or a range such as {from: 1e-4, to: 1e-1, log: true}",
@@ -202,7 +202,7 @@ SEARCH_KEYS = {
         additionalProperties=_DIMENSION,
         minProperties=1,
     ),
-    "metric": _METRIC,
+    "metric": _METRIC_NAME,
     "goal": _value("string", "min or max", enum=["min", "max"]),
     "method": _value(
         "string", "grid, random, sobol, tpe or gp", enum=["grid", "random", "sobol", "tpe", "gp"]
@@ -224,7 +224,7 @@ SEARCH_KEYS = {
 _UNTIL_CLEAR = _record(
     "a mapping such as {metric: train.accuracy, over: seed, max: 30}",
     {
-        "metric": _METRIC,
+        "metric": _METRIC_NAME,
         "over": _value("string", "a parameter such as seed, or repeats", minLength=1),
         "max": _value("integer", "a whole number from 3 to 10,000", minimum=3, maximum=10_000),
         "margin": _value(

@@ -127,7 +127,7 @@ def _fresh(key: Key, written: Any, axis: Axis | None, grid: Grid, problems: Prob
     """The values of one parameter for the confirmation. The search must not have seen any."""
     name = str(key[-1])
     try:
-        if isinstance(written, dict) or written == []:
+        if not isinstance(written, list) or not written:
             raise ValueError("this must be a list of at least one value, such as [100, 101, 102].")
         keep_among_fractions(points := read_axis(name, written).points())
     except ValueError as error:

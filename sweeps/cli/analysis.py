@@ -1,80 +1,178 @@
-"""`sweeps compare` and `sweeps report`."""
+"""`sweeps summary`, `best`, `compare`, `table` and `report`. pandas is imported only once one of them runs."""
 
 import sys
+from collections.abc import Iterable
 from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sweeps.errors import SweepError
 from sweeps.values import printable
 
+if TYPE_CHECKING:
+    from sweeps.report.formats import TextTable
+    from sweeps.stats.data import Data
+    from sweeps.stats.findings import Table
+
 
 class Format(str, Enum):
     table = "table"
     markdown = "markdown"
+    latex = "latex"
     csv = "csv"
     json = "json"
 
 
+class PaperFormat(str, Enum):
+    markdown = "markdown"
+    latex = "latex"
+    csv = "csv"
+
+
+class Mode(str, Enum):
+    min = "min"
+    max = "max"
+
+
+def _axes(help: str) -> Any:
+    return typer.Option(metavar="AXIS", help=help)
+
+
+Dirs = Annotated[list[Path], typer.Argument(metavar="DIR", help="A results folder, or several to join.")]
+MetricName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Such as train.seconds. Default: the first main metric.")
+]
+Where = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Use only these runs.")]
+Tune = Annotated[list[str] | None, _axes("Take each arm at its own best value of this axis.")]
+Select = Annotated[str | None, typer.Option(metavar="NAME", help="The metric that --tune chooses by.")]
+Better = Annotated[Mode | None, typer.Option(help="Which is better. Default: the metric's goal, or by name.")]
+Printed = Annotated[Format, typer.Option(help="How to print the table.")]
+
+
+def summary(
+    dirs: Dirs,
+    metric: MetricName = None,
+    by: Annotated[list[str] | None, _axes("A row for each value. Default: every axis but the seeds.")] = None,
+    where: Where = None,
+    format: Printed = Format.table,
+) -> None:
+    """Show each point's mean over seeds and repeats, with its interval."""
+    from sweeps.report.formats import summary_table
+    from sweeps.stats.summary import summarize
+    from sweeps.stats.tuning import confirmed
+
+    data = confirmed(_load(dirs, "summarize").where(_assignments(where, "--where")))
+    table = summarize(data, data.metric(metric or _main_metrics(data)[0]), _names(by))
+    _print(", ".join(filter(None, [table.metric, data.choice])), table, summary_table(table), format)
+    _warn(table.warnings().values())
+
+
+def best(
+    dirs: Dirs,
+    metric: MetricName = None,
+    mode: Better = None,
+    by: Annotated[list[str] | None, _axes("The best point for each value of this axis.")] = None,
+    where: Where = None,
+    format: Printed = Format.table,
+) -> None:
+    """Show the best point, and the folder of its first run."""
+    from sweeps.cli.text import short_path
+    from sweeps.report.folders import Folders
+    from sweeps.report.formats import summary_table
+    from sweeps.report.ranking import best_table
+
+    folders = Folders(dirs)
+    data = _with_results(folders.data(), "rank").where(_assignments(where, "--where"))
+    name = metric or _main_metrics(data)[0]
+    table, messages = best_table(folders, data, name, mode and mode.value, _names(by) or ())
+    table.rows["dir"] = [*map(str if format in (Format.csv, Format.json) else short_path, table.rows["dir"])]
+    end = "lowest" if (mode or data.metric(name).goal) == "min" else "highest"
+    _print(f"The {end} {table.metric}", table, summary_table(table, ["dir"]), format)
+    _warn(messages)
+
+
 def compare(
-    dirs: Annotated[list[Path], typer.Argument(metavar="DIR", help="A results folder, or several to join.")],
-    metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Such as train.seconds. Default: chosen by name.")
-    ] = None,
+    dirs: Dirs,
+    metric: MetricName = None,
     baseline: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Default: the spec's reference, else the first point."),
     ] = None,
-    over: Annotated[
-        list[str] | None,
-        typer.Option(metavar="AXIS", help="Pool this axis; '' for none. Default: the seeds."),
+    over: Annotated[list[str] | None, _axes("Pool this axis; '' for none. Default: the seeds.")] = None,
+    where: Where = None,
+    format: Printed = Format.table,
+    tune: Tune = None,
+    select: Select = None,
+    mode: Better = None,
+    margin: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Say `same` within this share, such as 0.01.")
     ] = None,
-    where: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Use only these runs.")] = None,
-    format: Annotated[Format, typer.Option(help="How to print the table.")] = Format.table,
 ) -> None:
     """Compare each point with its baseline: ratio, interval and verdict."""
-    from sweeps.report import formats
-    from sweeps.report.folders import Folders
+    from sweeps.report.formats import comparison_table
     from sweeps.stats import comparison
-    from sweeps.stats.main_metrics import main_metrics
+    from sweeps.stats.tuning import tuned
 
-    data = Folders(dirs).data().where(_assignments(where, "--where"))
-    if not data.has_results:
-        raise SweepError("no run is ok, so there is nothing to compare. `sweeps status DIR` says why.")
-    pooled = None if over is None else [name for names in over for name in names.split(",") if name]
-    against = _assignments(baseline, "--baseline") or comparison.default_baseline(data, pooled)
-    metrics = [data.metric(metric)] if metric else main_metrics(data)
-    tables = [comparison.compare(data, candidate, against, pooled) for candidate in metrics]
-    table = next((table for table in tables if not comparison.all_alike(table)), tables[0])
+    everything = _load(dirs, "compare").where(_assignments(where, "--where"))
+    pooled, asked = _names(over), _assignments(baseline, "--baseline")
+    named = comparison.named_columns(everything, asked, pooled)
+
+    def compared(name: str) -> tuple["Data", dict[str, Any], "Table"]:
+        data = tuned(everything, name, _names(tune), select, mode and mode.value, named)
+        against = asked or comparison.default_baseline(data, pooled)
+        return data, against, comparison.compare(data, data.metric(name), against, pooled, margin)
+
+    names = [metric] if metric else _main_metrics(everything)
+    guessed = not metric and not everything.grid.intent.metrics
+    differing = (found for found in map(compared, names * guessed) if not comparison.all_alike(found[2]))
+    data, against, table = next(differing, None) or compared(names[0])
     if table.rows.empty:
         raise SweepError(
             "there is no point but the baseline, so there is nothing to compare. Add an axis, or a DIR."
         )
     axes = comparison.pooled_axes(data, against, pooled)
-    title = f"{table.metric} {comparison.title(data, against, axes)}"
+    _print(f"{table.metric} {comparison.title(data, against, axes)}", table, comparison_table(table), format)
+    wider = data.varying(comparison.matched_axes(data, against))
+    if format is Format.table and table.rows["difference_low"].isna().all() and set(wider) - set(axes):
+        print(printable(f"To compare across the other axes instead, add: --over {','.join(wider)}"))
+    _warn(table.warnings().values())
 
-    if format in (Format.csv, Format.json):
-        rows = table.rows.rename(columns={"metric": "params.metric"})
-        rows.insert(0, "metric", table.metric)
-        print(formats.as_csv(rows, sys.stdout.isatty()) if format is Format.csv else formats.as_json(rows))
-    else:
-        write = formats.markdown if format is Format.markdown else formats.aligned
-        print(write(title, formats.text_table(table)))
-        wider = data.varying(comparison.matched_axes(data, against))
-        if format is Format.table and table.rows["difference_low"].isna().all() and set(wider) - set(axes):
-            print(printable(f"To compare across the other axes instead, add: --over {','.join(wider)}"))
-    sys.stdout.flush()
-    for message in table.warnings().values():
-        print(f"warning: {printable(message)}", file=sys.stderr)
+
+def table(
+    dirs: Dirs,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Repeat for more columns. Default: the first main metric."),
+    ] = None,
+    rows: Annotated[list[str] | None, _axes("A row for each value. Default: the axes that are left.")] = None,
+    columns: Annotated[list[str] | None, _axes("A column for each value.")] = None,
+    tune: Tune = None,
+    select: Select = None,
+    mode: Better = None,
+    where: Where = None,
+    format: Annotated[PaperFormat, typer.Option(help="How to print the table.")] = PaperFormat.markdown,
+) -> None:
+    """Print the table of a paper: means with intervals, the best in bold, and a caption."""
+    from sweeps.report import paper_text
+    from sweeps.report.paper import paper_table
+
+    data, values = _load(dirs, "tabulate"), _assignments(where, "--where")
+    names = metric or _main_metrics(data)[:1]
+    made = paper_table(
+        data, names, _names(rows), _names(columns), _names(tune), select, mode and mode.value, values
+    )
+    is_csv = format is PaperFormat.csv
+    print(paper_text.as_csv(made, sys.stdout.isatty()) if is_csv else paper_text.WRITERS[format.value](made))
+    _warn(made.warnings)
 
 
 def report(
     dir: Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")],
     metric: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Show this metric; repeat for more. Default: chosen by name."),
+        typer.Option(metavar="NAME", help="Show this metric; repeat for more. Default: the main metrics."),
     ] = None,
 ) -> None:
     """Write report.html: one page that needs no network."""
@@ -84,6 +182,51 @@ def report(
         print(printable(str(write_report(dir, metric or ()))))
     except OSError as error:
         raise SweepError(f"cannot write the report in {dir}: {error.strerror}.") from None
+
+
+COMMANDS = (summary, best, compare, table, report)
+
+
+def _load(dirs: list[Path], verb: str) -> "Data":
+    from sweeps.report.folders import Folders
+
+    return _with_results(Folders(dirs).data(), verb)
+
+
+def _with_results(data: "Data", verb: str) -> "Data":
+    if not data.has_results:
+        raise SweepError(f"no run is ok, so there is nothing to {verb}. `sweeps status DIR` says why.")
+    return data
+
+
+def _main_metrics(data: "Data") -> list[str]:
+    from sweeps.stats.main_metrics import main_metrics
+
+    if not (metrics := main_metrics(data)):
+        raise SweepError("none of these runs is ok, so they have no metric. `sweeps status DIR` says why.")
+    return [metric.column for metric in metrics]
+
+
+def _print(title: str, table: "Table", sheet: "TextTable", format: Format) -> None:
+    from sweeps.report import formats, latex
+
+    if format in (Format.csv, Format.json):
+        rows = table.rows.rename(columns={"metric": "params.metric"})
+        rows.insert(0, "metric", table.metric)
+        print(formats.as_csv(rows, sys.stdout.isatty()) if format is Format.csv else formats.as_json(rows))
+    else:
+        writers = {Format.markdown: formats.markdown, Format.latex: latex.text_table}
+        print(writers.get(format, formats.aligned)(title, sheet))
+
+
+def _warn(messages: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for message in messages:
+        print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def _names(items: list[str] | None) -> list[str] | None:
+    return None if items is None else [name for names in items for name in names.split(",") if name]
 
 
 def _assignments(items: list[str] | None, option: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -11,7 +12,8 @@ from sweeps.errors import SweepError
 from sweeps.report.frames import join, to_frame
 from sweeps.stats.conditions import conditions, stage_statuses
 from sweeps.stats.data import Data
-from sweeps.stats.grid import read_grid
+from sweeps.stats.grid import SWEEP, read_grid
+from sweeps.store import layout
 from sweeps.store.snapshot import Snapshot
 
 
@@ -43,6 +45,21 @@ class Folders:
         return Data(
             runs, grid, statuses, functools.cache(lambda stage: conditions(runs, self.stages, grid, stage))
         )
+
+    def run_folders(self, runs: pd.DataFrame) -> list[Path]:
+        """Where these runs' latest attempts lie. A run's name may have changed since they were made."""
+        ids = [SWEEP, "run_id"] if len(self.snapshots) > 1 else ["run_id"]
+        attempts = self.stages.sort_values("launch", kind="stable").drop_duplicates(ids, keep="last")
+        found = runs[[*ids, "run"]].merge(attempts[[*ids, "dir"]], "left", on=ids)
+        return [
+            (self.snapshots[row[SWEEP]] if SWEEP in ids else self.first).folder
+            / (
+                Path(row["dir"]).parent
+                if pd.notna(row["dir"])
+                else layout.run_folder(row["run"], row["run_id"])
+            )
+            for row in found.to_dict("records")
+        ]
 
 
 def _labelled(snapshots: list[Snapshot]) -> dict[str, Snapshot]:

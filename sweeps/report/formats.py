@@ -5,19 +5,20 @@ import io
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from sweeps.stats.findings import Table
-from sweeps.stats.grid import word
+from sweeps.stats.grid import describe, row_of, word
 from sweeps.status import Status
 from sweeps.values import printable, strict
 from sweeps.wording import counted
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
+_NO_INTERVAL = "An interval takes three seeds or repeats."
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -33,7 +34,7 @@ def bounds(low: float, high: float) -> str:
 def ratio_and_bounds(row: Mapping[Any, Any]) -> tuple[str, str]:
     """A comparison's ratio and interval, with enough decimals that a bound which excludes 1 is not 1."""
     values = row["ratio"], row["ci_low"], row["ci_high"]
-    deciding = values if row["verdict"] != "unclear" else ()
+    deciding = values if row["verdict"] in ("lower", "higher") else ()
     gap = min((abs(value - 1) for value in deciding if abs(value - 1) > 1e-12), default=1)
     decimals = max(3, math.ceil(-math.log10(gap))) if gap < 1 else 3
     ratio, low, high = (
@@ -52,7 +53,7 @@ def outcome(header: Mapping[str, Any]) -> str:
 
 
 class TextTable(NamedTuple):
-    """A comparison as cells of text. Notes are long and repeat, so the rows refer to them by number."""
+    """A summary or a comparison as cells of text. Notes are long and repeat, so the rows refer to them by number."""
 
     header: list[str]
     cells: list[list[str]]
@@ -60,27 +61,53 @@ class TextTable(NamedTuple):
     method: str
 
 
-def text_table(table: Table, most: int | None = None) -> TextTable:
+def short_words(values: Mapping[Any, Any]) -> str:
+    """As `describe`, but a float that a search drew is cut to four digits."""
+    long = {k: float(f"{v:.4g}") for k, v in values.items() if isinstance(v, float) and len(f"{v:.12g}") > 12}
+    return describe({**values, **long})
+
+
+def _text_table(table: Table, titles: list[str], cells: list[list[str]], method: str) -> TextTable:
+    """These cells, between each row's point and its notes."""
     notes: dict[str, int] = {}
-    cells = []
-    points = records(table.points[:most])
-    for position, row in enumerate(table.rows[:most].to_dict("records")):
-        own = [notes.setdefault(note, len(notes) + 1) for note in table.notes(position)]
-        cells.append(
-            [
-                *map(word, points[position].values()),
-                *(number(row["mean"]), number(row["baseline_mean"]), *ratio_and_bounds(row)),
-                row["verdict"],
-                f"{row['samples']}{' paired' if row['paired'] and row['samples'] > 1 else ''}",
-                ", ".join(map(str, sorted(own))),
-            ]
-        )
-    header = [*table.points.columns, "mean", "baseline", "ratio", "interval", "verdict", "samples", "notes"]
+    rows = []
+    for position, own in enumerate(cells):
+        marks = sorted(notes.setdefault(note, len(notes) + 1) for note in table.notes(position))
+        rows.append([*map(word, row_of(table.points, position).values()), *own, ", ".join(map(str, marks))])
+    header = [*table.points.columns, *titles, "notes"]
     width = len(header) - (not notes)
+    return TextTable(header[:width], [row[:width] for row in rows], list(notes), method)
+
+
+def summary_table(table: Table, more: Sequence[str] = ()) -> TextTable:
+    cells = [
+        [
+            *(
+                number(row["mean"]),
+                bounds(row["ci_low"], row["ci_high"]),
+                number(row["min"]),
+                number(row["max"]),
+            ),
+            *(str(row[name]) for name in ("samples", *more)),
+        ]
+        for row in table.rows.to_dict("records")
+    ]
+    method = "Each interval is at 95%." if table.rows["ci_low"].notna().any() else _NO_INTERVAL
+    return _text_table(table, ["mean", "interval", "min", "max", "samples", *more], cells, method)
+
+
+def comparison_table(table: Table, most: int | None = None) -> TextTable:
+    cells = [
+        [
+            *(number(row["mean"]), number(row["baseline_mean"]), *ratio_and_bounds(row), row["verdict"]),
+            f"{row['samples']}{' paired' if row['paired'] and row['samples'] > 1 else ''}",
+        ]
+        for row in table.rows[:most].to_dict("records")
+    ]
     tested = int(table.rows["difference_low"].notna().sum())
     method = f"The {tested:,} intervals hold together, at 95%." if tested > 1 else "The interval is at 95%."
-    method = method if tested else "An interval takes three seeds or repeats."
-    return TextTable(header[:width], [row[:width] for row in cells], list(notes), method)
+    titles = ["mean", "baseline", "ratio", "interval", "verdict", "samples"]
+    return _text_table(table, titles, cells, method if tested else _NO_INTERVAL)
 
 
 def aligned(title: str, sheet: TextTable) -> str:
@@ -96,11 +123,14 @@ def aligned(title: str, sheet: TextTable) -> str:
 
 
 def markdown(title: str, sheet: TextTable) -> str:
-    rows = [[escape(cell) for cell in row] for row in (sheet.header, *sheet.cells)]
-    rows.insert(1, ["---"] * len(sheet.header))
-    lines = [f"| {' | '.join(row)} |" for row in rows]
+    rows = pipe_table([[escape(cell) for cell in row] for row in (sheet.header, *sheet.cells)])
     notes = [f"{index}. {escape(note)}" for index, note in enumerate(sheet.notes, 1)]
-    return "\n".join([escape(title), "", *lines, "", sheet.method, "", *notes]).rstrip()
+    return "\n".join([escape(title), "", rows, "", sheet.method, "", *notes]).rstrip()
+
+
+def pipe_table(rows: list[list[str]]) -> str:
+    """A Markdown table of cells that are already escaped. The first row is the header."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 
 def escape(text: str) -> str:
@@ -119,6 +149,10 @@ def as_json(frame: pd.DataFrame) -> str:
 
 
 def as_csv(frame: pd.DataFrame, for_terminal: bool = False) -> str:
+    return csv_text([list(frame), *(row.values() for row in records(frame))], for_terminal)
+
+
+def csv_text(rows: Iterable[Iterable[Any]], for_terminal: bool) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe. A terminal gets no control codes."""
 
     def cell(value: Any) -> Any:
@@ -129,5 +163,5 @@ def as_csv(frame: pd.DataFrame, for_terminal: bool = False) -> str:
     out = io.StringIO()
     # Text is always quoted, so that a `;` in it starts no new cell where that is the separator.
     writer = csv.writer(out, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows(map(cell, row) for row in [list(frame), *([*row.values()] for row in records(frame))])
+    writer.writerows(map(cell, row) for row in rows)
     return out.getvalue().removesuffix("\n")

@@ -13,17 +13,50 @@ import pyarrow.compute as pc
 from sweeps.errors import SweepError
 from sweeps.report.frames import join, to_frame
 from sweeps.stats import names
-from sweeps.stats.conditions import identity
+from sweeps.stats.conditions import FAILURES, identity
 from sweeps.stats.data import Data, numbers
 from sweeps.stats.grid import SWEEP, group_ids
+from sweeps.stats.intervals import Mask
 from sweeps.status import Status
 from sweeps.store.snapshot import Snapshot
 from sweeps.wording import suggest
 
 MOST_RUNS = 48
+MOST_AVERAGED_RUNS = 2000
 MOST_KEYS = 40  # the table has a cell for each row and key, and some programs log thousands of keys
 MOST_ROWS = 500  # of one run in one batch of the table
 _BUILT_IN = {SWEEP, "run", "run_id", "repeat", "stage", "attempt", "rank", "index", "superseded"}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The rows of one logged key, ready to draw against `x`."""
+
+    data: Data
+    rows: pd.DataFrame
+    stage: str
+    key: str
+    x: str
+    out_of: int
+    thinned: bool
+
+    @property
+    def label(self) -> str:
+        """That of a declared metric which is made from this key, else its name."""
+        made = (
+            d for d in self.data.grid.intent.declared.values() if (d.stage, d.key) == (self.stage, self.key)
+        )
+        return next((declared.label for declared in made if declared.label), f"{self.stage}.{self.key}")
+
+    @property
+    def broken(self) -> Mask:
+        """The runs that failed, or whose last value is not finite."""
+        runs, column = self.data.runs, f"{self.stage}.{self.key}"
+        # pandas reads a logged NaN as no value, so the last value is taken from the table of runs.
+        finite = np.isfinite(numbers(runs[column])) if column in runs else np.ones(len(runs), dtype=bool)
+        return np.asarray(
+            runs["status"].isin(FAILURES).to_numpy() | (self.data.counted[self.stage] & ~finite)
+        )
 
 
 @dataclass(frozen=True)
@@ -45,8 +78,8 @@ class Logged:
             found += [f"{stage}.{key}" for stage in self.rows["stage"][several].unique()]
         return found
 
-    def resolve(self, metric: str) -> tuple[str, str]:
-        """The stage and the key of the curve with this name."""
+    def curve(self, metric: str, x: str | None = None) -> Curve:
+        """The curve with this name, in which the stage can be left out."""
         known = self.curves()
         found = [metric] if metric in known else [c for c in known if self.data.split(c)[1] == metric]
         if len(found) > 1:
@@ -54,18 +87,31 @@ class Logged:
         if not found:
             raise SweepError(f"metric: no run logged '{metric}' more than once. {suggest(metric, known)}")
         stage, key = self.data.split(found[0])
-        return str(stage), key
+        rows = self.rows[(self.rows["stage"] == stage) & self.rows[key].notna()]
+        x = x or counter(rows, key)
+        if x not in rows or rows[x].isna().all():
+            beside = [column for column in rows.columns[rows.notna().any()] if column not in ("row", x)]
+            raise SweepError(f"x: '{x}' was not logged in the same rows as '{key}'. {suggest(x, beside)}")
+        return Curve(self.data, rows, str(stage), key, x, self.out_of, self.thinned)
 
 
 def read_logged(
-    snapshots: dict[str, Snapshot], data: Data, order: Callable[[list[str]], list[str]]
+    snapshots: dict[str, Snapshot],
+    data: Data,
+    order: Callable[[list[str]], list[str]],
+    every_run: bool = False,
 ) -> Logged:
     """Rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
     keys = [*dict.fromkeys(c for s in snapshots.values() for c in s.metric_columns if c not in _BUILT_IN)]
     wanted = keys if len(keys) <= MOST_KEYS else order(keys)[:MOST_KEYS]
     columns = {*_BUILT_IN, *wanted, *[key for key in keys if names.is_counter(key)][:MOST_KEYS]}
     started = np.flatnonzero(data.runs["status"] != Status.PENDING)
-    chosen = np.zeros(len(data.runs), dtype=bool)
+    if every_run and len(data.runs) > MOST_AVERAGED_RUNS:
+        raise SweepError(
+            f"band: {len(data.runs):,} runs are too many (the most is {MOST_AVERAGED_RUNS:,}). "
+            "Narrow them with `where`."
+        )
+    chosen = np.full(len(data.runs), every_run)
     # At random, since an even stride could meet the same value of the last axis every time.
     chosen[np.random.default_rng(0).permutation(started)[:MOST_RUNS]] = True
     data, ids = data.subset(chosen), identity(data.grid)

@@ -1,16 +1,23 @@
-"""A sweep's points from best to worst, for `sweeps clean --keep-best`."""
+"""Which points of a results folder are best, where their files are, and which are still unclear."""
 
 import os
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.report.folders import Folders
-from sweeps.stats import best, names
-from sweeps.stats.grid import describe, row_of
+from sweeps.stats import until_clear
+from sweeps.stats.best import best
+from sweeps.stats.data import Data
+from sweeps.stats.findings import Table
+from sweeps.stats.grid import Names, describe, group_ids, row_of
 from sweeps.stats.main_metrics import main_metrics
+from sweeps.stats.ranking import rank
 from sweeps.stats.samples import take_samples
+from sweeps.stats.tuning import is_confirmation
 
 
 class BestPoints(NamedTuple):
@@ -19,19 +26,41 @@ class BestPoints(NamedTuple):
     points: dict[str, list[str]]  # best first: the ids of all its runs, by words such as "lr=0.1, width=64"
 
 
+def best_table(
+    folders: Folders, data: Data, metric: str, mode: str | None, by: Names
+) -> tuple[Table, list[str]]:
+    """The best point of each group, with its first run and that run's folder; and warnings."""
+    table, runs, messages = best(data, metric, mode, by)
+    first = runs[["run", "run_id"]].assign(dir=pd.Series(folders.run_folders(runs)))
+    rows = pd.concat([table.rows.rename(columns={"dir": "params.dir"}), first], axis=1)
+    return replace(table, rows=rows), messages
+
+
 def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
     """Up to `count` points, by the first main metric. One with a failed or stopped run is never among them."""
     data = Folders([folder]).data()
     metric = next(iter(main_metrics(data)), None)
-    if metric is None or (mode := names.better(metric.name)) is None:
+    if metric is None or metric.goal is None:
         about = f"whether a lower or a higher '{metric.column}' is better" if metric else "by which metric"
         raise SweepError(
             f"the best points cannot be told: nothing says {about}. Declare a metric with its `goal` under "
-            "`metrics:` in the spec, and launch again, which runs nothing."
+            "`metrics` in the spec, and launch again, which runs nothing."
         )
-    samples = take_samples(data, metric, data.grid.factors)
-    ids = data.runs["run_id"].to_numpy()
-    if not len(order := best.rank(samples, mode).order[:count]) and count:
+    search, confirming = data.grid.intent.search, is_confirmation(data)
+    keys = [key for key in data.grid.factors if not search or key not in search.overrides]
+    point, ranked = group_ids(data.runs, keys), []
+    for phase in (rows for rows in (confirming, ~confirming) if rows.any()):  # confirmed winners come first
+        part = data.subset(phase)
+        samples = take_samples(part, part.metric(metric.column), keys)
+        point_of = np.zeros(len(samples), dtype=np.intp)
+        point_of[samples.run_group] = point[phase]
+        ranked += point_of[rank(samples, metric.goal).order].tolist()
+    if not ranked:
         raise SweepError(f"there is no best point: none has a finite '{metric.column}' in all its runs.")
-    points = {describe(row_of(samples.points, at)): [*ids[np.equal(samples.run_group, at)]] for at in order}
-    return BestPoints(metric.column, mode, points)
+    own = (data.runs[point == index] for index in list(dict.fromkeys(ranked))[:count])
+    return BestPoints(metric.column, metric.goal, {describe(row_of(r[keys], 0)): [*r["run_id"]] for r in own})
+
+
+def unclear_runs(folder: str | os.PathLike[str]) -> set[str]:
+    """See `until_clear.unclear_runs`."""
+    return until_clear.unclear_runs(Folders([folder]).data())

@@ -4,7 +4,7 @@ import html
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pandas as pd
 
@@ -12,14 +12,21 @@ from sweeps.errors import SweepError
 from sweeps.report.folders import Folders
 from sweeps.report.formats import outcome
 from sweeps.report.logged import nearest, read_logged
-from sweeps.stats import best, comparison, summary
+from sweeps.report.paper import paper_table
+from sweeps.report.paper_text import WRITERS
+from sweeps.report.ranking import best_table
+from sweeps.stats import comparison, summary
+from sweeps.stats.data import Data
 from sweeps.stats.findings import warn
-from sweeps.stats.grid import Names
+from sweeps.stats.grid import Names, row_of
+from sweeps.stats.names import Mode
+from sweeps.stats.tuning import confirmed, to_draw, tuned
 from sweeps.values import printable
-from sweeps.wording import and_more
+from sweeps.wording import and_more, suggest
 
 # The plots import matplotlib, which takes a second, so each is imported when it is first drawn.
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Values = Mapping[str, Any]
@@ -38,7 +45,9 @@ class Results:
     """A sweep's results; see `sweeps.load`.
 
     A `metric` is a column of `runs`, such as "train.loss", or just "loss" if one stage has it.
-    `where={"width": 64}` keeps only the runs with those values.
+    `where={"width": 64}` keeps only the runs with those values. `tune="lr"` takes each combination of the
+    other axes at its own best `lr`, by the metric `select` (default: `metric`), and intervals allow for that.
+    `mode` says which is better, where neither a declared `goal` nor the name does.
     """
 
     def __init__(self, folders: Folders) -> None:
@@ -71,7 +80,7 @@ class Results:
 
     def summary(self, metric: str, by: Names | None = None, *, where: Values | None = None) -> pd.DataFrame:
         """A row a group, with the 95% interval of its mean. By default, of every axis but the seeds."""
-        data = self._folders.data().where(where)
+        data = confirmed(self._data(where))
         table = summary.summarize(data, data.metric(metric), by)
         warn(table.warnings().values())
         return table.rows
@@ -83,69 +92,149 @@ class Results:
         over: Names | None = None,
         *,
         where: Values | None = None,
+        tune: Names | None = None,
+        select: str | None = None,
+        mode: Mode | None = None,
+        margin: float | None = None,
     ) -> pd.DataFrame:
         """A row for each other point: its ratio to its baseline, an interval and a verdict.
 
         A point's baseline has the same axis values but for those in `baseline` (by default the spec's
         `reference`, else the first point). Repeats and the `over` axes (by default the seeds) are pooled.
-        The intervals hold for all rows at once, with 95% confidence.
+        The intervals hold for all rows at once, with 95% confidence. The verdict is `same` if the interval
+        lies within `margin`, a share of the baseline.
         """
-        data = self._folders.data().where(where)
+        data = self._data(where)
+        data = tuned(data, metric, tune, select, mode, comparison.named_columns(data, baseline, over))
         baseline = comparison.default_baseline(data, over) if baseline is None else baseline
-        table = comparison.compare(data, data.metric(metric), baseline, over)
+        table = comparison.compare(data, data.metric(metric), baseline, over, margin)
         warn(table.warnings().values())
         return table.rows
 
+    @overload
     def best(
-        self, metric: str, mode: Literal["min", "max"] | None = None, *, where: Values | None = None
-    ) -> "pd.Series":
-        """The point with the best mean over seeds and repeats: its row of `summary`, and its first run.
+        self, metric: str, mode: Mode | None = None, *, by: None = None, where: Values | None = None
+    ) -> "pd.Series": ...
 
-        `mode` may be left out where the name settles it, as for a loss, an accuracy or a time.
+    @overload
+    def best(
+        self, metric: str, mode: Mode | None = None, *, by: Names, where: Values | None = None
+    ) -> pd.DataFrame: ...
+
+    def best(
+        self, metric: str, mode: Mode | None = None, *, by: Names | None = None, where: Values | None = None
+    ) -> "pd.Series | pd.DataFrame":
+        """The point with the best mean: its row of `summary`, with its first run and that run's folder, `dir`.
+
+        With `by`, a DataFrame with the best point of each group.
         """
-        data = self._folders.data().where(where)
-        chosen = data.metric(metric)
-        row, messages = best.best(data, chosen, mode)
+        table, messages = best_table(self._folders, self._data(where), metric, mode, by or ())
         warn(messages)
-        return pd.Series(row, name=chosen.column, dtype=object)
+        return pd.Series(row_of(table.rows, 0), name=table.metric, dtype=object) if by is None else table.rows
+
+    def table(
+        self,
+        metric: Names,
+        rows: Names | None = None,
+        columns: Names | None = None,
+        format: Literal["markdown", "latex", "csv"] = "markdown",
+        *,
+        where: Values | None = None,
+        tune: Names | None = None,
+        select: str | None = None,
+        mode: Mode | None = None,
+    ) -> str:
+        """The table of a paper: means with their intervals, the best of each column in bold, and a caption.
+
+        Several metrics stand side by side. `rows` is by default every axis that is left; any other is averaged.
+        """
+        if format not in WRITERS:
+            raise SweepError(f"format: there is no '{format}'. {suggest(format, WRITERS)}")
+        metrics = [metric] if isinstance(metric, str) else list(metric)
+        made = paper_table(self._folders.data(), metrics, rows, columns, tune, select, mode, where)
+        warn(made.warnings)
+        return WRITERS[format](made) + "\n"
 
     def plot(
-        self, metric: str, x: Names | None = None, by: Names | None = None, *, where: Values | None = None
+        self,
+        metric: str,
+        x: Names | None = None,
+        by: Names | None = None,
+        *,
+        where: Values | None = None,
+        tune: Names | None = None,
+        select: str | None = None,
+        mode: Mode | None = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """The metric against `x` (by default, a panel an axis), with intervals and a line for each `by`."""
         from sweeps.report.plots.lines import line_plot
 
-        return line_plot(self._folders.data().where(where), metric, x, by)
+        data = self._data(where)
+        named = [*data.grid.resolve(x or [], "x"), *data.grid.resolve(by or [], "by")]
+        return line_plot(to_draw(data, x is not None, named, metric, tune, select, mode), metric, x, by, ax)
 
     def plot_heatmap(
-        self, metric: str, x: Names | None = None, y: Names | None = None, *, where: Values | None = None
+        self,
+        metric: str,
+        x: Names | None = None,
+        y: Names | None = None,
+        *,
+        where: Values | None = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """The metric's mean over two axes, or two lists of axes."""
         from sweeps.report.plots.heatmap import heatmap
 
-        return heatmap(self._folders.data().where(where), metric, x, y)
+        data = self._data(where)
+        named = [*data.grid.resolve(x or [], "x"), *data.grid.resolve(y or [], "y")]
+        return heatmap(to_draw(data, bool(x and y), named, metric), metric, x, y, ax)
 
-    def plot_ladder(self, metric: str, axis: str | None = None, *, where: Values | None = None) -> "Figure":
+    def plot_ladder(
+        self, metric: str, axis: str | None = None, *, where: Values | None = None, ax: "Axes | None" = None
+    ) -> "Figure":
         """A row for each rung of a `ladder`, with its ratio to the one before; or for each case."""
         from sweeps.report.plots.ladder import ladder
 
-        return ladder(self._folders.data().where(where), metric, axis)
+        data = self._data(where)
+        return ladder(to_draw(data, True, data.grid.resolve(axis or [], "axis"), metric), metric, axis, ax)
 
     def plot_curves(
-        self, metric: str, x: str | None = None, by: Names | None = None, *, where: Values | None = None
+        self,
+        metric: str,
+        x: str | None = None,
+        by: Names | None = None,
+        *,
+        where: Values | None = None,
+        band: bool = False,
+        tune: Names | None = None,
+        select: str | None = None,
+        mode: Mode | None = None,
+        ax: "Axes | None" = None,
     ) -> "Figure":
-        """A logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`."""
+        """A logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`.
+
+        With `band`, the mean over seeds and its interval take the place of the runs.
+        """
+        from sweeps.report.plots.bands import bands
         from sweeps.report.plots.curves import curves
 
-        data = self._folders.data().where(where)
-        logged = read_logged(self._folders.snapshots, data, lambda keys: nearest(keys, metric, x or metric))
-        return curves(logged, metric, x, by)
+        data = self._data(where)
+        if band or tune or select:
+            data = to_draw(data, True, data.grid.resolve(by or [], "by"), metric, tune, select, mode)
+        declared = data.grid.intent.declared.get(metric)
+        name = f"{declared.stage}.{declared.key}" if declared else metric
+        logged = read_logged(self._folders.snapshots, data, lambda keys: nearest(keys, name, x or name), band)
+        return (bands if band else curves)(logged.curve(name, x), by, ax)
 
-    def plot_timeline(self) -> "Figure":
+    def plot_timeline(self, *, ax: "Axes | None" = None) -> "Figure":
         """Every attempt on its node's cores and GPUs, and the idle time between."""
         from sweeps.report.plots.timeline import timeline
 
-        return timeline(self.stages)
+        return timeline(self.stages, ax)
+
+    def _data(self, where: Values | None) -> Data:
+        return self._folders.data().where(where)
 
     def _only(self, attribute: str) -> Folders:
         if len(self._folders.snapshots) > 1:

@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from sweeps.stats.conditions import identity
-from sweeps.stats.data import numbers, text_among_numbers
+from sweeps.stats.data import DIVERGED, numbers, text_among_numbers
 from sweeps.stats.findings import Finding, flag
 from sweeps.stats.grid import group_ids
 from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
 from sweeps.stats.names import unit_in_seconds
 from sweeps.stats.samples import Samples
 from sweeps.status import Status
+from sweeps.wording import counted
 
 SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
 SHORT_TIMER = 0.01  # seconds; the scheduler's time slice is a few milliseconds
@@ -26,14 +29,15 @@ _DISTURBANCES = {
     "resumed": "took several attempts",
     "waited": "had to wait for a core",
     "paused": "had a pause",
+    "gpu_shared": "shared a GPU",
 }
 
 
 def run_conditions(samples: Samples) -> pd.DataFrame:
     """The conditions of each run that is counted, with its `group`."""
     data, ids = samples.data, identity(samples.data.grid)
-    counted = data.runs[ids].assign(group=samples.run_group)[~np.isnan(samples.metric.values)]
-    return counted.merge(data.conditions(samples.metric.stage), on=ids)
+    runs = data.runs[ids].assign(group=samples.run_group)[~np.isnan(samples.metric.values)]
+    return runs.merge(data.conditions(samples.metric.stage), on=ids)
 
 
 def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
@@ -41,7 +45,9 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
     metric, runs = samples.metric, samples.data.runs
     stale = samples.count(runs["stale"].to_numpy(dtype=bool, na_value=False) & ~np.isnan(metric.values))
     findings = [
-        _missing(samples),
+        *_missing(samples),
+        _diverged(samples),
+        *_chosen(samples),
         _text(samples),
         _unfinished(samples),
         flag("stale", stale > 0, lambda row: f"{stale[row]} kept though stale"),
@@ -52,7 +58,7 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
         findings += [*_disturbed(conditions), _too_short(samples)]
     if metric.kind != "quality":
         findings.append(_drift(samples))
-    if metric.kind == "other" and samples.data.grid.seeded:
+    if metric.kind in ("other", "quality") and samples.data.grid.seeded:
         several = samples.count(~np.isnan(metric.values)) > 1
         findings.append(flag("one_seed", samples.by_repeat & several, lambda _: "all repeats share one seed"))
     return findings
@@ -66,12 +72,50 @@ def too_few(samples: Ints, merged: Mask) -> Finding:
     return flag("too_few", samples < MIN_SAMPLES, note)
 
 
-def _missing(samples: Samples) -> Finding:
-    metric, status = samples.metric, samples.data.runs["status"].to_numpy(dtype=object)
-    # Parquet knows NaN from no value, but pandas does not.
-    causes = np.where(metric.counted, "without a finite value", status)
-    missing = np.isnan(metric.values)
-    return _tally("missing", "left out", samples.run_group[missing], causes[missing])
+def causes_of_missing(samples: Samples) -> NDArray[Any]:
+    """By run: why it has no value, if it has none. Parquet knows NaN from no value, but pandas does not."""
+    status = samples.data.runs["status"].to_numpy(dtype=object)
+    return np.where(samples.metric.counted, "without a finite value", status)
+
+
+def _missing(samples: Samples) -> list[Finding]:
+    causes = causes_of_missing(samples)
+    missing, stopped = np.isnan(samples.metric.values), causes == Status.STOPPED.value
+    # Stopping is what the spec asked for, so it gets a note and no warning.
+    kinds = {"missing": missing & ~stopped, "stopped": stopped}
+    return [_tally(kind, "left out", samples.run_group[runs], causes[runs]) for kind, runs in kinds.items()]
+
+
+def diverged_runs(samples: Samples) -> Mask:
+    """The counted runs whose declared metric is finite, though what it was taken from was not always."""
+    column = samples.data.runs.get(samples.metric.column + DIVERGED)
+    flagged = False if column is None else column.to_numpy(dtype=bool, na_value=False)
+    return np.asarray(flagged & ~np.isnan(samples.metric.values))
+
+
+def _diverged(samples: Samples) -> Finding:
+    counts = samples.count(diverged_runs(samples))
+    return flag("diverged", counts > 0, lambda row: f"counted {counts[row]} that diverged")
+
+
+def _chosen(samples: Samples) -> list[Finding]:
+    """Notes on groups that are the best of several points."""
+    if (choices := samples.data.choices) is None:
+        return []
+    arms = choices.assign(group=samples.run_group).drop_duplicates(["group", "arm"]).groupby("group")
+    tried, passed = arms["tried"].max().to_numpy(), arms["passed"].sum().to_numpy()
+    edge = arms["edge"].max().to_numpy()
+    return [
+        flag("chosen", tried > 1, lambda row: f"the best of {tried[row]} tried, so flattered"),
+        flag(
+            "passed",
+            passed > 0,
+            lambda row: (
+                f"passed over {counted(int(passed[row]), 'point')} with a failed run or without a finite value"
+            ),
+        ),
+        flag("edge", edge != "", lambda row: edge[row]),
+    ]
 
 
 def unfinished_stages(samples: Samples) -> tuple[Ints, list[str]]:

@@ -13,7 +13,7 @@ from sweeps.stats.checks import check, run_conditions, too_few
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import Finding, Table, flag, tabulate
 from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, select
-from sweeps.stats.intervals import MIN_SAMPLES, Ints
+from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints
 from sweeps.stats.samples import Samples, take_samples
 from sweeps.stats.verdicts import NO_BASELINE
 from sweeps.wording import counted
@@ -47,33 +47,50 @@ def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
     """The baseline when none is named: the spec's `reference`, else the first point."""
     grid = data.grid
     pooled = pooled_axes(data, None, over)
-    reference = {n: v for n, v in (grid.reference or {}).items() if grid.columns.get(n) not in pooled}
+    reference = {
+        n: v for n, v in (grid.reference or {}).items() if grid.columns.get(n) not in (*pooled, *grid.tuned)
+    }
     if data.varying(grid.moving_with(grid.column(name, "reference") for name in reference)):
         return reference
     first = row_of(data.runs[data.varying([key for key in grid.keys if key not in pooled])], 0)
     return {key: None if pd.isna(value) else value for key, value in first.items()}
 
 
-def compare(data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None) -> Table:
+def compare(
+    data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None, margin: float | None = None
+) -> Table:
     """A row for each point that is not a baseline; see `Results.compare`."""
+    return compare_groups(*match(data, metric, baseline, over), margin)
+
+
+def named_columns(data: Data, baseline: Mapping[str, Any] | None, over: Names | None = None) -> list[str]:
+    """The columns that a comparison's arguments name."""
+    named = [data.grid.column(name, "baseline") for name in baseline] if isinstance(baseline, Mapping) else []
+    return named + data.grid.resolve(over or [], "over")
+
+
+def match(
+    data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None
+) -> tuple[Samples, Ints, Ints]:
+    """The samples, the groups that are no baseline, and the baseline of each."""
     grid, runs = data.grid, data.runs
     is_baseline = select(runs, grid, baseline, "baseline")
-    named = [grid.column(name, "baseline") for name in baseline]
+    named = named_columns(data, baseline)
     if loose := data.varying([column for column in named if not grid.axis_of(column)]):
         raise SweepError(f"baseline: '{loose[0]}' is derived. Name the axes that it comes from.")
     pooled, moving = pooled_axes(data, baseline, over), grid.moving_with(named)
     samples = take_samples(data, metric, [key for key in grid.keys if key not in pooled])
 
-    match = group_ids(samples.points, [key for key in samples.points.columns if key not in moving])
+    family = group_ids(samples.points, [key for key in samples.points.columns if key not in moving])
     bases = np.flatnonzero(samples.count(is_baseline))
-    if len(set(match[bases])) < len(bases):
+    if len(set(family[bases])) < len(bases):
         choices = distinct(samples.points.iloc[bases], moving)
         listed = " and ".join(describe(row_of(choices, row)) for row in range(2))
         raise SweepError(f"baseline: {describe(baseline)} fits both {listed}. Name one of them.")
     base_of = np.full(len(samples), NO_BASELINE)
-    base_of[match[bases]] = bases
+    base_of[family[bases]] = bases
     others = np.setdiff1d(np.arange(len(samples)), bases)
-    return compare_groups(samples, others, base_of[match[others]])
+    return samples, others, base_of[family[others]]
 
 
 def all_alike(table: Table) -> bool:
@@ -83,13 +100,19 @@ def all_alike(table: Table) -> bool:
 
 def title(data: Data, baseline: Mapping[str, Any], pooled: list[str]) -> str:
     axes = data.varying(pooled)
-    return f"against {describe(baseline)}" + (f", over {', '.join(axes)}" if axes else "")
+    over = f", over {', '.join(axes)}" if axes else ""
+    return ", ".join(filter(None, [f"against {describe(baseline)}{over}", data.choice]))
 
 
 def judge(
-    samples: Samples, groups: Ints, bases: Ints, tests: int | None = None, margin: float | None = None
+    samples: Samples,
+    groups: Ints,
+    bases: Ints,
+    tests: Floats | int | None = None,
+    margin: float | None = None,
 ) -> dict[str, Any]:
-    """`verdicts.judge` on these samples."""
+    """`verdicts.judge` on these samples. Luck can favour a side only as far as that side had chances."""
+    chances = np.append(samples.chances, 1)
     return verdicts.judge(
         samples.value,
         samples.group,
@@ -98,13 +121,30 @@ def judge(
         bases,
         binary=samples.metric.binary,
         tests=tests,
+        chances=np.maximum(chances[groups], chances[bases]),
         margin=margin,
     )
 
 
-def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
+def margin_for(data: Data, metric: Metric, margin: float | None) -> float | None:
+    """The margin that was asked for, else that of `until_clear` if this is its metric."""
+    if margin is not None and not (isinstance(margin, int | float) and 0 < margin < 1):
+        raise SweepError(f"margin: expected a share between 0 and 1, such as 0.01 for 1%, not {margin!r}.")
+    until = data.grid.intent.until_clear
+    return until.margin if margin is None and until and until.metric == metric.column else margin
+
+
+def against_baselines(
+    samples: Samples, groups: Ints, bases: Ints, margin: float | None = None
+) -> dict[str, Any]:
+    # Under `until_clear` a verdict must not change as other points gain their intervals.
+    tests = int((bases != NO_BASELINE).sum()) if samples.data.grid.intent.until_clear else None
+    return judge(samples, groups, bases, tests, margin_for(samples.data, samples.metric, margin))
+
+
+def compare_groups(samples: Samples, groups: Ints, bases: Ints, margin: float | None) -> Table:
     """What `judge` finds, with the reasons to doubt it."""
-    columns = judge(samples, groups, bases)
+    columns = against_baselines(samples, groups, bases, margin)
 
     def both_sides(by_group: NDArray[Any]) -> NDArray[Any]:
         padded = np.append(by_group, 0)
@@ -114,10 +154,19 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
     used, found = columns["samples"], bases != NO_BASELINE
     available = both_sides(np.bincount(samples.group, minlength=len(samples)))
     unmatched = np.where(columns["paired"], available - 2 * used, 0)
+    if samples.data.grid.intent.until_clear:  # a baseline has as many samples as its neediest point
+        unmatched *= columns["n_missing"] > 0
+    shown = samples.shown
+    tuned = shown[shown.columns.difference(samples.points.columns, sort=False)]
     enough, width = used >= MIN_SAMPLES, columns["difference_high"] - columns["difference_low"]
     conditions = run_conditions(samples)
     findings = [
         flag("no_baseline", ~found, lambda _: "its baseline is not in the grid"),
+        flag(
+            "baseline",
+            found & (not tuned.empty),
+            lambda row: f"baseline at {describe(row_of(tuned, bases[row]))}",
+        ),
         too_few(np.where(found, used, MIN_SAMPLES), both_sides(samples.merged) > 0),
         flag("unmatched", unmatched > 0, lambda row: f"{counted(int(unmatched[row]), 'sample')} had no pair"),
         flag(
@@ -129,7 +178,7 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints) -> Table:
         *(_on_either_side(finding, groups, bases) for finding in check(samples, conditions)),
         *_between_sides(samples, conditions, groups, bases),
     ]
-    points = samples.points.iloc[groups].reset_index(drop=True)
+    points = shown.iloc[groups].reset_index(drop=True)
     return tabulate(points, samples.metric.column, columns, findings)
 
 
@@ -139,7 +188,7 @@ def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
     concerned = np.isin(groups, list(finding.notes)) | np.isin(bases, list(finding.notes))
     for row in np.flatnonzero(concerned).tolist():
         own, base = finding.notes.get(groups[row]), finding.notes.get(bases[row])
-        same = own == base and finding.kind in ("drift", "one_seed")
+        same = own == base and finding.kind in ("drift", "one_seed", "chosen")
         notes[row] = "; ".join(filter(None, [own, f"baseline: {base}" if base and not same else None]))
     return Finding(finding.kind, notes)
 

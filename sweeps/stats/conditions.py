@@ -42,19 +42,19 @@ def stage_statuses(runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], grid:
 
 def conditions(runs: pd.DataFrame, stages: pd.DataFrame, grid: Grid, stage: str | None) -> pd.DataFrame:
     """By run: `hardware`, `launch` and what disturbed its timing, for one stage or for all together."""
-    rows = _current(stages, stage)
-    rows = rows[rows["status"] == Status.OK]
+    rows = _current(stages, stage, stages["status"].isin([Status.OK]).to_numpy())
     rows = rows.assign(
         hardware=_all_hardware(rows["hardware"], group_ids(rows, identity(grid))),
         unpinned=rows["cpus"].isna(),
+        gpu_shared=rows.reindex(columns=["gpu_shared"])["gpu_shared"].isin([True]),
         **_delays(rows),
     )
-    worst = dict.fromkeys(["unpinned", "resumed", "waited", "paused"], "any")
+    worst = dict.fromkeys(["unpinned", "resumed", "waited", "paused", "gpu_shared"], "any")
     return _by_run(rows, {**worst, "launch": "max", "hardware": "first"}, runs, grid, stage)
 
 
-def _current(stages: pd.DataFrame, stage: str | None) -> pd.DataFrame:
-    current = ~stages["superseded"].to_numpy(dtype=bool, na_value=False)
+def _current(stages: pd.DataFrame, stage: str | None, among: np.ndarray | bool = True) -> pd.DataFrame:
+    current = ~stages["superseded"].to_numpy(dtype=bool, na_value=False) & among
     return stages[current if stage is None else current & (stages["stage"] == stage)]
 
 
@@ -75,8 +75,12 @@ def _by_run(
     """Attempts' rows combined into one for each run, with the columns that `how` names."""
     ids = identity(grid)
     run = group_ids(rows, ids)
-    firsts = rows[[*ids, "node"]].iloc[first_rows(run)].reset_index(drop=True)
-    found = pd.concat([firsts, rows.groupby(run).agg({**how, "seconds": "max"})], axis=1)
+    combined, firsts = {**how, "seconds": "max"}, first_rows(run)
+    if len(firsts) == len(rows):  # one row a run, as a rule, which spares a slow aggregation
+        found = rows[[*ids, "node", *combined]].reset_index(drop=True)
+    else:
+        named = rows[[*ids, "node"]].iloc[firsts].reset_index(drop=True)
+        found = pd.concat([named, rows.groupby(run).agg(combined)], axis=1)
     if stage not in grid.shared:
         return found
     # A `per` stage's attempts have ids of their own. A run names the one that it shares by node and time.

@@ -12,6 +12,9 @@ from sweeps.stats.intervals import Mask
 
 ADVICE = {
     "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",
+    "diverged": "Their rows hold NaN or infinity, and the value comes from the others, so it flatters them.",
+    "flattered": "For a value to quote, run the winners on fresh seeds with `confirm`.",
+    "edge": "A better value may lie beyond it. Widen the range and launch again.",
     "text": "Other runs gave numbers, and only those count. Check how the value is printed and parsed.",
     "stale": "Their code or inputs have changed since. Launch with --rerun STAGE to measure them again.",
     "hardware": "The difference may be the hardware's. A stage's `labels` can pick one kind.",
@@ -19,6 +22,7 @@ ADVICE = {
     "resumed": "An attempt that goes on from a checkpoint times only the rest of the work.",
     "waited": "Other work ran on their cores, which slowed them. Launch with --rerun STAGE once it has gone.",
     "paused": "Their node or container was frozen, and the pause is in the time. Launch with --rerun STAGE.",
+    "gpu_shared": "Other stages on the same GPU slowed them. For timings, give each a whole one: `gpus: 1`.",
     "short": "Start-up and scheduling noise dominate so short a time. Give each run more work.",
     "outlier": "It is counted like any other. Look at that run, and at what else the machine was doing.",
     "drift": "The machine may have changed meanwhile. Ratios paired by round resist this; means do not.",
@@ -78,10 +82,10 @@ def tabulate(points: pd.DataFrame, metric: str, columns: dict[str, object], find
     return Table(pd.concat([named, values], axis=1), metric, points, findings)
 
 
-def warn(messages: Iterable[str]) -> None:
-    """Raise Python warnings. Call it from a method of `Results`, so that they point at the user's line."""
+def warn(messages: Iterable[str], depth: int = 1) -> None:
+    """Raise Python warnings that point at the user's line, `depth` calls above the caller."""
     for message in messages:
-        warnings.warn(message, ResultsWarning, stacklevel=3)
+        warnings.warn(message, ResultsWarning, stacklevel=2 + depth)
 
 
 def flag(kind: str, rows: Mask, note: Callable[[int], str]) -> Finding:

@@ -10,8 +10,9 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from sweeps.errors import SweepError
+from sweeps.spec.names import is_seed
+from sweeps.stats.intent import PHASE, TRIAL, Intent, read_intent
 from sweeps.stats.intervals import Ints, Mask
-from sweeps.stats.names import is_seed
 from sweeps.values import as_text, as_word, plain
 from sweeps.wording import suggest
 
@@ -38,6 +39,8 @@ class Grid:
     rotated: bool  # whether repeats ran in rounds, by which they can be paired
     joined: bool  # whether there are several sweeps
     reference: dict[str, Any] | None
+    intent: Intent
+    tuned: tuple[str, ...] = ()  # columns that were axes, until each arm was narrowed to its best point
 
     @property
     def keys(self) -> list[str]:
@@ -45,7 +48,13 @@ class Grid:
 
     @property
     def seeds(self) -> list[str]:
-        return [key for axis in self.axes if all(map(is_seed, axis.keys)) for key in axis.keys]
+        pooled = self.intent.pooled
+        return [
+            key
+            for axis in self.axes
+            if all(is_seed(k) or k in pooled for k in axis.keys)
+            for key in axis.keys
+        ]
 
     @property
     def factors(self) -> list[str]:
@@ -56,13 +65,17 @@ class Grid:
     def seeded(self) -> bool:
         return any(map(is_seed, self.columns))
 
+    def without(self, tuned: Sequence[str]) -> "Grid":
+        axes = (replace(axis, keys=tuple(key for key in axis.keys if key not in tuned)) for axis in self.axes)
+        return replace(self, axes=tuple(axis for axis in axes if axis.keys), tuned=tuple(tuned))
+
     def axis_of(self, column: str) -> Axis | None:
         owners = [axis for axis in self.axes if column in axis.keys]
         return next(iter(owners + [axis for axis in self.axes if column in axis.sets]), None)
 
     def column(self, name: str, argument: str) -> str:
-        if self.joined and name == SWEEP:
-            return SWEEP
+        if (self.joined and name == SWEEP) or (self.intent.search and name in (TRIAL, PHASE)):
+            return name
         if name in self.columns:
             return self.columns[name]
         if name in self.columns.values():
@@ -111,14 +124,17 @@ def read_grid(headers: Sequence[Mapping[str, Any]], runs: pd.DataFrame) -> Grid:
                     own[key] for key in ([per] if isinstance(per, str) else per) if key in own
                 )
     references = [header["grid"]["reference"] for header in headers]
+    intent = read_intent([header["grid"] for header in headers], columns)
+    in_rounds = bool(intent.until_clear and intent.until_clear.over_repeats)
     return Grid(
         axes=tuple(_with_hidden_axes(axes, list(free), runs, joined)),
         columns=columns,
         stages=tuple(dict.fromkeys(stage for header in headers for stage in header["grid"]["stages"])),
         shared=shared,
-        rotated=all(header["grid"]["order"] == "rotated" for header in headers),
+        rotated=in_rounds or all(header["grid"]["order"] == "rotated" for header in headers),
         joined=joined,
         reference=references[0] if all(other == references[0] for other in references) else None,
+        intent=intent,
     )
 
 

@@ -71,7 +71,7 @@ def interval(
     return estimate.center - half, estimate.center + half
 
 
-def proportion_interval(estimate: Estimate) -> tuple[Floats, Floats]:
+def proportion_interval(estimate: Estimate, comparisons: Floats) -> tuple[Floats, Floats]:
     """Clopper and Pearson's bounds, for a metric that is true or false: three of three is not certainty."""
     enough = estimate.samples >= MIN_SAMPLES
     low, high = np.full((2, len(enough)), np.nan)
@@ -80,6 +80,7 @@ def proportion_interval(estimate: Estimate) -> tuple[Floats, Floats]:
 
         hits = (estimate.center * estimate.samples)[enough]
         misses = estimate.samples[enough] - hits
-        low[enough] = np.where(hits > 0, betaincinv(hits, misses + 1, ALPHA / 2), 0)
-        high[enough] = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - ALPHA / 2), 1)
+        tail = ALPHA / 2 / comparisons[enough]
+        low[enough] = np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0)
+        high[enough] = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tail), 1)
     return low, high

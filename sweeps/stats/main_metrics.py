@@ -1,6 +1,8 @@
-"""Which metrics to show when nobody has said."""
+"""Which metrics to show when a question names none."""
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from sweeps.stats import names
 from sweeps.stats.data import Data, Metric, text_among_numbers
@@ -11,6 +13,16 @@ _PARTIAL = {"epoch", "lap", "step", "batch", "command", "setup", "load", "warmup
 
 
 def main_metrics(data: Data) -> list[Metric]:
+    """Those that the spec declares or searches by, in its order. Only without any are they chosen by name."""
+    usable = [c for c in data.grid.intent.metrics if c in data.runs and _has_numbers(data.runs[c])]
+    return [data.metric(column) for column in usable] or _by_name(data)
+
+
+def _has_numbers(column: "pd.Series") -> bool:
+    return is_numeric_dtype(column) or bool(text_among_numbers(column).any())
+
+
+def _by_name(data: Data) -> list[Metric]:
     """Up to one each of quality, time and memory, and the stages' own that are none of these; best first."""
     metrics = [data.metric(column) for column in data.metric_columns if _is_measured(data, column)]
     metrics = [m for m in metrics if not np.isnan(m.values).all()]
@@ -34,11 +46,7 @@ def main_metrics(data: Data) -> list[Metric]:
         chosen.append(max(walls, key=lambda metric: np.nansum(metric.values)))
     # Repeats or a throughput say that the sweep is about speed, unless it has only the process's wall time.
     repeated = data.runs["repeat"].max() > 0
-    speed = [
-        m
-        for m in chosen
-        if m.kind == "time" and m not in walls and (repeated or names.better(m.name) == "max")
-    ]
+    speed = [m for m in chosen if m.kind == "time" and m not in walls and (repeated or m.goal == "max")]
     return speed + [metric for metric in chosen if metric not in speed]
 
 
@@ -54,7 +62,7 @@ def _merit(data: Data, metric: Metric, runs: int) -> tuple[object, ...]:
     """Of the metrics of one kind, the highest here is shown. It should have values in most of the `runs`."""
     said = set(names.words(metric.name))
     stage = data.grid.stages.index(metric.stage) if metric.stage else 0
-    rises = names.better(metric.name) == "max"
+    rises = metric.goal == "max"
     common = np.isfinite(metric.values).sum() * 2 > runs, -metric.name.count(".")
     if metric.kind == "quality":
         return *common, stage, *names.merit_as_quality(metric.name)

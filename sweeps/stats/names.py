@@ -4,6 +4,8 @@ import functools
 import re
 from typing import Literal
 
+from sweeps.spec.names import words as words
+
 Kind = Literal["time", "memory", "quality", "other"]
 Mode = Literal["min", "max"]
 
@@ -37,16 +39,6 @@ _AGAINST = {
     "min": _REVERSED | _set("remaining available gain improvement reduction survival uptime"),
     "max": _REVERSED | _set("std stdev stddev var variance drop gap delta diff jitter"),
 }
-
-
-def words(name: str) -> list[str]:
-    """In lower case, whatever parts them: `val_loss`, `val/loss` and `valLoss` have the same two."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-    return re.findall(r"[a-z0-9]+", spaced.lower()) or [""]
-
-
-def is_seed(parameter: str) -> bool:
-    return words(parameter)[-1].rstrip("0123456789") == "seed" or words(parameter) == ["random", "state"]
 
 
 def is_counter(key: str) -> bool:

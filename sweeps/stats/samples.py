@@ -28,8 +28,27 @@ class Samples:
     def __len__(self) -> int:
         return len(self.points)
 
+    @property
+    def shown(self) -> pd.DataFrame:
+        return shown_points(self.data, list(self.points.columns)) if self.data.grid.tuned else self.points
+
     def count(self, runs: Mask) -> Ints:
         return np.bincount(self.run_group[runs], minlength=len(self))
+
+    @property
+    def chances(self) -> Floats:
+        return chances_of(self.data, self.run_group)
+
+
+def chances_of(data: Data, run_group: Ints) -> Floats:
+    """For each group, how many chances it had to look good: the points that it was chosen from, at each look."""
+    until, choices = data.grid.intent.until_clear, data.choices
+    chances = np.full(run_group.max(initial=-1) + 1, float(until.looks if until else 1))
+    if choices is not None:
+        arms = first_rows(run_group * len(run_group) + group_ids(choices, ["arm"]))
+        logs = np.bincount(run_group[arms], np.log(choices["tried"].to_numpy()[arms]))
+        chances *= np.exp(np.minimum(logs, 300)).round()
+    return chances
 
 
 def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
@@ -49,8 +68,10 @@ def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
     usable = ~np.isnan(metric.values)
     spread = means(metric.values[usable], group[usable], len(points))
     is_cost = metric.kind in ("time", "memory")
-    one_seed = metric.kind == "quality" and grid.seeded
-    merged = (settings == 1) & ((shared is not None) | one_seed | ((spread.error == 0) & (not is_cost)))
+    alike = (metric.kind == "quality" and grid.seeded) | ((spread.error == 0) & (not is_cost))
+    until = grid.intent.until_clear
+    asked_for = bool(until and until.over_repeats and until.metric == metric.column)
+    merged = (settings == 1) & ((shared is not None) | (alike & (not asked_for)))
     by_repeat = (settings == 1) & ~merged
 
     rounds = group_ids(runs, [SWEEP, "repeat"] if grid.joined else ["repeat"])
@@ -60,3 +81,28 @@ def take_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
     value = means(metric.values[usable], sample, len(first)).center
     merged &= spread.samples > 1
     return Samples(data, metric, points, group, group[usable][first], key[first], value, by_repeat, merged)
+
+
+def averaged_samples(data: Data, metric: Metric, by: Sequence[str]) -> Samples:
+    """As `take_samples`, but other axes are averaged within each seed, so that only noise makes the spread.
+
+    A seed that lacks one of their points is left out: its average would be over something else.
+    """
+    if not (pooled := data.splitting(by, data.grid.factors)):
+        return take_samples(data, metric, by)
+    fine = take_samples(data, metric, [*by, *pooled])
+    outer = group_ids(fine.points, by)
+    unpaired = fine.by_repeat[fine.group] & (not data.grid.rotated)
+    key = np.where(unpaired, pd.Series(fine.group).groupby(fine.group).cumcount(), fine.key)
+    sample = group_ids(pd.DataFrame({"group": outer[fine.group], "key": key}), ["group", "key"])
+    first, found = first_rows(sample), means(fine.value, sample, int(sample.max(initial=-1)) + 1)
+    group = outer[fine.group[first]]
+    whole = found.samples == np.bincount(outer)[group]
+    by_repeat, merged = (np.bincount(outer, flags) > 0 for flags in (fine.by_repeat, fine.merged))
+    kept = group[whole], key[first][whole], found.center[whole]
+    return Samples(data, metric, distinct(fine.points, by), outer[fine.run_group], *kept, by_repeat, merged)
+
+
+def shown_points(data: Data, by: Sequence[str]) -> pd.DataFrame:
+    """The values that define each group, and those that tuning chose for it."""
+    return distinct(data.runs, [*by, *(key for key in data.grid.tuned if not data.splitting(by, [key]))])

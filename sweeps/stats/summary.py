@@ -18,7 +18,7 @@ def summarize(data: Data, metric: Metric, by: Names | None) -> Table:
 
 def estimate_with_bounds(samples: Samples) -> tuple[Estimate, Floats, Floats]:
     estimate = means(samples.value, samples.group, len(samples))
-    return estimate, *(proportion_interval(estimate) if samples.metric.binary else interval(estimate))
+    return estimate, *(proportion_interval if samples.metric.binary else interval)(estimate, samples.chances)
 
 
 def summarize_samples(samples: Samples) -> Table:
@@ -41,7 +41,7 @@ def summarize_samples(samples: Samples) -> Table:
         _pooled(samples),
         *check(samples, run_conditions(samples)),
     ]
-    return tabulate(samples.points, metric.column, columns, findings)
+    return tabulate(samples.shown, metric.column, columns, findings)
 
 
 def _pooled(samples: Samples) -> Finding:

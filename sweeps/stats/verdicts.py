@@ -18,7 +18,7 @@ def judge(
     bases: Ints,
     *,
     binary: bool = False,
-    tests: int | None = None,
+    tests: Floats | int | None = None,
     chances: Floats | int = 1,
     margin: float | None = None,
 ) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import itertools
+from importlib import import_module
 
 import pytest
 from report.folders import write_sweep
@@ -15,3 +16,12 @@ def sweep(tmp_path):
         return sweeps.load(write_sweep(tmp_path / f"sweep{next(numbers)}", grid, train, **options))
 
     return make
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests of a page's words: its pictures take most of the time, and other tests draw them."""
+    for module in ("figures", "metric_section", "search_section"):
+        monkeypatch.setattr(
+            import_module(f"sweeps.report.page.{module}"), "embed", lambda _: {"alt": "", "src": "data:,"}
+        )

@@ -6,6 +6,8 @@ import sys
 import pytest
 import typer
 from report.folders import failed
+from report.test_tuning import GRID
+from report.test_tuning import train as tuning_train
 from typer.testing import CliRunner
 
 from sweeps import SweepError
@@ -16,9 +18,8 @@ ODD = ["plain", "=1+1", "[red]a|b*", "\x1b[2J"]
 
 def run(*arguments):
     app = typer.Typer()
-    app.command()(analysis.compare)
-    app.command()(analysis.report)
-    app.command()(status.status)
+    for command in (*analysis.COMMANDS, status.status):
+        app.command()(command)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
@@ -107,6 +108,39 @@ def test_mistakes_are_named(folder, options, message):
 def test_a_sweep_with_no_ok_run_has_nothing_to_compare(sweep):
     with pytest.raises(SweepError, match="no run is ok"):
         run("compare", sweep({"x": [0, 1]}, lambda **_: failed()).dir)
+
+
+def test_summary_best_and_table_print_what_python_gives(sweep):
+    results = sweep(GRID, tuning_train)
+    lines = run("summary", results.dir, "--where", "lr=2", "--by", "method").stdout.splitlines()
+    assert lines[0] == "train.loss" and lines[4].split() == [
+        "a",
+        "1.002",
+        "[0.9781,",
+        "1.026]",
+        "0.98",
+        "1.03",
+        "5",
+    ]
+    rows = json.loads(run("summary", results.dir, "--metric=loss", "--format=json").stdout)
+    assert [row["ci_low"] for row in rows] == results.summary("loss")["ci_low"].tolist()
+
+    printed = run("best", results.dir, "--metric=score", "--mode=max", "--by=method").stdout.splitlines()
+    folders = results.best("score", "max", by="method")["dir"]
+    assert printed[0] == "The highest train.score" and [line.split()[-1] for line in printed[4:6]] == [
+        *map(str, folders)
+    ]
+    assert json.loads(run("best", results.dir, "--metric=loss", "--format=json").stdout)[0]["dir"] == str(
+        folders[1]
+    )
+
+    tuned = ["--metric=loss", "--tune=lr", "--format=latex"]
+    assert run("table", results.dir, "--rows=method", *tuned).stdout == results.table(
+        "loss", "method", None, "latex", tune="lr"
+    )
+    compared = run("compare", results.dir, *tuned, "--select=loss", "--margin=0.5").stdout
+    assert r"each at its best lr by train.loss. The interval is at 95\%." in compared
+    assert "b & 3 & 0.808 & 1.002 & 0.806 & " in compared and "& same &" in compared
 
 
 def test_report_writes_the_page_with_the_metrics_asked_for(folder):

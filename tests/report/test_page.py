@@ -30,7 +30,7 @@ def learning(seed=0, repeat=0, **params):
     return Ended({"seconds": loss}, log=[{"epoch": epoch, "loss": loss / epoch} for epoch in (1, 2)])
 
 
-def test_the_outcome_comes_first_then_failures_grouped_with_their_last_lines(tmp_path):
+def test_the_outcome_comes_first_then_failures_grouped_with_their_last_lines(tmp_path, undrawn):
     def train(lr, seed, **_):
         log = (
             "".join(f"line {number}\n" for number in range(5000)) + "10%\r99%\n\x1b[31mIt diverged.\x1b[0m\n"
@@ -53,17 +53,17 @@ def test_the_outcome_comes_first_then_failures_grouped_with_their_last_lines(tmp
     assert "line 4999 99% It diverged." in told and "line 4900" not in told
 
 
-def test_different_exit_codes_are_different_failures(tmp_path):
+def test_different_exit_codes_are_different_failures(tmp_path, undrawn):
     told = words(page_of(tmp_path, {"x": [1, 3]}, lambda x, **_: failed(f"exit code {x}")), "failures")
     assert "1 failed train: exit code 1" in told and "1 failed train: exit code 3" in told
 
 
-def test_a_shared_stage_that_failed_shows_its_log(tmp_path):
+def test_a_shared_stage_that_failed_shows_its_log(tmp_path, undrawn):
     page = page_of(tmp_path, {"x": [1, 2]}, lambda **_: failed(stderr="no such data\n"), per=[])
     assert "2 failed" in words(page, "failures") and "no such data" in words(page, "failures")
 
 
-def test_audits_show_the_worst_figure_and_do_not_hide_a_nan(tmp_path):
+def test_audits_show_the_worst_figure_and_do_not_hide_a_nan(tmp_path, undrawn):
     def audit(kind, width, **_):
         if (kind, width) == ("c", 1):
             return failed(metrics={"max_abs_error": math.nan})
@@ -79,7 +79,7 @@ def test_audits_show_the_worst_figure_and_do_not_hide_a_nan(tmp_path):
     assert words(page, "audits").endswith(f"max_abs_error {rows}")
 
 
-def test_doubts_reach_the_top_of_the_page(tmp_path):
+def test_doubts_reach_the_top_of_the_page(tmp_path, undrawn):
     def train(x, repeat):
         replica = {"hardware": f"CPU {x}", "warnings": ["a broken line"] * x}
         return Ended({"seconds": 1 + x + repeat / 100}, stale=x == repeat == 0, replica=replica)

@@ -21,7 +21,7 @@ def texts(artists):
 
 
 def means_drawn(panel):
-    return [line.get_ydata().tolist() for line in panel.lines if line.get_marker() == "o"]
+    return [line.get_ydata().tolist() for line in panel.lines if line.get_marker() in ("o", "s")]
 
 
 def test_a_line_plot_draws_the_summary(sweep):
@@ -39,7 +39,13 @@ def test_a_line_plot_draws_the_summary(sweep):
 
 @pytest.mark.parametrize(
     ("values", "scale"),
-    [([32, 64, 128, 256], "log"), ([1, 2, 3, 4, 5], "linear"), ([0, 1, 10, 100], "linear")],
+    [
+        ([32, 64, 128, 256], "log"),
+        ([1, 2, 3, 4, 5], "linear"),
+        ([0, 1, 10, 100], "linear"),
+        ([1e-3, 3e-3, 1e-2], "log"),
+        ([1e-4, 1e-3, 2e-3, 5e-3], "log"),
+    ],
 )
 def test_a_listed_axis_is_logarithmic_where_its_values_are(sweep, values, scale):
     assert sweep({"x": values}, lambda **_: {"loss": 1}).plot("loss").axes[0].get_xscale() == scale

@@ -33,6 +33,7 @@ def simulate(folder, truths, repeats, order, noise, trials=TRIALS):
     stacked = replace(
         samples,
         points=pd.DataFrame(index=range(trials * len(truths))),
+        run_group=(starts + samples.run_group).ravel(),
         group=(starts + samples.group).ravel(),
         key=np.tile(samples.key, trials),
         value=draws.ravel(),

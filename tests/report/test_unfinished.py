@@ -18,7 +18,7 @@ def train(lr, seed, **_):
     return {"loss": lr + seed / 100}
 
 
-def test_a_stage_added_for_one_run_takes_nothing_from_the_others(tmp_path):
+def test_a_stage_added_for_one_run_takes_nothing_from_the_others(tmp_path, undrawn):
     before = sweeps.load(write_sweep(tmp_path, GRID, train))
     summary, comparison = before.summary("loss"), before.compare("loss")
 

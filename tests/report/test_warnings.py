@@ -178,7 +178,7 @@ def test_only_waiting_for_other_work_is_warned_of(sweep, cores, seconds, cpu, wa
     assert said(lambda: results.summary("loss"))[1] == []
 
 
-def test_text_among_numbers_is_warned_of_wherever_the_metric_is_used(sweep):
+def test_text_among_numbers_is_warned_of_wherever_the_metric_is_used(sweep, undrawn):
     def train(kind, repeat):
         odd = (kind, repeat) == ("b", 1)
         loss = "12,500" if odd else NOISE[repeat] + (kind == "b")

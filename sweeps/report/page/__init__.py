@@ -17,6 +17,7 @@ from sweeps.report.page import figures, tables
 from sweeps.report.page.failures import failures, stage_warnings
 from sweeps.report.page.metric_section import MetricSection, metric_section
 from sweeps.report.page.provenance import provenance
+from sweeps.report.page.search_section import search_section, searched_metric
 from sweeps.stats.data import Data, text_among_numbers
 from sweeps.stats.findings import ADVICE
 from sweeps.stats.intervals import MIN_SAMPLES
@@ -39,7 +40,7 @@ def warm_up(runs: int) -> None:
 
 
 def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
-    """Draw the page and return its path. Without `metrics`, the main ones are chosen by name."""
+    """Draw the page and return its path. Without `metrics`, it shows the main ones."""
     folders = Folders([folder])
     page = render(folders, metrics)
     path = folders.first.folder / layout.REPORT
@@ -67,9 +68,12 @@ def render(folders: Folders, names: Sequence[str]) -> str:
     metrics = (
         [data.metric(name) for name in names] or attempt("The results", lambda: main_metrics(data)) or []
     )
-    results = [metric_section(data, metric, attempt) for metric in metrics]
+    select = attempt("The search", lambda: searched_metric(data, metrics))
+    results = [metric_section(data, metric, select, attempt) for metric in metrics]
     script = (_ASSETS / "table.js").read_text(encoding="utf-8")
+    search = select and attempt("The search", lambda: search_section(data, select, attempt))
     parts: dict[str, Any] = {
+        "search": search,
         "failures": attempt("The list of failures", lambda: failures(folder, data, folders.stages)),
         "doubts": attempt("The warnings", lambda: _doubts(data, results) + stage_warnings(folders.stages)),
         "only_run": attempt("The run's metrics", lambda: tables.only_run(folders.first.runs, data)),
@@ -88,6 +92,7 @@ def render(folders: Folders, names: Sequence[str]) -> str:
         drawn=time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime()),
         has_summary=(folder / layout.SUMMARY).exists(),
         results=results,
+        cards=_cards(results, in_order=bool(names or data.grid.intent.metrics)),
         problems=problems,
         style=(_ASSETS / "style.css").read_text(encoding="utf-8"),
         script=script,
@@ -96,12 +101,20 @@ def render(folders: Folders, names: Sequence[str]) -> str:
     )
 
 
+def _cards(results: list[MetricSection], in_order: bool) -> list[MetricSection]:
+    """The metrics that have a headline. Unless the user gave their order, those with a clear difference lead."""
+    cards = [result for result in results if result.headline]
+    return cards if in_order else sorted(cards, key=lambda card: not (card.headline and card.headline.clear))
+
+
 def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
     """The metrics' warnings. What concerns the runs is said once; stale runs and text have their own lines."""
     doubts: dict[tuple[str, str], str] = {}
     for result in results:
         for kind, message in result.warnings.items():
-            doubts.setdefault((kind, "" if kind in ("missing", "hardware") else result.metric), message)
+            doubts.setdefault(
+                (kind, "" if kind in ("missing", "hardware", "edge", "passed") else result.metric), message
+            )
     return [said for (kind, _), said in doubts.items() if kind not in ("stale", "text")] + _text_warnings(
         data
     )

@@ -12,17 +12,20 @@ from sweeps.report.folders import Folders
 from sweeps.report.logged import read_logged
 from sweeps.stats import names
 from sweeps.stats.data import Data, Metric
+from sweeps.stats.tuning import arm_columns
 
 if TYPE_CHECKING:
-    from sweeps.report.plots.drawing import Plot
+    from matplotlib.figure import Figure
 
 MOST_RUNGS = 16
 MOST_CURVES = 2
 
 
-def embed(draw: Callable[[], "Plot"]) -> dict[str, str]:
+def embed(draw: Callable[[], "Figure"]) -> dict[str, str]:
     """The plot as an `<img>`'s attributes. In an image nothing in a label can run; fonts are the browser's."""
     from matplotlib import rc_context, rcParamsDefault
+
+    from sweeps.report.plots.drawing import render
 
     # The user's own style may be dark, or need LaTeX.
     style: dict[Any, Any] = {
@@ -30,16 +33,16 @@ def embed(draw: Callable[[], "Plot"]) -> dict[str, str]:
     }
     with rc_context({**style, "svg.fonttype": "none"}), np.errstate(all="ignore"):
         plot = draw()
-        image = plot.render("svg", dpi=160, metadata={"Date": None, "Creator": None})
+        image = render(plot, "svg", dpi=160, metadata={"Date": None, "Creator": None})
     return {
         "alt": plot.get_suptitle(),
         "src": f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}",
     }
 
 
-def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Plot"]]:
+def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
     """Functions that draw the metric as a ladder, as lines or as a heat map, by the grid's shape."""
-    if not data.varying(data.grid.keys):
+    if not data.varying(data.grid.factors if data.grid.tuned else data.grid.keys):
         return []
     from sweeps.report.plots import drawing, heatmap, ladder, lines, means
 
@@ -59,8 +62,11 @@ def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Plot"]]:
 
 
 def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
-    """Up to two learning curves: a loss and a score, if there are both."""
-    logged = read_logged(folders.snapshots, data, _varied)
+    """Up to two learning curves: those behind the declared metrics, else a loss and a score."""
+    declared = [(one.stage, one.key) for one in data.grid.intent.declared.values()]
+    logged = read_logged(
+        folders.snapshots, data, lambda keys: [k for _, k in declared if k in keys] + _varied(keys)
+    )
     found = [name for name in logged.curves() if not names.is_counter(data.split(name)[1])]
     if not found:
         return []
@@ -70,8 +76,10 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     # A loss and a score say more than two losses; and a `train` stage more than its traced twin.
     ranked = sorted(quality, key=lambda name: (not name.startswith("train."), not names.is_held_out(name)))
     firsts = {names.better(data.split(name)[1]): name for name in reversed(ranked)}
-    chosen = sorted(firsts.values(), key=ranked.index) or found
-    return [embed(partial(curves, logged, name, None, None)) for name in chosen[:MOST_CURVES]]
+    named = [name for name in dict.fromkeys(map(".".join, declared)) if name in found]
+    chosen = named or sorted(firsts.values(), key=ranked.index) or found
+    by = arm_columns(data) if data.grid.intent.search else None
+    return [embed(partial(curves, logged.curve(name), by)) for name in chosen[:MOST_CURVES]]
 
 
 def _varied(keys: list[str]) -> list[str]:

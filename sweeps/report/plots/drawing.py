@@ -8,16 +8,22 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from sweeps.errors import SweepError
+from sweeps.stats.findings import warn
 from sweeps.stats.intervals import Floats
 from sweeps.values import printable
 
-# Told apart with the common kinds of colour blindness. Red is kept for failures.
-COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a5195", "#8c6d31", "#555555"]
+# Told apart with the common kinds of colour blindness. The first four also differ in lightness, for grey print;
+# beyond that, dashes and markers do. Red is kept for failures.
+COLOURS = ["#0062a3", "#eeaa22", "#1a1a1a", "#009e73", "#cc79a7", "#56b4e9", "#7a5195", "#8c6d31"]
+_DASHES = ["-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1.2, 1, 1.2, 1, 1.2)), (0, (1, 3))]
+_MARKERS = "os^DvP<>X"
 FAILED, MUTED, RULE = "#c62828", "#5f6b76", "#e3e7eb"
 MOST_ENTRIES = 12  # of a legend
 WIDTH = 8.6  # inches
@@ -27,24 +33,46 @@ DENSE = 500  # more marks than this are drawn as pixels, which keeps a vector im
 class Plot(Figure):
     """A figure that pyplot does not keep alive, and that shows itself in a notebook all the same."""
 
-    def _repr_png_(self) -> bytes:
-        return self.render("png")
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # TrueType: publishers refuse Type 3
+            super().savefig(*arguments, **options)
 
-    def render(self, format: str, **options: Any) -> bytes:
-        buffer = io.BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            self.savefig(buffer, format=format, **options)
-        return buffer.getvalue()
+    def _repr_png_(self) -> bytes:
+        return render(self, "png")
+
+
+def render(figure: Figure, format: str, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer, format=format, **options)
+    return buffer.getvalue()
 
 
 def new_plot(
-    title: str, caption: Sequence[str], height: float, rows: int = 1, columns: int = 1
-) -> tuple[Plot, list[Axes]]:
-    """A figure and its panels. The caption is drawn into it, so that it goes wherever the picture goes."""
+    title: str,
+    caption: Sequence[str],
+    height: float,
+    rows: int = 1,
+    columns: int = 1,
+    *,
+    doubts: Sequence[str] = (),
+    ax: Axes | None = None,
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its panels. Caption and doubts are drawn into it, so that they go wherever the picture goes.
+
+    The user's own `ax` keeps its style and gets neither, so the doubts become warnings.
+    """
+    if ax is not None:
+        if not isinstance(ax, Axes):
+            raise SweepError(f"ax: expected one matplotlib Axes, not {type(ax).__name__}.")
+        if rows * columns > 1:
+            raise SweepError("ax: it holds one panel, and this plot has one for each axis. Name one with x=.")
+        warn((f"{title}: {doubt}" for doubt in doubts if doubt), depth=3)
+        return ax.figure.figure, [ax]
     figure = Plot(figsize=(WIDTH, height), layout="constrained")
     figure.suptitle(label(title, 90), x=0.01, ha="left", fontsize=11, fontweight="bold")
-    lines = textwrap.wrap(printable(" ".join(filter(None, caption))), 135, max_lines=4)
+    lines = textwrap.wrap(printable(" ".join(filter(None, [*caption, *doubts]))), 135, max_lines=6)
     figure.supxlabel("\n".join(lines).replace("$", r"\$"), x=0.01, ha="left", fontsize=8, color=MUTED)
     panels = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
     for panel in panels:
@@ -52,6 +80,8 @@ def new_plot(
         panel.spines[["left", "bottom"]].set_color(MUTED)
         panel.tick_params(which="both", labelsize=8.5, color=MUTED)
         panel.set_axisbelow(True)
+        panel.xaxis.label.set_fontsize(9.5)
+        panel.yaxis.label.set_fontsize(9.5)
     return figure, panels
 
 
@@ -67,15 +97,20 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def dashes(index: int) -> str:
-    """The line style, which tells lines apart once the colours have run out."""
-    return ["-", "--", ":"][index // len(COLOURS) % 3]
+def dashes(index: int) -> Any:
+    return _DASHES[index % len(_DASHES)]
+
+
+def marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
 
 
 def add_legend(panel: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
     more = f"{MOST_ENTRIES} of {len(names):,}" if len(names) > MOST_ENTRIES else None
     shown = handles[:MOST_ENTRIES], [label(name) for name in names[:MOST_ENTRIES]]
-    panel.legend(*shown, title=more, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=8.5)
+    beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fontsize": 8.5}
+    place = beside if isinstance(panel.figure, Plot) else {"fontsize": "small"}
+    panel.legend(*shown, title=more, frameon=False, handlelength=2.6, **place)
 
 
 def name_ticks(panel: Axes, side: str, names: Sequence[str]) -> None:

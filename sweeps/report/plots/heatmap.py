@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from sweeps.errors import SweepError
 from sweeps.report.formats import number
-from sweeps.report.plots.drawing import FAILED, RULE, Plot, label, name_ticks, new_plot, spans_decades
-from sweeps.report.plots.means import caption_of, drawn_axes, estimates
+from sweeps.report.plots.drawing import FAILED, RULE, label, name_ticks, new_plot, spans_decades
+from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
 from sweeps.stats.data import Data, numbers
 from sweeps.stats.grid import Names, distinct, group_ids, is_number, word
 from sweeps.stats.intervals import Ints
@@ -18,7 +20,7 @@ from sweeps.stats.samples import take_samples
 MOST_CELLS = 1_000_000
 
 
-def heatmap(data: Data, metric: str, x: Names | None, y: Names | None) -> Plot:
+def heatmap(data: Data, metric: str, x: Names | None, y: Names | None, ax: Axes | None = None) -> Figure:
     across, down = _sides(data, x, y)
     samples = take_samples(data, data.metric(metric), [*down, *across])
     mean = estimates(samples)[0]
@@ -35,7 +37,8 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None) -> Plot:
         *caption_of(samples, intervals=False),
         "A star marks a cell that lacks runs." * bool(short.any() and written),
     ]
-    figure, (panel,) = new_plot(samples.metric.column, caption, min(1.7 + 0.32 * len(row_names), 7))
+    height = min(1.7 + 0.32 * len(row_names), 7)
+    figure, (panel,) = new_plot(samples.metric.label, caption, height, doubts=doubts_of(samples), ax=ax)
     norm = LogNorm() if spans_decades(mean) else Normalize()
     shades = colormaps["viridis"].with_extremes(bad=RULE)
     image = panel.imshow(cells, shades, norm, aspect="auto", interpolation="none")
@@ -45,13 +48,13 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None) -> Plot:
             text = (number(value) if np.isfinite(value) else "none") + "*" * int(starred)
             panel.text(c, r, text, ha="center", va="center", fontsize=8.5, color=ink)
     else:
-        bar = figure.colorbar(image, format=FuncFormatter(lambda value, _: number(value)), pad=0.02)
+        bar = figure.colorbar(image, ax=panel, format=FuncFormatter(lambda value, _: number(value)), pad=0.02)
         bar.minorticks_off()
         bar.ax.tick_params(labelsize=8.5)
     name_ticks(panel, "x", column_names)
     name_ticks(panel, "y", row_names)
-    panel.set_xlabel(label(", ".join(across), 80), fontsize=9.5)
-    panel.set_ylabel(label(", ".join(down)), fontsize=9.5)
+    panel.set_xlabel(label(", ".join(across), 80))
+    panel.set_ylabel(label(", ".join(down)))
     panel.spines[:].set_visible(False)
     panel.tick_params(length=0)
     return figure

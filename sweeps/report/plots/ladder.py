@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from sweeps.errors import SweepError
 from sweeps.report.formats import number, ratio_and_bounds
-from sweeps.report.plots.drawing import DENSE, MUTED, RULE, Plot, colour, label, new_plot, tick
-from sweeps.report.plots.means import caption_of, drawn_axes, estimates
+from sweeps.report.plots.drawing import DENSE, MUTED, RULE, colour, label, new_plot, tick
+from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
 from sweeps.stats.comparison import judge
 from sweeps.stats.data import Data
 from sweeps.stats.grid import describe, equals, group_ids, row_of, word
@@ -22,7 +23,7 @@ from sweeps.stats.verdicts import NO_BASELINE
 MOST_RUNGS = 48
 
 
-def ladder(data: Data, metric: str, name: str | None) -> Plot:
+def ladder(data: Data, metric: str, name: str | None, ax: Axes | None = None) -> Figure:
     key = data.grid.column(name, "axis") if name else _default_axis(data)
     others = data.splitting([key], data.grid.factors)
     samples = take_samples(data, data.metric(metric), [*others, key])
@@ -36,7 +37,9 @@ def ladder(data: Data, metric: str, name: str | None) -> Plot:
         "Dots are runs." * (len(data.runs) > len(samples)),
         f"Ratios are to {against}.",
     ]
-    figure, (panel,) = new_plot(samples.metric.column, caption, 1.3 + 0.33 * len(samples))
+    height = 1.5 + 0.33 * len(samples)
+    figure, (panel,) = new_plot(samples.metric.label, caption, height, doubts=doubts_of(samples), ax=ax)
+    panel.set_xlabel(label(samples.metric.label))
     place = np.argsort(order) + 0.5 * family
     _draw_rungs(panel, samples, place, family)
 

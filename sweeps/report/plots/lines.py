@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, NullLocator
 
 from sweeps.errors import SweepError
@@ -15,17 +16,17 @@ from sweeps.report.plots.drawing import (
     COLOURS,
     DENSE,
     FAILED,
-    Plot,
     add_legend,
     colour,
     dashes,
     label,
+    marker,
     name_ticks,
     new_plot,
     scale_values,
     tick,
 )
-from sweeps.report.plots.means import caption_of, drawn_axes, estimates
+from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
 from sweeps.stats.data import Data, numbers
 from sweeps.stats.grid import Names, describe, first_rows, group_ids, is_number, row_of, word
 from sweeps.stats.intervals import Floats
@@ -36,7 +37,7 @@ MOST_TICKS = 12
 MOST_DOTS = 5000
 
 
-def line_plot(data: Data, metric: str, x: Names | None, by: Names | None) -> Plot:
+def line_plot(data: Data, metric: str, x: Names | None, by: Names | None, ax: Axes | None = None) -> Figure:
     series = None if by is None else data.grid.resolve(by, "by")
     if x is not None:
         across = data.grid.resolve(x, "x")
@@ -57,11 +58,13 @@ def line_plot(data: Data, metric: str, x: Names | None, by: Names | None) -> Plo
     if len(across) > len(views):
         caption.append(f"Only the first {len(views)} of {len(across)} axes are drawn.")
     rows = math.ceil(len(views) / 5)
-    title = views[0].metric.column
+    title = views[0].metric.label
     dots = (
         "Dots are runs." if len(data.runs) <= MOST_DOTS else f"Dots are {MOST_DOTS:,} of the runs, at random."
     )
-    figure, panels = new_plot(title, [dots, *caption], 1.2 + 2.4 * rows, rows, math.ceil(len(views) / rows))
+    shape = 1.2 + 2.4 * rows, rows, math.ceil(len(views) / rows)
+    figure, panels = new_plot(title, [dots, *caption], *shape, doubts=doubts_of(views[0]), ax=ax)
+    panels[0].set_ylabel(label(title))
     for panel, view in zip(panels, views, strict=False):
         handles, names = _draw_lines(panel, view)
     for panel in panels[len(views) :]:
@@ -86,7 +89,7 @@ def _hold_still(data: Data, x: str, series: Sequence[str]) -> Data:
 
 def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]:
     x, *series = samples.points.columns
-    position, joined = _place(panel, samples.data, samples.points[x])
+    position, joined = place(panel, samples.data, samples.points[x])
     mean, low, high = estimates(samples)
     line = group_ids(samples.points, series)
     lines = int(line.max()) + 1
@@ -109,9 +112,9 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
             )
         # A line through thousands of noisy points is a slow way to draw a smear.
         linked = joined and len(rows) <= DENSE
-        marker = "," if len(rows) > DENSE else "" if linked and len(rows) > 60 else "o"
+        mark = "," if len(rows) > DENSE else "" if linked and len(rows) > 60 else marker(index)
         style: dict[str, Any] = {
-            "marker": marker,
+            "marker": mark,
             "linestyle": dashes(index) if linked else "",
             "ms": 5,
             "rasterized": len(rows) > DENSE,
@@ -127,11 +130,11 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
             transform=floor,
             rasterized=len(empty) > DENSE,
         )
-    panel.set_xlabel(label(x, 30), fontsize=9.5)
+    panel.set_xlabel(label(x, 30))
     return handles, [describe(row_of(samples.points[series], row)) for row in first_rows(line)]
 
 
-def _place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
+def place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
     """Where each point goes along the axis, and whether a line between them means anything."""
     if not is_number(column) or not np.isfinite(numbers(column)).all():
         codes, levels = pd.factorize(column, use_na_sentinel=False)
@@ -140,12 +143,16 @@ def _place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
         return codes.astype(float), False
     position = numbers(column)
     values = np.unique(position)
-    axis = data.grid.axis_of(str(column.name))
-    if values[0] > 0 and ((axis and axis.kind == "logspace") or _multiplies(values)):
+    axis, search = data.grid.axis_of(str(column.name)), data.grid.intent.search
+    span = search.space.get(str(column.name), {}) if search else {}
+    by_spec = span.get("log") or (axis and axis.kind == "logspace")
+    if values[0] > 0 and (by_spec or ("from" not in span and _multiplies(values))):
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter(FuncFormatter(tick))
         panel.xaxis.set_minor_formatter(NullFormatter())
-    if len(values) <= MOST_TICKS * panel.get_position().width * 1.3 + 2:
+    if len(values) <= MOST_TICKS * panel.get_position().width * 1.3 + 2 and (
+        "from" not in span or "step" in span
+    ):
         panel.set_xticks(values, [f"{value:g}" for value in values])
         panel.xaxis.set_minor_locator(NullLocator())
     panel.margins(x=0.15 if len(values) == 2 else 0.05)
@@ -159,4 +166,4 @@ def _multiplies(values: Floats) -> bool:
     if len(values) < 3 or values[-1] < 4 * values[0]:
         return False
     linear, log = (np.std(gaps) / np.mean(gaps) for gaps in (np.diff(values), np.diff(np.log(values))))
-    return bool(log < linear / 2)
+    return bool(log < linear / (1 if values[-1] >= 20 * values[0] else 2))

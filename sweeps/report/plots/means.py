@@ -3,11 +3,12 @@
 import numpy as np
 
 from sweeps.errors import SweepError
-from sweeps.stats.checks import run_conditions, unfinished_stages
+from sweeps.stats.checks import causes_of_missing, diverged_runs, run_conditions, unfinished_stages
 from sweeps.stats.data import Data
 from sweeps.stats.intervals import Floats
 from sweeps.stats.samples import Samples
 from sweeps.stats.summary import estimate_with_bounds
+from sweeps.status import Status
 from sweeps.wording import counted
 
 
@@ -24,12 +25,10 @@ def drawn_axes(data: Data) -> list[str]:
 
 
 def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
-    """Sentences on what was averaged, what was left out, and what to doubt. Some are empty."""
+    """Sentences on what was averaged. Some are empty."""
     data, by = samples.data, list(samples.points.columns)
     pooled = data.splitting(by, data.grid.factors)
-    missing = int(np.isnan(samples.metric.values).sum())
     most = np.bincount(samples.group).max(initial=0)
-    unfinished = dict.fromkeys(unfinished_stages(samples)[1])
     if pooled:
         said = f"Means over {', '.join(pooled)}."
     elif data.count(by) == len(data.runs):
@@ -39,11 +38,21 @@ def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
     else:
         said = f"Means over {', '.join(data.splitting(by, data.grid.seeds)) or 'repeats'}"
         said += ", with 95% intervals." if intervals else "."
+    return [said, data.choice_sentence]
+
+
+def doubts_of(samples: Samples) -> list[str]:
+    """Sentences on what was left out, and what to doubt. Some are empty."""
+    lacking = np.isnan(samples.metric.values)
+    stopped = int((causes_of_missing(samples) == Status.STOPPED.value).sum())
+    missing, diverged = int(lacking.sum()) - stopped, int(diverged_runs(samples).sum())
+    unfinished = dict.fromkeys(unfinished_stages(samples)[1])
     return [
-        said,
         f"Left out: {counted(missing, 'run')} not ok or without a finite value." * bool(missing),
+        f"Left out: {counted(stopped, 'run')} stopped early." * bool(stopped),
+        f"Counts {counted(diverged, 'run')} that diverged." * bool(diverged),
         f"Counted with {', '.join(unfinished)}." * bool(unfinished),
-        "Some runs are stale." * bool(data.runs["stale"].any()),
+        "Some runs are stale." * bool(samples.data.runs["stale"].any()),
         "The runs mix hardware." * (run_conditions(samples)["hardware"].nunique() > 1),
     ]
 

@@ -8,10 +8,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from sweeps.errors import SweepError
-from sweeps.report.plots.drawing import DENSE, FAILED, MUTED, RULE, Plot, add_legend, colour, label, new_plot
+from sweeps.report.plots.drawing import DENSE, FAILED, MUTED, RULE, add_legend, colour, label, new_plot
 from sweeps.stats.grid import SWEEP, first_rows, group_ids
 from sweeps.stats.intervals import Floats
 from sweeps.status import Status
@@ -69,7 +70,7 @@ def busy_seconds(rows: pd.DataFrame) -> Floats:
     return np.bincount(lane, fresh).astype(float)
 
 
-def timeline(stages: pd.DataFrame) -> Plot:
+def timeline(stages: pd.DataFrame, ax: Axes | None = None) -> Figure:
     if stages.empty or (attempts := spans(stages)).empty:
         raise SweepError("plot_timeline: no attempt has been timed yet.")
     rows, total = lanes(attempts), max(attempts["end"].max(), 1e-9)
@@ -80,10 +81,12 @@ def timeline(stages: pd.DataFrame) -> Plot:
         f"{len(origins)} launches are laid end to end." * (len(origins) > 1),
         f"Not drawn: {counted(unknown, 'attempt')} of unknown length." * bool(unknown),
     ]
-    figure, (panel,) = new_plot("Attempts by node, GPU and core", caption, min(1.5 + 0.26 * len(busy), 9))
+    figure, (panel,) = new_plot(
+        "Attempts by node, GPU and core", caption, min(1.5 + 0.26 * len(busy), 9), ax=ax
+    )
     unit, per = ("hours", 3600) if total > 10_800 else ("minutes", 60) if total > 300 else ("seconds", 1)
     rows = rows.assign(lane=group_ids(rows, LANE), start=rows["start"] / per, end=rows["end"] / per)
-    fine = rows["status"].isin([Status.OK, Status.RUNNING])
+    fine = rows["status"].isin([Status.OK, Status.RUNNING, Status.STOPPED])
     shades = {stage: colour(index) for index, stage in enumerate(attempts["stage"].unique())}
     shades = {stage: shade for stage, shade in shades.items() if (rows["stage"][fine] == stage).any()}
 
@@ -106,7 +109,7 @@ def timeline(stages: pd.DataFrame) -> Plot:
     add_legend(panel, [Patch(color=shade) for shade in shades.values()], list(shades))
     _name_lanes(panel, rows[LANE].iloc[first_rows(rows["lane"].to_numpy())], busy)
     panel.set(xlim=extent[:2], ylim=extent[2:])
-    panel.set_xlabel(unit, fontsize=9.5)
+    panel.set_xlabel(unit)
     return figure
 
 

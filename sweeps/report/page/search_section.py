@@ -1,0 +1,99 @@
+"""The page's section on a search: each arm's winner, its progress, and the runs that were stopped."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sweeps.report.formats import bounds, number, short_words
+from sweeps.report.page.figures import embed
+from sweeps.stats.data import Data, Metric
+from sweeps.stats.findings import ADVICE
+from sweeps.stats.grid import describe, row_of
+from sweeps.stats.summary import summarize
+from sweeps.stats.trials import Trials, trials_of
+from sweeps.stats.tuning import arm_columns, is_confirmation
+from sweeps.status import Status
+
+MOST_ARMS = 48
+MOST_STOPPED = 300
+
+
+@dataclass(frozen=True)
+class SearchSection:
+    rows: list[list[str]]  # the header, then a row an arm
+    arms_left_out: int
+    pictures: list[dict[str, str]]
+    stopped: list[str]  # the first runs' names
+    stopped_count: int
+    doubts: list[str]
+
+
+def searched_metric(data: Data, shown: Sequence[Metric]) -> str | None:
+    """What a search's winners go by: its own metric, else the first that has a goal. None until it has a value."""
+    search = data.grid.intent.search
+    name = search and (search.metric or next((metric.column for metric in shown if metric.goal), None))
+    return name if name and name in data.runs and not np.isnan(data.metric(name).values).all() else None
+
+
+def search_section(
+    data: Data, metric: str, attempt: Callable[[str, Callable[[], Any]], Any]
+) -> SearchSection:
+    from sweeps.report.plots.search import parameters, progress
+
+    trials, confirmations = trials_of(data, metric), _confirmations(data, metric)
+    header = ["arm", "winner", "in the search", "confirmed", "trials", "stopped", "failed"]
+    rows = [header, *(_row(trials, arm, confirmations) for arm in range(len(trials.arms))[:MOST_ARMS])]
+    doubts, search = [], data.grid.intent.search
+    if any(trials.arms[arm] not in confirmations for arm in trials.arm[trials.winners]):
+        advice = (
+            "Not every winner's confirmation runs have ended."
+            if search and search.confirms
+            else ADVICE["flattered"]
+        )
+        doubts.append(f"{trials.metric.column}: the best trial's value is flattered by selection. {advice}")
+    pictures = [
+        attempt("A plot of the search", partial(embed, partial(draw, trials)))
+        for draw in (progress, parameters)
+    ]
+    stopped = data.runs["run"][data.runs["status"] == Status.STOPPED].tolist()
+    return SearchSection(
+        [row[len(trials.arms) == 1 :] for row in rows],
+        len(trials.arms) + 1 - len(rows),
+        list(filter(None, pictures)),
+        stopped[:MOST_STOPPED],
+        len(stopped),
+        doubts,
+    )
+
+
+def _confirmations(data: Data, metric: str) -> dict[str, str]:
+    """The mean and interval of each arm's confirmation runs, by the arm's name."""
+    keys = data.varying(arm_columns(data))
+    if not (confirming := is_confirmation(data)).any():
+        return {}
+    data = data.subset(confirming)
+    table = summarize(data, data.metric(metric), keys)
+    found = table.rows[["mean", "ci_low", "ci_high", "n", "n_missing"]].itertuples(index=False)
+    return {
+        describe(row_of(table.points, row)): f"{number(mean)} {bounds(low, high)}"
+        + f" ({n} of {n + missing} runs)" * bool(missing)
+        for row, (mean, low, high, n, missing) in enumerate(found)
+        if n
+    }
+
+
+def _row(trials: Trials, arm: int, confirmations: dict[str, str]) -> list[str]:
+    own, found = trials.arm == arm, trials.standing
+    winner = ["none", ""]
+    for row in trials.winners[own[trials.winners]]:
+        winner = [short_words(row_of(trials.points[trials.space], row)), number(trials.reached[row])]
+    counts = (own & ~found.waiting, own & found.stopped & ~found.spoiled, own & found.spoiled)
+    return [
+        trials.arms[arm],
+        *winner,
+        confirmations.get(trials.arms[arm], ""),
+        *(f"{c.sum():,}" for c in counts),
+    ]

@@ -1,0 +1,84 @@
+"""Orders groups by their means, and finds those that are not clearly worse than the first."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sweeps.errors import SweepError
+from sweeps.stats.comparison import judge
+from sweeps.stats.data import Metric
+from sweeps.stats.grid import first_rows
+from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints, Mask, means
+from sweeps.stats.samples import Samples
+from sweeps.status import Status
+
+
+@dataclass(frozen=True)
+class Standing:
+    """An entry a group."""
+
+    scores: Floats  # the lower the better
+    spoiled: Mask  # it has a failed run or a non-finite value
+    stopped: Mask  # a search gave up on it
+
+    @property
+    def whole(self) -> Mask:
+        """The groups that can win. One that diverged on two seeds of three must not win by the third."""
+        return ~(self.spoiled | self.stopped | np.isnan(self.scores))
+
+    @property
+    def waiting(self) -> Mask:
+        return ~(self.spoiled | self.stopped | self.whole)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    standing: Standing
+    order: Ints  # the groups that can win: family by family, best first
+    winners: Ints  # of each family that has one
+    close: Ints  # the other groups that are not clearly worse than their winner, in that order
+    judged: Ints  # the groups whose comparison with their winner has an interval
+
+
+def goal_of(metric: Metric, mode: str | None) -> str:
+    """`min` or `max`: as the caller says, else as the spec or the name does."""
+    if (mode := mode or metric.goal) not in ("min", "max"):
+        raise SweepError(
+            f"mode: say which is better for '{metric.column}', with mode='min' or mode='max', "
+            "or with a `goal` under `metrics` in the spec."
+        )
+    return mode
+
+
+def standing(samples: Samples, mode: str) -> Standing:
+    statuses, lacking = samples.data.statuses, np.isnan(samples.metric.values)
+    failed, stopped = (
+        statuses.isin(some).to_numpy().any(axis=1)
+        for some in ([Status.FAILED, Status.TIMEOUT], [Status.STOPPED])
+    )
+    return Standing(
+        means(samples.value, samples.group, len(samples)).center * (1 if mode == "min" else -1),
+        samples.count((samples.metric.counted | failed) & lacking) > 0,
+        samples.count(stopped & lacking) > 0,
+    )
+
+
+def rank(samples: Samples, mode: str, family: Ints | None = None) -> Ranking:
+    """Rank the groups of each `family` among themselves; by default all are one family."""
+    family = np.zeros(len(samples), dtype=np.intp) if family is None else family
+    found = standing(samples, mode)
+    order = np.lexsort([found.scores, family])
+    order = order[found.whole[order]]
+    winners = order[first_rows(family[order])]
+    others = order[~np.isin(order, winners)]
+    theirs = winners[np.searchsorted(family[winners], family[others])]
+    # Any group could have come first, so the intervals must hold for every pair of its family.
+    enough = found.whole & (np.bincount(samples.group, minlength=len(samples)) >= MIN_SAMPLES)
+    rivals = np.bincount(family, enough).astype(float)[family[others]]
+    compared = judge(samples, others, theirs, tests=pairs_among(rivals))
+    worse = compared["verdict"] == ("higher" if mode == "min" else "lower")
+    return Ranking(found, order, winners, others[~worse], others[compared["samples"] >= MIN_SAMPLES])
+
+
+def pairs_among(counts: Floats) -> Floats:
+    return np.maximum(counts * (counts - 1) / 2, 1)

@@ -1,0 +1,60 @@
+"""A search trial by trial, for its report."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sweeps.stats import tuning
+from sweeps.stats.data import Data, Metric, numbers
+from sweeps.stats.grid import describe, first_rows, group_ids, row_of
+from sweeps.stats.intent import TRIAL
+from sweeps.stats.intervals import Floats, Ints
+from sweeps.stats.ranking import Standing, goal_of, standing
+from sweeps.stats.samples import take_samples
+
+
+@dataclass(frozen=True)
+class Trials:
+    data: Data  # without the confirmation runs
+    metric: Metric
+    arms: list[str]  # their names; one arm has none
+    space: list[str]
+    winners: Ints  # of the arms that have one
+    points: pd.DataFrame  # this and the rest have an entry a trial
+    arm: Ints
+    number: Ints
+    standing: Standing
+    reached: Floats  # the mean of what its runs had when they ended, however they did
+    seconds: Floats
+
+
+def trials_of(data: Data, name: str) -> Trials:
+    search = data.grid.intent.search
+    assert search is not None
+    data = tuning.trials(data)
+    metric, keys = data.metric(name), data.varying(tuning.arm_columns(data))
+    samples = take_samples(data, metric, [*keys, TRIAL, *search.space])
+    points, found = samples.points, standing(samples, goal_of(metric, None))
+    arm, number = group_ids(points, keys), points[TRIAL].to_numpy(dtype=np.intp)
+    order = np.lexsort([number, found.scores, arm])
+    order = order[found.whole[order]]
+    values = numbers(data.runs[metric.column])
+    reached = pd.Series(np.where(np.isfinite(values), values, np.nan)).groupby(samples.run_group).mean()
+    stages = [f"{stage}.wall_seconds" for stage in data.grid.stages if stage not in data.grid.shared]
+    seconds = np.bincount(samples.run_group, data.runs[stages].sum(axis=1).to_numpy(dtype=float))
+    arms = [describe(row_of(points[keys], row)) for row in first_rows(arm)]
+    winners = order[first_rows(arm[order])]
+    return Trials(
+        data,
+        metric,
+        arms,
+        list(search.space),
+        winners,
+        points,
+        arm,
+        number,
+        found,
+        reached.to_numpy(dtype=float),
+        seconds.astype(float),
+    )

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Iterable
 
 from sweeps.plan.jobs import Job
@@ -17,7 +18,8 @@ class Scheduler:
         self.ledger = ledger
         self.unfinished: dict[str, Job] = {}
         self.seats: dict[Job, list[Seat]] = {}
-        self._shape_of, self._max_parallel = shape_of, max_parallel
+        self.max_parallel = max_parallel  # may be changed at any time
+        self._shape_of = shape_of
         self._blockers: dict[Job, int] = {}  # how many jobs it waits for
         self._waiters: dict[str, list[Job]] = {}
         self._queues: dict[Shape, list[tuple[int, int, Job]]] = {}
@@ -44,12 +46,23 @@ class Scheduler:
             (self._queues[shape][0][2], shape) for _, _, shape in sorted(self._fronts(list(self._queues)))
         ]
 
+    def backlog(self, most: int) -> list[Shape]:
+        """The shapes of up to `most` jobs that would start now if there were room; the most urgent shape first."""
+        room = min(most, (self.max_parallel or most + len(self.seats)) - len(self.seats))
+        queued = (
+            shape
+            for _, shape in self.heads()
+            for _, ticket, job in self._queues[shape]
+            if self._tickets.get(job) == ticket
+        )
+        return list(itertools.islice(queued, max(room, 0)))
+
     def start_next(self) -> list[Job]:
         """Seat, in order, all that fit without delaying an earlier job."""
         started = []
         held: Held = {}
         heapq.heapify(fronts := self._fronts(list(self._queues)))
-        while fronts and len(self.seats) != self._max_parallel:
+        while fronts and len(self.seats) < (self.max_parallel or math.inf):
             shape = heapq.heappop(fronts)[2]
             job = self._queues[shape][0][2]
             if seats := self.ledger.take(shape, held, self._nearby.get(job)):
@@ -62,6 +75,13 @@ class Scheduler:
                 self.ledger.hold(shape, held)
         return started
 
+    def has_room(self, job: Job) -> bool:
+        """Whether a job like this one could be seated now. A search draws its next point only then."""
+        if len(self.seats) >= (self.max_parallel or math.inf):
+            return False
+        self.ledger.release(seats := self.ledger.take(self._shape_of(job), {}) or [])
+        return bool(seats)
+
     def put_back(self, job: Job) -> None:
         """Free its seats, and queue it for another attempt."""
         self.ledger.release(self.seats.pop(job))
@@ -70,6 +90,11 @@ class Scheduler:
     def reshape(self, job: Job) -> None:
         """Call when `shape_of` may have a new answer for it."""
         if job in self._tickets:
+            self._enqueue(job)
+
+    def reshape_all(self) -> None:
+        self._queues.clear()
+        for job in list(self._tickets):
             self._enqueue(job)
 
     def finish(self, job: Job, ok: bool) -> list[Job]:

@@ -1,12 +1,17 @@
 """What a node is, for the provenance."""
 
+from __future__ import annotations
+
 import contextlib
 import importlib.metadata
+import itertools
 import os
 import platform
+import re
 import socket
 import subprocess
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -39,17 +44,20 @@ def _cpu_name() -> str:
 
 
 def describe() -> dict[str, Any]:
-    listed = _output_of("nvidia-smi", "--query-gpu=uuid,driver_version,name", "--format=csv,noheader")
-    gpus = [fields for line in listed if len(fields := line.split(", ", 2)) == 3]
+    query = "--query-gpu=uuid,driver_version,memory.total,name"
+    listed = _output_of("nvidia-smi", query, "--format=csv,noheader,nounits")
+    gpus = [fields for line in listed if len(fields := line.split(", ", 3)) == 4]
     return {
         "hostname": socket.gethostname(),
         "cpu": _cpu_name(),
         "cores": usable_cpus(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        "gpus": [name for _, _, name in gpus],
-        "gpu_uuids": [uuid for uuid, _, _ in gpus],
+        "gpus": [name for _, _, _, name in gpus],
+        "gpu_uuids": [uuid for uuid, _, _, _ in gpus],
+        "gpu_bytes": [int(mebibytes) << 20 if mebibytes.isdigit() else 0 for _, _, mebibytes, _ in gpus],
+        "gpu_mask": ids_in(os.environ.get("CUDA_VISIBLE_DEVICES", "")),
         "gpu_driver": gpus[0][1] if gpus else None,
-        "gpus_in_bus_order": os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID",
+        "gpus_in_bus_order": in_bus_order(os.environ),
         "os": f"{platform.system()} {platform.release()} {platform.machine()}",
         "python": platform.python_version(),
         "torch": version_of("torch"),
@@ -70,6 +78,33 @@ def used_by(node: dict[str, Any], gpus: list[str] | None) -> dict[str, Any]:
         known = (node["gpus"][i] if i is not None and i < len(node["gpus"]) else "GPU" for i in indices)
         name = " and ".join(sorted(set(known)))
     return {"gpu": indices[0], "hardware": f"{node['cpu']} + {name}"}
+
+
+def in_bus_order(environment: Mapping[str, str]) -> bool:
+    return environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+
+
+def ids_in(mask: str) -> list[str]:
+    """The devices that a mask such as `CUDA_VISIBLE_DEVICES` leaves. CUDA stops at one that is none, such as -1."""
+    entries = (entry.strip() for entry in mask.split(","))
+    return list(itertools.takewhile(re.compile(r"[0-9.]+$|(GPU|MIG)-").match, entries))
+
+
+def card_of(gpu: str, uuids: list[str], models: list[str], in_order: bool) -> int | None:
+    """Which of the driver's cards CUDA means by an id; None if that is unsure, or it is only a part of one."""
+    is_unsure = gpu.isdigit() and len(set(models)) > 1 and not in_order
+    index = None if is_unsure else _index_of(gpu, uuids)
+    return index if index is not None and index < len(uuids) else None
+
+
+def gpu_sizes(node: dict[str, Any], gpus: list[str]) -> tuple[int, ...]:
+    """The bytes that each of a described node's GPUs surely has; 0 where nothing is known."""
+    sizes, cards = node["gpu_bytes"], (node["gpu_uuids"], node["gpus"], node["gpus_in_bus_order"])
+    smallest = min(sizes, default=0)
+    return tuple(
+        sizes[index] if (index := card_of(gpu, *cards)) is not None else smallest * gpu.isdigit()
+        for gpu in gpus
+    )
 
 
 def _index_of(gpu: str, uuids: list[str]) -> int | None:

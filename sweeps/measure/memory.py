@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch._C._profiler import RecordScope, _EventType
@@ -58,7 +58,7 @@ class AllocationTrace:
         self._batches = 0
         self._mps_peaks = (0, 0)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "AllocationTrace":
         if torch._C._autograd._profiler_enabled():
             raise SweepError("an allocation trace cannot start inside another one, or inside a profiler.")
         if self._device.type == "cuda":

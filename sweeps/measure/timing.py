@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from time import perf_counter
-from typing import Self
 
 import torch
 
@@ -37,7 +36,7 @@ class Timer:
         self._warmup_left = warmup
         self._started: float | None = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Timer":
         if self._started is not None:
             raise SweepError("this Timer is already running. Use a second one for a nested block.")
         if torch._C._autograd._profiler_enabled():

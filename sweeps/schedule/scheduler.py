@@ -19,6 +19,7 @@ class Scheduler:
         self.unfinished: dict[str, Job] = {}
         self.seats: dict[Job, list[Seat]] = {}
         self.max_parallel = max_parallel  # may be changed at any time
+        self.can_grow = False  # whether a job that waits may bring a node
         self._shape_of = shape_of
         self._blockers: dict[Job, int] = {}  # how many jobs it waits for
         self._waiters: dict[str, list[Job]] = {}
@@ -76,11 +77,11 @@ class Scheduler:
         return started
 
     def has_room(self, job: Job) -> bool:
-        """Whether a job like this one could be seated now. A search draws its next point only then."""
+        """Whether a job like this one could be seated, or bring a node. A search draws its next point only then."""
         if len(self.seats) >= (self.max_parallel or math.inf):
             return False
         self.ledger.release(seats := self.ledger.take(self._shape_of(job), {}) or [])
-        return bool(seats)
+        return bool(seats) or self.can_grow
 
     def put_back(self, job: Job) -> None:
         """Free its seats, and queue it for another attempt."""

@@ -96,6 +96,9 @@ class Outcome(NamedTuple):
     cpus: list[int] | None = None
     gpus: list[str] | None = None
     gpu: int | None = None
+    peak_gpu_bytes: int | None = None
+    gpu_shared: bool | None = None
+    gpu_busy: float | None = None  # the share of its time in which its GPU computed
     device: str | None = None
     hardware: str | None = None
     warnings: list[str] | None = None

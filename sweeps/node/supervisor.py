@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.metrics.order import Recorder
-from sweeps.node import command, cores, forked, outcome, prepare, sources, tree
+from sweeps.node import command, cores, forked, gpu_use, outcome, prepare, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.delays import Delays
 from sweeps.node.frozen import live_folders
@@ -96,8 +96,9 @@ class Supervisor:
             delays = Delays(pid, self._survivors)
             recorder.__enter__()  # its thread starts only now: after the fork, and off the stage's cores
             self._send({"pid": pid})
-            stopped, status, usage = self._watch(pid, request, delays)
-            seconds = time.perf_counter() - clock
+            with gpu_use.watched(request.gpus, self.scratch, self._survivors) as on_gpu:
+                stopped, status, usage = self._watch(pid, request, delays)
+                seconds = time.perf_counter() - clock
             warnings += self._end_leftovers()
             self.group = None
         if request.cpus >= 1 and not claims and tree.LINUX:
@@ -115,6 +116,7 @@ class Supervisor:
             baseline_rss_bytes=baseline,
             cpus=sorted(claims) or None,
             device=prepare.device_of(request),
+            **on_gpu,
         )
         return outcome.gather(request, paths, ended.warned(*warnings))
 

@@ -1,0 +1,73 @@
+"""Successive halving on rows, with no process."""
+
+import math
+
+from sweeps.metrics.declared import Declared
+from sweeps.plan.stopping import Stopper
+from sweeps.plan.trials import Result, Trial
+from sweeps.spec.model import Halving
+
+LOSS = Declared("loss", "go", "loss", goal="min")
+
+
+def rows(*losses):
+    return [{"epoch": epoch, "loss": loss} for epoch, loss in enumerate(losses, 1)]
+
+
+def stopper(metric=LOSS, by="epoch", in_turn=False):
+    return Stopper(Halving(by, 1, 3), metric, in_turn)
+
+
+def verdicts(judge, *curves):
+    return [judge.see(Trial(number, {}, []), 1, curve) for number, curve in enumerate(curves)]
+
+
+def test_only_the_best_third_at_a_rung_go_on():
+    said = verdicts(stopper(), *(rows(loss) for loss in (5, 6, 4, 4, 4.5, math.nan, 4.4, 9, 4.3)))
+    assert [bool(reason) for reason in said] == [False, True, False, False, True, True, True, True, False]
+    assert said[1] == "at epoch 1, its loss had place 2 of 2 trials"
+
+
+def test_a_trial_is_judged_at_rungs_only_and_by_the_declared_value_so_far():
+    assert "at epoch 3" in verdicts(stopper(), rows(5, 4, 3, 2), rows(4, 1, 3.5, 0))[1]
+    assert verdicts(stopper(LOSS._replace(take="min")), rows(5, 4, 3, 2), rows(4, 1, 3.5, 0))[1] is None
+    assert "at epoch 1" in verdicts(stopper(LOSS._replace(goal="max")), rows(5), rows(4))[1]
+
+
+def test_the_counter_may_have_rows_of_its_own_or_be_left_out():
+    def apart(loss):
+        return [{"epoch": 1, "batch_loss": 0}, {"loss": loss}]
+
+    assert "at epoch 1" in verdicts(stopper(), apart(1), apart(2))[1]
+    assert "at logged value 3" in verdicts(stopper(by=None), apart(1) * 3, apart(1) * 2 + apart(2))[1]
+
+
+def test_a_trial_at_its_last_step_is_not_stopped():
+    judge = stopper()
+    assert judge.end(Trial(0, {}, []), rows(5, 4, 3), was_stopped=False, is_ok=True) is None
+    assert verdicts(judge, rows(4, 4, 4)) == [None]
+
+
+def test_in_turn_a_trial_counts_as_stopped_however_late_the_signal_came():
+    for late, was_stopped in ((rows(6), True), (rows(6, 0, 0), True), (rows(6, 0, 0, 0), False)):
+        judge = stopper(in_turn=True)
+        judge.end(Trial(0, {}, []), rows(5, 4, 3, 2), was_stopped=False, is_ok=True)
+        assert judge.end(Trial(1, {}, []), late, was_stopped=was_stopped, is_ok=not was_stopped) == Result(
+            6, 0
+        )
+        assert verdicts(judge, rows(4, 2, 2)) == [None]
+
+
+def test_a_new_attempt_is_judged_anew():
+    judge, trial = stopper(), Trial(1, {}, [])
+    verdicts(judge, rows(5))
+    assert (
+        judge.see(trial, 1, rows(6)) and not judge.see(trial, 1, rows(7)) and not judge.see(trial, 2, rows(4))
+    )
+
+
+def test_rows_that_could_never_stop_a_run_are_explained():
+    assert stopper().flaw_in(rows(1)) is None
+    assert "no number as 'epoch'. Did you mean 'Epoch'?" in stopper().flaw_in([{"Epoch": 1, "loss": 1}])
+    assert "no number as 'loss'. It logged no rows at all." in stopper().flaw_in([])
+    assert "it ended at epoch 0.5" in stopper().flaw_in([{"epoch": 0.5, "loss": 1}])

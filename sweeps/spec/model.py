@@ -21,6 +21,7 @@ class Need(NamedTuple):
     resources: tuple[tuple[str, float], ...] = ()
     labels: tuple[tuple[str, str], ...] = ()
     node: str | None = None
+    gpu_memory: int = 0  # bytes on each of its GPUs; `schedule` fills it in from `Setup.gpu_memory`
 
     @property
     def amounts(self) -> dict[str, float]:

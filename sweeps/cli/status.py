@@ -25,12 +25,20 @@ _MOST_ROWS = 40
 _ORDER = sorted(Status, key=lambda status: {Status.OK: 1, Status.PENDING: 2}.get(status, 0))
 
 
-def status(folder: Folder) -> None:
+def status(
+    folder: Folder,
+    watch: Annotated[bool, typer.Option("--watch", help="Show the running stages until the launch ends.")] = False,
+) -> None:
     """Show how far a sweep is, and what has failed. Works while it runs."""
     from sweeps.store.lock import is_gone
     from sweeps.store.snapshot import Snapshot
 
-    snapshot, console = Snapshot(folder), make_console()
+    console = make_console()
+    if watch:
+        from sweeps.cli.steer import watch_launch
+
+        watch_launch(folder.expanduser(), console)
+    snapshot = Snapshot(folder)
     print_results(console, snapshot)
     if not snapshot.header["finished_utc"]:
         holder = snapshot.state.launches[-1]["holder"]

@@ -1,8 +1,12 @@
-"""`sweeps cancel` and `launch --update`: requests to a launch that is running."""
+"""`sweeps cancel`, `launch --update` and `status --watch`: requests to a launch that is running."""
 
+import contextlib
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from rich.console import Console
 from typer import Option
 
 from sweeps.cli.status import Folder
@@ -51,3 +55,27 @@ def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
             time.sleep(0.1)
         return False
     return True
+
+
+def watch_launch(folder: Path, console: Console) -> None:
+    """Show the launch's live view for as long as there is a launch."""
+    from rich.live import Live
+
+    from sweeps.cli import view
+    from sweeps.engine.progress import Picture
+    from sweeps.store import requests
+
+    def pictures(pause: float) -> Iterator[Picture]:
+        with contextlib.suppress(requests.NoLaunch):
+            while True:
+                yield Picture(*requests.ask(folder, {"do": "look"}))
+                time.sleep(pause)
+
+    if console.is_terminal:
+        with Live(console=console, transient=True, auto_refresh=False) as live:
+            for picture in pictures(1):
+                live.update(view.display(picture), refresh=True)
+        return
+    for picture in pictures(5):
+        lines = [view.counts_in(picture), *map("  ".join, view.rows_in(picture)), *picture.notes]
+        say(console, "\n".join(lines) + "\n")

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Group, RenderableType
@@ -12,15 +13,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from sweeps.cli.text import STYLES, make_console, say, short_path
-from sweeps.engine.progress import Progress
+from sweeps.cli.text import STYLES, brief, make_console, say, short_path
+from sweeps.engine.progress import Picture, Progress
 from sweeps.metrics.terminal import cause_of, last_lines
 from sweeps.status import Status
 from sweeps.store.state import Attempt
 from sweeps.values import printable
 from sweeps.wording import duration
 
-_MOST_RUNNING = 10
 _LINE_EACH_UP_TO = 1000  # stages; beyond that, a line of progress now and then
 _LINE_SECONDS = 10
 _MOST_IN_FULL = 50
@@ -32,8 +32,12 @@ class TerminalView:
         self._live: Live | None = None
         self._progress: Progress | None = None
         self._seen: Counter[str] = Counter()
-        self._last_line = self._began = time.time()
+        self._last_line = time.time()
         self._dashboard: str | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return self._out.is_terminal and not self._out.is_dumb_terminal
 
     def say(self, text: str) -> None:
         say(self._out, text)
@@ -50,14 +54,14 @@ class TerminalView:
         pass
 
     def show(self, progress: Progress | None) -> None:
-        self._progress, self._began = progress, time.time()
+        self._progress = progress
         if self._live:
             self._live.stop()
             self._live = None
-        if progress and self._out.is_terminal and not self._out.is_dumb_terminal:
+        if progress and self.is_live:
             self._live = Live(
                 console=self._out,
-                get_renderable=lambda: _display(progress, self._began, self._dashboard),
+                get_renderable=lambda: display(progress.picture(), self._dashboard),
                 refresh_per_second=2,
                 transient=True,
                 redirect_stdout=False,
@@ -81,7 +85,7 @@ class TerminalView:
             say(self._out, line, label)
         elif not self._live and time.time() - self._last_line > _LINE_SECONDS:
             self._last_line = time.time()
-            self.say(_counts(progress, self._began))
+            self.say(counts_in(progress.picture()))
 
     def _details(self, attempt: Attempt, folder: Path) -> str:
         logs, error = folder / attempt.replicas[attempt.cause].dir, (attempt.error or "").splitlines()
@@ -132,24 +136,25 @@ class DebugView(TerminalView):
             self.warn(f"{name}: {attempt.error}")
 
 
-def _counts(progress: Progress, began: float) -> str:
-    parts = [f"{progress.ended.total():,}/{progress.total:,} stages"]
-    parts += [f"{count:,} {status}" for status, count in list(progress.ended.items()) if status != Status.OK]
-    left = progress.seconds_left(began, time.time())
+def counts_in(picture: Picture) -> str:
+    parts = [f"{sum(picture.ended.values()):,}/{picture.total:,} stages"]
+    parts += [f"{count:,} {status}" for status, count in picture.ended.items() if status != Status.OK]
+    left = picture.seconds_left
     return ", ".join(parts if left is None else [*parts, f"about {duration(round(left))} left"])
 
 
-def _display(progress: Progress, began: float, dashboard: str | None) -> RenderableType:
-    bar = Table.grid(padding=(0, 2))
-    bar.add_row(ProgressBar(progress.total, progress.ended.total(), width=30), Text(_counts(progress, began)))
-    running, now = progress.running(), time.time()
-    rows = Table.grid(padding=(0, 2))
+def rows_in(picture: Picture) -> Iterator[list[str]]:
+    for seconds, name, where, latest in picture.running:
+        metrics = ", ".join(f"{key} {brief(value)[:30]}" for key, value in latest.items())
+        yield [duration(int(seconds)), *map(printable, (name, metrics, where))]
+
+
+def display(picture: Picture, dashboard: str | None = None) -> RenderableType:
+    bar, rows = Table.grid(padding=(0, 2)), Table.grid(padding=(0, 2))
+    bar.add_row(ProgressBar(picture.total, sum(picture.ended.values()), width=30), Text(counts_in(picture)))
     rows.add_column(justify="right", min_width=8, no_wrap=True)
     rows.add_column(overflow="fold")
-    for row in running[:_MOST_RUNNING]:
-        elapsed = duration(int(now - row.since))
-        rows.add_row(Text(elapsed), Text(printable(row.job.name), "cyan"), Text(printable(row.where), "dim"))
-    notes = [f"and {len(running) - _MOST_RUNNING} more"] if len(running) > _MOST_RUNNING else []
-    notes += [f"waiting for {progress.waiting_for}"] if progress.waiting_for else []
-    notes += [f"dashboard: {dashboard}"] if dashboard else []
+    for cells in rows_in(picture):
+        rows.add_row(*map(Text, cells, ("", "cyan", "", "dim")))
+    notes = picture.notes + ([f"dashboard: {dashboard}"] if dashboard else [])
     return Group(bar, rows, *(Text(printable(note), "dim") for note in notes))

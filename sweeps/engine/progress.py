@@ -1,10 +1,11 @@
 """What a launch tells whoever is watching."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sweeps.plan.jobs import Job
 from sweeps.schedule.fit import shape_text
@@ -13,10 +14,17 @@ from sweeps.status import Status
 from sweeps.store.state import Attempt
 
 
-class Running(NamedTuple):
-    job: Job
-    where: str
-    since: float
+_MOST_RUNNING = 10
+
+
+class Picture(NamedTuple):
+    """A launch at one moment, as plain data: `status --watch` gets it from another process."""
+
+    ended: dict[str, int]  # stages, by status
+    total: int
+    seconds_left: float | None
+    running: list[tuple[float, str, str, dict[str, Any]]]  # seconds so far, name, where, and latest metrics
+    notes: list[str]
 
 
 @dataclass
@@ -28,20 +36,27 @@ class Progress:
     left: Counter[str] = field(default_factory=Counter)  # by stage
     ended: Counter[Status] = field(default_factory=Counter)
     waiting_for: str | None = None
+    latest: dict[str, dict[str, Any]] = field(default_factory=dict)  # metrics, by running job
+    best: str | None = None
+    began: float = field(default_factory=time.time)
     _seconds: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     @property
     def total(self) -> int:
         return self.left.total() + self.ended.total()
 
-    def running(self) -> list[Running]:
-        rows = []
-        for job, seats in list(self._seats.items()):
-            if attempt := self._attempts.get(job.key):
-                nodes = ", ".join(dict.fromkeys(seat.node.names[0] for seat in seats))
-                where = f"{nodes} ({shape_text(Shape(tuple(seat.need for seat in seats)))})"
-                rows.append(Running(job, where, attempt.replicas[0].started or 0))
-        return rows
+    def picture(self) -> Picture:
+        now, attempts = time.time(), dict(self._attempts)
+        ages = {job: now - (attempts[job.key].replicas[0].started or now) for job in list(self._seats) if job.key in attempts}
+        running = [
+            (age, job.name, _where(self._seats.get(job, [])), self.latest.get(job.key, {}))
+            for job, age in list(ages.items())[:_MOST_RUNNING]
+        ]
+        notes = [f"and {len(ages) - _MOST_RUNNING} more"] * (len(ages) > _MOST_RUNNING)
+        notes += [f"waiting for {self.waiting_for}"] if self.waiting_for else []
+        notes += [f"best so far: {self.best}"] if self.best else []
+        ended = {str(status): count for status, count in list(self.ended.items())}
+        return Picture(ended, self.total, self._seconds_left(ages, now), running, notes)
 
     def end(self, stage: str, status: Status | None, seconds: float | None = None) -> None:
         """Without a status, the stage is no longer this launch's to execute."""
@@ -56,19 +71,28 @@ class Progress:
         waiting = {Status.RUNNING: running, Status.PENDING: self.left.total() - running}
         return {s.value: n for s, n in {Status.OK: 0, Status.FAILED: 0, **self.ended, **waiting}.items()}
 
-    def seconds_left(self, began: float, now: float) -> float | None:
+    def _seconds_left(self, ages: dict[Job, float], now: float) -> float | None:
         """The work that is left, by each stage's mean so far, at the pace so far."""
         means = {stage: total / count for stage, (total, count) in self._seconds.copy().items()}
         if not means:
             return None
         typical = sum(means.values()) / len(means)
-        begun = sum(min(now - row.since, means.get(row.job.stage.name, typical)) for row in self.running())
+        begun = sum(min(age, means.get(job.stage.name, typical)) for job, age in ages.items())
         done = sum(total for total, _ in list(self._seconds.values())) + begun
         left = sum(count * means.get(stage, typical) for stage, count in list(self.left.items())) - begun
-        return max(left, 0) * (now - began) / done
+        return max(left, 0) * (now - self.began) / done
+
+
+def _where(seats: list[Seat]) -> str:
+    nodes = ", ".join(dict.fromkeys(seat.node.names[0] for seat in seats))
+    return f"{nodes} ({shape_text(Shape(tuple(seat.need for seat in seats)))})" if seats else ""
 
 
 class View(Protocol):
+    @property
+    def is_live(self) -> bool:
+        """Whether it shows running stages."""
+
     def say(self, text: str) -> None: ...
     def warn(self, text: str) -> None: ...
     def dashboard(self, address: str) -> None: ...

@@ -1,4 +1,4 @@
-"""The launcher's side of `sweeps cancel` and `launch --update`."""
+"""The launcher's side of `sweeps cancel`, `launch --update` and `status --watch`."""
 
 import asyncio
 import contextlib
@@ -9,12 +9,13 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweeps.engine import disk, notices
 from sweeps.engine.orders import Cancel
+from sweeps.engine.progress import Picture
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.engine.work import work_for
 from sweeps.errors import SweepError
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from sweeps.engine.launch import Launch
 
 _LOOK_SECONDS = 0.2
+_FIRST_ROWS_SECONDS = 1.3
 _HOLD_SECONDS = 60  # how long a request waits for a launch that has yet to start its stages
 
 _log = logging.getLogger(__name__)
@@ -56,6 +58,9 @@ class Steering(Watcher):
                 for request in requests.take(folder):
                     self._receive(request)
                 while self._queue and not self._has_begun and time.monotonic() > deadline:
+                    if self._queue[0].body["do"] == "look":
+                        self._queue.popleft().answer(Picture({}, 0, None, [], ["no stage has started yet"]))
+                        continue
                     self._queue.popleft().answer(
                         [], "the launch has not started any stage yet. Try again later."
                     )
@@ -71,7 +76,7 @@ class Steering(Watcher):
                 request.give_back()
 
     def _receive(self, request: requests.Request) -> None:
-        _log.info("got a request to %s", request.body["do"])
+        _log.log(logging.DEBUG if request.body["do"] == "look" else logging.INFO, "asked to %s", request.body["do"])
         if request.body["do"] == "end":
             request.answer(["The launch is stopping: its stages have 10 s to end. Launch again to resume."])
             os.kill(os.getpid(), signal.SIGINT)
@@ -91,7 +96,13 @@ class Steering(Watcher):
                     request.answer(said)
                 self._queue.popleft()
 
-    async def _apply(self, shell: Shell, body: dict[str, Any]) -> list[str]:
+    async def _apply(self, shell: Shell, body: dict[str, Any]) -> Sequence[Any]:
+        if body["do"] == "look":
+            if not self._launch.is_watched:
+                self._launch.is_watched = True
+                self._launch.renew_watchers(shell, keep=True)
+                await asyncio.sleep(_FIRST_ROWS_SECONDS)
+            return shell.controller.progress.picture()
         if body["do"] == "cancel":
             return self._cancel(shell, body["only"])
         if body["do"] != "update":

@@ -9,7 +9,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class Request(NamedTuple):
     path: Path
     body: dict[str, Any]
 
-    def answer(self, said: list[str], refusal: str | None = None) -> None:
+    def answer(self, said: Sequence[Any], refusal: str | None = None) -> None:
         with contextlib.suppress(OSError):
             _write(self.path.with_suffix(".answer"), {"said": said, "refusal": refusal})
             self.path.unlink()
@@ -44,7 +44,7 @@ def _write(path: Path, data: dict[str, Any]) -> None:
         json.dump(data, file)  # for its owner alone: a spec may hold a token
 
 
-def ask(folder: Path, body: dict[str, Any]) -> list[str]:
+def ask(folder: Path, body: dict[str, Any]) -> list[Any]:
     """What the launch says to it. Raises SweepError with a refusal, and NoLaunch."""
     holder = lock.holder_of(folder)
     if not holder:

@@ -56,7 +56,7 @@ class NodeLeft(NamedTuple):
     """Each attempt on it still gets its own `Ended`."""
 
     node: str
-    reason: str
+    reason: str | None  # None: it was let go for want of work
 
 
 class NodeShared(NamedTuple):
@@ -99,6 +99,7 @@ class Backend(abc.ABC):
     """Runs attempts. No method waits for one: each `start` is answered by one `Ended` or `Withdrawn`."""
 
     can_grow = False  # whether nodes may join later
+    lets_nodes_go = False  # set by an engine that will `demand` idle nodes back when it has work for them
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
@@ -124,7 +125,11 @@ class Backend(abc.ABC):
         """End the grace of all that have been told to stop."""
 
     def demand(self, shapes: Collection[Shape]) -> None:  # noqa: B027
-        """Ask for nodes that can hold these, in place of what was asked before."""
+        """Ask for room for all of these on further nodes, in place of what was asked before."""
+
+    async def refuses(self) -> bool:
+        """Whether it is known that no node will come for what is demanded."""
+        return False
 
     def publish(self, counts: Mapping[str, int]) -> None:  # noqa: B027
         """Show the number of stages by status, where the backend has a place for it."""

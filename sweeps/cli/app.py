@@ -26,9 +26,8 @@ for command in (
     steer.cancel,
     clean.clean,
     reproduce.reproduce,
-    analysis.compare,
-    analysis.report,
     convert.convert,
+    *analysis.COMMANDS,
     project.init,
     project.schema,
 ):

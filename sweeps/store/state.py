@@ -58,6 +58,8 @@ class Replica:
     cpus: list[int] | None = None
     gpus: list[str] | None = None
     gpu: int | None = None
+    peak_gpu_bytes: int | None = None  # on any one of its GPUs
+    gpu_shared: bool | None = None  # whether another process was on its GPU meanwhile; None without one
     device: str | None = None
     hardware: str | None = None
     error: str | None = None

@@ -4,6 +4,7 @@ from typing import Any
 
 import ray
 
+from sweeps.backends.ray.accelerators import with_devices
 from sweeps.node import client
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.status import Status
@@ -18,10 +19,9 @@ class StageFailed(Exception):
 
 def run(request: dict[str, Any] | None, server: str) -> Outcome | list[str]:
     """Without a request, only says which GPUs Ray has given this bundle."""
-    gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
     if request is None:
-        return gpus
-    outcome = client.execute(AttemptRequest(**request).on_gpus(gpus), server, relay=True)
+        return [str(gpu) for gpu in ray.get_gpu_ids()]
+    outcome = client.execute(with_devices(AttemptRequest(**request)), server, relay=True)
     if outcome.status != Status.OK:
         raise StageFailed(outcome)
     return outcome

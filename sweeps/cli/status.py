@@ -27,7 +27,9 @@ _ORDER = sorted(Status, key=lambda status: {Status.OK: 1, Status.PENDING: 2}.get
 
 def status(
     folder: Folder,
-    watch: Annotated[bool, typer.Option("--watch", help="Show the running stages until the launch ends.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Show the running stages until the launch ends.")
+    ] = False,
 ) -> None:
     """Show how far a sweep is, and what has failed. Works while it runs."""
     from sweeps.store.lock import is_gone

@@ -31,7 +31,9 @@ class LiveMetrics(Watcher):
     def see(self, event: Input) -> None:
         if isinstance(event, Rows):
             names = [d.name for d in self._declared if d.name in event.values] or list(event.values)
-            names = [name for name in COUNTERS if name in event.values][:1] + [n for n in names if n not in COUNTERS]
+            names = [name for name in COUNTERS if name in event.values][:1] + [
+                n for n in names if n not in COUNTERS
+            ]
             self._progress.latest[event.job] = {name: event.values[name] for name in names[: _MOST_SHOWN + 1]}
         elif isinstance(event, Ended):
             self._progress.latest.pop(event.job, None)
@@ -41,6 +43,11 @@ class LiveMetrics(Watcher):
         metric, attempt = self._leading, self._state.last(key)
         if metric and attempt and attempt.status == Status.OK:
             value, diverged = value_of(attempt, metric.identity)
-            if type(value) in (int, float) and (score := value if metric.goal == "min" else -value) < self._lowest:
+            if (
+                type(value) in (int, float)
+                and (score := value if metric.goal == "min" else -value) < self._lowest
+            ):
                 self._lowest = score
-                self._progress.best = f"{attempt.run}, {metric.name} {value:.4g}" + " (it diverged later)" * diverged
+                self._progress.best = (
+                    f"{attempt.run}, {metric.name} {value:.4g}" + " (it diverged later)" * diverged
+                )

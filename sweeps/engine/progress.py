@@ -13,7 +13,6 @@ from sweeps.schedule.ledger import Seat, Shape
 from sweeps.status import Status
 from sweeps.store.state import Attempt
 
-
 _MOST_RUNNING = 10
 
 
@@ -47,7 +46,11 @@ class Progress:
 
     def picture(self) -> Picture:
         now, attempts = time.time(), dict(self._attempts)
-        ages = {job: now - (attempts[job.key].replicas[0].started or now) for job in list(self._seats) if job.key in attempts}
+        ages = {
+            job: now - (attempts[job.key].replicas[0].started or now)
+            for job in list(self._seats)
+            if job.key in attempts
+        }
         running = [
             (age, job.name, _where(self._seats.get(job, [])), self.latest.get(job.key, {}))
             for job, age in list(ages.items())[:_MOST_RUNNING]

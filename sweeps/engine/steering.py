@@ -76,7 +76,9 @@ class Steering(Watcher):
                 request.give_back()
 
     def _receive(self, request: requests.Request) -> None:
-        _log.log(logging.DEBUG if request.body["do"] == "look" else logging.INFO, "asked to %s", request.body["do"])
+        _log.log(
+            logging.DEBUG if request.body["do"] == "look" else logging.INFO, "asked to %s", request.body["do"]
+        )
         if request.body["do"] == "end":
             request.answer(["The launch is stopping: its stages have 10 s to end. Launch again to resume."])
             os.kill(os.getpid(), signal.SIGINT)

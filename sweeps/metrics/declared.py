@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -196,7 +197,7 @@ class _Column:
             return False
         self._was_tested = True
         try:
-            return bool(when(row))
+            return bool(when({name: _as_meant(row[name]) for name in when.names}))
         except ValueError:
             self._flaws[
                 "passes over rows for which `when` cannot be worked out, as with text for a number"
@@ -211,6 +212,14 @@ class _Column:
 
 def _with_anchors(declared: Declared) -> list[Declared]:
     return [declared, *(_with_anchors(declared.at) if declared.at else ())]
+
+
+def _as_meant(value: Any) -> Any:
+    """0.9 for the 0.899999976 that a float32 makes of it, as in TensorBoard: `acc >= 0.9` must hold there."""
+    if type(value) is not float or not abs(value) < 1e38:
+        return value
+    short = float(f"{value:.7g}")
+    return short if struct.unpack("f", struct.pack("f", short))[0] == value else value
 
 
 def _is_finite(value: Any) -> bool:

@@ -16,8 +16,8 @@ _DIGIT = re.compile(r"\d")
 class Doubts:
     """`from_text` is for rows whose numbers were told from text by `typed`, and not by a format such as JSON."""
 
-    def __init__(self, from_text: bool) -> None:
-        self._from_text = from_text
+    def __init__(self, from_text: bool, key: str = "parse") -> None:
+        self._from_text, self._key = from_text, key
         self._last: dict[str, Any] = {}
         self._numeric: set[str] = set()
         self._texts: dict[str, str] = {}  # for a key, a text that it had; one with a digit if there was one
@@ -59,7 +59,7 @@ class Doubts:
             "All are in metrics.parquet, which is `sweeps.load(DIR).metrics`"
             for key in labels[:1]
         ]
-        return [f"`parse` {doubt}" for doubt in found]
+        return [f"`{self._key}` {doubt}" for doubt in found]
 
 
 def _is_number(value: Any) -> bool:

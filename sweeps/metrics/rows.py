@@ -15,6 +15,7 @@ from sweeps.values import flatten, from_json_line, kind_of, plain
 
 METRICS_FILE = "metrics.jsonl"
 MOST_KEYS = 10_000
+PARSED = "\t"  # begins the line of a row that `parse` found
 
 Row = dict[str, Any]
 PathLike = Union[str, os.PathLike[str]]
@@ -29,6 +30,17 @@ class Survey:
     last: Row = field(default_factory=dict)
     kinds: dict[str, list[str]] = field(default_factory=dict)
 
+    def add(self, row: Row) -> Row:
+        self.rows += 1
+        for key, value in row.items():
+            if key not in self.kinds and len(self.kinds) >= MOST_KEYS:
+                continue
+            kinds = self.kinds.setdefault(key, [])
+            if (kind := kind_of(value)) not in kinds:
+                kinds.append(kind)
+            self.last[key] = value
+        return row
+
 
 def as_row(metrics: Mapping[Any, Any]) -> Row:
     """What stage code logs or returns, in JSON's types, with nested keys joined. An array of one is its element."""
@@ -36,7 +48,7 @@ def as_row(metrics: Mapping[Any, Any]) -> Row:
 
 
 def _without_single_arrays(value: Any) -> Any:
-    if hasattr(value, "tolist"):
+    if hasattr(value, "tolist") and not hasattr(value, "items"):  # a Series is a mapping
         shape = getattr(value, "shape", ())
         if shape and math.prod(shape) == 1:
             value = value.tolist()
@@ -83,34 +95,27 @@ def read_rows(path: PathLike, limit: int | None = None) -> Iterator[Row]:
 
 
 def append_parsed(path: PathLike, rows: Iterable[Row]) -> None:
-    """Add the rows of `parse`, once the stage has ended. An empty line parts them from the stage's own."""
+    """Add the rows of `parse`, once the stage has ended. They are marked, so that they can be parsed anew."""
     with open(path, "a", encoding="utf-8") as file:
         if file.tell():
             file.write("\n\n")  # the stage may have left its last line open
-        file.writelines(json.dumps(row) + "\n" for row in rows)
+        file.writelines(f"{PARSED}{json.dumps(row)}\n" for row in rows)
 
 
-def own_rows(path: PathLike) -> Iterator[Row]:
-    """Only the rows that the stage logged itself, from a file that `append_parsed` has been called on."""
-    end = 0
-    for number, line in enumerate(read_lines(path)):
-        end = number if line == "" else end
-    return filter(None, map(json_row, itertools.islice(read_lines(path), end)))
+def own_rows(path: PathLike, has_ended: bool = True) -> Iterator[Row]:
+    """Only the rows that a stage with `parse` logged itself."""
+    end = None
+    if has_ended:  # an empty line follows them, which is all that format 1 has to tell them by
+        end = max((number for number, line in enumerate(read_lines(path)) if line == ""), default=0)
+    lines = itertools.takewhile(lambda line: not (line or "").startswith(PARSED), read_lines(path))
+    return filter(None, map(json_row, itertools.islice(lines, end)))
 
 
 def survey(path: PathLike) -> Survey:
     found = Survey()
     for line in read_lines(path):
-        row = json_row(line)
-        if not row:
+        if row := json_row(line):
+            found.add(row)
+        else:
             found.broken += row is None and (line is None or bool(line.strip()))
-            continue
-        found.rows += 1
-        for key, value in row.items():
-            if key not in found.kinds and len(found.kinds) >= MOST_KEYS:
-                continue
-            kinds = found.kinds.setdefault(key, [])
-            if (kind := kind_of(value)) not in kinds:
-                kinds.append(kind)
-            found.last[key] = value
     return found

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from sweeps.metrics.rows import Row
 
@@ -11,6 +11,13 @@ COUNTERS = ("step", "epoch")
 
 Position = tuple[float, float]  # epoch and step; 0 for one that a row lacks
 Spans = dict[str, tuple[Position, Position]]  # for each key, from where to where it has values
+
+
+class Part(NamedTuple):
+    """Rows that one start of a stage wrote."""
+
+    start: int  # the index of the first
+    spans: Spans
 
 
 def position_of(row: Row) -> Position | None:
@@ -40,34 +47,49 @@ def joined(rows: Iterable[Row]) -> Iterator[Row]:
         yield held
 
 
-def spans_of(rows: Iterable[Row]) -> Spans:
-    spans: Spans = {}
-    for row in rows:
-        if position := position_of(row):
-            for key in row:
-                first, last = spans.get(key) or (position, position)
-                spans[key] = (position if position < first else first, position if position > last else last)
-    return spans
+def parts_of(rows: Iterable[Row], restarts: int = 0, stepless: set[str] | None = None) -> list[Part]:
+    """A new part begins where a key's steps go back. `stepless` gets the keys of rows without a position.
+
+    If they go back more often than the stage had `restarts`, it is for another reason, and all is one part.
+    """
+    parts, whole = [Part(0, {})], Spans()
+    for index, row in enumerate(rows):
+        if not (position := position_of(row)):
+            if stepless is not None:
+                stepless.update(row)
+            continue
+        _extend(whole, row, position)
+        if restarts and len(parts) <= restarts + 1:
+            spans = parts[-1].spans
+            if any(key in spans and position <= spans[key][1] for key in row if key not in COUNTERS):
+                parts.append(Part(index, {}))
+            _extend(parts[-1].spans, row, position)
+    return parts if 1 < len(parts) <= restarts + 1 else [Part(0, whole)]
 
 
-def outside(rows: Iterable[Row], later: Sequence[Spans]) -> Iterator[Row]:
-    """The rows without the values that lie in a later span of their key."""
-    for row in rows:
+def _extend(spans: Spans, row: Row, position: Position) -> None:
+    for key in row:
+        first, last = spans.get(key) or (position, position)
+        spans[key] = (position if position < first else first, position if position > last else last)
+
+
+def once(rows: Iterable[Row], parts: Sequence[Part], later: Sequence[Spans]) -> Iterator[Row]:
+    """The rows without the values that a later part has again, of these rows' own `parts` or of `later`."""
+    starts, own = {part.start for part in parts[1:]}, [part.spans for part in parts[1:]]
+    later = [*own, *later]
+    for index, row in enumerate(rows):
+        later = later[1:] if index in starts else later
         if later and (position := position_of(row)):
-            done_again = {
-                key
-                for spans in later
-                for key in row
-                if key in spans and spans[key][0] <= position <= spans[key][1]
-            }
-            if done_again and row.keys() - done_again <= set(COUNTERS) and done_again - set(COUNTERS):
+            keys = row.keys() - COUNTERS or {"epoch" if "epoch" in row else "step"}
+            again = {key for s in later for key in keys if key in s and s[key][0] <= position <= s[key][1]}
+            if again == keys:
                 continue
-            row = {key: value for key, value in row.items() if key in COUNTERS or key not in done_again}
+            row = {key: value for key, value in row.items() if key not in again}
         yield row
 
 
-def without_overlap(parts: Sequence[Callable[[], Iterable[Row]]]) -> Iterator[Row]:
-    """The rows of all parts, earliest first. Where steps overlap, the later part wins, key by key."""
-    spans = [spans_of(part()) for part in parts[1:]]
-    for index, part in enumerate(parts):
-        yield from outside(part(), spans[index:])
+def without_overlap(attempts: Sequence[Callable[[], Iterable[Row]]]) -> Iterator[Row]:
+    """The rows of attempts that continued each other. Where steps overlap, the later wins, key by key."""
+    spans = [parts_of(rows())[0].spans for rows in attempts[1:]]
+    for index, rows in enumerate(attempts):
+        yield from once(rows(), (), spans[index:])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sweeps.metrics.order import ORDER_FILE
 from sweeps.metrics.rows import METRICS_FILE
-from sweeps.node.files import CONTEXT_FILE, PARAMS_FILE
+from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.fingerprints import cache_folder
 from sweeps.node.trace import TRACE_FILE
 
@@ -76,9 +76,16 @@ def log_entries(root: str) -> list[Entry]:
     return [entry_of(root, name) for name in LOGS if os.path.exists(os.path.join(root, name))]
 
 
+def metric_entries(root: str, globs: list[str]) -> list[Entry]:
+    """The files that a stage's `read` matches in its own folder."""
+    from sweeps.metrics.files import find_all
+
+    return [entry_of(root, file.name) for file in find_all(root, None, globs)]
+
+
 def is_collected(path: str, patterns: list[str] | None) -> bool:
     """Whether a stage's `collect` brings this file back."""
-    if patterns is None or path in (*LOGS, PARAMS_FILE, CONTEXT_FILE):
+    if patterns is None or path in (*LOGS, PARAMS_FILE, CONTEXT_FILE, ENVIRONMENT_FILE):
         return True
     forms = (form for p in patterns for form in (p, p.removeprefix("**/"), p.rstrip("/") + "/*"))
     return any(fnmatch.fnmatchcase(path, form) for form in forms)

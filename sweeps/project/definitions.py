@@ -9,7 +9,7 @@ from sweeps.redaction import is_secret_parameter, is_secret_variable, secret_par
 from sweeps.spec.model import Plan, StageSpec
 from sweeps.values import canonical
 
-_NO_EFFECT = ("timeout", "retries", "memory", "gpu_memory", "collect", "pass_env")
+_NO_EFFECT = ("timeout", "retries", "memory", "gpu_memory", "collect", "pass_env", "parse", "read")
 _DEFAULTS = {
     "cpus": 1,
     "gpus": 0,

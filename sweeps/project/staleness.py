@@ -28,6 +28,8 @@ class World(NamedTuple):
     fingerprint: Callable[[str], str | None]
     has_folder: Callable[[str], bool]
     has_files: Callable[[str], bool]
+    # What an attempt got from `metrics_of`, by "own" or "reference" and stage; see `metrics_given`.
+    metrics_given: Callable[[str, bool], dict[tuple[str, str], Any]] = lambda *_: {}
 
 
 @dataclass
@@ -56,6 +58,7 @@ class _Changes:
 
     def __init__(self, plan: Plan, state: State, world: World) -> None:
         self.plan, self.state = plan, state
+        self.world = world
         self.secrets = secrets_of(plan.document)
         self.fingerprint = functools.cache(world.fingerprint)
         self.changed_files = functools.cache(self._changed_files)
@@ -99,7 +102,24 @@ class _Changes:
             reasons += [f"{value} changed" for value in self._values(attempt.values, now)]
         if (attempt.consumed or job.own) and attempt.consumed.keys() != {need.key for need in job.needs}:
             reasons.append("its earlier stages or its reference are no longer the same")
+        reasons += self.in_metrics(job, attempt) if job.own else ()
         return reasons
+
+    def in_metrics(self, job: Job, attempt: Attempt) -> dict[str, Any]:
+        """For each earlier stage whose metrics it used, and which are now read otherwise: a reason, and those."""
+        earlier = {("own", other.stage.name): self.state.last(other.key) for other in job.own}
+        earlier |= {
+            ("reference", other.stage.name): self.state.last(other.key) for other in job.reference or ()
+        }
+        if not any(other and other.reread for other in earlier.values()):
+            return {}
+        is_traced = "spelling" in self.state.launches[attempt.launch - 1]["provenance"]
+        return {
+            f"the metrics of {whose[1]}, which it got from `metrics_of`, are now read otherwise": other.metrics
+            for replica in attempt.replicas
+            for whose, then in self.world.metrics_given(replica.dir, is_traced).items()
+            if (other := earlier.get(whose)) and canonical(other.metrics or {}) != canonical(then)
+        }
 
     def between_attempts(self, job: Job, chain: list[Attempt]) -> list[str]:
         """What the spec said otherwise when its checkpoint was begun. Only `--stale keep` goes on from there."""
@@ -135,9 +155,10 @@ class _Changes:
         needs = sorted(need.key for need in job.needs)
         files = self.changed_files(attempt.code).items()
         hashes = {name: now and (parts_of(now)[1] or now) for name, now in files}
+        hashes |= self.in_metrics(job, attempt)
         yield digest([self.current[job.stage.name], values_of(self.plan, job), needs, hashes])
         values = values_of(self.plan, job, with_secrets=True)
-        for definition in self.equivalent[job.stage.name]:
+        for definition in () if self.in_metrics(job, attempt) else self.equivalent[job.stage.name]:
             yield digest([definition, values, needs, {name: now and in_format_1(now) for name, now in files}])
 
 

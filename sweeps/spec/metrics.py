@@ -4,12 +4,15 @@ import re
 from typing import Any
 
 from sweeps.metrics.declared import Declared
+from sweeps.metrics.rows import METRICS_FILE
 from sweeps.spec.expressions import Expression
-from sweeps.spec.model import StageSpec
+from sweeps.spec.model import Plan, StageSpec
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.stages import sees
+from sweeps.spec.unused import script_text
 from sweeps.wording import suggest
 
+_LOGS = re.compile(r"(?i)sweeps|metrics\.jsonl")
 _COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error", "sweep", "dir")
 
 
@@ -57,6 +60,31 @@ def _declared(
     return Declared(
         name, stage, metric, keys.get("take", "last"), last, when, None, keys.get("goal"), keys.get("label")
     )
+
+
+def check_names(plan: Plan, problems: Problems) -> None:
+    """A script that knows nothing of us, and is read by patterns alone, can give no other names than theirs."""
+    for stage in plan.stages:
+        words, patterns = stage.keys.get("command"), stage.keys.get("parse", [])
+        declared = [each for each in plan.metrics if each.stage == stage.name]
+        if not (declared and words) or isinstance(patterns, str) or "read" in stage.keys:
+            continue
+        script = script_text(words, plan.project)
+        if ("stages", stage.name) in problems.faulty or not script or _LOGS.search(script + " ".join(words)):
+            continue
+        names = ["wall_seconds", *(name for pattern in patterns for name in re.compile(pattern).groupindex)]
+        for each in declared:
+            for key, name in [
+                ("of", each.key),
+                *(("when", n) for n in sorted(each.when.names if each.when else ())),
+            ]:
+                if name not in names:
+                    fix = suggest(name, names[1:]) if patterns else "Give the stage `parse` or `read`."
+                    problems.error(
+                        ("metrics", each.name, key),
+                        f"{stage.name} gives no '{name}'. {fix} (If a module that it imports logs it, add "
+                        f"`read: {METRICS_FILE}`.)",
+                    )
 
 
 def _anchored(

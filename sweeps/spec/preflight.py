@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sweeps.spec import code, resolve, templates, unused
+from sweeps.spec import code, metrics, resolve, templates, unused
 from sweeps.spec.model import Grid, Plan, Run, StageSpec
 from sweeps.spec.problems import BadValue, Problems
 
@@ -19,6 +19,7 @@ def check_plan(plan: Plan, known: list[str], on_cluster: bool, problems: Problem
         if not plan.project.is_dir():
             continue
         targets = {setup.call for setup in stage.setups.values()} or {stage.keys.get("call")}
+        _check_cwd(stage, plan.project, report_missing)
         _check_environment(stage, plan.project, problems, report_missing)
         own_python = "python" in stage.keys
         signatures = []
@@ -32,7 +33,8 @@ def check_plan(plan: Plan, known: list[str], on_cluster: bool, problems: Problem
         if (words := stage.keys.get("command")) and "PATH" not in stage.keys.get("env", ()):
             may_be_built = "/" in words[0] and any(earlier.per is not None for earlier in plan.stages[:index])
             report = problems.warn if may_be_built else report_missing
-            code.check_command(words, plan.project, (*key, "command"), report, own_python)
+            for folder in _script_folders(stage, plan.project):
+                code.check_command(words, folder, (*key, "command"), report, own_python)
         if not problems.errors:
             reached |= unused.parameters_used_by(stage, signatures, plan.project, known)
             spare_arguments += (name for s in signatures if s for name in s.names if name not in known)
@@ -40,8 +42,30 @@ def check_plan(plan: Plan, known: list[str], on_cluster: bool, problems: Problem
             unused.warn_of_dropped_args(stage, plan.project, passed, problems)
     if plan.summary and plan.project.is_dir():
         code.find_function(plan.summary, plan.project, ("summary",), problems, problems.error)
+    metrics.check_names(plan, problems)
     if not problems.errors:
         unused.warn_of_unused_parameters(plan.grid, reached, spare_arguments, problems)
+
+
+def _check_cwd(stage: StageSpec, project: Path, report_missing: code.Report) -> None:
+    cwd = _fixed_cwd(stage, project)
+    if cwd and not cwd.is_dir():
+        report_missing(
+            ("stages", stage.name, "cwd"), f"{cwd} is not a folder. The path is relative to the project."
+        )
+
+
+def _fixed_cwd(stage: StageSpec, project: Path) -> Path | None:
+    cwd = stage.keys.get("cwd", ".").replace("{project.dir}", ".")
+    return None if "{" in cwd else project / cwd
+
+
+def _script_folders(stage: StageSpec, project: Path) -> list[Path]:
+    """Where its program must be: in `cwd`, or else in the project. Nowhere for a folder that is yet to be filled."""
+    cwd = _fixed_cwd(stage, project)
+    if cwd is None:
+        return [project] if stage.keys["cwd"].startswith("{stage.") else []
+    return [cwd if any(os.path.isfile(cwd / word) for word in stage.keys["command"][:2]) else project]
 
 
 def _check_environment(

@@ -13,7 +13,7 @@ _HOW_TO_PASS = "Name it in a function's arguments, or in a command as a placehol
 _NAMES_OUTPUT = {"stage.dir", "stage.checkpoint_dir", "run.name", "run.id", "run.repeat"}
 
 
-def _script(words: list[str], project: Path) -> str:
+def script_text(words: list[str], project: Path) -> str:
     paths = (project / word for word in words[:3] if word.endswith((".py", ".sh")) and len(word) < 200)
     return "\n".join(path.read_text(errors="replace") for path in paths if path.is_file())
 
@@ -29,7 +29,7 @@ def parameters_used_by(
     takes_all = any(signature is None or signature.takes_all for signature in signatures)
     if takes_all or used & {"args", "stage.params_file"}:
         passed.update(known)
-    sources += [_script(words, project), " ".join(words)]
+    sources += [script_text(words, project), " ".join(words)]
     stage.reads_params_file = "stage.params_file" in used or any("SWEEPS_PARAMS" in text for text in sources)
     for source in sources:
         holders = "|".join([r"current\(\)", "stage", *re.findall(r"(\w+) = [\w.]*current\(\)", source)])
@@ -44,7 +44,7 @@ def warn_of_dropped_args(stage: StageSpec, project: Path, names: list[str], prob
     words = stage.keys.get("command", [])
     if "args" not in stage.placeholders:
         return
-    script = _script(words, project)
+    script = script_text(words, project)
     for name in names:
         places = [word for word in words if name in _names_in(word)]
         whole = rf"([\w.+/@-]+=)?\{{{re.escape(name)}(:[^{{}}]*)?\}}"

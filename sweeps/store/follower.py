@@ -18,12 +18,11 @@ from sweeps.bundle import python_command
 from sweeps.store import journal
 from sweeps.store.blocks import BlockCache
 from sweeps.store.files import remove_drafts
-from sweeps.store.logged import RowsMissing, has_reported, log_of, read_blocks
+from sweeps.store.logged import PATIENCE_SECONDS, RowsMissing, read_blocks, recorded_logs
 from sweeps.store.state import Attempt, State
 
 _SECONDS = 10.0  # before the process starts, and at least between two writes
 _PACE = 50  # writing takes at most a fiftieth of a core, however large the tables grow
-_PATIENCE_SECONDS = 65.0  # NFS remembers a file's attributes for up to a minute
 
 
 class Follower:
@@ -57,7 +56,7 @@ class Follower:
         if derived.all_current(self._folder, state.size):
             return []
         cache = BlockCache(self._scratch.fileno()) if self._scratch else None
-        return derived.write_all(self._folder, state, cache, _PATIENCE_SECONDS)
+        return derived.write_all(self._folder, state, cache, PATIENCE_SECONDS)
 
     def _start(self, seconds: float) -> None:
         with contextlib.suppress(OSError):  # `finish` does without it, and reports what is wrong
@@ -85,8 +84,8 @@ class Follower:
 
 def main() -> None:
     folder, cache, seconds = Path(sys.argv[1]), BlockCache(int(sys.argv[2])), float(sys.argv[3])
-    threading.Thread(target=_die_with_launcher, daemon=True).start()
-    _give_way()
+    threading.Thread(target=die_with_launcher, daemon=True).start()
+    give_way()
     sys.meta_path.insert(0, _WithoutPandas())
     from sweeps.store import derived
 
@@ -116,18 +115,18 @@ class _WithoutPandas:
 
 
 def _convert(folder: Path, attempt: Attempt, cache: BlockCache) -> None:
-    for replica in filter(has_reported, attempt.replicas):
-        if replica.dir not in cache and (log := log_of(folder, replica)):
+    for log in (log for replica in attempt.replicas for log in recorded_logs(replica)):
+        if log.name not in cache:
             with contextlib.suppress(RowsMissing, OSError):  # then each write reads the file itself
-                cache.add(log.dir, read_blocks(folder, log))
+                cache.add(log.name, read_blocks(folder, log))
 
 
-def _die_with_launcher() -> None:
+def die_with_launcher() -> None:
     os.read(0, 1)  # the kernel closes the pipe, however the launcher ends
     os._exit(0)
 
 
-def _give_way() -> None:
+def give_way() -> None:
     """Run only on a core that no stage wants."""
     os.nice(19)
     if sys.platform == "linux":

@@ -1,15 +1,29 @@
-"""The one place that says where a process's logged rows come from, and checks them against the journal."""
+"""The one place that says where a process's rows come from, and checks them against the journal.
 
+A node leaves them in the attempt's metrics file. What the launcher reads later, for `read` or for a changed `parse`,
+goes into files beside it, and the replica's `reading` then lists all its logs.
+"""
+
+import contextlib
+import functools
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sweeps.metrics.rows import METRICS_FILE, read_rows, survey
+from sweeps.metrics.parsing import Parser
+from sweeps.metrics.reading import Reader
+from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows, read_rows, survey
+from sweeps.metrics.sources import Sources
+from sweeps.metrics.steps import without_overlap
 from sweeps.store.blocks import Block, blocks_of
 from sweeps.store.files import refresh
-from sweeps.store.state import Replica
+from sweeps.store.state import Attempt, Replica, State
 from sweeps.wording import counted
+
+PARSED, READ = ".parsed.", ".read."  # how the names of those files begin
+PATIENCE_SECONDS = 65.0  # NFS remembers a file's attributes for up to a minute
 
 
 class RowsMissing(Exception):
@@ -17,11 +31,17 @@ class RowsMissing(Exception):
 
 
 class Log(NamedTuple):
-    """What one process is known to have logged."""
+    """Rows that one process is known to have given: the first so many of a file."""
 
     dir: str
+    file: str
     kinds: dict[str, list[str]]  # of the values under each key
     rows: int | None  # None if the journal only tells that there are some
+    held: list[Block] | None = None  # in place of a file, for a process that has not reported
+
+    @property
+    def name(self) -> str:
+        return f"{self.dir}/{self.file}"
 
 
 def has_reported(replica: Replica) -> bool:
@@ -29,47 +49,128 @@ def has_reported(replica: Replica) -> bool:
     return replica.returncode is not None
 
 
-def log_of(folder: Path, replica: Replica) -> Log | None:
-    """None if it logged nothing."""
-    kinds, rows = replica.logged, replica.rows
-    if not has_reported(replica):
-        refresh(folder / replica.dir, METRICS_FILE)
+def recorded_logs(replica: Replica) -> list[Log]:
+    if replica.reading and "logs" in replica.reading:
+        return [Log(replica.dir, *log) for log in replica.reading["logs"]]
+    return [Log(replica.dir, METRICS_FILE, replica.logged, replica.rows)] if replica.logged else []
+
+
+def stage_keys(state: State, key: str, launch: int = 0) -> dict[str, Any]:
+    """A job's stage as that launch's spec had it; by default, the latest's."""
+    return dict(state.launches[launch - 1]["spec"].get("stages", {}).get(key.partition("/")[2]) or {})
+
+
+def chain_of(state: State, key: str) -> list[Attempt]:
+    """A job's last attempt, after those whose checkpoint it went on from."""
+    history = state.jobs.get(key)
+    return history.attempts[history.superseded() :] if history else []
+
+
+def reader_for(folder: Path, chain: Sequence[Attempt], rank: int, globs: list[str], is_whole: bool) -> Reader:
+    dirs = [f"{folder}/{attempt.replicas[rank].dir}" for attempt in chain if rank < len(attempt.replicas)]
+    return Reader(dirs, None if rank else f"{folder}/{chain[-1].checkpoint}", globs, is_whole)
+
+
+def logs_of(folder: Path, state: State, key: str, attempt: Attempt, rank: int) -> list[Log]:
+    """The last attempt of a chain has the rows of `read` for all of it, since they may share their files."""
+    replica, attempts = attempt.replicas[rank], state.jobs[key].attempts
+    if has_reported(replica):
+        is_continued = replica.reading and any(
+            earlier is attempt and later.resumed and later.checkpoint == attempt.checkpoint
+            for earlier, later in itertools.pairwise(attempts)
+        )
+        return [log for log in recorded_logs(replica) if not (is_continued and log.file.startswith(READ))]
+    refresh(folder / replica.dir, METRICS_FILE)
+    sources, chain = Sources.of(stage_keys(state, key)), chain_of(state, key)
+    if not (any(sources) and any(attempt is other for other in chain)):
         found = survey(folder / replica.dir / METRICS_FILE)
-        kinds, rows = found.kinds, found.rows
-    return Log(replica.dir, kinds, rows) if kinds else None
+        return [Log(replica.dir, METRICS_FILE, found.kinds, found.rows)] if found.kinds else []
+    rows = unreported_rows(folder, replica, sources)
+    if sources.read and attempt is chain[-1]:
+        rows = itertools.chain(rows, reader_for(folder, chain, rank, sources.read, False).rows())
+    found = Survey()
+    blocks = list(blocks_of(map(found.add, rows)))
+    return [Log(replica.dir, "", found.kinds, found.rows, blocks)] if blocks else []
+
+
+def unreported_rows(folder: Path, replica: Replica, sources: Sources) -> Iterator[Row]:
+    """What a process that is running or lost has logged, and what `parse` finds in its output so far."""
+    with contextlib.suppress(OSError):
+        yield from own_rows(folder / replica.dir / METRICS_FILE, has_ended=False)
+        if sources.parse:
+            yield from Parser(f"{folder}/{replica.dir}", sources.parse).read()
+
+
+def job_rows(folder: Path, state: State, key: str) -> Iterator[Row]:
+    """All of rank 0's rows that a job's present result rests on. Steps that were done twice count once."""
+    return chain_rows(folder, chain_of(state, key), Sources.of(stage_keys(state, key)))
+
+
+def chain_rows(
+    folder: Path, chain: Sequence[Attempt], sources: Sources, deadline: float = 0, with_read: bool = True
+) -> Iterator[Row]:
+    """Raises RowsMissing. An earlier attempt whose folder was removed is passed over."""
+
+    def rows_of(replica: Replica, kind_is_read: bool = False) -> Iterator[Row]:
+        if not has_reported(replica):
+            yield from unreported_rows(folder, replica, sources)
+        for log in recorded_logs(replica):
+            if log.file.startswith(READ) == kind_is_read:
+                yield from log_rows(folder, log, deadline)
+
+    replicas = [a.replicas[0] for a in chain if a is chain[-1] or refresh(folder, a.replicas[0].dir)]
+    yield from without_overlap([functools.partial(rows_of, replica) for replica in replicas])
+    if not (chain and with_read):
+        return
+    if has_reported(replicas[-1]):
+        yield from rows_of(replicas[-1], True)
+    elif sources.read:
+        yield from reader_for(folder, chain, 0, sources.read, False).rows()
 
 
 def read_blocks(folder: Path, log: Log, deadline: float = 0) -> Iterator[Block]:
+    """As `log_rows`, by column."""
+    missing: list[RowsMissing] = []
+
+    def rows() -> Iterable[Row]:
+        try:
+            yield from log_rows(folder, log, deadline)
+        except RowsMissing as error:
+            missing.append(error)
+
+    for block in blocks_of(rows()) if log.held is None else log.held:
+        for key, column in block.columns.items():
+            if key in log.kinds and not column.kinds.issubset(log.kinds[key]):
+                raise RowsMissing(f"{log.name} has other values of '{key}' than were logged")
+        yield block
+    if missing:
+        raise missing[0]
+
+
+def log_rows(folder: Path, log: Log, deadline: float = 0) -> Iterator[Row]:
     """All of a log's rows, or those that are there and then `RowsMissing`.
 
     Until `deadline`, by `time.monotonic`, it waits for a file that a network file system shows late.
     """
-    name, done, keys, tries = f"{log.dir}/{METRICS_FILE}", 0, set[str](), 0
+    done, keys, tries = 0, set[str](), 0
     while True:
-        rows = read_rows(folder / name, log.rows)
         try:
-            for block in blocks_of(row for index, row in enumerate(rows, -done) if index >= 0):
-                for key, column in block.columns.items():
-                    if key in log.kinds and not column.kinds.issubset(log.kinds[key]):
-                        raise RowsMissing(f"{name} has other values of '{key}' than were logged")
-                done += block.rows
-                keys.update(block.columns)
-                yield block
+            for row in itertools.islice(read_rows(folder / log.name, log.rows), done, None):
+                done += 1
+                if log.rows is None:
+                    keys.update(row)
+                yield row
         except OSError as error:
-            raise RowsMissing(f"{name} cannot be read: {error.strerror}") from None
-        if done == log.rows or (log.rows is None and done and _has_every_key(log, keys)):
+            raise RowsMissing(f"{log.name} cannot be read: {error.strerror}") from None
+        if done == log.rows or (log.rows is None and done and keys >= log.kinds.keys()):
             return
-        exists = refresh(folder, name)
+        exists = refresh(folder, log.name)
         if tries and (not exists or time.monotonic() >= deadline):
             expected = counted(log.rows, "row") if log.rows else "rows"
             raise RowsMissing(
-                f"{name} has only {done:,} of the {expected} that were logged"
+                f"{log.name} has only {done:,} of the {expected} that were logged"
                 if exists
-                else f"{name} is gone"
+                else f"{log.name} is gone"
             )
         time.sleep(min(0.1 * tries, 2))
         tries += 1
-
-
-def _has_every_key(log: Log, keys: set[str]) -> bool:
-    return all(key in keys or kinds == ["null"] for key, kinds in log.kinds.items())

@@ -15,7 +15,7 @@ from sweeps.store import layout
 from sweeps.store.blocks import BLOCK_VALUES, Block, BlockCache, Column
 from sweeps.store.columns import array_of, column_names, column_type, typed_array
 from sweeps.store.files import refresh
-from sweeps.store.logged import Log, RowsMissing, log_of, read_blocks
+from sweeps.store.logged import Log, RowsMissing, logs_of, read_blocks
 from sweeps.store.state import RunRow, State
 from sweeps.store.tables import Process, processes
 from sweeps.wording import and_more
@@ -51,9 +51,13 @@ class MetricsTable:
         patience: float = 0,
     ) -> None:
         self._folder, self._cache, self._patience = folder, cache, patience
-        self._logs = [(p, log) for p in processes(state, runs) if (log := log_of(folder, p.replica))]
+        self._logs = [
+            (p, logs)
+            for p in processes(state, runs)
+            if (logs := logs_of(folder, state, p.key, p.attempt, p.rank))
+        ]
         self._kinds: dict[str, set[str]] = defaultdict(set)
-        for _, log in self._logs:
+        for log in (log for _, logs in self._logs for log in logs):
             for key, kinds in log.kinds.items():
                 self._kinds[key].update(kinds)
         names = column_names(self._kinds, _BUILT_IN.names, "metrics.")
@@ -68,11 +72,11 @@ class MetricsTable:
         schema = pa.schema([field for field in self.schema if columns is None or field.name in columns])
         parts: list[_Part] = []
         values = count = 0
-        for process, log in self._logs:
+        for process, logs in self._logs:
             if run_ids is not None and process.run_id not in run_ids:
                 continue
             first = 0
-            for block in self._blocks(process, log):
+            for block in (block for log in logs for block in self._blocks(process, log)):
                 if values >= BLOCK_VALUES or count >= _MOST_COLUMNS:
                     yield self._batch(parts, schema)
                     parts, values, count = [], 0, 0
@@ -92,8 +96,8 @@ class MetricsTable:
         ]
 
     def _blocks(self, process: Process, log: Log) -> Iterator[Block]:
-        if self._cache and log.dir in self._cache:
-            yield from self._cache.get(log.dir)
+        if self._cache and log.held is None and log.name in self._cache:
+            yield from self._cache.get(log.name)
             return
         began = time.monotonic()
         try:
@@ -111,7 +115,9 @@ class MetricsTable:
         for start, part in zip(starts.tolist(), parts, strict=True):
             for key, column in part.block.columns.items():
                 found[key].append((start, column))
-        nulls = functools.cache(lambda kind: functools.cache(lambda size: pa.nulls(size, kind)))
+        nulls = functools.cache(
+            lambda kind: functools.cache(functools.partial(pa.nulls(len(owner), kind).slice, 0))
+        )
 
         def build(name: str, kind: pa.DataType) -> Any:
             if (key := self._keys.get(name)) is not None:

@@ -1,12 +1,13 @@
 """The tables of runs and of stages, built from the state."""
 
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from sweeps.store.columns import array_of, column_names, text_array, typed_array
+from sweeps.store.declared import declarations, value_of
 from sweeps.store.state import Attempt, Replica, RunRow, State
 
 _RUN_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error")
@@ -25,6 +26,7 @@ class Process(NamedTuple):
     superseded: bool
     attempt: Attempt
     replica: Replica
+    key: str  # its job's
 
 
 def _stages_of(runs: list[RunRow]) -> list[str]:
@@ -51,6 +53,8 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
     for name, column in parameter_columns(runs).items():
         columns[column] = typed_array([run.params.get(name) for run in runs])
     stages = _stages_of(runs)
+    for declared in declarations(state):
+        columns.update(_declared_columns(state, runs, declared, taken=columns))
     for stage in stages:
         attempts = [state.last(run.key(stage)) for run in runs]
         columns.update(_stage_columns(stage, attempts, taken={*columns, *_built_in(stages)}))
@@ -58,6 +62,18 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
     columns["stale"] = pa.array(map(state.is_stale, runs), pa.bool_())
     columns["error"] = text_array([error for _, error in outcomes])
     return pa.table(columns)
+
+
+def _declared_columns(
+    state: State, runs: list[RunRow], declared: dict[str, Any], taken: Collection[str]
+) -> dict[str, pa.Array]:
+    """A run that has left the grid may have a parameter of the same name."""
+    name = column_names([declared["name"]], taken, "metrics.")[declared["name"]]
+    found = [value_of(state.last(run.key(declared["stage"])), declared["identity"]) for run in runs]
+    columns = {name: typed_array([value for value, _ in found])}
+    if any(diverged for _, diverged in found):
+        columns[f"{name}.diverged"] = pa.array([diverged for _, diverged in found], pa.bool_())
+    return columns
 
 
 def _stage_columns(stage: str, attempts: list[Attempt | None], taken: set[str]) -> dict[str, pa.Array]:
@@ -88,7 +104,7 @@ def processes(state: State, runs: list[RunRow]) -> Iterator[Process]:
             for index, attempt in enumerate(history.attempts):
                 owner = (attempt.run, shared, 0) if shared else (run.name, run.id, run.repeat)
                 for rank, replica in enumerate(attempt.replicas):
-                    yield Process(*owner, stage, rank, index < superseded, attempt, replica)
+                    yield Process(*owner, stage, rank, index < superseded, attempt, replica, key)
 
 
 def stages_table(state: State, runs: list[RunRow]) -> pa.Table:

@@ -71,15 +71,24 @@ class Files:
                 self.node.disposable.add(theirs.path)
 
     async def follow(self, rank: int, result: asyncio.Future[Any]) -> None:
-        """While it runs: logs for `sweeps logs`, and the checkpoint, which would die with the node."""
+        """While it runs: logs and metric files, and the checkpoint, which would die with the node."""
         (ours, theirs), saved = self._ends(self.attempt.dirs[rank]), time.monotonic()
-        while not self.node.sees_results and not (await asyncio.wait([result], timeout=_LOG_SECONDS))[0]:
+        pause: float = _LOG_SECONDS
+        while not self.node.sees_results and not (await asyncio.wait([result], timeout=pause))[0]:
             with contextlib.suppress(NodeGone, OSError):
+                began = time.monotonic()
                 await transfer.follow_logs(theirs, ours.path)
+                await self._follow_files(rank)
+                pause = max(_LOG_SECONDS, 3 * (time.monotonic() - began))  # a large CSV comes whole each time
                 if rank == 0 and time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     here, there = self._ends(self.attempt.checkpoint)
                     await transfer.fetch_checkpoint(there, here.path)
                     saved = time.monotonic()
+
+    async def _follow_files(self, rank: int) -> None:
+        if globs := list(self.attempt.requests[rank].read):
+            ours, theirs = self._ends(self.attempt.dirs[rank])
+            await transfer.follow_files(theirs, ours.path, globs)
 
     async def bring_back(self, rank: int, outcome: Outcome) -> Outcome:
         """Returns the outcome as it holds on the launcher's side."""
@@ -101,6 +110,7 @@ class Files:
             self._ends(self.attempt.checkpoint),
         )
         try:
+            await self._follow_files(rank)  # which removes those that the stage has removed
             if await transfer.bring_up_to_date(theirs, ours, collect):
                 outcome = outcome._replace(left_on=node.address)
             else:

@@ -65,6 +65,20 @@ async def follow_logs(source: Folder, target: str) -> None:
     await copy(source, Folder(None, target), [e for e in entries if e.size > sizes.get(e.path, 0)], sizes)
 
 
+async def follow_files(source: Folder, target: str, globs: list[str]) -> None:
+    """Make our copies of a running attempt's metric files like the node's. Only event files just grow."""
+    here = Folder(None, target)
+    ours: dict[str, Entry] = {entry.path: entry for entry in await here.call("metric_entries", globs)}
+    theirs: dict[str, Entry] = {entry.path: entry for entry in await source.call("metric_entries", globs)}
+    for name in ours.keys() - theirs.keys():
+        os.unlink(f"{target}/{name}")
+    changed = [entry for name, entry in theirs.items() if entry != ours.get(name)]
+    grown = (
+        e.path for e in changed if "tfevents" in e.path and e.path in ours and ours[e.path].size < e.size
+    )
+    await copy(source, here, changed, {name: ours[name].size for name in grown})
+
+
 async def fetch_checkpoint(source: Folder, target: str, collect: list[str] | None = None) -> bool:
     """Replace our copy as a whole, and only by one that stood still meanwhile. True if nothing was left out."""
     entries = await source.listing() or []

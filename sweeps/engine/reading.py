@@ -1,0 +1,336 @@
+"""The launcher's part in reading an attempt's output: `read`, declared metrics, and a `parse` that has changed.
+
+It is done when an attempt ends, before the journal hears of that, and by a later launch whose spec says otherwise.
+"""
+
+import asyncio
+import dataclasses
+import json
+import logging
+import time
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sweeps.backends.base import Ended
+from sweeps.engine.progress import View
+from sweeps.metrics import hints
+from sweeps.metrics.declared import Declared, Reducer
+from sweeps.metrics.files import File
+from sweeps.metrics.order import LOGS
+from sweeps.metrics.parsing import Parser
+from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows
+from sweeps.metrics.sources import Sources
+from sweeps.node.attempt import Outcome
+from sweeps.plan.jobs import Job
+from sweeps.spec.model import Plan
+from sweeps.status import Status
+from sweeps.store import events, logged
+from sweeps.store.files import replacing
+from sweeps.store.logged import PARSED, READ, Log, RowsMissing, chain_of, has_reported, recorded_logs
+from sweeps.store.state import Attempt, Replica, State
+from sweeps.values import digest
+from sweeps.wording import counted
+
+_log = logging.getLogger(__name__)
+_FROM_OUTCOME = [field.name for field in dataclasses.fields(Replica) if field.name in Outcome._fields]
+
+
+class Rules(NamedTuple):
+    """What a spec says about reading one stage's output."""
+
+    sources: Sources
+    declared: list[Declared]
+    anchors: dict[str, Sources]  # of the earlier stages that an `at` refers to
+    basis: str | None  # a digest of all this; None where a node does all there is to do
+
+
+def rules_of(plan: Plan) -> dict[str, Rules]:
+    sources, rules = {stage.name: Sources.of(stage.keys) for stage in plan.stages}, {}
+    for name, own in sources.items():
+        declared = [each for each in plan.metrics if each.stage == name]
+        anchors = {d.at.stage: sources[d.at.stage] for d in declared if d.at and d.at.stage != name}
+        basis = digest([own, sorted(each.identity for each in declared), anchors])
+        rules[name] = Rules(own, declared, anchors, basis if own.read or declared else None)
+    return rules
+
+
+@dataclasses.dataclass
+class _Reading:
+    """Reads one job's chain of attempts by new rules. It changes only its own copies of them."""
+
+    folder: Path
+    state: State
+    key: str
+    rules: Rules
+    chain: list[Attempt]
+    earlier: dict[str, list[Attempt]]  # the chains of the stages in `rules.anchors`
+    deadline: float = 0
+
+    def __post_init__(self) -> None:
+        self._lasts: dict[str, Row] = {}  # the last values in each file just written
+        self.before = self.chain
+        self.chain = [
+            dataclasses.replace(a, replicas=list(map(dataclasses.replace, a.replicas))) for a in self.chain
+        ]
+
+    def run(self, attempts: slice = slice(None)) -> list[Attempt]:
+        """Raises RowsMissing or OSError."""
+        last, first = self.chain[-1], self.chain[-1].replicas[0]
+        for attempt in self.chain[attempts]:
+            for rank, replica in enumerate(attempt.replicas):
+                if has_reported(replica) and (self.folder / replica.dir).is_dir():
+                    self._read_sources(attempt, rank)
+        if any(_logs(old) != _logs(new) for old, new in zip(self.before, self.chain, strict=True)):
+            self._gather_metrics()
+        if has_reported(first):
+            self._reduce()
+            first.reading = {**(first.reading or {}), "basis": self.rules.basis}
+        last.metrics = last.metrics or None
+        return self.chain
+
+    def _read_sources(self, attempt: Attempt, rank: int) -> None:
+        replica, new = attempt.replicas[rank], self.rules.sources
+        old, logs = sources_of(self.state, self.key, attempt, rank), recorded_logs(replica)
+        if attempt is not self.chain[-1]:
+            new = new._replace(read=old.read)  # the last one reads for all
+        if old == new:
+            return
+        place, is_ok = self.folder / replica.dir, replica.status == Status.OK
+        own = [log for log in logs if log.file == METRICS_FILE]
+        parsed, read = ([log for log in logs if log.file.startswith(kind)] for kind in (PARSED, READ))
+        if old.parse != new.parse:
+            if new.parse and not all((place / name).exists() for name in LOGS.values()):
+                raise RowsMissing(f"the logs in {replica.dir} are gone")
+            if Sources.of(logged.stage_keys(self.state, self.key, attempt.launch)).parse:
+                own = _log_for(replica, METRICS_FILE, _surveyed(own_rows(place / METRICS_FILE)))
+            parser = Parser(str(place), new.parse) if new.parse else None
+            parsed = (
+                self._keep(replica, PARSED + digest(new.parse), parser.read(final=True)) if parser else []
+            )
+            _replace_warnings(replica, "`parse", parser.warnings() if parser and is_ok else [])
+        if old.read != new.read:
+            reader = logged.reader_for(self.folder, self.chain, rank, new.read, is_ok) if new.read else None
+            read = self._keep(replica, READ + digest(new.read), reader.rows()) if reader else []
+            _replace_warnings(replica, "`read", reader.warnings() if reader and is_ok and not rank else [])
+        logs = [list(log[1:4]) for log in (*own, *parsed, *read)]  # type: ignore[misc]
+        replica.reading = {**(replica.reading or {}), "sources": list(new), "logs": logs}
+
+    def _keep(self, replica: Replica, stem: str, rows: Iterable[Row]) -> list[Log]:
+        found = Survey()
+        with replacing(self.folder / replica.dir / f"{stem}.jsonl") as draft, open(draft, "x") as file:
+            file.writelines(json.dumps(found.add(row)) + "\n" for row in rows)
+        self._lasts[f"{replica.dir}/{stem}.jsonl"] = found.last
+        return _log_for(replica, f"{stem}.jsonl", found)
+
+    def _last_values(self, chain: list[Attempt], sources: Sources) -> Row:
+        last: Row = {}
+        for attempt in (attempt for attempt in chain if (self.folder / attempt.replicas[0].dir).is_dir()):
+            if not has_reported(replica := attempt.replicas[0]):
+                last |= _surveyed(logged.unreported_rows(self.folder, replica, sources)).last
+            for log in recorded_logs(replica):
+                if attempt is chain[-1] or not log.file.startswith(READ):
+                    rows = logged.log_rows(self.folder, log, self.deadline)
+                    last |= self._lasts.get(log.name) or _surveyed(rows).last
+        return last
+
+    def _gather_metrics(self) -> None:
+        """The last value of each key, and over those what a function returned."""
+        last, first = self.chain[-1], self.chain[-1].replicas[0]
+        old, kept, returned = last.metrics or {}, {}, {}
+        if "call" in logged.stage_keys(self.state, self.key, last.launch) and has_reported(first):
+            was = self._last_values(self.before, Sources())
+            differing = [key for key in old if key not in was or repr(was[key]) != repr(old[key])]
+            first.returned = sorted({*differing, *(first.returned or ())}) or None
+            returned = {key: old[key] for key in first.returned or () if key in old}
+            # The first release did not say which keys were returned, and a function may return what it printed.
+            is_old = "spelling" not in self.state.launches[last.launch - 1]["provenance"]
+            kept = old if is_old and "logs" not in (self.before[-1].replicas[0].reading or ()) else {}
+        last.metrics = kept | self._last_values(self.chain, self.rules.sources) | returned
+
+    def _reduce(self) -> None:
+        last, rules = self.chain[-1], self.rules
+        earlier = {
+            stage: self._reducer(
+                [d.at for d in rules.declared if d.at and d.at.stage == stage], chain, sources
+            )
+            for stage, sources in rules.anchors.items()
+            if (chain := self.earlier[stage])
+        }
+        reducer = self._reducer(rules.declared, self.chain, rules.sources, earlier)
+        taken, first = reducer.values(), last.replicas[0]
+        values = {d.identity: list(taken[d.name][: 1 + taken[d.name].diverged]) for d in rules.declared}
+        first.reading = {**(first.reading or {}), "declared": values}
+        _replace_warnings(first, "`metrics", list(reducer.warnings()) if first.status == Status.OK else [])
+
+    def _reducer(
+        self,
+        declared: list[Declared],
+        chain: list[Attempt],
+        sources: Sources,
+        earlier: dict[str, Reducer] | None = None,
+    ) -> Reducer:
+        reducer, last = Reducer(declared, earlier), chain[-1]
+        reducer.add(logged.chain_rows(self.folder, chain, sources, self.deadline) if declared else ())
+        return reducer.end({"wall_seconds": last.seconds, **(last.metrics or {})})
+
+
+def sources_of(state: State, key: str, attempt: Attempt, rank: int = 0) -> Sources:
+    """Those that its recorded rows came from."""
+    if "sources" in (reading := attempt.replicas[rank].reading or {}):
+        return Sources(*reading["sources"])
+    return Sources(Sources.of(logged.stage_keys(state, key, attempt.launch)).parse)
+
+
+def _logs(attempt: Attempt) -> list[Log]:
+    return recorded_logs(attempt.replicas[0])
+
+
+def _surveyed(rows: Iterable[Row]) -> Survey:
+    found = Survey()
+    for row in rows:
+        found.add(row)
+    return found
+
+
+def _log_for(replica: Replica, file: str, found: Survey) -> list[Log]:
+    return [Log(replica.dir, file, found.kinds, found.rows)] if found.rows else []
+
+
+def _replace_warnings(replica: Replica, mark: str, new: list[str]) -> None:
+    """`mark` is the key that all warnings of one kind name at their beginning."""
+    others = [text for text in replica.warnings or () if not text.removeprefix("the ").startswith(mark)]
+    replica.warnings = [text for text in others if not text.startswith(hints.NO_METRICS)] + new or None
+
+
+class Finisher:
+    """Completes the outcomes of attempts that end, in threads, so that the launcher's loop goes on."""
+
+    def __init__(self, folder: Path, state: State) -> None:
+        self._folder, self._state = folder, state
+        self._threads = ThreadPoolExecutor(4)
+        self._plan: Plan | None = None
+        self._looked_at: set[str] = set()  # the stages that have had their chance of a hint
+
+    def work_for(self, plan: Plan, job: Job, event: Ended) -> Coroutine[Any, Any, Ended] | None:
+        """None where there is nothing to do, as for most stages."""
+        if plan is not self._plan:
+            self._plan, self._rules = plan, rules_of(plan)
+        first, rules = event.outcomes[0], self._rules.get(job.stage.name)
+        if rules is None or first.returncode is None:
+            return None
+        chain = chain_of(self._state, job.key)
+        wants_hint = first.status == Status.OK and not (first.metrics or rules.sources.read)
+        if wants_hint := wants_hint and job.stage.name not in self._looked_at:
+            self._looked_at.add(job.stage.name)
+        elif rules.basis is None and sources_of(self._state, job.key, chain[-1]) == rules.sources:
+            return None
+        replicas = [
+            dataclasses.replace(replica, **{name: getattr(outcome, name) for name in _FROM_OUTCOME})
+            for replica, outcome in zip(chain[-1].replicas, event.outcomes, strict=True)
+        ]
+        chain[-1] = dataclasses.replace(chain[-1], replicas=replicas, metrics=dict(first.metrics))
+        earlier = {other.stage.name: chain_of(self._state, other.key) for other in job.own}
+        reading = _Reading(self._folder, self._state, job.key, rules, chain, earlier)
+        return self._in_thread(lambda: self._finish(plan, reading, event, wants_hint))
+
+    async def _in_thread(self, work: Callable[[], Ended]) -> Ended:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    def _finish(self, plan: Plan, reading: _Reading, event: Ended, wants_hint: bool) -> Ended:
+        outcomes, last = list(event.outcomes), reading.chain[-1]
+        try:
+            if reading.rules.basis or sources_of(self._state, event.job, last) != reading.rules.sources:
+                reading.deadline = time.monotonic() + logged.PATIENCE_SECONDS * outcomes[0].status.is_final
+                last = reading.run(slice(-1, None))[-1]
+                outcomes = [
+                    outcome._replace(reading=new.reading, returned=new.returned, warnings=new.warnings)
+                    for outcome, new in zip(outcomes, last.replicas, strict=True)
+                ]
+                outcomes[0] = outcomes[0]._replace(metrics=last.metrics or {})
+            if wants_hint:
+                written = [File(f"{plan.project}/{name}", name) for name in outcomes[0].wrote]
+                is_last = event.job.endswith(f"/{plan.stages[-1].name}")
+                place, checkpoint = (f"{self._folder}/{d}" for d in (last.replicas[0].dir, last.checkpoint))
+                outcomes[0] = outcomes[0].warned(
+                    *filter(None, [hints.hint(place, checkpoint, written, is_last)])
+                )
+        except Exception as error:  # whatever its files hold, the stage's work must be recorded
+            _log.exception("%s could not be read", last.replicas[0].dir)
+            outcomes[0] = outcomes[0].warned(
+                f"`metrics` could not be read, and the next launch tries again: {error}"
+            )
+        return Ended(event.job, outcomes)
+
+
+def read_anew(plan: Plan, state: State, folder: Path, view: View) -> list[events.Reread]:
+    """Read again what was read by other rules than the plan's. The events are applied to `state`, and not written."""
+    rules, done, warnings = rules_of(plan), list[events.Reread](), dict[str, str]()
+    parses = [
+        {name: Sources.of(keys).parse for name, keys in launch["spec"].get("stages", {}).items()}
+        for launch in state.launches
+    ]
+    jobs = 0
+    for run in (*state.grid, *state.former.values()):
+        for stage in run.stages:
+            key = run.key(stage)
+            if stage not in rules or not (last := state.last(key)) or last.status == Status.RUNNING:
+                continue
+            own, reading = rules[stage], last.replicas[0].reading
+            if not has_reported(last.replicas[0]) and not last.resumed:
+                continue  # its rows are read whenever they are asked for
+            parse = (
+                reading["sources"][0]
+                if reading and "sources" in reading
+                else parses[last.launch - 1].get(stage)
+            )
+            if (reading or {}).get("basis") == own.basis and parse == own.sources.parse:
+                continue
+            chain = chain_of(state, key)
+            earlier = {name: chain_of(state, run.key(name)) for name in own.anchors}
+            try:
+                new = (
+                    _Reading(folder, state, key, own, chain, earlier).run()
+                    if (folder / last.replicas[0].dir).is_dir()
+                    else chain
+                )
+            except (RowsMissing, OSError) as error:
+                warnings.setdefault(
+                    "", f"{run.name}:{stage} cannot be read anew, and keeps its old values: {error}."
+                )
+                continue
+            changed = [
+                _event(key, now) for then, now in zip(chain, new, strict=True) if repr(then) != repr(now)
+            ]
+            for event in changed:
+                state.apply(event)
+            done += changed
+            jobs += bool(changed)
+            for text in _about_reading(new[-1].replicas[0].warnings or ()):
+                warnings.setdefault(text, f"{run.name}:{stage}: {text}")
+    if jobs:
+        view.say(f"read the kept output of {counted(jobs, 'stage')} anew")
+    for text in list(warnings.values())[:50]:
+        view.warn(text)
+    return done
+
+
+def _about_reading(warnings: Sequence[str]) -> list[str]:
+    return [
+        text for text in warnings if text.removeprefix("the ").startswith(("`parse", "`read", "`metrics"))
+    ]
+
+
+def _event(key: str, attempt: Attempt) -> events.Reread:
+    replicas = [
+        {"reading": r.reading, "returned": r.returned, "warnings": r.warnings} for r in attempt.replicas
+    ]
+    return events.Reread(
+        event="reread",
+        needs=["reread"],
+        job=key,
+        attempt=attempt.number,
+        replicas=replicas,
+        metrics=attempt.metrics,
+    )

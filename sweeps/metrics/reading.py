@@ -1,0 +1,192 @@
+"""`read`: the rows of all the files that a stage wrote, over the attempts that continued each other."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sweeps.metrics import files, steps
+from sweeps.metrics.doubts import Doubts
+from sweeps.metrics.files import File
+from sweeps.metrics.hints import files_held, generic
+from sweeps.metrics.rows import METRICS_FILE, Row
+from sweeps.metrics.steps import COUNTERS, Part
+from sweeps.metrics.tensorboard import EventFile
+
+_MOST_AT_ONCE = 50_000  # rows of an event file, in one look at a running stage
+
+
+@dataclass
+class _Source:
+    file: File
+    is_whole: bool
+    flaws: set[str] = field(default_factory=set)
+    keys: dict[str, bool] = field(default_factory=dict)  # with whether it comes by steps
+    names: Mapping[str, str] = field(default_factory=dict)  # for keys that another series has too
+    parts: list[Part] = field(default_factory=lambda: [Part(0, {})])
+    count: int = 0
+
+    def rows(self) -> Iterator[Row]:
+        self.count = 0
+        for row in files.rows_of(self.file, self.is_whole, self.flaws):
+            self.count += 1
+            yield _renamed(row, self.names) if self.names else row
+
+    def scan(self, restarts: int) -> None:
+        stepless: set[str] = set()
+        self.parts = steps.parts_of(self.rows(), restarts, stepless)
+        self.keys = dict.fromkeys(stepless, False) | {key: True for p in self.parts for key in p.spans}
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        self.names = names
+        self.parts = [Part(part.start, _renamed(part.spans, names)) for part in self.parts]
+
+
+class Reader:
+    """`folders` are the attempts', oldest first. `is_whole` says that the last one ended by itself, and well."""
+
+    def __init__(
+        self, folders: Sequence[str], checkpoint: str | None, globs: list[str], is_whole: bool
+    ) -> None:
+        self._folders, self._checkpoint, self._globs = folders, checkpoint, globs
+        self._attempts = [
+            [_Source(file, False) for file in files.find_all(folder, None, globs)] for folder in folders[:-1]
+        ]
+        self._attempts.append([_Source(f, is_whole) for f in files.find_all(folders[-1], checkpoint, globs)])
+        self._doubts = Doubts(from_text=True, key="read")
+
+    def rows(self) -> Iterator[Row]:
+        sources = [source for attempt in self._attempts for source in attempt]
+        if len(sources) > 1 or len(self._folders) > 1:
+            for source in sources:
+                source.scan(len(self._folders) - 1)
+            for attempt in self._attempts:
+                names = distinct_names([(source.file, source.keys) for source in attempt])
+                for source in attempt:
+                    source.rename(names[source.file.series])
+        later = [part.spans for source in sources for part in source.parts]
+        has_text = not all(source.file.is_events for source in sources)
+        for attempt in self._attempts:
+            curves: dict[str, list[Iterable[Row]]] = defaultdict(list)
+            results = []
+            for source in attempt:
+                later = later[len(source.parts) :]
+                (curves[source.file.series] if any(source.keys.values()) else results).append(
+                    steps.once(source.rows(), source.parts, later)
+                )
+            merged = heapq.merge(*(itertools.chain(*series) for series in curves.values()), key=_step)
+            for row in steps.joined(itertools.chain(merged, *results)):
+                if has_text:
+                    self._doubts.see(row)
+                yield row
+
+    def warnings(self) -> list[str]:
+        """Once all rows are taken. They are the same for runs with the same flaw."""
+        folder, sources = self._folders[-1], self._attempts[-1]
+        found = [
+            f"'{pattern}' matches no file"
+            for pattern in self._globs
+            if not any(files.find_all(each, self._checkpoint, [pattern]) for each in self._folders)
+            and METRICS_FILE not in (file.name for file in files.find(folder, None, pattern))  # read anyway
+        ]
+        found += [f"{generic(s.file.name)} {flaw}" for s in sources for flaw in sorted(s.flaws)]
+        if sources and not found and not any(s.count for attempt in self._attempts for s in attempt):
+            found.append(f"{generic(sources[0].file.name)} holds no metrics")
+        held = files_held(folder, self._checkpoint) if found else ""
+        if len(self._folders) == 1 and (again := _started_over(sources)):
+            found.append(
+                f"several files {generic(again.name)} begin at the same step, and only the last counts where "
+                "they overlap. To keep all, give each a folder with a name of its own"
+            )
+        found = [f"`read`: {text}{'' if index else held}" for index, text in enumerate(dict.fromkeys(found))]
+        return found[:10] + self._doubts.warnings()
+
+
+def _step(row: Row) -> float:
+    step = row.get("step", row.get("epoch"))
+    return step if isinstance(step, (int, float)) else -math.inf
+
+
+def _renamed(row: Row, names: Mapping[str, str]) -> Row:
+    return {names.get(key, key): value for key, value in row.items()}
+
+
+def _started_over(sources: list[_Source]) -> File | None:
+    """A file that replaces another's curve from its beginning, as a loop over seeds or folds would."""
+    for old, new in zip(sources, sources[1:]):
+        before, after = old.parts[0].spans, new.parts[0].spans
+        if old.file.series == new.file.series and not new.file.name.endswith(files.TRAINER_STATE):
+            for key in (before.keys() & after.keys()) - set(COUNTERS):
+                if after[key][0] == before[key][0] < min(after[key][1], before[key][1]):
+                    return new.file
+    return None
+
+
+def distinct_names(found: Iterable[tuple[File, Mapping[str, bool]]]) -> dict[str, dict[str, str]]:
+    """By series, new names for the keys that several have: `train/loss` and `validation/loss`, as Keras needs.
+
+    Each file comes with its keys, and whether they come by steps. A curve and a final result may share a name.
+    """
+    owners: dict[tuple[str, bool], dict[str, None]] = defaultdict(dict)
+    for file, keys in found:
+        for key, by_steps in keys.items():
+            owners[key, by_steps][file.series] = None
+    names: dict[str, dict[str, str]] = defaultdict(dict)
+    for (key, _), all_series in owners.items():
+        if len(all_series) > 1 and key not in COUNTERS:
+            for series, label in zip(all_series, _labels(list(all_series))):
+                names[series][key] = f"{label}/{key}" if label else key
+    return names
+
+
+def _labels(paths: list[str]) -> list[str]:
+    """The parts in which the paths differ."""
+    split = [os.path.splitext(path)[0].split("/") for path in paths]
+    common = set(split[0]).intersection(*split)
+    labels = ["/".join(part for part in parts if part not in common) for parts in split]
+    return labels if len(set(labels)) == len(labels) else paths
+
+
+class Growing:
+    """The files of a stage that is running. Each `read` gives the rows since the last."""
+
+    def __init__(self, folder: str, checkpoint: str | None, globs: list[str]) -> None:
+        self._find = lambda: files.find_all(folder, checkpoint, globs)
+        self._stamps: dict[File, tuple[int, int]] = {}
+        self._events: dict[File, EventFile] = {}
+        self._given: dict[str, tuple[int, Row]] = {}  # how many rows of a text file, and the last of them
+        self._keys: dict[File, dict[str, bool]] = defaultdict(dict)
+
+    def read(self) -> list[Row]:
+        found = {file: list(self._new_rows(file)) for file in self._find()}
+        for file, rows in found.items():
+            for row in rows:
+                self._keys[file].update(dict.fromkeys(row, steps.position_of(row) is not None))
+        names = distinct_names(self._keys.items())
+        return list(steps.joined(_renamed(row, names[f.series]) for f, rows in found.items() for row in rows))
+
+    def _new_rows(self, file: File) -> Iterator[Row]:
+        status = os.stat(file.path)
+        if file.is_events:
+            events = self._events.setdefault(file, EventFile(file.path))
+            yield from itertools.islice(
+                events.rows() if status.st_size > events.offset else (), _MOST_AT_ONCE
+            )
+        elif self._stamps.get(file) != (stamp := (status.st_size, status.st_mtime_ns)):
+            # Lightning rewrites its file when a key appears, so rows are counted, never bytes.
+            self._stamps[file] = stamp
+            name = (
+                file.series if file.name.endswith(files.TRAINER_STATE) else file.name
+            )  # each has all so far
+            count, last = self._given.get(name, (0, {}))
+            for number, row in enumerate(files.rows_of(file, False, set()), 1):
+                if number > count or (
+                    number == count and repr(sorted(row.items())) != repr(sorted(last.items()))
+                ):
+                    self._given[name] = number, row
+                    yield row

@@ -167,6 +167,11 @@ def _chain(history: History) -> list[Attempt]:
     return history.attempts[history.superseded() :]
 
 
+def _stopped_along(state: State, job: Job, ended_early: set[str]) -> bool:
+    skip = job.key in state.jobs and state.jobs[job.key].skip
+    return bool(skip and skip[0] in ended_early and state.is_settled(job.key))
+
+
 def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [k for k in old | new if k not in old or k not in new or canonical(old[k]) != canonical(new[k])]
 
@@ -230,6 +235,8 @@ def assess(
                 verdict.accept[job.key] = next(changes.digests(job, attempt))
             else:
                 verdict.undecided[job] = reasons
+    # The runs of a trial that were stopped along with another stay so for as long as that one does.
+    verdict.todo = [job for job in verdict.todo if not _stopped_along(state, job, ended_early)]
     verdict.stale_in_grid = len(verdict.stale)
     for key in state.jobs.keys() - {job.key for job in jobs}:  # of runs that have left the grid
         if state.last(key) and (key in state.stale or changes.in_code(_chain(state.jobs[key]))):

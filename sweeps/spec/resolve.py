@@ -25,6 +25,7 @@ from sweeps.spec.model import Grid, Need, Run, Setup, StageSpec
 from sweeps.spec.problems import BadValue
 from sweeps.spec.schema import DURATION, MEMORY, STAGE_KEYS
 from sweeps.spec.validation import violations
+from sweeps.spec.wandb_stage import with_wandb
 from sweeps.values import as_argument, as_word, digest, for_programs, is_secret, plain
 
 SETUP_KEYS = (
@@ -178,6 +179,8 @@ def _invocation(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any]
             entry for entry in sent if entry.value is not None or entry.name not in (*grid.constants, *own)
         ]
         env |= for_argcheck(sent)
+        if stage.keys.get("wandb"):
+            command, env = with_wandb(command, env, params, scope.get("stage.dir", "<stage.dir>"))
     inputs, collect = (
         [text for word in stage.keys.get(key, ()) for text in render_word(word, scope)]
         for key in ("inputs", "collect")

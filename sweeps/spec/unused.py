@@ -27,7 +27,7 @@ def parameters_used_by(
     sources = [signature.source for signature in signatures if signature]
     passed = {name for signature in signatures if signature for name in signature.names}
     takes_all = any(signature is None or signature.takes_all for signature in signatures)
-    if takes_all or used & {"args", "stage.params_file"}:
+    if takes_all or used & {"args", "stage.params_file"} or stage.keys.get("wandb"):
         passed.update(known)
     sources += [script_text(words, project), " ".join(words)]
     stage.reads_params_file = "stage.params_file" in used or any("SWEEPS_PARAMS" in text for text in sources)

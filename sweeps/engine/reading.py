@@ -1,40 +1,29 @@
 """The launcher's part in reading an attempt's output: `read`, declared metrics, and a `parse` that has changed.
 
-It is done when an attempt ends, before the journal hears of that, and by a later launch whose spec says otherwise.
+It is done when an attempt ends (`finishing`), and again by a later launch whose spec says otherwise (`rereading`).
+A replica's `reading` records it: `sources` and `logs` if its rows are not just the node's, the `declared` values, and
+the `basis` of all that.
 """
 
-import asyncio
 import dataclasses
 import json
-import logging
-import time
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sweeps.backends.base import Ended
-from sweeps.engine.progress import View
 from sweeps.metrics import hints
 from sweeps.metrics.declared import Declared, Reducer
-from sweeps.metrics.files import File
 from sweeps.metrics.order import LOGS
 from sweeps.metrics.parsing import Parser
 from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows
 from sweeps.metrics.sources import Sources
-from sweeps.node.attempt import Outcome
-from sweeps.plan.jobs import Job
 from sweeps.spec.model import Plan
 from sweeps.status import Status
-from sweeps.store import events, logged
+from sweeps.store import logged
 from sweeps.store.files import replacing
-from sweeps.store.logged import PARSED, READ, Log, RowsMissing, chain_of, has_reported, recorded_logs
+from sweeps.store.logged import PARSED, READ, Log, RowsMissing, has_reported, recorded_logs
 from sweeps.store.state import Attempt, Replica, State
 from sweeps.values import digest
-from sweeps.wording import counted
-
-_log = logging.getLogger(__name__)
-_FROM_OUTCOME = [field.name for field in dataclasses.fields(Replica) if field.name in Outcome._fields]
 
 
 class Rules(NamedTuple):
@@ -57,7 +46,7 @@ def rules_of(plan: Plan) -> dict[str, Rules]:
 
 
 @dataclasses.dataclass
-class _Reading:
+class Reading:
     """Reads one job's chain of attempts by new rules. It changes only its own copies of them."""
 
     folder: Path
@@ -109,11 +98,11 @@ class _Reading:
             parsed = (
                 self._keep(replica, PARSED + digest(new.parse), parser.read(final=True)) if parser else []
             )
-            _replace_warnings(replica, "`parse", parser.warnings() if parser and is_ok else [])
+            _replace_warnings(replica, "parse", parser.warnings() if parser and is_ok else [])
         if old.read != new.read:
             reader = logged.reader_for(self.folder, self.chain, rank, new.read, is_ok) if new.read else None
             read = self._keep(replica, READ + digest(new.read), reader.rows()) if reader else []
-            _replace_warnings(replica, "`read", reader.warnings() if reader and is_ok and not rank else [])
+            _replace_warnings(replica, "read", reader.warnings() if reader and is_ok and not rank else [])
         logs = [list(log[1:4]) for log in (*own, *parsed, *read)]  # type: ignore[misc]
         replica.reading = {**(replica.reading or {}), "sources": list(new), "logs": logs}
 
@@ -162,7 +151,7 @@ class _Reading:
         taken, first = reducer.values(), last.replicas[0]
         values = {d.identity: list(taken[d.name][: 1 + taken[d.name].diverged]) for d in rules.declared}
         first.reading = {**(first.reading or {}), "declared": values}
-        _replace_warnings(first, "`metrics", list(reducer.warnings()) if first.status == Status.OK else [])
+        _replace_warnings(first, "metrics", list(reducer.warnings()) if first.status == Status.OK else [])
 
     def _reducer(
         self,
@@ -198,139 +187,11 @@ def _log_for(replica: Replica, file: str, found: Survey) -> list[Log]:
     return [Log(replica.dir, file, found.kinds, found.rows)] if found.rows else []
 
 
-def _replace_warnings(replica: Replica, mark: str, new: list[str]) -> None:
-    """`mark` is the key that all warnings of one kind name at their beginning."""
-    others = [text for text in replica.warnings or () if not text.removeprefix("the ").startswith(mark)]
+def is_about_reading(warning: str, keys: tuple[str, ...] = ("parse", "read", "metrics")) -> bool:
+    """Each such warning begins with the key that it is about."""
+    return warning.removeprefix("the ").startswith(tuple(f"`{key}" for key in keys))
+
+
+def _replace_warnings(replica: Replica, key: str, new: list[str]) -> None:
+    others = [text for text in replica.warnings or () if not is_about_reading(text, (key,))]
     replica.warnings = [text for text in others if not text.startswith(hints.NO_METRICS)] + new or None
-
-
-class Finisher:
-    """Completes the outcomes of attempts that end, in threads, so that the launcher's loop goes on."""
-
-    def __init__(self, folder: Path, state: State) -> None:
-        self._folder, self._state = folder, state
-        self._threads = ThreadPoolExecutor(4)
-        self._plan: Plan | None = None
-        self._looked_at: set[str] = set()  # the stages that have had their chance of a hint
-
-    def work_for(self, plan: Plan, job: Job, event: Ended) -> Coroutine[Any, Any, Ended] | None:
-        """None where there is nothing to do, as for most stages."""
-        if plan is not self._plan:
-            self._plan, self._rules = plan, rules_of(plan)
-        first, rules = event.outcomes[0], self._rules.get(job.stage.name)
-        if rules is None or first.returncode is None:
-            return None
-        chain = chain_of(self._state, job.key)
-        wants_hint = first.status == Status.OK and not (first.metrics or rules.sources.read)
-        if wants_hint := wants_hint and job.stage.name not in self._looked_at:
-            self._looked_at.add(job.stage.name)
-        elif rules.basis is None and sources_of(self._state, job.key, chain[-1]) == rules.sources:
-            return None
-        replicas = [
-            dataclasses.replace(replica, **{name: getattr(outcome, name) for name in _FROM_OUTCOME})
-            for replica, outcome in zip(chain[-1].replicas, event.outcomes, strict=True)
-        ]
-        chain[-1] = dataclasses.replace(chain[-1], replicas=replicas, metrics=dict(first.metrics))
-        earlier = {other.stage.name: chain_of(self._state, other.key) for other in job.own}
-        reading = _Reading(self._folder, self._state, job.key, rules, chain, earlier)
-        return self._in_thread(lambda: self._finish(plan, reading, event, wants_hint))
-
-    async def _in_thread(self, work: Callable[[], Ended]) -> Ended:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-
-    def _finish(self, plan: Plan, reading: _Reading, event: Ended, wants_hint: bool) -> Ended:
-        outcomes, last = list(event.outcomes), reading.chain[-1]
-        try:
-            if reading.rules.basis or sources_of(self._state, event.job, last) != reading.rules.sources:
-                reading.deadline = time.monotonic() + logged.PATIENCE_SECONDS * outcomes[0].status.is_final
-                last = reading.run(slice(-1, None))[-1]
-                outcomes = [
-                    outcome._replace(reading=new.reading, returned=new.returned, warnings=new.warnings)
-                    for outcome, new in zip(outcomes, last.replicas, strict=True)
-                ]
-                outcomes[0] = outcomes[0]._replace(metrics=last.metrics or {})
-            if wants_hint:
-                written = [File(f"{plan.project}/{name}", name) for name in outcomes[0].wrote]
-                is_last = event.job.endswith(f"/{plan.stages[-1].name}")
-                place, checkpoint = (f"{self._folder}/{d}" for d in (last.replicas[0].dir, last.checkpoint))
-                outcomes[0] = outcomes[0].warned(
-                    *filter(None, [hints.hint(place, checkpoint, written, is_last)])
-                )
-        except Exception as error:  # whatever its files hold, the stage's work must be recorded
-            _log.exception("%s could not be read", last.replicas[0].dir)
-            outcomes[0] = outcomes[0].warned(
-                f"`metrics` could not be read, and the next launch tries again: {error}"
-            )
-        return Ended(event.job, outcomes)
-
-
-def read_anew(plan: Plan, state: State, folder: Path, view: View) -> list[events.Reread]:
-    """Read again what was read by other rules than the plan's. The events are applied to `state`, and not written."""
-    rules, done, warnings = rules_of(plan), list[events.Reread](), dict[str, str]()
-    parses = [
-        {name: Sources.of(keys).parse for name, keys in launch["spec"].get("stages", {}).items()}
-        for launch in state.launches
-    ]
-    jobs = 0
-    for run in (*state.grid, *state.former.values()):
-        for stage in run.stages:
-            key = run.key(stage)
-            if stage not in rules or not (last := state.last(key)) or last.status == Status.RUNNING:
-                continue
-            own, reading = rules[stage], last.replicas[0].reading
-            if not has_reported(last.replicas[0]) and not last.resumed:
-                continue  # its rows are read whenever they are asked for
-            parse = (
-                reading["sources"][0]
-                if reading and "sources" in reading
-                else parses[last.launch - 1].get(stage)
-            )
-            if (reading or {}).get("basis") == own.basis and parse == own.sources.parse:
-                continue
-            chain = chain_of(state, key)
-            earlier = {name: chain_of(state, run.key(name)) for name in own.anchors}
-            try:
-                new = (
-                    _Reading(folder, state, key, own, chain, earlier).run()
-                    if (folder / last.replicas[0].dir).is_dir()
-                    else chain
-                )
-            except (RowsMissing, OSError) as error:
-                warnings.setdefault(
-                    "", f"{run.name}:{stage} cannot be read anew, and keeps its old values: {error}."
-                )
-                continue
-            changed = [
-                _event(key, now) for then, now in zip(chain, new, strict=True) if repr(then) != repr(now)
-            ]
-            for event in changed:
-                state.apply(event)
-            done += changed
-            jobs += bool(changed)
-            for text in _about_reading(new[-1].replicas[0].warnings or ()):
-                warnings.setdefault(text, f"{run.name}:{stage}: {text}")
-    if jobs:
-        view.say(f"read the kept output of {counted(jobs, 'stage')} anew")
-    for text in list(warnings.values())[:50]:
-        view.warn(text)
-    return done
-
-
-def _about_reading(warnings: Sequence[str]) -> list[str]:
-    return [
-        text for text in warnings if text.removeprefix("the ").startswith(("`parse", "`read", "`metrics"))
-    ]
-
-
-def _event(key: str, attempt: Attempt) -> events.Reread:
-    replicas = [
-        {"reading": r.reading, "returned": r.returned, "warnings": r.warnings} for r in attempt.replicas
-    ]
-    return events.Reread(
-        event="reread",
-        needs=["reread"],
-        job=key,
-        attempt=attempt.number,
-        replicas=replicas,
-        metrics=attempt.metrics,
-    )

@@ -39,7 +39,12 @@ def _built_in(stages: list[str]) -> set[str]:
 
 def parameter_columns(runs: list[RunRow]) -> dict[str, str]:
     names = dict.fromkeys(name for run in runs for name in run.params)
-    return column_names(names, _built_in(_stages_of(runs)), "params.")
+    search = ("search.trial", "search.phase") if _is_search(runs) else ()
+    return column_names(names, {*_built_in(_stages_of(runs)), *search}, "params.")
+
+
+def _is_search(runs: list[RunRow]) -> bool:
+    return any(run.phase for run in runs)
 
 
 def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
@@ -50,6 +55,9 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
         "repeat": pa.array([run.repeat for run in runs], pa.int64()),
         "status": text_array([status for status, _ in outcomes]),
     }
+    if _is_search(runs):
+        columns["search.trial"] = pa.array([run.trial for run in runs], pa.int64())
+        columns["search.phase"] = text_array([run.phase for run in runs])
     for name, column in parameter_columns(runs).items():
         columns[column] = typed_array([run.params.get(name) for run in runs])
     stages = _stages_of(runs)

@@ -169,6 +169,7 @@ class Controller:
                 self._conclude(job, Status.CANCELLED)
 
     def _replan(self, plan: Plan, jobs: list[Job], todo: list[Job]) -> None:
+        self.plan = plan
         for key in [key for key in self.scheduler.unfinished if key not in self.state.running]:
             if queued := self.scheduler.unfinished.get(key):
                 for job in (queued, *self.scheduler.finish(queued, False)):

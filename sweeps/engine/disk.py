@@ -1,6 +1,7 @@
 """What the engine needs to know of the launcher's disks."""
 
 import errno
+import functools
 import os
 import shutil
 import tempfile
@@ -9,6 +10,7 @@ from sweeps.errors import SweepError
 from sweeps.metrics.rows import METRICS_FILE, survey
 from sweeps.node.attempt import Outcome
 from sweeps.node.sources import Paths, read_trace
+from sweeps.project.given import metrics_given
 from sweeps.project.staleness import World
 
 _LEAST_FREE_BYTES = 64 << 10
@@ -20,7 +22,10 @@ def world_at(paths: Paths) -> World:
     def has_files(folder: str) -> bool:
         return any(folders or files for _, folders, files in os.walk(f"{paths.results}/{folder}"))
 
-    return World(paths.fingerprint, lambda folder: os.path.isdir(f"{paths.results}/{folder}"), has_files)
+    def has_folder(folder: str) -> bool:
+        return os.path.isdir(f"{paths.results}/{folder}")
+
+    return World(paths.fingerprint, has_folder, has_files, functools.partial(metrics_given, paths))
 
 
 def with_remains(outcome: Outcome, folder: str) -> Outcome:

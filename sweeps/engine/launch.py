@@ -19,9 +19,12 @@ from sweeps.engine import diagnostics, disk, notices, record, reporting, request
 from sweeps.engine.checks import Checks
 from sweeps.engine.code import LaunchCode, pin_for
 from sweeps.engine.controller import Controller, Limits
+from sweeps.engine.leader import LiveMetrics
+from sweeps.engine.live import LiveRows
 from sweeps.engine.options import Options
 from sweeps.engine.orders import Replan
 from sweeps.engine.progress import View
+from sweeps.engine.rereading import Rereading
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.engine.steering import Steering
 from sweeps.engine.summary import write_summary
@@ -104,9 +107,8 @@ class Launch:
     under_way: Callable[[], None] | None = None
     status: int | None = None  # set when the launch ends otherwise than by running all that it was asked to
     recorded: bool = False
-    excused: set[str] = field(
-        default_factory=set
-    )  # jobs that were told to go on from older code's checkpoints
+    was_updated: bool = False
+    excused: set[str] = field(default_factory=set)  # jobs told to go on from older code's checkpoints
 
     @property
     def plan(self) -> Plan:
@@ -124,15 +126,17 @@ class Launch:
         """The exit status, and whether the tables could be written."""
         self.began, self.journal = time.time(), Journal(self.folder, replay(self.folder), self.view.warn)
         record.close_abandoned(self.journal, self.folder)
+        self.rereading = Rereading(self.given, self.journal.state, self.folder)
         self.work, state = self._find_work(), self.journal.state
         gc.freeze()  # the plan and the state are there for good; collections need not walk them
         gc.enable()
         notices.announce(self.work, state, self.view)
+        self.rereading.announce(self.view)
         try:
             with Follower(self.folder) as follower:
                 if self.work.verdict.todo:
                     self._execute()
-                elif not record.says_nothing_new(state, self.work):
+                elif self.rereading.events or not record.says_nothing_new(state, self.work):
                     self._record_launch()
                 self._write_tables(follower)
         except OSError as error:
@@ -162,6 +166,7 @@ class Launch:
             self.journal.state, self.work, self.folder, self.code.keep(self.given), self.began
         )
         self.journal.write_together([record.finish_event(), *lines] if self.recorded else lines)
+        self.journal.append(*self.rereading.events)  # the state has them already
         self.recorded = True
         self._remove_outdated()
 
@@ -206,7 +211,7 @@ class Launch:
             controller = Controller(plan, self.journal.state, world, self.environment, limits, checks)
             controller.assigner.variables = self.code.variables
             self._standing_watchers = [steering, reporting.LiveReport()]
-            await shell.run(controller, todo, [*self._standing_watchers, *self._watchers()])
+            await shell.run(controller, todo, [*self._standing_watchers, *self._watchers(controller)])
         return controller
 
     def _begin(self) -> None:
@@ -214,9 +219,10 @@ class Launch:
         if self.under_way:
             self.under_way()
 
-    def _watchers(self) -> list[Watcher]:
+    def _watchers(self, controller: Controller) -> list[Watcher]:
         """Those that depend on the plan, and are made anew when it is replaced."""
-        return []
+        shown = LiveMetrics(self.given.metrics, self.journal.state, controller.progress)
+        return [shown, *([LiveRows()] if self.view.is_live else [])]
 
     def _checks(self) -> Checks:
         frozen = self.code.version if self.code.variables else None
@@ -228,10 +234,12 @@ class Launch:
         self.given, self.work, self.options, self.began = given, work, options, time.time()
         self.excused |= {job.key for job in work.verdict.continued}
         self.code.read_again()
+        self.was_updated = True
+        self.rereading.announce(self.view)
         self._record_launch()
         shell.controller.checks = self._checks()
         shell.handle(Replan(work.plan, work.jobs, work.verdict.todo))
-        shell.watch([*self._standing_watchers, *self._watchers()])
+        shell.watch([*self._standing_watchers, *self._watchers(shell.controller)])
 
     def _backend(self, todo: list[Job]) -> contextlib.AbstractContextManager[tuple[Backend, str | None]]:
         plan, options = self.work.plan, self.options
@@ -255,6 +263,8 @@ class Launch:
         )
 
     def _write_tables(self, follower: Follower) -> None:
+        if self.was_updated:  # an attempt that was just ending may have been read by the old spec
+            self.journal.append(*Rereading(self.given, self.journal.state, self.folder).events)
         if self.recorded:
             self.journal.write(record.finish_event())
             self._remove_outdated()  # `sweeps report` may have drawn a half-finished sweep

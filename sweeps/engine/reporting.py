@@ -46,8 +46,8 @@ class LiveReport(Watcher):
 
 def main() -> None:
 
-    threading.Thread(target=follower._die_with_launcher, daemon=True).start()
-    follower._give_way()
+    threading.Thread(target=follower.die_with_launcher, daemon=True).start()
+    follower.give_way()
     from sweeps.report.page import write_report
 
     with contextlib.suppress(Exception):  # the final drawing says what is wrong

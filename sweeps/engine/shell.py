@@ -4,13 +4,14 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sweeps.backends.base import Backend, Ended, Halt, NodeJoined, Notice
 from sweeps.engine import disk
 from sweeps.engine.controller import Controller
+from sweeps.engine.finishing import Finisher
 from sweeps.engine.orders import (
     Add,
     Demand,
@@ -63,13 +64,26 @@ class Shell:
     async def __aenter__(self) -> "Shell":
         self.inbox: asyncio.Queue[Input | BaseException] = asyncio.Queue()
         self._joined: set[str] = set()
-        self._watchers: dict[Watcher, asyncio.Task[None]] = {}
-        await self.backend.open(self.post)
+        self.watchers: dict[Watcher, asyncio.Task[None]] = {}
+        self._finisher = Finisher(self.folder, self.journal.state)
+        await self.backend.open(self._receive)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.view.show(None)
         await self.backend.close()
+
+    def _receive(self, event: Input | BaseException) -> None:
+        """An attempt's end waits until its output is read."""
+        if isinstance(event, Ended):
+            job = self.controller.scheduler.unfinished[event.job]
+            if work := self._finisher.work_for(self.controller.plan, job, event):
+                self.backend.spawn(self._post_later(work))
+                return
+        self.post(event)
+
+    async def _post_later(self, event: Awaitable[Input]) -> None:
+        self.post(await event)
 
     def post(self, event: Input | BaseException) -> None:
         """Events are handled in the order of posting. Call it on the shell's loop."""
@@ -129,13 +143,13 @@ class Shell:
 
     def watch(self, watchers: Sequence[Watcher]) -> None:
         """From now on these are the watchers."""
-        for gone in self._watchers.keys() - set(watchers):
-            self._watchers[gone].cancel()
-        self._watchers = {w: self._watchers.get(w) or self.backend.spawn(w.run(self)) for w in watchers}
+        for gone in self.watchers.keys() - set(watchers):
+            self.watchers[gone].cancel()
+        self.watchers = {w: self.watchers.get(w) or self.backend.spawn(w.run(self)) for w in watchers}
 
     def _is_done(self) -> bool:
         controller = self.controller
-        return controller.is_done and (controller.halted or not any(w.is_busy for w in self._watchers))
+        return controller.is_done and (controller.halted or not any(w.is_busy for w in self.watchers))
 
     async def _tick(self) -> None:
         while await asyncio.sleep(_TICK_SECONDS, True):
@@ -158,7 +172,7 @@ class Shell:
             event = Ended(event.job, outcomes)
         for order in self.controller.handle(event, time.time()):
             self._carry_out(order)
-        for watcher in self._watchers:
+        for watcher in self.watchers:
             watcher.see(event)
 
     def _carry_out(self, order: Order) -> None:

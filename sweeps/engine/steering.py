@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweeps.engine import disk, notices
+from sweeps.engine.live import LiveRows
 from sweeps.engine.orders import Cancel
 from sweeps.engine.progress import Picture
+from sweeps.engine.rereading import Rereading
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.engine.work import work_for
 from sweeps.errors import SweepError
@@ -100,9 +102,8 @@ class Steering(Watcher):
 
     async def _apply(self, shell: Shell, body: dict[str, Any]) -> Sequence[Any]:
         if body["do"] == "look":
-            if not self._launch.is_watched:
-                self._launch.is_watched = True
-                self._launch.renew_watchers(shell, keep=True)
+            if not any(isinstance(watcher, LiveRows) for watcher in shell.watchers):
+                shell.watch([*shell.watchers, LiveRows()])
                 await asyncio.sleep(_FIRST_ROWS_SECONDS)
             return shell.controller.progress.picture()
         if body["do"] == "cancel":
@@ -110,7 +111,12 @@ class Steering(Watcher):
         if body["do"] != "update":
             raise SweepError("the running launch is of another release, and does not know this request.")
         plan = await asyncio.to_thread(self._read, body)
-        return self._update(shell, plan, body["options"])
+        self._launch.rereading = Rereading(plan, shell.journal.state, self._launch.folder)
+        try:
+            return self._update(shell, plan, body["options"])
+        except SweepError:
+            self._launch.rereading.undo()
+            raise
 
     def _cancel(self, shell: Shell, only: list[tuple[str, Any]]) -> list[str]:
         plan, unfinished = self._launch.plan, shell.controller.scheduler.unfinished

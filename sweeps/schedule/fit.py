@@ -3,19 +3,36 @@
 import math
 from collections.abc import Collection, Mapping
 
-from sweeps.schedule.ledger import ANY_BUT, UNIT, Ledger, Node, Shape
+from sweeps.schedule.ledger import ANY_BUT, LEAST_SHARE, UNIT, Ledger, Node, Shape
 from sweeps.spec.model import Need, Setup
 from sweeps.wording import counted
 
 
 def shape_for(setup: Setup, cluster_gpus: int) -> Shape:
     """`gpus: auto` is a GPU where the cluster has any, shared if the replicas outnumber them."""
+    if setup.gpu_memory:
+        setup = setup._replace(
+            needs=tuple(_by_memory(n, setup.gpu_memory, cluster_gpus) for n in setup.needs)
+        )
     automatic = sum(need.gpus is None for need in setup.needs)
     if not automatic:
         return Shape(setup.needs, setup.exclusive)
     spare = max(cluster_gpus - math.ceil(sum(need.gpus or 0 for need in setup.needs)), 1)
     share = UNIT // math.ceil(automatic / spare) / UNIT if cluster_gpus else 0
     return Shape(tuple(n._replace(gpus=share) if n.gpus is None else n for n in setup.needs), setup.exclusive)
+
+
+def _by_memory(need: Need, size: int | str, cluster_gpus: int) -> Need:
+    """With `gpu_memory`, one GPU means a part of one. For `auto`, before anything is learnt, the largest part."""
+    if need.gpus == 0 or (need.gpus is None and not cluster_gpus):
+        return need
+    if isinstance(size, str):
+        return need._replace(gpus=None) if need.gpus == 1 and cluster_gpus else need
+    return need._replace(gpus=LEAST_SHARE if need.gpus in (None, 1) else need.gpus, gpu_memory=size)
+
+
+def _gibibytes(size: float) -> str:
+    return f"{math.floor(size / 2**30 * 100) / 100:g} GiB"
 
 
 def _amount_text(name: str, amount: float) -> str:
@@ -25,7 +42,8 @@ def _amount_text(name: str, amount: float) -> str:
 
 
 def need_text(need: Need) -> str:
-    parts = [_amount_text(name, amount) for name, amount in need.amounts.items()]
+    parts = [_amount_text(name, amount) for name, amount in need.amounts.items() if amount > LEAST_SHARE]
+    parts += [f"{_gibibytes(need.gpu_memory)} of GPU memory"] if need.gpu_memory else []
     parts += [f"the label {name}={value}" for name, value in need.labels]
     return ", ".join([*parts, *([f"the node {need.node}"] if need.node and ANY_BUT not in need.node else [])])
 
@@ -84,10 +102,10 @@ def _what_fits(shape: Shape, nodes: Collection[Node]) -> str:
                     if most
                     else f"the same without {name}"
                 )
-        amounts = need.amounts.items()
-        room = sum(
-            int(min(node.resources.get(name, 0) / amount for name, amount in amounts)) for node in eligible
-        )
+        if 0 < (largest := max(max(node.gpu_bytes, default=0) for node in eligible)) < need.gpu_memory:
+            return f"a `gpu_memory` of at most {_gibibytes(largest)}, which is the largest GPU's"
+        ledger = Ledger(node.emptied() for node in eligible)
+        room = sum(bool(ledger.take(Shape((need,)), {})) for _ in shape.needs)
     if len(set(shape.needs)) == 1 and room:
         return f"at most {counted(room, 'replica')}, or a fraction of a CPU or GPU for each"
     return "fewer or smaller replicas, as no node has all of this at once"

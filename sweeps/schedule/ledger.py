@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,8 @@ from typing import NamedTuple
 from sweeps.spec.model import Need
 
 UNIT = 10_000  # amounts are whole ten-thousandths, as in Ray, so that fractions add up exactly
+
+LEAST_SHARE = 1 / UNIT  # as `Need.gpus`: no more of a GPU than its `gpu_memory` takes
 
 ANY_BUT = "\0"  # before an id in `Need.node`: any node but that one
 
@@ -23,10 +26,10 @@ class Shape(NamedTuple):
 
 
 class Seat(NamedTuple):
-    """One replica's place. On Ray the GPUs are only for keeping count: it picks the devices itself."""
+    """One replica's place. On a cluster the GPUs are only for keeping count: Ray picks the devices itself."""
 
     node: "Node"
-    need: Need
+    need: Need  # its `gpus` is the share that its `gpu_memory` comes to here
     gpus: tuple[int, ...]
 
 
@@ -53,16 +56,18 @@ class Node:
     names: tuple[str, ...]  # what `node` may call it; the first is the one that is shown
     resources: Mapping[str, float]
     labels: Mapping[str, str] = field(default_factory=dict)
+    gpu_bytes: tuple[int, ...] = ()  # each GPU's memory; 0 where it is not known
 
     def __post_init__(self) -> None:
         self.free = {name: round(amount * UNIT) for name, amount in self.resources.items()}
         self.gpus = [UNIT] * int(self.resources.get("GPU", 0))
+        self.gpu_bytes = self.gpu_bytes or (0,) * len(self.gpus)
         self.foreign: dict[str, int] = {}  # held by other Ray jobs
         self.seated = 0
         self.exclusive = False
 
     def emptied(self) -> "Node":
-        return Node(self.id, self.names, self.resources, self.labels)
+        return Node(self.id, self.names, self.resources, self.labels, self.gpu_bytes)
 
     def admits(self, need: Need) -> bool:
         is_named = need.node is None or need.node == self.id or need.node in self.names
@@ -71,14 +76,39 @@ class Node:
         ) and all(_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
 
     def seat_for(self, need: Need, held: Counter[str] | None = None) -> Seat | None:
-        for name, amount in demand(need):
-            if self.free.get(name, 0) - self.foreign.get(name, 0) - (held[name] if held else 0) < amount:
-                return None
+        if not self._has(need, held):
+            return None
         if not need.gpus:
             return Seat(self, need, ())
+        if need.gpu_memory and need.gpus < 1:
+            return self._seat_by_memory(need, held)
         share, count = _gpu_share(need), max(int(need.gpus), 1)
-        roomy = sorted((free, index) for index, free in enumerate(self.gpus) if free >= share)
+        roomy = sorted(
+            (free, index)
+            for index, free in enumerate(self.gpus)
+            if free >= share and not 0 < self.gpu_bytes[index] < need.gpu_memory
+        )
         return Seat(self, need, tuple(index for _, index in roomy[:count])) if len(roomy) >= count else None
+
+    def _has(self, need: Need, held: Counter[str] | None) -> bool:
+        for name, amount in demand(need):
+            if self.free.get(name, 0) - self.foreign.get(name, 0) - (held[name] if held else 0) < amount:
+                return False
+        return True
+
+    def _seat_by_memory(self, need: Need, held: Counter[str] | None) -> Seat | None:
+        """On the emptiest GPU with room, since stages that share one slow each other."""
+        least = _gpu_share(need)
+        if len(set(self.gpu_bytes)) == 1 and need.cpus:
+            # Ray fills one GPU before the next. So each takes no more stages than the cores can keep on all.
+            each = math.ceil(self.resources["CPU"] / need.cpus / len(self.gpus))
+            least = max(least, UNIT // each)
+        for index in sorted(range(len(self.gpus)), key=lambda index: -self.gpus[index]):
+            size = self.gpu_bytes[index]
+            share = max(least, -(-need.gpu_memory * UNIT // size)) if size else UNIT
+            if share <= self.gpus[index] and self._has(here := need._replace(gpus=share / UNIT), held):
+                return Seat(self, here, (index,))
+        return None
 
 
 def _gpu_share(need: Need) -> int:

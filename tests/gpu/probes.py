@@ -75,6 +75,12 @@ def _take_most():
     return torch.zeros(int(0.55 * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device="cuda")
 
 
+def hold(share):
+    held = torch.zeros(int(share * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device="cuda")
+    time.sleep(3)
+    return {"reserved": torch.cuda.memory_reserved(held.device)}
+
+
 def over_nccl():
     """Replicas that share a card cannot use NCCL together, so the second makes a group of one."""
     from tasks.group import joined

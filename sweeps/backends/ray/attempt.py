@@ -34,6 +34,7 @@ class RayAttempt:
     name: str  # of its tasks
     nodes: list[RayNode]  # by rank
     stopping: bool = False
+    evicted: bool = False  # stopped because one of its nodes is being drained
     pending_since: float | None = None  # while its one task may not have started
     _tasks: dict[int, tuple[Any, asyncio.Future[Any]]] = field(default_factory=dict)
 
@@ -42,8 +43,8 @@ class RayAttempt:
         try:
             for node in dict.fromkeys(self.nodes):
                 await Files(self.cluster, node, self.assignment).send()
-            if len(self.nodes) == 1:
-                return await self._run_tasks([None])
+            if len(self.nodes) == 1 or self.nodes[0].host:  # nobody else takes the embedded Ray's resources
+                return await self._run_tasks([None] * len(self.nodes))
             seats, nodes = self.assignment.seats, self.nodes
             async with group.reserved(
                 seats, nodes[0], lambda: self.stopping or any(n.gone for n in nodes)
@@ -60,9 +61,9 @@ class RayAttempt:
     async def _run_tasks(self, strategies: list[Any]) -> list[Outcome]:
         requests, seats, first = self.assignment.requests, self.assignment.seats, self.nodes[0]
         servers = [await n.server(kind) for n, kind in zip(self.nodes, self.assignment.servers, strict=True)]
+        gpus = [[first.gpu_ids[index] for index in seat.gpus if first.host] for seat in seats]
         if self.assignment.grouped:
-            gpus: list[list[str]] = [[] for _ in seats]
-            if len(seats) > 1 and any(seat.need.gpus for seat in seats):
+            if len(seats) > 1 and not first.host and any(seat.need.gpus for seat in seats):
                 # Each replica must know the others' devices before it starts, and only a task can ask Ray.
                 gpus = await asyncio.gather(
                     *(self._submit(r, s, None, "")[1] for r, s in enumerate(strategies))
@@ -72,7 +73,9 @@ class RayAttempt:
         if self.stopping:
             raise NotStarted
         for rank, strategy in enumerate(strategies):
-            self._tasks[rank] = self._submit(rank, strategy, requests[rank], servers[rank])
+            self._tasks[rank] = self._submit(
+                rank, strategy, requests[rank]._replace(gpus=gpus[rank]), servers[rank]
+            )
         if len(seats) > 1:  # a group's tasks have their resources, and so will start
             return await asyncio.gather(*map(self._outcome_of, self._tasks))
         self.pending_since = time.monotonic()
@@ -82,7 +85,12 @@ class RayAttempt:
         self, rank: int, strategy: Any, request: AttemptRequest | None, server: str
     ) -> tuple[Any, asyncio.Future[Any]]:
         node, need = self.nodes[rank], self.assignment.seats[rank].need
-        amounts = {"num_gpus": need.gpus, "memory": need.memory, "resources": dict(need.resources)}
+        # Ray takes all GPUs for alike, and fills one before the next. Where they are all ours, we pick them.
+        amounts = {
+            "num_gpus": not node.host and need.gpus,
+            "memory": need.memory,
+            "resources": dict(need.resources),
+        }
         options = {"name": self.name, "num_cpus": need.cpus} | {k: v for k, v in amounts.items() if v}
         if strategy:
             options |= {"scheduling_strategy": strategy, "enable_task_events": request is not None}
@@ -101,6 +109,8 @@ class RayAttempt:
             cause = getattr(error, "cause", None)
             outcome = cause.args[0] if isinstance(cause, StageFailed) else await self._lost(files.node, error)
         self.pending_since = None
+        if self.evicted and outcome.status == Status.CANCELLED:
+            outcome = outcome._replace(error="stopped, as its node was about to be taken away")
         if outcome.status != Status.OK and len(self.nodes) > 1:
             await self.stop()
         return await files.bring_back(rank, outcome)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import ray
-from ray._private.state import available_resources_per_node
+from ray._private.state import available_resources_per_node, state
 from ray.util.metrics import Gauge
 
 from sweeps.backends.base import (
@@ -26,6 +26,7 @@ from sweeps.backends.base import (
 from sweeps.backends.ray import group
 from sweeps.backends.ray.attempt import RayAttempt
 from sweeps.backends.ray.cluster import Cluster
+from sweeps.backends.ray.elastic import Elastic
 from sweeps.backends.ray.node import ask_head
 from sweeps.errors import SweepError
 from sweeps.node.host import Host
@@ -58,8 +59,7 @@ class RayBackend(Backend):
         self._cluster = Cluster(self, launcher, host)
         self._attempts: dict[str, RayAttempt] = {}
         self._names: set[str] = set()
-        self._demand: list[Any] = []
-        self._demanding = asyncio.Lock()
+        self._elastic = Elastic(self, self._cluster, self._attempts)
         self._gaps: dict[str, dict[str, int]] = {}
         self._killing = False
         self._gauge = Gauge("sweeps_stages", "Stages of this launch, by status.", ("sweep", "status"))
@@ -69,20 +69,25 @@ class RayBackend(Backend):
         if not await self._look():
             raise SweepError("the Ray cluster stopped answering before anything was started.")
         self.spawn(self._watch())
+        if self.can_grow:
+            self.spawn(self._elastic.run())
 
     @property
     def nodes(self) -> list[Node]:
-        return [node.node for node in self._cluster.nodes.values()]
+        return [node.node for node in self._cluster.nodes.values() if not node.leaving]
 
     def start(self, attempt: Assignment) -> None:
         nodes = [self._cluster.nodes.get(seat.node.id) for seat in attempt.seats]
-        if not all(node and node.node is seat.node for node, seat in zip(nodes, attempt.seats, strict=True)):
+        if not all(
+            n and n.node is s.node and not n.leaving for n, s in zip(nodes, attempt.seats, strict=True)
+        ):
             self.emit(Withdrawn(attempt.job))  # word that a node has left is on its way
             return
         name = task_name(attempt.name, self._names)
         self._attempts[attempt.job] = RayAttempt(
             self._cluster, attempt, name, [node for node in nodes if node]
         )
+        self._elastic.note_use(self._attempts[attempt.job])
         self.spawn(self._run(attempt.job))
 
     async def _run(self, job: str) -> None:
@@ -90,7 +95,7 @@ class RayBackend(Backend):
             self.emit(Ended(job, await self._attempts[job].run()))
         except group.NotStarted:
             self.emit(Withdrawn(job))
-        del self._attempts[job]
+        self._elastic.note_use(self._attempts.pop(job))
 
     def stop(self, job: str) -> None:
         if job in self._attempts:
@@ -103,14 +108,10 @@ class RayBackend(Backend):
                 self.spawn(node.tell("stop", KILL_ALL))
 
     def demand(self, shapes: Collection[Shape]) -> None:
-        self.spawn(self._replace_demand(list(shapes)))
+        self._elastic.wanted = list(shapes)
 
-    async def _replace_demand(self, shapes: list[Shape]) -> None:
-        async with self._demanding:
-            try:
-                await ask_head(lambda: group.replace_demand(self._demand, shapes))
-            except Exception as error:  # a head that is gone is noticed by `_watch`
-                _log.warning("could not ask for nodes: %r", error)
+    async def refuses(self) -> bool:
+        return bool(await ask_head(self._elastic.demand.is_refused))
 
     def publish(self, counts: Mapping[str, int]) -> None:
         for status, count in counts.items():
@@ -118,6 +119,7 @@ class RayBackend(Backend):
 
     async def close(self) -> None:
         await super().close()
+        await self._elastic.close()
         await self._cluster.close()
 
     async def _watch(self) -> None:
@@ -136,13 +138,13 @@ class RayBackend(Backend):
         """Bring the nodes up to date, waiting out a hiccup of the head. False if it is gone."""
         asking, hopeless, used = None, 0, self._used()
         for turn in range(_SILENT_TURNS):
-            asking = asking or ask_head(
-                lambda: (ray.nodes(), self.can_grow and available_resources_per_node())
-            )
+            asking = asking or ask_head(self._survey)
             if (await asyncio.wait([asking], timeout=1))[0]:
                 if not asking.exception() and any(entry["Alive"] for entry in asking.result()[0]):
-                    self._cluster.update(asking.result()[0])
-                    self._note_other_jobs(asking.result()[1] or {}, used)
+                    listed, available, draining = asking.result()
+                    self._cluster.update(listed, draining)
+                    self._elastic.evict(draining)
+                    self._note_other_jobs(available, used)
                     return True
                 _log.warning("Ray's head lists no node: %r", asking.exception())
                 asking = None
@@ -155,6 +157,11 @@ class RayBackend(Backend):
                     Notice("Ray's head is not answering. The stages go on, and the launch waits for it.")
                 )
         return False
+
+    def _survey(self) -> tuple[Any, ...]:
+        if not self.can_grow:
+            return ray.nodes(), {}, {}
+        return ray.nodes(), available_resources_per_node(), state.get_draining_nodes()
 
     def _used(self) -> dict[str, Counter[str]]:
         used: dict[str, Counter[str]] = defaultdict(Counter)
@@ -169,6 +176,8 @@ class RayBackend(Backend):
         """What Ray counts as used and we do not is another job's. Ray's view lags, so it must be seen twice."""
         after = self._used()
         for node in (node for node in self.nodes if node.id in available):
+            if self._elastic.may_hold(node):
+                continue
             ours = before[node.id] | after[node.id]
             gaps = {
                 name: round((total - available[node.id].get(name, 0)) * UNIT) - ours[name]

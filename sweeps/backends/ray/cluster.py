@@ -8,15 +8,17 @@ import math
 import os
 import time
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import ray
 import ray.cloudpickle
 
 from sweeps.backends.base import Backend, Launcher, NodeJoined, NodeLeft
-from sweeps.backends.ray import remote, transfer
+from sweeps.backends.ray import accelerators, remote, transfer
 from sweeps.backends.ray.node import NODE_LABEL, NodeGone, RayNode, ask_head
 from sweeps.bundle import bundle_files
+from sweeps.node.hardware import gpu_sizes
 from sweeps.node.host import Host
 from sweeps.node.mirror import Entry, differing, entry_of
 from sweeps.node.sources import Paths
@@ -36,35 +38,68 @@ class Cluster:
     def __init__(self, backend: Backend, launcher: Launcher, host: Host | None) -> None:
         self.launcher = launcher
         self.nodes: dict[str, RayNode] = {}  # ready for work, or about to be
+        self.alive: frozenset[str] = frozenset()  # the ids of all that Ray lists
+        self.released: dict[str, Node] = {}  # left to the autoscaler; one that is taken out of here rejoins
         self._backend, self._host = backend, host
         self._not_before: dict[str, float] = {}
         self._failed_joins: Counter[str] = Counter()
         self._listing: tuple[float, asyncio.Future[list[Entry]]] | None = None
 
-    def update(self, listed: list[dict[str, Any]]) -> None:
+    def update(self, listed: list[dict[str, Any]], draining: Collection[str]) -> None:
         """Take in what `ray.nodes()` says."""
         alive = {entry["NodeID"]: entry for entry in listed if entry["Alive"]}
+        self.alive = frozenset(alive)
+        self.released = {key: node for key, node in self.released.items() if key in alive}
         for node in [node for key, node in self.nodes.items() if node.gone or key not in alive]:
             self.drop(node, "it no longer answers")
+        for node in [node for key, node in self.nodes.items() if key in draining]:
+            self._leave(node, "Ray is draining it")
         hostnames = Counter(entry["NodeManagerHostname"] for entry in alive.values())
         for key, entry in alive.items():
-            if key in self.nodes or not entry["Resources"].get("CPU"):
+            if (
+                key in self.nodes
+                or key in self.released
+                or key in draining
+                or not entry["Resources"].get("CPU")
+            ):
                 continue
             if time.monotonic() > self._not_before.get(key, 0):
                 hostname, address = entry["NodeManagerHostname"], entry["NodeManagerAddress"]
                 names = (f"{hostname}/{address}" if hostnames[hostname] > 1 else hostname, hostname, address)
-                offer = Node(key, names, entry["Resources"], entry.get("Labels", {}))
-                self.nodes[key] = RayNode(offer, address, self._host)
+                resources, ids = entry["Resources"], []
+                if self._host:
+                    ids = accelerators.gpu_ids(int(resources.get("GPU", 0)))
+                    resources = resources | {"GPU": len(ids)}
+                offer = Node(key, names, resources, entry.get("Labels", {}))
+                self.nodes[key] = RayNode(offer, address, self._host, gpu_ids=ids)
                 self._backend.spawn(self._join(self.nodes[key]))
 
-    def drop(self, node: RayNode, reason: str) -> None:
+    def _leave(self, node: RayNode, reason: str | None) -> None:
+        if not node.leaving:
+            node.leaving = True
+            self._backend.emit(NodeLeft(node.node.id, reason and f"{node.name}: {reason}"))
+
+    def drop(self, node: RayNode, reason: str | None) -> None:
         if self.nodes.get(key := node.node.id) is node:
             del self.nodes[key]
             self._not_before[key] = time.monotonic() + _REJOIN_SECONDS
-            self._backend.emit(NodeLeft(key, f"{node.name}: {reason}"))
+            self._leave(node, reason)
             if node.agent:  # should the node be alive after all, its stages must not go on
                 ask_head(lambda: ray.kill(node.agent)).cancel()
         node.abandon()
+
+    async def release(self, node: RayNode) -> None:
+        """Take our agent off a node without attempts, as Ray never calls a node with an actor idle."""
+        node.idle_since = math.inf  # once is enough, until it has had work again
+        with contextlib.suppress(NodeGone, OSError):
+            if (not node.leaving and await _keeps_files(node)) or node.idle_since != math.inf:
+                return
+        _log.info("letting %s go", node.name)
+        self._leave(node, None)
+        await _clear(node)
+        self.drop(node, None)
+        self.released[node.node.id] = node.node
+        self._not_before.pop(node.node.id, None)
 
     async def _join(self, node: RayNode) -> None:
         try:
@@ -82,8 +117,9 @@ class Cluster:
             if self._failed_joins[node.node.id] >= 3:
                 self._not_before[node.node.id] = math.inf
             return
-        if not node.gone:
-            node.has_joined = True
+        node.node.gpu_bytes = _gpu_sizes(node, about["hardware"])
+        node.has_joined, node.idle_since = True, time.monotonic()
+        if not node.gone and not node.leaving:
             self._backend.emit(NodeJoined(node.node, about["hardware"], node.paths, about["can_fork"]))
 
     async def _reach(self, node: RayNode, scratch: str) -> Paths:
@@ -109,14 +145,30 @@ class Cluster:
         return self._listing[1]
 
     async def close(self) -> None:
-        async def leave(node: RayNode) -> None:
-            with contextlib.suppress(asyncio.TimeoutError):
-                if node.disposable:
-                    await asyncio.wait_for(node.tell("remove", list(node.disposable)), 60)
-                    await asyncio.wait_for(node.tell("prune", node.store), 60)
-                await asyncio.wait_for(node.tell("close"), 5)
+        await asyncio.gather(*(_clear(node) for node in self.nodes.values() if node.library))
 
-        await asyncio.gather(*(leave(node) for node in self.nodes.values() if node.library))
+
+async def _clear(node: RayNode) -> None:
+    with contextlib.suppress(asyncio.TimeoutError):
+        if node.disposable:
+            await asyncio.wait_for(node.tell("remove", list(node.disposable)), 60)
+            await asyncio.wait_for(node.tell("prune", node.store), 60)
+        await asyncio.wait_for(node.tell("close"), 5)
+
+
+async def _keeps_files(node: RayNode) -> bool:
+    """Whether it has the only copy of something, as `collect` leaves it."""
+    copies = tuple(f"{folder}/" for folder in node.disposable)
+    entries = await node.call("listing", node.store) or ()
+    return any(entry.size >= 0 and not f"{node.store}/{entry.path}".startswith(copies) for entry in entries)
+
+
+def _gpu_sizes(node: RayNode, hardware: dict[str, Any]) -> tuple[int, ...]:
+    if node.host:
+        return gpu_sizes(hardware, node.gpu_ids)
+    # Ray may pick any of them.
+    ids = hardware["gpu_mask"] or [str(index) for index in range(len(node.node.gpus))]
+    return (min(gpu_sizes(hardware, ids), default=0),) * len(node.node.gpus)
 
 
 def _start_agent(node_id: str) -> Any:

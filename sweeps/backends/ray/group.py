@@ -1,4 +1,4 @@
-"""Placement groups: to reserve all replicas' resources at once, and to show an autoscaler what is wanted."""
+"""Reserves the resources of all of an attempt's replicas at once, as a placement group."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from sweeps.backends.ray.node import NODE_LABEL, RayNode, ask_head
-from sweeps.schedule.ledger import UNIT, Seat, Shape, demand
+from sweeps.schedule.ledger import UNIT, Seat, demand
 from sweeps.spec.model import Need
 
 _one_at_a_time = asyncio.Lock()  # two pending groups could each hold a part of what the other lacks
@@ -20,7 +20,7 @@ class NotStarted(Exception):
     """The attempt was taken back before it started."""
 
 
-def _bundles(needs: Iterable[Need]) -> list[dict[str, float]]:
+def bundles_of(needs: Iterable[Need]) -> list[dict[str, float]]:
     return [{name: amount / UNIT for name, amount in demand(need)} for need in needs]
 
 
@@ -29,7 +29,7 @@ async def reserved(
     seats: list[Seat], first: RayNode, give_up: Callable[[], bool]
 ) -> AsyncIterator[list[Any]]:
     """A scheduling strategy for each rank, once Ray has set all their resources aside."""
-    bundles, selectors = _bundles(s.need for s in seats), [{NODE_LABEL: s.node.id} for s in seats]
+    bundles, selectors = bundles_of(s.need for s in seats), [{NODE_LABEL: s.node.id} for s in seats]
     group = None
     try:
         async with _one_at_a_time:
@@ -48,12 +48,3 @@ async def reserved(
         if group:  # a silent head gets the request when it is back
             await asyncio.wait([removal := ask_head(lambda: remove_placement_group(group))], timeout=5)
             removal.cancel()
-
-
-def replace_demand(before: list[Any], shapes: Iterable[Shape]) -> None:
-    """Make `before` hold pending groups for these shapes, which an autoscaler sees and adds nodes for."""
-    while before:
-        remove_placement_group(before.pop())
-    for shape in shapes:
-        selectors = [dict(need.labels) for need in shape.needs]
-        before.append(placement_group(_bundles(shape.needs), bundle_label_selector=selectors))

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,7 +66,10 @@ class RayNode:
     sees_project: bool = True
     shipped: list[Entry] = field(default_factory=list)
     has_joined: bool = False
+    gpu_ids: list[str] = field(default_factory=list)  # on the embedded Ray, where the launcher picks the GPUs
+    leaving: bool = False  # it takes no more attempts, and the engine knows
     gone: bool = False
+    idle_since: float = field(default_factory=time.monotonic)
     patience: float = 15  # how long a task may be pending here before it is taken back
     copies: dict[str, asyncio.Future[None]] = field(default_factory=dict)  # results folders sent here
     disposable: set[str] = field(default_factory=set)  # folders here that the results folder has too

@@ -1,0 +1,50 @@
+"""Notices a sweep whose stages queued for GPUs that they then left mostly idle."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from sweeps.node.attempt import Outcome
+from sweeps.schedule.ledger import Seat
+from sweeps.status import Status
+
+LEAST_SECONDS = 60  # of a stage's attempts together: below this there is little to gain
+MOST_BUSY = 0.3
+MOST_FULL = 0.3
+
+
+@dataclass
+class _Use:
+    seconds: float = 0
+    busy_seconds: float = 0
+    peak_bytes: int = 0
+    fullest: float = 0
+    processes: int = 0
+    gpus: set[tuple[str, int]] = field(default_factory=set)
+
+
+class IdleGpus:
+    def __init__(self) -> None:
+        self._uses: dict[str, _Use] = {}
+
+    def note(self, stage: str, seats: list[Seat], outcomes: Sequence[Outcome]) -> None:
+        """Take in an attempt that could have shared its GPUs, had its spec said so."""
+        for seat, outcome in zip(seats, outcomes, strict=True):
+            size = seat.node.gpu_bytes[seat.gpus[0]] if seat.need.gpus == 1 else 0
+            if size and outcome.status == Status.OK and outcome.seconds and outcome.gpu_busy is not None:
+                use = self._uses.setdefault(stage, _Use())
+                use.seconds += outcome.seconds
+                use.busy_seconds += outcome.seconds * outcome.gpu_busy
+                use.peak_bytes = max(use.peak_bytes, outcome.peak_gpu_bytes or 0)
+                use.fullest = max(use.fullest, use.peak_bytes / size)
+                use.processes += 1
+                use.gpus.add((seat.node.id, seat.gpus[0]))
+
+    def hints(self) -> Iterator[str]:
+        for stage, use in self._uses.items():
+            busy, queued = use.busy_seconds / use.seconds, use.processes >= 2 * len(use.gpus)
+            if queued and use.seconds >= LEAST_SECONDS and busy < MOST_BUSY and 0 < use.fullest < MOST_FULL:
+                yield (
+                    f"hint: '{stage}' kept its GPU busy {busy:.0%} of the time, and took at most "
+                    f"{use.peak_bytes / 2**30:.1f} GiB of it. With `gpu_memory: auto` several runs share a GPU: "
+                    "the sweep ends sooner, but their timings no longer compare."
+                )

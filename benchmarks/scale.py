@@ -55,7 +55,8 @@ def scheduler(_: Path) -> None:
     todo = build_jobs(load_plan(jobs(1_000_000, command="true {seed}", gpus=1)))[0]
     ledger = Ledger(Node(str(index), (str(index),), {"CPU": 64, "GPU": 8}) for index in range(1000))
     draw, now, ends, began = random.Random(0), 0.0, [], time.perf_counter()
-    placing = Scheduler(todo, ledger, lambda job: Shape(setup_of(job.stage, job.unit.params).needs))
+    placing = Scheduler(ledger, lambda job: Shape(setup_of(job.stage, job.unit.params).needs))
+    placing.add(todo)
     while placing.unfinished:
         for job in placing.start_next():
             heapq.heappush(ends, (now + draw.uniform(30, 90), job.priority, job))

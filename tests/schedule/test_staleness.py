@@ -5,6 +5,7 @@ import pytest
 from sweeps.plan.jobs import build_jobs
 from sweeps.project.staleness import World, assess, definition_of, values_of
 from sweeps.spec.load import load_plan
+from sweeps.status import Status
 from sweeps.store.state import State
 from sweeps.values import digest
 
@@ -130,7 +131,7 @@ def test_a_rerun_spares_the_runs_that_were_not_asked_for():
 def test_a_checkpoint_made_from_a_replaced_attempt_is_set_aside():
     state, plan = finished(), load_plan(SPEC)
     _, train, _, audit = build_jobs(plan)[0]
-    state.last(audit.key).status = "cancelled"
+    state.last(audit.key).status = Status.CANCELLED
     assert verdict(state=state).reset == []
     record(state, plan, train, 2)
     assert verdict(state=state).reset == [audit.key]

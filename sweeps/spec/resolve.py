@@ -148,7 +148,9 @@ def _need(stage: dict[str, Any], replica: dict[str, Any]) -> Need:
     labels = (stage.get("labels") or {}) | (replica.get("labels") or {})
     return Need(
         cpus=_amount("cpus", keys.get("cpus", 1)),
-        gpus=None if keys.get("gpus") == "auto" else _amount("gpus", keys.get("gpus", 0)),
+        gpus=None
+        if keys.get("gpus") == "auto"
+        else _amount("gpus", keys.get("gpus", int("gpu_memory" in keys))),
         memory=_bytes_of(keys.get("memory", 0)),
         resources=tuple(
             (name, _amount("resources", n)) for name, n in sorted((keys.get("resources") or {}).items())

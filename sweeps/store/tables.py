@@ -148,6 +148,8 @@ def _stage_batch(rows: list[Process]) -> pa.Table:
             **recorded("paused_seconds", pa.float64()),
             **recorded("peak_rss_bytes", pa.int64()),
             **recorded("baseline_rss_bytes", pa.int64()),
+            **recorded("peak_gpu_bytes", pa.int64()),
+            **recorded("gpu_shared", pa.bool_()),
             **recorded("node", pa.string()),
             **recorded("hardware", pa.string()),
             **recorded("device", pa.string()),

@@ -52,6 +52,8 @@ def _npy_cells(path: Path) -> pd.DataFrame:
 def _csv_cells(path: Path) -> pd.DataFrame:
     """As text, indexed by the file's own rows. Only titles, a header and what surrounds the table are left out."""
     lines = path.read_text(encoding="utf-8-sig", errors="replace").rstrip().split("\n")
+    if lines == [""]:
+        return pd.DataFrame()
     separator = next((mark for mark in "\t;,| " if mark in lines[-1].strip(" ")), ",")
     cells = pd.read_csv(
         path,

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from sweeps.metrics.numerals import plain_number
 from sweeps.metrics.rows import Row, json_row
 from sweeps.values import flatten
 
@@ -17,7 +18,6 @@ MOST_CHARACTERS = 1 << 28  # of one document, which is held whole. JSON lines ha
 _DECODER = json.JSONDecoder()
 _NOT_SPACE = re.compile(r"\S")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{},]')
-_NOT_FINITE = {"NaN", "nan", "Infinity", "inf", "-Infinity", "-inf"}  # strict JSON has them as text
 
 
 def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[Row]:
@@ -32,11 +32,14 @@ def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[
             row for part in _documents(_text(itertools.chain(head, lines)), flaws) for row in _rows_in(part)
         )
     for row in rows:
-        yield {
-            key: float(value) if type(value) is str and value in _NOT_FINITE else value
-            for key, value in row.items()
-            if value is not None
-        }
+        yield {key: _unquoted(value) for key, value in row.items() if value is not None}
+
+
+def _unquoted(value: Any) -> Any:
+    """A number in quotes is one, as `f"{acc:.4f}"` and strict JSON's "NaN" are. An id such as "007" is not."""
+    if type(value) is not str or re.match(r"0\d", value) or (number := plain_number(value)) is None:
+        return value
+    return number
 
 
 def _line_rows(lines: Iterable[str], flaws: set[str]) -> Iterator[Row]:
@@ -102,7 +105,7 @@ def _rows_in(document: Any) -> Iterator[Row]:
             yield from _rows_in(value)
         elif _is_records(value):
             yield from map(flatten, value)
-        elif isinstance(value, list) and all(item is None or type(item) in (int, float) for item in value):
+        elif isinstance(value, list) and all(v is None or type(_unquoted(v)) in (int, float) for v in value):
             curves.setdefault(len(value), {})[name] = value
         else:
             single[name] = value

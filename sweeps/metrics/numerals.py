@@ -56,7 +56,7 @@ def why_not_a_number(text: str) -> str | None:
         return "as its digits are in groups. Print it without"
     if unit := _WITH_UNIT.match(text):
         return f"for the '{unit[1]}' after its number"
-    if text[0] == "(" and text[-1] == ")" and _PLAIN.fullmatch(text[1:-1]):
+    if text[:1] == "(" and text[-1] == ")" and _PLAIN.fullmatch(text[1:-1]):
         return "for its parentheses, which may stand for a minus"
     if _OPEN_LIST.fullmatch(text):
         return "as it begins a list of numbers"

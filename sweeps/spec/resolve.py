@@ -203,6 +203,14 @@ def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
 
     Mostly empty. Neither ids nor definitions tell `1` from `1.0`, so they cannot show that a result is affected.
     """
+    values = [*unit.params.values(), *(stage.keys.get(key) for key in ("params", "env") if key in stage.keys)]
+    words = stage.keys.get("command")
+    if (
+        words == stage.command
+        and "{args:hydra}" not in (words or ())
+        and not any(map(_has_whole_float, values))
+    ):
+        return []
     late = stand_ins(stage)
     new = invocation_of(grid, stage, unit, late)
     then = replace(stage, keys=plain(stage.keys), command=stage.keys.get("command"))
@@ -219,6 +227,12 @@ def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
         for name, value in params.items()
         if json.dumps(value) != json.dumps(old.params[name])
     ]
+
+
+def _has_whole_float(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(_has_whole_float(leaf) for _, leaf in templates.leaves(value))
+    return isinstance(value, float) and value.is_integer()
 
 
 def stand_ins(stage: StageSpec, cpus: float = 1) -> dict[str, Any]:

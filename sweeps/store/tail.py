@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from sweeps.metrics.order import LOGS, ORDER_FILE
 from sweeps.metrics.parsing import Parser
 from sweeps.metrics.reading import Growing, Reader
 from sweeps.metrics.rows import METRICS_FILE, PARSED, Row, json_row
@@ -27,6 +28,8 @@ class Tail:
     def __init__(self, folder: Path, state: State, key: str) -> None:
         *earlier, attempt = chain_of(state, key)
         self._dir, sources = folder / attempt.replicas[0].dir, Sources.of(stage_keys(state, key))
+        names = (METRICS_FILE, *((ORDER_FILE, *LOGS.values()) if sources.parse else ()))
+        self._folder, self._followed = folder, [f"{attempt.replicas[0].dir}/{name}" for name in names]
         self._offset, self._has_parse = 0, bool(sources.parse)
         self._parser = Parser(str(self._dir), sources.parse) if sources.parse else None
         self._parsed: Iterator[Row] = iter(())
@@ -48,6 +51,8 @@ class Tail:
         rows = list(itertools.islice(self._before, _MOST_AT_ONCE))
         if len(rows) < _MOST_AT_ONCE:
             with contextlib.suppress(OSError):
+                for name in self._followed:
+                    refresh(self._folder, name)
                 for row in itertools.chain(self._logged(), self._parse()):
                     rows.append(row)
                 rows += self._files.read() if self._files else ()
@@ -55,7 +60,7 @@ class Tail:
 
     def _logged(self) -> Iterator[Row]:
         # Listed first: NFS would remember that a name was absent.
-        if METRICS_FILE not in os.listdir(self._dir) or not refresh(self._dir, METRICS_FILE):
+        if METRICS_FILE not in os.listdir(self._dir):
             return
         with open(self._dir / METRICS_FILE, "rb") as file:
             file.seek(self._offset)

@@ -132,11 +132,11 @@ def test_one_name_in_several_files_is_never_mixed_up(tmp_path):
     events(tmp_path / "logs/train", range(2), 1.0)
     events(tmp_path / "logs/validation", range(2), 2.0)
     (tmp_path / "logs/a_link").symlink_to("train")
-    write(tmp_path, {"val.json": '{"acc": 0.9}', "test.json": '{"acc": 0.8, "f1": 0.7}'})
+    write(tmp_path, {"val.json": '{"acc": 0.9}', "test.json": '{"acc": 0.8, "f1": 0.7, "note": ""}'})
     assert read(tmp_path) == (
         [
             *({"step": step, "train/loss": 1, "validation/loss": 2} for step in range(2)),
-            {"test/acc": 0.8, "f1": 0.7},
+            {"test/acc": 0.8, "f1": 0.7, "note": ""},
             {"val/acc": 0.9},
         ],
         [],
@@ -161,6 +161,7 @@ TABLE = [{"step": 1, "loss": 0.5}, {"step": 2, "loss": 0.25}]
         ("log.txt", '{"step": 1, "loss": 0.5}\n{"step": 2, "loss": 0.25, "acc": null}\n'),
         ("a.json", '{"step": 1, "loss": 0.5}\n{"step": 2, "loss": 0.25}'),
         ("a.json", json.dumps(TABLE, indent=1)),
+        ("a.json", '{"step": ["1", "2"], "loss": ["0.5000", "0.2500"]}'),
         ("a.json", "".join(json.dumps(row, indent=1) for row in TABLE)),
         ("a.json", json.dumps({"epochs": TABLE})),
         ("a.json", '\ufeff{"history": {"step": [1, 2], "loss": [0.5, 0.25]}}'),

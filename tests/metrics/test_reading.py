@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import sweeps
+from support.clusters import Cluster
 from support.launches import ROOT, sweeps_command, write
 from sweeps.engine.live import LiveRows
 from sweeps.spec.load import load_plan
@@ -178,6 +179,17 @@ def test_rows_of_all_three_kinds_are_there_while_the_stage_runs(start, tmp_path)
     (tmp_path.parent / f"go-{tmp_path.name}").touch()
     assert running.wait().code == 0 and running.results.runs.least[0] == 4
     assert running.results.metrics.equals(so_far.rename(columns={"printed": "shown"}))
+
+
+def test_rows_come_from_a_node_without_our_files_while_it_runs(start, isolated_as_root, tmp_path):
+    spec = live_spec(tmp_path).replace("read: a.csv", "read: a.csv\n            collect: nothing")
+    with Cluster("--num-cpus=0", "--num-gpus=0", several_nodes=True) as cluster:
+        cluster.add_node("127.0.0.3", "--num-cpus=1", "--num-gpus=0", hidden=[tmp_path])
+        running = start(spec, on=cluster)
+        running.until(lambda: has_all_rows(running))
+        (tmp_path.parent / f"go-{tmp_path.name}").touch()
+        assert running.wait().code == 0
+    assert running.results.runs.least[0] == 3 and len(running.results.metrics) == 4
 
 
 def example(launch, name, *arguments):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sweeps.store import blocks, derived, metrics_table
 from sweeps.store.columns import typed_array
 from sweeps.store.snapshot import Snapshot
+from sweeps.store.tail import Tail
 
 ROWS = [{"step": step, "loss": 1 / (step + 1)} for step in range(5)]
 VALUES = {
@@ -140,3 +141,22 @@ def test_what_a_network_file_system_remembers_hides_no_rows(machines, sweep_in):
     sweep.finish()
     assert derived.write_all(here, sweep.state) == []
     assert pq.read_table(here / "metrics.parquet").select(["step", "loss"]).to_pylist() == ROWS * 3
+
+
+def test_following_a_stage_on_another_machine_hides_none_of_its_files(machines, sweep_in):
+    here, there = machines
+    sweep = sweep_in(here, 1)
+    sweep.state.launches[-1]["spec"] = {"stages": {"s": {"read": "logs/a.csv", "parse": "csv"}}}
+    logged = sweep.start(0, through=there)
+    logged.unlink()
+    tail = Tail(here, sweep.state, "r0/s")
+    assert tail.read() == []
+    (logged.parent / "logs").mkdir()
+    assert tail.read() == []
+    for name, text in {
+        "logs/a.csv": "a\n1\n",
+        "metrics.jsonl": '{"b": 2}\n',
+        "stdout.log": "c,d\n3,4\n",
+    }.items():
+        (logged.parent / name).write_text(text)
+    assert tail.read() == [{"b": 2}, {"c": 3, "d": 4}, {"a": 1}]

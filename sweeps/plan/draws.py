@@ -1,4 +1,7 @@
-"""Draws an arm's next point. It depends on the seed, the arm and its trials so far, and on nothing else."""
+"""Draws an arm's next point. It depends on the seed and the arm's trials so far, and on nothing else.
+
+All arms get the same random numbers, so that none wins by a luckier draw.
+"""
 
 import functools
 import itertools
@@ -24,9 +27,9 @@ _MOST_PROPOSALS = 4
 class Draws:
     """For one arm. `allows` tells whether `where` and `exclude` leave a point."""
 
-    def __init__(self, search: Search, arm: Params, allows: Callable[[Params], bool], shuffled: bool) -> None:
+    def __init__(self, search: Search, allows: Callable[[Params], bool], shuffled: bool) -> None:
         self._search, self._allows, self._shuffled = search, allows, shuffled
-        self._seed = digest([search.seed, arm])
+        self._seed = search.seed
         self._size = len(search.points) if search.points else size_of(search.space)
         self._passed = 0  # the sequence's earlier points are all taken or filtered out
 

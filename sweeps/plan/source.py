@@ -9,12 +9,14 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from sweeps.errors import SweepError
 from sweeps.plan.draws import Draws
 from sweeps.plan.trials import Trial
 from sweeps.redaction import redacted_parameters, secrets_of
 from sweeps.spec.axes import Params
-from sweeps.spec.expand import id_at, named_apart, runs_at, without_implied
+from sweeps.spec.expand import id_at, named_apart, runs_at
 from sweeps.spec.model import Plan, Run
+from sweeps.spec.problems import BadValue
 from sweeps.spec.space import Outside
 from sweeps.spec.until_clear import REPEATS, runs_up_to
 from sweeps.store.state import RunRow, State
@@ -60,7 +62,7 @@ class Arm:
 
 def with_drawn(plan: Plan, state: State) -> Plan:
     """The plan with the runs that earlier launches added to it, so that they are ordinary runs."""
-    if not (plan.search or plan.until_clear):
+    if not plan.grows:
         return plan
     given = replace(plan, runs=[], order=[]) if plan.search else plan
     known = {run.id for run in given.runs}
@@ -71,11 +73,14 @@ def with_drawn(plan: Plan, state: State) -> Plan:
 
 
 def with_first_draws(plan: Plan, state: State) -> Plan:
-    """The plan with the drawn runs, and in each arm at least its first few trials. Raises BadValue."""
+    """The plan with the drawn runs, and in each arm at least its first few trials."""
     source = RunSource(plan, state)
-    for arm in source.arms:
-        while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := source.draw(arm)):
-            source.add_trial(arm, point)
+    try:
+        for arm in source.arms:
+            while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := source.draw(arm)):
+                source.add_trial(arm, point)
+    except BadValue as error:
+        raise SweepError(error.located()) from None
     return replace(plan, runs=source.runs, order=source.runs) if plan.search else with_drawn(plan, state)
 
 
@@ -215,7 +220,7 @@ class RunSource:
         assert search
         for choice in search.arms:
             allows = functools.partial(lambda arm, point: bool(self._trial_runs(arm, point)), choice)
-            draws = Draws(search, without_implied(choice, grid.implied), allows, grid.order == "shuffled")
+            draws = Draws(search, allows, grid.order == "shuffled")
             self.arms.append(Arm(choice, draws))
         arms = {canonical(redacted_parameters(arm.choice, secrets)): arm for arm in self.arms}
         found: dict[Arm, dict[str, tuple[int, Params]]] = {arm: {} for arm in self.arms}

@@ -57,10 +57,6 @@ def load_plan(
             (), "a spec is a mapping with at least the key `stages`; `sweeps init DIR` writes one."
         )
         raise problems.failure()
-    if (
-        {"search", "until_clear"} & written.keys() or "wandb" in str(written.get("stages"))
-    ) and not os.path.exists(os.path.dirname(__file__) + "/../engine/search.py"):
-        problems.error((), "`search`, `until_clear` and `wandb` are not available yet.")
     known = parameter_names(written)
     if repeats is not None:
         written["repeats"], problems.origins["repeats",] = repeats, "--repeats"

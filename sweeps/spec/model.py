@@ -166,3 +166,7 @@ class Plan:
     metrics: list[Declared] = field(default_factory=list)
     search: Search | None = None  # then `runs` are those drawn so far: see `sweeps.plan.source`
     until_clear: UntilClear | None = None
+
+    @property
+    def grows(self) -> bool:
+        return bool(self.search or self.until_clear)

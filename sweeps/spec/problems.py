@@ -18,6 +18,10 @@ class BadValue(ValueError):
         super().__init__(message)
         self.key = key
 
+    def located(self) -> str:
+        """For one that is found after the spec was read."""
+        return f"{'.'.join(map(str, self.key))}: {self}"
+
 
 @dataclass
 class Problems:

@@ -36,9 +36,7 @@ def test_a_search_that_is_broken_off_draws_what_an_unbroken_one_does(plan, metho
 
 
 @pytest.mark.parametrize("method", ["random", "sobol"])
-def test_blind_methods_draw_the_same_at_any_parallelism_and_other_points_for_another_seed_or_arm(
-    plan, method
-):
+def test_blind_methods_draw_the_same_at_any_parallelism_and_in_each_arm(plan, method):
     def points(at_once, **keys):
         return (
             Searched(plan(MIXED, {"grid": {"arm": ["a", "b"]}}, method=method, **keys), bowl)
@@ -47,7 +45,7 @@ def test_blind_methods_draw_the_same_at_any_parallelism_and_other_points_for_ano
         )
 
     assert (first := points(1)) == points(7) != points(1, seed=1)
-    assert first[:20] != first[20:]
+    assert first[:20] == first[20:]
 
 
 def test_sobol_points_are_spread_evenly(plan):

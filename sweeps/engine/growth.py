@@ -1,0 +1,52 @@
+"""What a launch must know beforehand of a sweep that grows, by `search` or `until_clear`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sweeps.engine.options import Options
+from sweeps.engine.record import has_spec
+from sweeps.errors import SweepError
+from sweeps.plan.jobs import Job, build_jobs
+from sweeps.plan.results import mean_score
+from sweeps.plan.source import SEARCH, RunSource
+from sweeps.spec.model import Plan
+from sweeps.spec.overrides import select_arms
+from sweeps.status import Status
+from sweeps.store.state import State
+
+
+def may_grow(plan: Plan, state: State, folder: Path, options: Options) -> bool:
+    """Whether the launch may add runs, and so has work even if all the runs so far are done."""
+    if not plan.grows:
+        return False
+    source, picked = RunSource(plan, state), select_arms(plan, options.only)
+    arms = [arm for arm in source.arms if arm.choice in picked]
+    for trial in (trial for arm in arms for trial in arm.trials):
+        trial.mean = mean_score(plan, state, trial)
+    try:
+        if any(map(source.can_draw, arms)) or source.unconfirmed(arms):
+            return True
+        if not plan.until_clear or options.only:
+            return False
+        # The verdicts go by the spec that the folder has recorded.
+        is_recorded = state.launches and has_spec(state.launches[-1], plan)
+        return not is_recorded or bool(source.add_samples(unclear_ids(state, folder)).added)
+    except (SweepError, ValueError):
+        return True  # the launch will say what is wrong
+
+
+def unclear_ids(state: State, folder: Path) -> set[str]:
+    """The runs whose points need more samples. None while any is missing: that would be an unplanned look."""
+    from sweeps.report.ranking import unclear_runs
+
+    statuses = {state.run_outcome(run)[0] for run in state.grid if run.phase != SEARCH}
+    return unclear_runs(folder) if statuses and not statuses & {Status.PENDING, Status.CANCELLED} else set()
+
+
+def probe_jobs(plan: Plan, options: Options) -> list[Job]:
+    """Jobs like those that may be added, to size a cluster and prepare its nodes by."""
+    runs = plan.runs if plan.until_clear and not options.only else []
+    if plan.search:
+        arms = select_arms(plan, options.only)
+        runs = [run for run in plan.search.probes if {k: run.params[k] for k in plan.search.arms[0]} in arms]
+    return build_jobs(replace(plan, order=runs))[0]

@@ -2,14 +2,13 @@
 
 import contextlib
 import logging
-import logging.handlers
 from collections.abc import Iterator
 from pathlib import Path
 
 from sweeps.errors import SweepError, Unexpected
 from sweeps.store import layout
 
-_MOST_BYTES = 20_000_000  # and as much again in the file before it
+_MOST_BYTES = 20_000_000  # a launch that finds more sets the file aside, in the place of the one before
 
 _log = logging.getLogger("sweeps")
 _log.addHandler(logging.NullHandler())
@@ -21,9 +20,9 @@ def logged_in(folder: Path) -> Iterator[None]:
     path = folder / layout.DIAGNOSTICS
     if path.is_symlink():
         path.unlink()
-    handler = logging.handlers.RotatingFileHandler(
-        path, maxBytes=_MOST_BYTES, backupCount=1, encoding="utf-8", errors="backslashreplace", delay=True
-    )
+    elif path.is_file() and path.stat().st_size > _MOST_BYTES:
+        path.replace(f"{path}.1")
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace", delay=True)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.raiseExceptions = False  # a full disk is reported by the journal, and once
     _log.setLevel(logging.INFO)

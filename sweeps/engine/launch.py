@@ -40,6 +40,7 @@ from sweeps.store import cleaning, layout, lock
 from sweeps.store.follower import Follower
 from sweeps.store.journal import Journal, replay
 
+_SMALL_GRID = 200
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOENT)
 
 
@@ -216,6 +217,11 @@ class Launch:
 
     def _begin(self) -> None:
         self._record_launch()
+        if len((state := self.journal.state).grid) <= _SMALL_GRID:  # the follower's first comes seconds later
+            from sweeps.store import manifest
+
+            with layout.replacing(self.folder / layout.MANIFEST) as draft:
+                manifest.write(draft, state, manifest.header(state, state.grid))
         if self.under_way:
             self.under_way()
 

@@ -32,6 +32,7 @@ from sweeps.plan.jobs import Job
 from sweeps.schedule import fit
 from sweeps.schedule.ledger import Shape
 from sweeps.spec.resolve import setup_of
+from sweeps.status import Status
 from sweeps.store.journal import Journal
 
 _TICK_SECONDS = 1.0
@@ -201,7 +202,8 @@ class Shell:
                 _log.warning("%s", text)
                 self.view.warn(text)
             case ShowEnd(name, ended, again):
-                _log.info("%s is %s%s", ended.replicas[0].dir, ended.status, ", and is tried again" * again)
+                if ended.status != Status.OK:
+                    _log.info("%s is %s%s", ended.replicas[0].dir, ended.status, "; trying again" * again)
                 self.view.ended(name, ended, self.folder, again)
 
 

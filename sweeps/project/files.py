@@ -170,12 +170,11 @@ class _IgnoreRules:
             return None
         from pathspec import GitIgnoreSpec
 
-        def is_pattern(line: str) -> bool:  # git passes over a line that makes no sense
-            with contextlib.suppress(ValueError, re.error):
-                return GitIgnoreSpec.from_lines([line]) is not None
-            return False
-
-        return GitIgnoreSpec.from_lines(filter(is_pattern, "\n".join(texts).splitlines()))
+        patterns: list[Any] = []
+        for line in "\n".join(texts).splitlines():
+            with contextlib.suppress(ValueError, re.error):  # git passes over a line that makes no sense
+                patterns += GitIgnoreSpec.from_lines([line]).patterns
+        return GitIgnoreSpec(patterns)
 
     def ignores(self, name: str) -> bool:
         """A folder's name ends with a slash. The nearest `.gitignore` that speaks of it decides."""

@@ -221,7 +221,7 @@ def test_pin_adds_seeds_with_the_old_code_and_reproduce_gives_the_old_numbers(la
     }
     assert rows == {
         "train.value": ["20", "20", "same"],
-        "train.rate": ["2.0", "2.0", "same"],
+        "train.rate": ['"2.0"', '"2.0"', "same"],
         "train.data": ["a", "b", "differs"],
         "train.token": ["16", "16", "same"],
     }

@@ -228,7 +228,6 @@ def test_a_second_launch_is_refused_and_told_who_holds_the_folder(start, launch,
     second = launch(spec)
     assert second.code == 2 and f"pid {first.process.pid}" in second.output
     assert list(first.results.runs.status) == ["running"]
-    first.until((first.dir / "manifest.json").exists)
     assert json.loads((first.dir / "manifest.json").read_text())["finished_utc"] is None
     assert "under way" in sweeps_command("status", first.dir).stdout
 

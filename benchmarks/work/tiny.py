@@ -5,10 +5,10 @@ import sys
 import torch
 
 
-def train(seed: int) -> dict[str, float]:
+def train(seed: int, lr: float = 0.1, momentum: float = 0) -> dict[str, float]:
     torch.manual_seed(seed)
     model = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.ReLU(), torch.nn.Linear(32, 4))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer = torch.optim.SGD(model.parameters(), lr, momentum)
     inputs, labels = torch.randn(64, 16), torch.randint(4, (64,))
     for _ in range(20):
         optimizer.zero_grad()

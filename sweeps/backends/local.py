@@ -9,7 +9,7 @@ from sweeps.backends.base import Assignment, Backend, Emit, Ended, Launcher, Nod
 from sweeps.backends.replicas import as_group
 from sweeps.node import client, foreground
 from sweeps.node.attempt import AttemptRequest, ForkServer, Outcome
-from sweeps.node.hardware import usable_cpus
+from sweeps.node.hardware import gpu_sizes, ids_in, usable_cpus
 from sweeps.node.host import Host
 from sweeps.node.supervisor import KILL_ALL
 from sweeps.schedule.ledger import Node
@@ -32,10 +32,9 @@ class LocalBackend(Backend):
             self._host.server(server)
         hardware = self._host.describe()["hardware"]
         indices = ",".join(map(str, range(len(hardware["gpus"]) if gpus is None else gpus)))
-        visible = launcher.environment.get("CUDA_VISIBLE_DEVICES", indices).split(",")
-        self._gpus = [gpu for gpu in visible if gpu not in ("", "-1")][:gpus]
+        self._gpus = ids_in(launcher.environment.get("CUDA_VISIBLE_DEVICES", indices))[:gpus]
         resources = {"CPU": cpus or usable_cpus(), "GPU": len(self._gpus), "memory": hardware["memory_bytes"]}
-        node = Node("local", (hardware["hostname"],), resources)
+        node = Node("local", (hardware["hostname"],), resources, gpu_bytes=gpu_sizes(hardware, self._gpus))
         self._joined = NodeJoined(node, hardware, launcher.paths, self._host.can_fork and not in_foreground)
         self._threads = ThreadPoolExecutor(10_000)  # made as needed: one waits for each process
         self._tokens: dict[str, str] = {}

@@ -7,10 +7,13 @@ import shlex
 from sweeps.cli.text import make_console, print_table, say, short_path
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
+from sweeps.plan.description import budget_text
+from sweeps.plan.source import with_first_draws
 from sweeps.spec import resolve
 from sweeps.spec.model import Plan, Run, StageSpec
 from sweeps.spec.overrides import select
 from sweeps.store import layout
+from sweeps.store.journal import replay
 from sweeps.values import as_text, strict
 from sweeps.wording import counted
 
@@ -18,13 +21,18 @@ _MOST_ROWS = 100
 
 
 def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
+    given, folder = plan, options.results_folder(plan)
+    plan = with_first_draws(plan, replay(folder)) if plan.grows else plan
     runs, console = select(plan, options.only), make_console()
     options.stages_to_rerun(plan)
     if as_json:
         rows = ({"run": r.name, "run_id": r.id, "params": strict(r.params), "repeat": r.repeat} for r in runs)
         print("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]", file=console.file, flush=True)
         return
-    names = list(dict.fromkeys([*(key for axis in plan.grid.axes for key in axis.keys), *plan.grid.derive]))
+    grid = plan.grid
+    names = list(
+        dict.fromkeys([*(key for axis in grid.axes for key in axis.keys), *grid.drawn, *grid.derive])
+    )
     print_table(
         console,
         ["run", "id", *names],
@@ -34,8 +42,9 @@ def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
         say(console, f"... and {len(runs) - _MOST_ROWS:,} more; --json lists them all")
     picked = f" of {len(plan.runs):,}" if len(runs) < len(plan.runs) else ""
     stages = ", ".join(stage.name for stage in plan.stages)
-    folder = options.results_folder(plan)
     heading = f"{counted(len(runs), 'run')}{picked}, order {plan.grid.order}"
+    if plan.grows:
+        heading = f"{budget_text(plan)}\nAbove are its first {counted(len(runs), 'run')}"
     say(console, f"\n{heading}; stages: {stages}; results in {short_path(folder)}")
     say(console, f"\nThe first, {runs[0].name}:")
     for stage in plan.stages:
@@ -44,7 +53,7 @@ def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
         from sweeps.engine.notices import preview
 
         say(console, "\nWith the results so far, a launch would say:")
-        preview(plan, options, folder, view)
+        preview(given, options, folder, view)
 
 
 def _resolved(plan: Plan, stage: StageSpec, run: Run) -> str:

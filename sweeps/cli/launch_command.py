@@ -161,14 +161,20 @@ def debug(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name or id, as --dry-run lists them.")],
     sets: Sets = None,
     repeats: Repeats = None,
+    out: Annotated[
+        str | None,
+        Option(metavar="DIR", help="For a search: the results folder that has the run. It is only read."),
+    ] = None,
 ) -> None:
     """Execute one run in the foreground, without Ray, so that breakpoint() works."""
     from sweeps.cli.view import DebugView
     from sweeps.engine.debug import debug
+    from sweeps.plan.source import with_first_draws
     from sweeps.spec.overrides import parse_pairs
+    from sweeps.store.journal import replay
 
-    view = DebugView()
-    plan = plan_from(
-        spec, dict(parse_pairs("--set", sets or ())), repeats, options_from(0, address="local"), view
-    )
+    view, options = DebugView(), options_from(0, address="local", out=out)
+    plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, options, view)
+    if plan.grows:
+        plan = with_first_draws(plan, replay(options.results_folder(plan)))
     raise typer.Exit(debug(plan, run, view))

@@ -86,7 +86,7 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
 def _fitting_columns(
     snapshot: "Snapshot", rows: list[dict[str, Any]], width: int
 ) -> tuple[list[str], list[str]]:
-    """The columns that fit, and those that do not. The main quality and the last stage's metrics come first."""
+    """The columns that fit, and those that do not. Declared metrics, else the likely main ones, come first."""
     grid, present = snapshot.header["grid"], snapshot.runs.column_names
     times = [f"{stage}.wall_seconds" for stage in grid["stages"]]
     hidden = {*grid["columns"].values(), *times}
@@ -101,7 +101,9 @@ def _fitting_columns(
     if quality := [n for n in metrics if names.kind_of(own[n]) == "quality" and not names.is_parity(own[n])]:
         metrics.sort(key=max(quality, key=lambda name: names.merit_as_quality(own[name])).__ne__)
     columns: list[str] = []
-    wanted = list(dict.fromkeys(["run", "status", *metrics[:2], *times, *metrics[2:]]))
+    declared = [n for each in grid.get("metrics", ()) for n in (each["name"], f"{each['name']}.diverged")]
+    first = [name for name in declared if name in present] or metrics[:2]
+    wanted = list(dict.fromkeys(["run", "status", *first, *times, *metrics]))
     for name in wanted:
         width -= max(cell_len(cell) for cell in (name, *(brief(row[name]) for row in rows))) + 2
         if width < -2 and len(columns) >= 3:

@@ -79,7 +79,8 @@ class TerminalView:
         took = "" if attempt.seconds is None else f" in {duration(attempt.seconds)}"
         label = f"[{progress.ended.total()}/{progress.total}] {attempt.status} "
         line = f"{printable(name)}{took}{'; trying again' if again else ''}"
-        if attempt.status not in (Status.OK, Status.CANCELLED):
+        line += f": {printable(attempt.error or '')}" if attempt.status == Status.STOPPED else ""
+        if attempt.status.is_failure:
             say(self._out, line + self._details(attempt, folder), label, STYLES[attempt.status])
         elif not self._live and progress.total <= _LINE_EACH_UP_TO:
             say(self._out, line, label)

@@ -32,6 +32,8 @@ from sweeps.node.hardware import used_by
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import World
 from sweeps.schedule import fit
+from sweeps.schedule.gpu_memory import GpuMemory
+from sweeps.schedule.idle_gpus import IdleGpus
 from sweeps.schedule.ledger import ANY_BUT, Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.model import Need, Plan
@@ -44,6 +46,7 @@ from sweeps.wording import counted
 LOST_RETRIES = 3
 AVOID_SECONDS = 60  # Ray calls a node dead well within this
 NODE_GRACE_SECONDS = 30
+MOST_DEMANDED = 256  # jobs at a time; as nodes take them, the next are asked for
 
 _log = logging.getLogger(__name__)
 _shape_for = functools.lru_cache(maxsize=4096)(fit.shape_for)
@@ -71,6 +74,7 @@ class Controller:
     ) -> None:
         self.plan, self.state, self.limits, self.checks = plan, state, limits, checks
         self.scheduler = Scheduler(Ledger(), self._shape_of, limits.max_parallel)
+        self.scheduler.can_grow = bool(limits.wait_for_nodes)
         self.progress = Progress(state.running, self.scheduler.seats)
         self.halted = False  # nothing new starts
         self.signal: int | None = None
@@ -83,6 +87,9 @@ class Controller:
         self._choosy: set[Job] = set()  # their shapes depend on which nodes there are
         self._avoided: dict[Job, tuple[str, float]] = {}  # the node that lost its attempt, and until when
         self._unfit_since: float | None = None
+        self._demanded: list[Shape] = []
+        self._gpu_memory = GpuMemory(self.scheduler.ledger, state, limits.gpus)
+        self.idle_gpus = IdleGpus()
 
     @property
     def is_done(self) -> bool:
@@ -235,7 +242,8 @@ class Controller:
             self._orders += map(Notice, self.checks.result(job, attempt))
         if self.checks.conflict:
             self._halt(self.checks.conflict)
-        if again := self._tries_again(job, attempt.status):
+        self._note_gpu_use(job, outcomes)
+        if again := self._tries_again(job, attempt.status, outcomes):
             if attempt.status == Status.LOST:
                 self._avoided[job] = (nodes[attempt.cause], self._now + AVOID_SECONDS)
             self.scheduler.put_back(job)
@@ -245,11 +253,21 @@ class Controller:
         if stop:
             self._stop_early(stop)
 
-    def _tries_again(self, job: Job, status: Status) -> bool:
+    def _note_gpu_use(self, job: Job, outcomes: list[Outcome]) -> None:
+        setup = setup_of(job.stage, job.unit.params)
+        if setup.gpu_memory == "auto" and self._gpu_memory.learn(job, outcomes):
+            self.scheduler.reshape_all()
+        if not setup.gpu_memory and not setup.exclusive:
+            self.idle_gpus.note(job.stage.name, self.scheduler.seats[job], outcomes)
+
+    def _tries_again(self, job: Job, status: Status, outcomes: list[Outcome]) -> bool:
         if self.halted or job.key in self._cancelling or self.limits.lenient:
             return False
         if not status.is_failure:
             return status == Status.CANCELLED  # it was added again while it was being stopped
+        if self._gpu_memory.gets_more_room(job, self.scheduler.seats[job], outcomes):
+            _log.info("%s ran out of GPU memory, and gets more", job.name)
+            return True
         lost = status == Status.LOST
         self._setbacks[job.key, lost] += 1
         return self._setbacks[job.key, lost] <= (
@@ -285,7 +303,10 @@ class Controller:
         setup = setup_of(job.stage, job.unit.params)
         if self.limits.lenient:
             setup = setup._replace(needs=tuple(Need(0.001, None if n.gpus != 0 else 0) for n in setup.needs))
-        shape = _shape_for(setup, self.limits.gpus)
+            setup = setup._replace(gpu_memory=None)
+        shape = (
+            self._gpu_memory.shape_of(job, setup) if setup.gpu_memory else _shape_for(setup, self.limits.gpus)
+        )
         # A node that has just lost it may be dying; one where `collect` left its files saves a copy.
         wishes = [([ANY_BUT + self._avoided[job][0]] * len(shape.needs))] if job in self._avoided else []
         left_on = (
@@ -304,7 +325,9 @@ class Controller:
     def _change_nodes(self, event: NodeJoined | NodeLeft) -> None:
         if isinstance(event, NodeLeft):
             self.scheduler.ledger.remove(event.node)
-            self._orders += [] if self.halted else [Notice(f"giving up the node {event.reason}")]
+            self._orders += (
+                [] if self.halted or not event.reason else [Notice(f"giving up the node {event.reason}")]
+            )
         else:
             _log.info(
                 "%s joins with %s, and has our folders at %s",
@@ -316,6 +339,8 @@ class Controller:
             self.scheduler.ledger.add(event.node)
             if self.state.nodes.get(event.node.names[0]) != event.hardware:
                 self._record(events.Node(event="node", name=event.node.names[0], hardware=event.hardware))
+        if self._gpu_memory.revise():
+            self.scheduler.reshape_all()
         for job in list(self._choosy):
             self.scheduler.reshape(job)
 
@@ -336,16 +361,19 @@ class Controller:
         if reason and not self.progress.waiting_for:
             self._orders.append(Say(f"waiting for {reason}"))
         self.progress.waiting_for = reason
-        self._wait_for_nodes(stuck if stuck and fit.misfits(stuck, nodes) == stuck else {}, nodes)
+        self._wait_for_nodes(unfit := stuck if stuck and fit.misfits(stuck, nodes) == stuck else {}, nodes)
+        wanted = self.scheduler.backlog(MOST_DEMANDED) if self.limits.wait_for_nodes else list(unfit)
+        if (wanted := [] if self.halted else wanted) != self._demanded:
+            self._demanded = wanted
+            self._orders.append(Demand(wanted))
 
     def _wait_for_nodes(self, unfit: dict[Shape, str], nodes: list[Node]) -> None:
-        """When all that is left fits no node: ask for one, and in the end give up."""
+        """When all that is left fits no node: say so, and in the end give up."""
         seconds = self.limits.wait_for_nodes or NODE_GRACE_SECONDS
         if unfit and self._unfit_since is None:
             self._unfit_since = self._now
-            self._orders += [Say(fit.waiting_text(unfit, seconds)), Demand(list(unfit))]
+            self._orders.append(Say(fit.waiting_text(unfit, seconds)))
         elif self._unfit_since is not None and (not unfit or self._now - self._unfit_since > seconds):
             self._unfit_since = None
-            self._orders.append(Demand([]))
             if unfit:
                 self._halt(f"{fit.explain_misfits(unfit, nodes)}\nAdd such a node")

@@ -15,7 +15,7 @@ from typing import NoReturn
 from sweeps.backends.base import Backend, Launcher
 from sweeps.backends.local import LocalBackend
 from sweeps.backends.ray import start
-from sweeps.engine import diagnostics, disk, notices, record, reporting, requests
+from sweeps.engine import diagnostics, disk, growth, notices, record, reporting, requests
 from sweeps.engine.checks import Checks
 from sweeps.engine.code import LaunchCode, pin_for
 from sweeps.engine.controller import Controller, Limits
@@ -25,6 +25,7 @@ from sweeps.engine.options import Options
 from sweeps.engine.orders import Replan
 from sweeps.engine.progress import View
 from sweeps.engine.rereading import Rereading
+from sweeps.engine.search import Searcher
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.engine.steering import Steering
 from sweeps.engine.summary import write_summary
@@ -32,15 +33,18 @@ from sweeps.engine.work import Work, as_they_stand, paths_for, work_for
 from sweeps.errors import SweepError
 from sweeps.node.attempt import ForkServer
 from sweeps.node.sources import Paths
-from sweeps.plan.jobs import Job
+from sweeps.plan.jobs import Job, build_jobs, jobs_of
+from sweeps.plan.source import with_drawn
 from sweeps.project.staleness import is_bundled
 from sweeps.spec.model import Plan
+from sweeps.spec.overrides import select
 from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
 from sweeps.store import cleaning, layout, lock
 from sweeps.store.follower import Follower
 from sweeps.store.journal import Journal, replay
 
 _SMALL_GRID = 200
+_STOPPING_SECONDS = 0.2  # between two looks at the rows: what a run that is stopped early may waste
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOENT)
 
 
@@ -117,7 +121,7 @@ class Launch:
         return self.with_drawn_runs(self.given)
 
     def with_drawn_runs(self, plan: Plan) -> Plan:
-        return plan
+        return with_drawn(plan, self.journal.state)
 
     @property
     def paths(self) -> Paths:
@@ -131,11 +135,12 @@ class Launch:
         self.work, state = self._find_work(), self.journal.state
         gc.freeze()  # the plan and the state are there for good; collections need not walk them
         gc.enable()
-        notices.announce(self.work, state, self.view)
+        grows = growth.may_grow(self.work.plan, state, self.folder, self.options)
+        notices.announce(self.work, state, self.view, grows)
         self.rereading.announce(self.view)
         try:
             with Follower(self.folder) as follower:
-                if self.work.verdict.todo:
+                if self.work.verdict.todo or grows:
                     self._execute()
                 elif self.rereading.events or not record.says_nothing_new(state, self.work):
                     self._record_launch()
@@ -148,7 +153,16 @@ class Launch:
                 "put that right, and launch again."
             )
             return self.status or 1, False
-        return self.status or int(not all(state.is_settled(job.key) for job in self.work.wanted)), True
+        return self.status or int(not all(state.is_settled(job.key) for job in self._wanted())), True
+
+    def _wanted(self) -> set[Job]:
+        """With the jobs of the runs that this launch has drawn."""
+        if not self.given.grows:
+            return self.work.wanted
+        return jobs_of(select(plan := self.plan, self.options.only), build_jobs(plan)[1])
+
+    def _expected(self) -> list[Job]:
+        return self.work.verdict.todo + growth.probe_jobs(self.work.plan, self.options)
 
     def _find_work(self) -> Work:
         options, state, code = self.options, self.journal.state, self.code
@@ -180,7 +194,7 @@ class Launch:
         if self.given.freeze or self.options.freeze or self.options.stale == "pin":
             self.code.freeze()
         steering = Steering(self)
-        with steering.listening(self.folder), self._backend(self.work.verdict.todo) as (backend, dashboard):
+        with steering.listening(self.folder), self._backend(self._expected()) as (backend, dashboard):
             if dashboard:
                 self.view.dashboard(dashboard)
             try:
@@ -190,6 +204,8 @@ class Launch:
                     # The journal gets its last line, however often Ctrl-C is pressed.
                     for signum in _stop_signals():
                         signal.signal(signum, signal.SIG_IGN)
+        for hint in controller.idle_gpus.hints():
+            self.view.say(hint)
         conflict, state = controller.checks.conflict, self.journal.state
         self.status = 128 + controller.signal if controller.signal else 1 if conflict else None
         if conflict or self.excused:
@@ -203,7 +219,7 @@ class Launch:
         async with Shell(backend, self.journal, self.folder, self.view) as shell:
             if self.under_way and options.wait_for_nodes and backend.can_grow:  # that wait can be long
                 self._begin()
-            await shell.admit(todo, options.wait_for_nodes)
+            await shell.admit(self._expected(), options.wait_for_nodes)
             shell.catch(_stop_signals())
             if not self.recorded:
                 self._begin()
@@ -227,8 +243,13 @@ class Launch:
 
     def _watchers(self, controller: Controller) -> list[Watcher]:
         """Those that depend on the plan, and are made anew when it is replaced."""
-        shown = LiveMetrics(self.given.metrics, self.journal.state, controller.progress)
-        return [shown, *([LiveRows()] if self.view.is_live else [])]
+        plan, state = self.work.plan, self.journal.state
+        watchers: list[Watcher] = [LiveMetrics(plan.metrics, state, controller.progress)]
+        if plan.grows:
+            watchers.append(Searcher(plan, state, self.folder, self.options, disk.world_at(self.paths)))
+        if plan.search and plan.search.stop_early:
+            return [*watchers, LiveRows(_STOPPING_SECONDS)]
+        return [*watchers, *([LiveRows()] if self.view.is_live else [])]
 
     def _checks(self) -> Checks:
         frozen = self.code.version if self.code.variables else None

@@ -7,11 +7,14 @@ from pathlib import Path
 from sweeps.bundle import bundle_root
 from sweeps.engine.code import pin_for, project_as_launched
 from sweeps.engine.disk import world_at
+from sweeps.engine.growth import may_grow
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.engine.record import has_spec
 from sweeps.engine.work import Work, paths_for, work_for
+from sweeps.plan.description import budget_text
 from sweeps.plan.jobs import Job
+from sweeps.plan.source import with_drawn
 from sweeps.project.kept import KeptCode
 from sweeps.project.staleness import Verdict, is_bundled
 from sweeps.spec.model import Plan
@@ -50,7 +53,8 @@ def stale_refusal(verdict: Verdict, state: State, folder: Path, project: Path) -
     )
 
 
-def announce(work: Work, state: State, view: View) -> None:
+def announce(work: Work, state: State, view: View, grows: bool) -> None:
+    """`grows`: whether a search or `until_clear` may add runs."""
     plan, verdict, wanted = work.plan, work.verdict, work.wanted
     runs = counted(len(plan.runs), "run")
     if verdict.todo:
@@ -58,8 +62,10 @@ def announce(work: Work, state: State, view: View) -> None:
             f", {len(wanted) - len(verdict.todo):,} done already" if len(wanted) > len(verdict.todo) else ""
         )
         view.say(f"{plan.name}: {runs}, {counted(len(verdict.todo), 'stage')} to execute{done}")
-    else:
-        view.say(f"{plan.name}: {runs}, nothing to do")
+    elif plan.runs or not grows:
+        view.say(f"{plan.name}: {runs}{' done already' if grows else ', nothing to do'}")
+    if grows:
+        view.say(f"{plan.name}: {budget_text(plan)}")
     if is_bundled(plan):
         view.say(
             f"the project has no tasks/ or models/, so stages run from the bundled copy in {bundle_root()}"
@@ -116,7 +122,9 @@ def _added_parameters(plan: Plan, state: State) -> list[str]:
     if not state.jobs or not {run.id for run in state.grid}.isdisjoint(run.id for run in plan.runs):
         return []
     known = {*plan.grid.derive, *plan.grid.implied, *(name for run in state.grid for name in run.params)}
-    return [name for name in plan.runs[0].params if name not in known]
+    return [
+        name for name in (plan.search.probes if plan.search else plan.runs)[0].params if name not in known
+    ]
 
 
 def preview(plan: Plan, options: Options, folder: Path, view: View) -> None:
@@ -125,8 +133,9 @@ def preview(plan: Plan, options: Options, folder: Path, view: View) -> None:
     pin = pin_for(folder, state) if options.stale == "pin" else None
     with project_as_launched(plan, options, view) as project:
         world = world_at(paths_for(project, folder))
+        plan = with_drawn(plan, state)
         work = work_for(plan, options, state, world, pin.store.version(pin.launch) if pin else None)
         if work.verdict.undecided:
             view.say(stale_refusal(work.verdict, state, folder, project))
         else:
-            announce(work, state, view)
+            announce(work, state, view, may_grow(plan, state, folder, options))

@@ -31,6 +31,7 @@ from sweeps.errors import SweepError
 from sweeps.plan.jobs import Job
 from sweeps.schedule import fit
 from sweeps.schedule.ledger import Shape
+from sweeps.spec.model import Need
 from sweeps.spec.resolve import setup_of
 from sweeps.status import Status
 from sweeps.store.journal import Journal
@@ -102,12 +103,18 @@ class Shell:
 
     async def admit(self, todo: list[Job], seconds: float) -> None:
         """Raises SweepError unless every job fits, now or once an autoscaler has had that long."""
-        todo = list({setup_of(job.stage, job.unit.params): job for job in reversed(todo)}.values())
+        setups = {setup_of(job.stage, job.unit.params): job for job in reversed(todo)}
+        todo = list(setups.values())
+        if seconds and self.backend.can_grow and any(n.gpus is None for setup in setups for n in setup.needs):
+            await self._await_gpu(seconds)
         if (unmet := self.misfits(todo)) and seconds and self.backend.can_grow:
             self.view.say(fit.waiting_text(unmet, seconds))
             self.backend.demand(unmet)
             await _until(lambda: not self.misfits(todo), seconds, 0.5)
             self.backend.demand([])
+        # The first jobs should have the choice of all nodes, but one slow node must not hold up the rest.
+        # Only a node that has joined has told the sizes of its GPUs.
+        await _until(lambda: all(node.id in self._joined for node in self.backend.nodes), _JOIN_SECONDS, 0.01)
         if unmet := self.misfits(todo):
             fix = (
                 "--wait-for-nodes waits for more"
@@ -115,8 +122,20 @@ class Shell:
                 else "--cpus and --gpus set the embedded Ray's size"
             )
             raise SweepError(f"{fit.explain_misfits(unmet, self.backend.nodes)}\nNothing was started; {fix}.")
-        # The first jobs should have the choice of all nodes, but one slow node must not hold up the rest.
-        await _until(lambda: all(node.id in self._joined for node in self.backend.nodes), _JOIN_SECONDS, 0.01)
+        self.backend.lets_nodes_go = bool(seconds)
+
+    async def _await_gpu(self, seconds: float) -> None:
+        """An empty pool of GPUs must not pass for a cluster without any."""
+        if self.gpus:
+            return
+        self.view.say(f"waiting up to {seconds:g} s for a GPU, for `gpus: auto`; `gpus: 0` would not wait")
+        self.backend.demand([Shape((Need(gpus=1),))])
+        deadline = time.monotonic() + seconds
+        while not self.gpus and time.monotonic() < deadline and not await self.backend.refuses():
+            await asyncio.sleep(0.5)
+        self.backend.demand([])
+        if not self.gpus:
+            self.view.warn("the cluster has brought no GPU, so `gpus: auto` runs on the CPU.")
 
     def catch(self, signals: list[int]) -> None:
         """From here on these signals stop the sweep in good order."""

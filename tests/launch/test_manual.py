@@ -13,7 +13,7 @@ def blocks(page, language):
 
 def test_a_program_as_it_is(launch, tmp_path):
     program = "import sys\nlr, seed = (float(word.split('=')[1]) for word in sys.argv[1:])\nprint(f'epoch 3 loss {lr * (9 + seed) + lr**2}')"
-    write(tmp_path, {"train.py": program, "lr.yaml": blocks("your-script.md", "yaml")[0]})
+    write(tmp_path, {"train.py": program, "lr.yaml": blocks("your-script.md", "yaml")[1]})
     assert launch(tmp_path / "lr.yaml", out=tmp_path / "results/lr").code == 0
     comparison = shlex.split(blocks("your-script.md", "sh")[0].splitlines()[-1])
     assert sweeps_command(*comparison[1:], cwd=tmp_path).stdout.count("higher") == 2
@@ -21,7 +21,7 @@ def test_a_program_as_it_is(launch, tmp_path):
 
 def test_a_function(launch, tmp_path):
     write(tmp_path, {"study.py": blocks("your-script.md", "python")[0]})
-    done = launch(blocks("your-script.md", "yaml")[1])
+    done = launch(blocks("your-script.md", "yaml")[2])
     assert done.code == 0 and len(done.executed) == 12 and len(done.results.metrics) == 600
 
 

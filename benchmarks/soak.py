@@ -1,6 +1,9 @@
 """Kills the launcher, workers and stages at seeded random moments of one sweep, launching again each time.
 
-python benchmarks/soak.py [--kills 100] [--seed 0]
+python benchmarks/soak.py [--kills 100] [--seed 0] [--search]
+
+Meanwhile it cancels runs and adds points, and kills some of those who ask. With --search the sweep is a frozen search
+that stops trials early.
 """
 
 import argparse
@@ -9,9 +12,11 @@ import json
 import os
 import random
 import subprocess
+import sys
 import time
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -33,7 +38,7 @@ def candidates(victim: str, members: list[psutil.Process]) -> list[psutil.Proces
     for process in members:
         with contextlib.suppress(psutil.Error):
             words = " ".join(process.cmdline())
-            if victim == "worker" and words.startswith("ray::seed="):
+            if victim == "worker" and words.startswith(("ray::seed=", "ray::arm=")):
                 found.append(process)
             elif victim != "worker" and "forkserver as m" in words:
                 is_stage = any(file.path.endswith("stdout.log") for file in process.open_files())
@@ -41,71 +46,159 @@ def candidates(victim: str, members: list[psutil.Process]) -> list[psutil.Proces
     return found
 
 
-def disturb(command: list, folder: Path, draw: random.Random, kills: Counter[str], wanted: int) -> None:
-    """One launch, under fire until it is killed itself or the kills are used up."""
-    known = len(events_of(folder))
-    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    seen: set[psutil.Process] = set()
-    early = draw.random() < 0.15  # some launches die while Ray is still starting
-    if not early:
-        eventually(
-            lambda: (
-                process.poll() is not None or any(e["event"] == "end" for e in events_of(folder)[known + 3 :])
+def spec_of(size: int, search: bool) -> dict:
+    if not search:
+        return {
+            "params": {"steps": 6},
+            "grid": {"seed": {"range": {"from": 1, "to": size}}},
+            "reference": {"seed": 1},
+            "stages": {
+                name: {"call": f"counting:{name}", "preload": ["json"]} for name in ("train", "audit")
+            },
+        }
+    return {
+        "freeze": True,
+        "grid": {"arm": ["a", "b"], "seed": [0]},
+        "search": {
+            "space": {"x": {"from": 0, "to": 1}},
+            "method": "random",
+            "metric": "train.loss",
+            "goal": "min",
+            "trials": size // 2,
+            "stop_early": {"by": "epoch"},
+            "confirm": {"seed": [10, 11]},
+        },
+        "stages": {"train": {"call": "counting:curve", "preload": ["json"]}},
+    }
+
+
+class Soak:
+    def __init__(self, folder: Path, args: argparse.Namespace) -> None:
+        self.folder, self.search, self.wanted = folder, args.search, args.kills
+        self.draw, self.kills, self.asked = random.Random(args.seed), Counter[str](), Counter[str]()
+        self.size, self.askers = 16, list[subprocess.Popen]()
+        self.command = launcher(folder, spec_of(self.size, self.search))
+        # A new launcher costs a new Ray, so a long soak kills fewer of them.
+        self.weights = [min(1, 200 / args.kills), 1, 1, 1]
+
+    def grow(self) -> None:
+        self.size += 6
+        (self.folder / "next.json").write_text(json.dumps(spec_of(self.size, self.search)))
+        os.replace(self.folder / "next.json", self.folder / "spec.json")
+
+    def steer(self) -> None:
+        """A request, in the background. The one before it is killed if it is still at work."""
+        self.end_askers()
+        if self.draw.random() < 0.5:
+            self.grow()
+            kind, command = "update", [*self.command, "--update"]
+        else:
+            name = next((e["run"] for e in reversed(events_of(self.folder)) if e["event"] == "start"), "none")
+            kind, command = (
+                "cancel",
+                [sys.executable, "-m", "sweeps", "cancel", "out", "--only", f"run={json.dumps(name)}"],
             )
+        self.asked[kind] += 1
+        self.askers.append(
+            subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         )
-    while kills.total() < wanted:
-        time.sleep(draw.uniform(0.3, 4) if early else draw.uniform(0, 0.8))
-        victim = "launcher" if early or kills.total() == wanted - 1 else draw.choice(VICTIMS)
-        members = family(process.pid)
-        seen.update(members)
-        if process.poll() is not None:
-            assert process.returncode == 1, f"the sweep ended with {process.returncode} before the kills did"
-            break
-        if targets := members[:1] if victim == "launcher" else candidates(victim, members):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                draw.choice(targets).kill()
-                kills[victim] += 1
-            if victim == "launcher":
-                break
-    process.wait()
-    eventually(lambda: not any(map(is_alive, seen)), seconds=10)
+
+    def end_askers(self) -> None:
+        while self.askers:
+            self.askers[-1].kill()
+            self.askers.pop().wait()
+
+    def disturb(self) -> None:
+        """One launch, under fire until it ends, is killed itself, or the kills are used up."""
+        folder, draw, kills, known = self.folder, self.draw, self.kills, len(events_of(self.folder))
+        with open(folder / "launch.log", "w+") as log:
+            process = subprocess.Popen(self.command, cwd=folder, stdout=log, stderr=log)
+            seen: set[psutil.Process] = set()
+            early = draw.random() < 0.15  # some launches die while Ray is still starting
+            if not early:
+                ended = lambda: any(e["event"] == "end" for e in events_of(folder)[known + 3 :])  # noqa: E731
+                eventually(lambda: process.poll() is not None or ended())
+            while kills.total() < self.wanted and process.poll() is None:
+                if not early and draw.random() < 0.15:
+                    self.steer()
+                time.sleep(draw.uniform(0.3, 4) if early else draw.uniform(0, 0.8))
+                victim = (
+                    "launcher"
+                    if early or kills.total() == self.wanted - 1
+                    else draw.choices(VICTIMS, self.weights)[0]
+                )
+                seen.update(members := family(process.pid) if process.poll() is None else [])
+                if targets := members[:1] if victim == "launcher" else candidates(victim, members):
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        draw.choice(targets).kill()
+                        kills[victim] += 1
+                    if victim == "launcher":
+                        break
+            status = process.wait()
+            self.end_askers()  # an update that finds no launch becomes one
+            log.seek(0)
+            output = log.read()
+        assert status in (0, 1, -9) and "unexpected" not in output and "Traceback" not in output, output[
+            -3000:
+        ]
+        eventually(lambda: not any(map(is_alive, seen)), seconds=10)
+        if status >= 0:
+            self.grow()
+
+
+def check_equal(soaked: Any, unbroken: Any, search: bool) -> None:
+    if not search:
+        columns = ["run_id", "status", "train.state", "audit.both"]
+        assert soaked[columns].equals(unbroken[columns]), "the results differ"
+        return
+    # Which trials are stopped depends on timing. Their points, and what the others compute, do not.
+    assert set(soaked.status) == {"ok", "stopped"} and (soaked["search.phase"] == "confirm").sum() == 4
+    trials = [
+        runs[runs["search.phase"] == "search"].set_index(["arm", "search.trial"]).sort_index()
+        for runs in (soaked, unbroken)
+    ]
+    assert trials[0].run_id.equals(trials[1].run_id), "a point was lost, or drawn twice"
+    whole = trials[0].status == "ok"
+    assert trials[0]["train.state"][whole].equals(trials[1]["train.state"][whole]), "the results differ"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--search", action="store_true")
     args = parser.parse_args()
-    spec = {
-        "params": {"steps": 6},
-        "grid": {"seed": {"range": {"from": 1, "to": 2 * args.kills + 25}}},
-        "reference": {"seed": 1},
-        "stages": {name: {"call": f"counting:{name}", "preload": ["json"]} for name in ("train", "audit")},
-    }
-    columns = ["run_id", "status", "train.state", "audit.both"]
     with workplace() as folder:
         os.environ["SOAK_FOLDER"] = str(folder)  # marks every process that descends from here
-        timed(command := launcher(folder, spec), folder)
-        unbroken = sweeps.load(folder / "out").runs[columns]
-        command, draw, kills = launcher(folder, spec), random.Random(args.seed), Counter[str]()
-        while kills.total() < args.kills:
-            disturb(command, folder, draw, kills, args.kills)
-        timed(command, folder)
-
-        assert sweeps.load(folder / "out").runs[columns].equals(unbroken), "the results differ"
-        done = set()
-        for event in events_of(folder):
+        soak = Soak(folder, args)
+        while soak.kills.total() < args.kills:
+            soak.disturb()
+        timed(soak.command, folder)
+        results, events, done = sweeps.load(folder / "out"), events_of(folder), set()
+        runs, statuses = (
+            results.runs,
+            {name: int(n) for name, n in results.stages.status.value_counts().items()},
+        )
+        for event in events:
             assert event["event"] != "start" or event["job"] not in done, f"{event['job']} ran again"
-            if event["event"] == "end" and event["replicas"][0]["status"] == "ok":
+            if event["event"] == "end" and event["replicas"][0]["status"] in ("ok", "stopped"):
                 done.add(event["job"])
+        taken = (folder / "out/diagnostics.log").read_text().count("asked to ")
+
+        spec = spec_of(soak.size, args.search)
+        spec.get("search", {}).pop("stop_early", None)
+        os.environ["SOAK_PAUSE"] = "0"
+        timed(launcher(folder, spec), folder)
+        check_equal(runs, sweeps.load(folder / "out").runs, args.search)
 
         def marked() -> list[psutil.Process]:
             others = (p for p in psutil.process_iter(["environ"]) if p.pid != os.getpid())
             return [p for p in others if (p.info["environ"] or {}).get("SOAK_FOLDER") == str(folder)]
 
         eventually(lambda: not marked(), seconds=10)
-        statuses = dict(sweeps.load(folder / "out").stages.status.value_counts().items())
-    print(f"kills: {dict(kills)}; attempts: {statuses}")
+    print(
+        f"kills: {dict(soak.kills)}; requests: {dict(soak.asked)}, of which {taken} reached a launch; attempts: {statuses}"
+    )
     print("The results equal an unbroken sweep's, no finished stage ran again, and no process is left.")
 
 

@@ -1,0 +1,46 @@
+"""Results folders of earlier releases open whole, and resume with nothing run twice."""
+
+import shutil
+
+import pandas
+import pytest
+
+import sweeps
+from support.launches import ROOT, sweeps_command
+
+LOSSES = [0.25, 1.25, 0.5, 1.5]
+
+
+@pytest.fixture
+def release1(tmp_path):
+    return shutil.copytree(ROOT / "tests/fixtures/release1", tmp_path / "project")
+
+
+@pytest.mark.parametrize("name", ["finished", "stale"])
+def test_a_finished_folder_of_the_first_release_has_nothing_to_do(launch, release1, name):
+    folder, before = release1 / name, pandas.read_parquet(release1 / name / "runs.parquet")
+    done = launch(release1 / "spec.yaml", out=folder)
+    assert done.code == 0 and "nothing to do" in done.output and "2 finished stages got values" in done.output
+    for table in folder.glob("*.parquet"):
+        table.unlink()
+    after = sweeps.load(folder)
+    pandas.testing.assert_frame_equal(after.runs[before.columns], before)
+    assert list(before["train.loss"]) == LOSSES and list(before.stale) == [name == "stale"] * 4
+    assert len(after.metrics) == 12 and after.manifest["format"] == 1
+
+
+def test_an_interrupted_one_goes_on_and_then_gives_its_secret_to_no_table(launch, release1):
+    folder = release1 / "interrupted"
+    done = launch(release1 / "spec.yaml", out=folder)
+    assert done.executed == [f"rate=1,seed={seed}:{stage}" for seed in (0, 1) for stage in ("audit", "train")]
+    assert list(done.results.runs["train.loss"]) == LOSSES and not done.results.runs.stale.any()
+    assert done.results.manifest["format"] == 1
+    assert not any(
+        b"not-a-real-token" in (folder / name).read_bytes() for name in ("manifest.json", "runs.parquet")
+    )
+
+
+def test_what_needs_kept_code_says_that_the_first_release_kept_none(launch, release1):
+    pinned = launch(release1 / "spec.yaml", "--stale", "pin", out=release1 / "stale")
+    assert pinned.code == 2 and "no kept code" in pinned.output
+    assert "kept no code" in sweeps_command("reproduce", release1 / "stale", "rate=1,seed=0").stderr

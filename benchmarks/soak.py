@@ -196,9 +196,8 @@ def main() -> None:
             return [p for p in others if (p.info["environ"] or {}).get("SOAK_FOLDER") == str(folder)]
 
         eventually(lambda: not marked(), seconds=10)
-    print(
-        f"kills: {dict(soak.kills)}; requests: {dict(soak.asked)}, of which {taken} reached a launch; attempts: {statuses}"
-    )
+    print(f"kills: {dict(soak.kills)}; attempts: {statuses}")
+    print(f"requests: {dict(soak.asked)}, of which {taken} reached a launch")
     print("The results equal an unbroken sweep's, no finished stage ran again, and no process is left.")
 
 

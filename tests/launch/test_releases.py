@@ -2,7 +2,7 @@
 
 import shutil
 
-import pandas
+import pyarrow.parquet as pq
 import pytest
 
 import sweeps
@@ -18,14 +18,16 @@ def release1(tmp_path):
 
 @pytest.mark.parametrize("name", ["finished", "stale"])
 def test_a_finished_folder_of_the_first_release_has_nothing_to_do(launch, release1, name):
-    folder, before = release1 / name, pandas.read_parquet(release1 / name / "runs.parquet")
+    folder, before = release1 / name, pq.read_table(release1 / name / "runs.parquet")
     done = launch(release1 / "spec.yaml", out=folder)
-    assert done.code == 0 and "nothing to do" in done.output and "2 finished stages got values" in done.output
+    assert done.code == 0 and "nothing to do" in done.output
+    assert ("4 stale stages" if name == "stale" else "2 finished stages got values") in done.output
     for table in folder.glob("*.parquet"):
         table.unlink()
     after = sweeps.load(folder)
-    pandas.testing.assert_frame_equal(after.runs[before.columns], before)
-    assert list(before["train.loss"]) == LOSSES and list(before.stale) == [name == "stale"] * 4
+    assert launch(release1 / "spec.yaml", out=folder).code == 0
+    assert pq.read_table(folder / "runs.parquet").select(before.column_names).equals(before)
+    assert list(after.runs["train.loss"]) == LOSSES and list(after.runs.stale) == [name == "stale"] * 4
     assert len(after.metrics) == 12 and after.manifest["format"] == 1
 
 

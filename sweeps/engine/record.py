@@ -21,8 +21,7 @@ from sweeps.status import Status
 from sweeps.store.events import Accept, Event, Finish, Reset, Runs, Stale
 from sweeps.store.journal import Journal
 from sweeps.store.lock import this_process
-from sweeps.store.snapshot import ABANDONED
-from sweeps.store.state import State
+from sweeps.store.state import ABANDONED, State
 from sweeps.values import digest
 
 SPELLING = 2  # how values reach programs. Launches without it sent `1` for `1.0`, and no null to Hydra

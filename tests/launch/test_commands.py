@@ -185,7 +185,7 @@ def test_init_writes_a_project_that_the_schema_accepts_and_overwrites_nothing(tm
         (["launch", "s.yaml", "--only", "n=7"], "Values of n: 1, 2"),
         (["launch", "s.yaml", "--repeats", "0"], "--repeats: this must be"),
         (["launch", "s.yaml", "--rerun", "wrok"], "Did you mean 'work'"),
-        (["launch", "s.yaml", "--stale", "maybe"], "rerun or keep"),
+        (["launch", "s.yaml", "--stale", "maybe"], "rerun, keep or pin"),
         (["launch", "s.yaml", "--cpus", "0"], "from 1"),
         (["launch", "s.yaml", "--out", "s.yaml"], "is a file"),
         (["launch", "s.yaml", "--wait-for-nodes", "soon"], "90s"),

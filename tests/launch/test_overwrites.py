@@ -40,7 +40,7 @@ def test_torch_save_is_seen_to_write(launch, tmp_path, stage):
         if __name__ == "__main__": train(int(sys.argv[1]))
     """
     write(tmp_path, {"train.py": code})
-    done = launch(f"grid: {{n: [1, 2]}}\nmax_parallel: 1\nstages: {{train: {stage}}}")
+    done = launch(f"grid: {{n: [1, 2]}}\nmax_parallel: 1\nstages: {{train: {stage}}}", report=True)
     ((run, warning),) = warnings_of(done.results)
     assert done.code == 0 and run == "n=2" and "it wrote model.pt, as other runs do" in warning
     assert warning in done.output and "it wrote model.pt" in (done.dir / "report.html").read_text()

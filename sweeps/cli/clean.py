@@ -69,13 +69,11 @@ def clean(
 
 def _spare(folder: Path, state: "State", best: set[str] | None) -> list["Spare"]:
     from sweeps.metrics.files import may_hold_metrics
+    from sweeps.metrics.sources import Sources
     from sweeps.store import cleaning
 
     stages = (keys for launch in state.launches for keys in launch["spec"]["stages"].values())
-    named = [keys["read"] for keys in stages if "read" in keys]
-    globs = {
-        glob.replace("**/", "*") for value in named for glob in ([value] if isinstance(value, str) else value)
-    }
+    globs = {glob for keys in stages for glob in Sources.of(keys).to_collect()}
 
     def holds_metrics(name: str) -> bool:
         return may_hold_metrics(os.path.basename(name)) or any(

@@ -7,7 +7,7 @@ import os
 import platform
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,6 +31,8 @@ class Pin(NamedTuple):
 
     store: kept.KeptCode
     launch: dict[str, Any]
+    read: Collection[str] = ()  # the files that its attempts read, from the project
+    spared: Collection[str] = ()  # those in the project that must not be written again
 
 
 def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -> Pin | None:
@@ -40,7 +42,11 @@ def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -
         attempts = [attempt for attempt in latest if attempt.status.is_final] or latest
     store = kept.KeptCode(folder)
     if launch := store.launch_that_made(attempts, state):
-        return Pin(store, launch)
+        return Pin(
+            store,
+            launch,
+            {name for code in {a.code for a in attempts} for name in state.code.get(code or "", {})},
+        )
     if attempts:
         raise SweepError(
             f"{folder} has no kept code for these results: a release that kept none made them. "
@@ -73,6 +79,10 @@ class LaunchCode:
     runs_in: Path = field(init=False)  # the project's folder, as stages see it
     variables: dict[str, str] = field(default_factory=dict)  # that stages need for it
 
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self.variables)
+
     def __enter__(self) -> "LaunchCode":
         self.runs_in = self.project
         if (self.folder / layout.FROZEN).exists():  # of a launch that was killed
@@ -80,7 +90,7 @@ class LaunchCode:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.variables:
+        if self.is_frozen:
             self._take_down()
 
     @functools.cached_property
@@ -104,18 +114,20 @@ class LaunchCode:
 
     def read_again(self) -> None:
         """The project may have been edited since. A frozen copy stays as it is."""
-        for name in () if self.variables else ("_live", "version", "_code"):
+        for name in () if self.is_frozen else ("_live", "version", "_code"):
             vars(self).pop(name, None)
 
     def keep(self, plan: Plan) -> dict[str, Any]:
         """Copy the code into the results folder. Returns what the launch's provenance says of it."""
         store, packages, code = kept.KeptCode(self.folder), packages_of(plan), self._code
-        inside = self.folder.is_relative_to(self.project)  # then the two are likely to move together
         record = {
             "files": store.keep(self.version, code.files),
             "packages": store.keep_list("packages", packages),
-            "project": os.path.relpath(self.project, self.folder) if inside else str(self.project),
-            "frozen": bool(self.variables),
+            "project": [
+                str(self.project),
+                os.path.relpath(self.project, self.folder),
+            ],  # the two may move together
+            "frozen": self.is_frozen,
             "too_large": code.too_large[:100],
         }
         if code.too_large:
@@ -138,23 +150,36 @@ class LaunchCode:
 
     def freeze(self, tree: Path | None = None) -> None:
         tree, root = tree or self.folder / layout.FROZEN, self._live.root
-        if self.variables:
+        if self.is_frozen:
             return
         then = self.pin and self.pin.launch["provenance"]["git"]
         commit = then["commit"] if then else git(root, "rev-parse", "HEAD")
-        self.runs_in = tree / self.version.project
+        copy = frozen.place_of(tree, root)
+        self.runs_in = copy / self.version.project
         pairs = {self.project: self.runs_in, self.project.resolve(): self.runs_in}
-        pairs |= {live: tree for live in (root, root.resolve()) if live not in pairs}
+        pairs |= {live: copy for live in (root, root.resolve()) if live not in pairs}
         self.variables = {FROZEN_VARIABLE: json.dumps([[str(a), str(b)] for a, b in pairs.items()])}
-        if linked := frozen.lay_out(tree, self._code, self._live, self.version.project, commit):
+        if linked := frozen.lay_out(
+            tree, frozen.Layout(self._code, self.version.project, commit, self._hidden()), self._live
+        ):
             self.view.warn(
                 f"{linked[0]}{and_more(len(linked) - 1)} lies among code and has too many files to be linked one by "
                 "one. It is one link in the frozen project, which os.walk and rglob do not follow from above."
             )
 
+    def _hidden(self) -> set[str]:
+        """Code that the pinned version did not have yet, unless it is what a stage made and the results read."""
+        if not self.pin:
+            return set()
+        read, spared = (
+            {os.path.normpath(f"{self.version.project}/{name}") for name in names if not os.path.isabs(name)}
+            for names in self.pin[2:]
+        )
+        return {name for name in (self._live.files.keys() - read) | spared if not name.startswith("../")}
+
     def _take_down(self) -> None:
         aside = self.folder / layout.CODE / time.strftime("written-%Y%m%d-%H%M%S")
-        if names := frozen.take_down(self.folder / layout.FROZEN, self._live.root, aside):
+        if names := frozen.take_down(self.folder / layout.FROZEN, aside):
             self.view.warn(
                 f"stages wrote {names[0]}{and_more(len(names) - 1)} in the frozen project. The project's own is "
                 f"left as it was, and theirs is in {aside}."

@@ -19,8 +19,8 @@ from sweeps.engine import diagnostics, disk, growth, notices, record, reporting,
 from sweeps.engine.checks import Checks
 from sweeps.engine.code import LaunchCode, pin_for
 from sweeps.engine.controller import Controller, Limits
-from sweeps.engine.leader import LiveMetrics
 from sweeps.engine.live import LiveRows
+from sweeps.engine.live_metrics import LiveMetrics
 from sweeps.engine.options import Options
 from sweeps.engine.orders import Replan
 from sweeps.engine.progress import View
@@ -29,7 +29,7 @@ from sweeps.engine.search import Searcher
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.engine.steering import Steering
 from sweeps.engine.summary import write_summary
-from sweeps.engine.work import Work, as_they_stand, paths_for, work_for
+from sweeps.engine.work import Work, current_staleness, paths_for, work_for
 from sweeps.errors import SweepError
 from sweeps.node.attempt import ForkServer
 from sweeps.node.sources import Paths
@@ -64,10 +64,11 @@ def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], Non
         with lock.locked(folder, view.say), diagnostics.logged_in(folder):
             with LaunchCode(plan.project, folder, view) as code:
                 environment = _users_environment()
-                status, has_tables = Launch(plan, options, view, folder, code, environment, under_way).run()
+                current = Launch(plan, options, view, folder, code, environment, under_way)
+                status, has_tables = current.run()
                 _raise_on_signals()
-                if has_tables and plan.summary and status < 128:
-                    write_summary(plan.summary, code.runs_in, folder, environment | code.variables, view)
+                if has_tables and (summary := current.spec_plan.summary) and status < 128:
+                    write_summary(summary, code.runs_in, folder, environment | code.variables, view)
             if has_tables:
                 reporting.write_final_report(folder, view)
                 view.results(folder)
@@ -103,7 +104,7 @@ def _users_environment() -> dict[str, str]:
 
 @dataclass
 class Launch:
-    given: Plan  # as the spec has it, without the runs that a search draws
+    spec_plan: Plan  # as the spec has it, without the runs that a search draws
     options: Options
     view: View
     folder: Path
@@ -118,7 +119,7 @@ class Launch:
     @property
     def plan(self) -> Plan:
         """With the runs drawn so far."""
-        return self.with_drawn_runs(self.given)
+        return self.with_drawn_runs(self.spec_plan)
 
     def with_drawn_runs(self, plan: Plan) -> Plan:
         return with_drawn(plan, self.journal.state)
@@ -131,7 +132,7 @@ class Launch:
         """The exit status, and whether the tables could be written."""
         self.began, self.journal = time.time(), Journal(self.folder, replay(self.folder), self.view.warn)
         record.close_abandoned(self.journal, self.folder)
-        self.rereading = Rereading(self.given, self.journal.state, self.folder)
+        self.rereading = Rereading(self.spec_plan, self.journal.state, self.folder)
         self.work, state = self._find_work(), self.journal.state
         gc.freeze()  # the plan and the state are there for good; collections need not walk them
         gc.enable()
@@ -157,7 +158,7 @@ class Launch:
 
     def _wanted(self) -> set[Job]:
         """With the jobs of the runs that this launch has drawn."""
-        if not self.given.grows:
+        if not self.spec_plan.grows:
             return self.work.wanted
         return jobs_of(select(plan := self.plan, self.options.only), build_jobs(plan)[1])
 
@@ -178,7 +179,7 @@ class Launch:
 
     def _record_launch(self) -> None:
         lines = record.launch_events(
-            self.journal.state, self.work, self.folder, self.code.keep(self.given), self.began
+            self.journal.state, self.work, self.folder, self.code.keep(self.spec_plan), self.began
         )
         self.journal.write_together([record.finish_event(), *lines] if self.recorded else lines)
         self.journal.append(*self.rereading.events)  # the state has them already
@@ -191,7 +192,7 @@ class Launch:
 
     def _execute(self) -> None:
         disk.check_temporary_folder()
-        if self.given.freeze or self.options.freeze or self.options.stale == "pin":
+        if self.spec_plan.freeze or self.options.freeze or self.options.stale == "pin":
             self.code.freeze()
         steering = Steering(self)
         with steering.listening(self.folder), self._backend(self._expected()) as (backend, dashboard):
@@ -209,7 +210,7 @@ class Launch:
         conflict, state = controller.checks.conflict, self.journal.state
         self.status = 128 + controller.signal if controller.signal else 1 if conflict else None
         if conflict or self.excused:
-            verdict = as_they_stand(self.plan, state, self.paths, self.excused)
+            verdict = current_staleness(self.plan, state, self.paths, self.excused)
             self.journal.write_together(record.stale_events(state, verdict))
             if conflict and (edits := notices.edits(verdict.stale, state, self.folder, self.code.runs_in)):
                 self.view.say(f"The edit:\n{edits.rstrip()}")
@@ -252,13 +253,13 @@ class Launch:
         return [*watchers, *([LiveRows()] if self.view.is_live else [])]
 
     def _checks(self) -> Checks:
-        frozen = self.code.version if self.code.variables else None
+        frozen = self.code.version if self.code.is_frozen else None
         cleaned = cleaning.removed_from(self.folder)
         return Checks(self.journal.state, self.work.verdict.standing_code, self.excused, frozen, cleaned)
 
     def replace_work(self, shell: Shell, given: Plan, work: Work, options: Options) -> None:
         """Go on with an edited spec. In the journal, one write ends this launch and begins another."""
-        self.given, self.work, self.options, self.began = given, work, options, time.time()
+        self.spec_plan, self.work, self.options, self.began = given, work, options, time.time()
         self.excused |= {job.key for job in work.verdict.continued}
         self.code.read_again()
         self.was_updated = True
@@ -291,7 +292,7 @@ class Launch:
 
     def _write_tables(self, follower: Follower) -> None:
         if self.was_updated:  # an attempt that was just ending may have been read by the old spec
-            self.journal.append(*Rereading(self.given, self.journal.state, self.folder).events)
+            self.journal.append(*Rereading(self.spec_plan, self.journal.state, self.folder).events)
         if self.recorded:
             self.journal.write(record.finish_event())
             self._remove_outdated()  # `sweeps report` may have drawn a half-finished sweep

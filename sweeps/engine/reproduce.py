@@ -41,18 +41,15 @@ def find_original(folder: Path, state: State, name: str) -> Original:
         )
     pin = pin_for(folder, state, list(attempts.values()))
     assert pin
-    return Original(run, attempts, pin)
+    # A script may save into the project, where its first output must not be overwritten.
+    chains = (other for other in rows if other.id in (run.id, run.reference))
+    made = (state.last(other.key(stage)) for other in chains for stage in other.stages)
+    return Original(run, attempts, pin._replace(spared={name for a in made if a for name in a.wrote or ()}))
 
 
 def plan_for(original: Original, folder: Path, state: State, options: Options, view: View) -> Plan:
     launch = state.launches[max(attempt.launch for attempt in original.attempts.values()) - 1]
-    project = Path(os.path.normpath(folder / original.pin.launch["provenance"]["kept"]["project"]))
-    if not project.is_dir():
-        view.warn(f"{project} is not here, so the run gets its code and none of the project's data.")
-        project = Path(
-            tempfile.mkdtemp(prefix="sweeps-"), original.pin.store.version(original.pin.launch).project
-        )
-        project.mkdir(parents=True, exist_ok=True)
+    project = _project_of(original.pin, folder, view)
     by_id = {row.id: row for row in (*state.grid, *state.former.values())}
     rows = [by_id[key] for key in dict.fromkeys((original.run.reference, original.run.id)) if key]
     if REDACTED[:-1] in json.dumps([row.params for row in rows]):
@@ -78,6 +75,19 @@ def plan_for(original: Original, folder: Path, state: State, options: Options, v
         planned.get(row.id) or Run(row.id, row.name, row.repeat, row.params, row.reference) for row in rows
     ]
     return dataclasses.replace(plan, runs=runs, order=runs, search=None, until_clear=None)
+
+
+def _project_of(pin: Pin, folder: Path, view: View) -> Path:
+    """Where it was, or where it would be if it has moved along with the results; else an empty folder."""
+    was, beside = pin.launch["provenance"]["kept"]["project"]
+    version, moved = pin.store.version(pin.launch), Path(os.path.normpath(folder / beside))
+    if any((moved / os.path.relpath(name, version.project)).is_file() for name in version.files):
+        return moved
+    if os.path.isdir(was):
+        return Path(was)
+    view.warn(f"{was} is not here, so the run gets its code and none of the project's data.")
+    (empty := Path(tempfile.mkdtemp(prefix="sweeps-"), "project", version.project)).mkdir(parents=True)
+    return empty
 
 
 def _with_secrets_passed(keys: dict[str, Any]) -> dict[str, Any]:

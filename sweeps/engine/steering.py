@@ -142,7 +142,7 @@ class Steering(Watcher):
 
     def _read(self, body: dict[str, Any]) -> Plan:
         launch = self._launch
-        old, spec = launch.given, body["spec"]
+        old, spec = launch.spec_plan, body["spec"]
         for key in ("project", "freeze"):
             if spec.get(key) != old.document.get(key):
                 raise SweepError(f"`{key}` cannot change while a launch runs.")
@@ -163,7 +163,7 @@ class Steering(Watcher):
         if controller.halted:
             raise SweepError("the launch is stopping. Launch again once it has ended.")
         options, world = dataclasses.replace(launch.options, **asked), disk.world_at(launch.paths)
-        if options.stale == "pin" and not launch.code.variables:
+        if options.stale == "pin" and not launch.code.is_frozen:
             raise SweepError("--stale pin cannot change the code of a launch that is running.")
         # An attempt that is running holds its code in memory, as a checkpoint would.
         busy = {attempt.checkpoint for attempt in state.running.values()}

@@ -31,9 +31,11 @@ def write_summary(target: str, project: Path, folder: Path, environment: dict[st
 
 def main() -> None:
     from sweeps.node.call import load_function
+    from sweeps.node.frozen import redirect_imports
     from sweeps.report.results import load
 
     target, root, folder = sys.argv[1:]
+    redirect_imports()
     returned = load_function(target, root)(load(folder))
     with layout.replacing(Path(folder, layout.SUMMARY)) as draft:
         draft.write_text(json.dumps(strict(plain(returned)), indent=1, allow_nan=False) + "\n")

@@ -42,7 +42,7 @@ def work_for(
     return Work(plan, jobs, chains, wanted, verdict)
 
 
-def as_they_stand(plan: Plan, state: State, paths: Paths, accepted: set[str]) -> Verdict:
+def current_staleness(plan: Plan, state: State, paths: Paths, accepted: set[str]) -> Verdict:
     """Which results are stale now, with no job to execute."""
     jobs = build_jobs(plan)[0]
     return assess(

@@ -18,7 +18,7 @@ MOST_CODE_BYTES = 100_000_000
 MOST_FILES = 20_000
 
 SOURCE = re.compile(
-    r".*\.(py|pyi|pyx|pxd|sh|bash|r|jl|lua|js|ts|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|go|java|f90|m|cmake|jinja2?|j2)"
+    r".*\.(py|pyi|pyx|pxd|sh|bash|zsh|sbatch|pl|rb|r|jl|lua|js|ts|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|go|java|f90|m|cmake|jinja2?|j2)"
     r"|makefile|dockerfile|cmakelists\.txt|\.project-root|\.here|py\.typed",
     re.IGNORECASE,
 )
@@ -56,7 +56,7 @@ def is_code(name: str) -> bool:
     return bool(SOURCE.fullmatch(base) or CONFIG.fullmatch(base)) and not base.endswith(".json")
 
 
-def is_apart(folder: str) -> bool:
+def is_foreign_folder(folder: str) -> bool:
     """Whether it is an environment, a results folder or a tool's own, and so no part of the project."""
     return os.path.basename(folder) in _NEVER or any(os.path.exists(f"{folder}/{mark}") for mark in _MARKS)
 
@@ -66,7 +66,7 @@ def walk(root: str, follows: Callable[[str], bool] = lambda _: False) -> Iterato
     queue = [""]
     for name in queue:
         folder = Folder(name, [], [])
-        if name and is_apart(os.path.join(root, name[:-1])):
+        if name and is_foreign_folder(os.path.join(root, name[:-1])):
             continue
         with contextlib.suppress(OSError), os.scandir(os.path.join(root, name)) as items:
             for item in sorted(itertools.islice(items, MOST_FILES), key=lambda item: item.name):
@@ -97,15 +97,14 @@ def read_code(project: Path, depth: int | None = None) -> Code:
         if name is None or room < 0 or len(files) >= MOST_FILES:
             return Code(root, files, executable, too_large, False)
         with contextlib.suppress(OSError):
-            status, is_known = item.stat(), bool(SOURCE.fullmatch(item.name) or CONFIG.fullmatch(item.name))
-            if status.st_size > LARGEST_CODE_FILE:
-                too_large += [name] if is_known else []
-            elif is_known or status.st_mode & 0o100:
-                with open(item, "rb", buffering=0) as file:
-                    content = file.read()
-                if (is_known or content.startswith(b"#!")) and not _holds_secrets(item.name, content):
-                    files[name], room = content, room - len(content)
-                    executable += [name] if status.st_mode & 0o100 else []
+            if (status := item.stat()).st_size > LARGEST_CODE_FILE:
+                too_large.append(name)
+                continue
+            with open(item, "rb", buffering=0) as file:
+                content = file.read()
+            if not _holds_secrets(item.name, content):
+                files[name], room = content, room - len(content)
+                executable += [name] if status.st_mode & 0o100 else []
     return Code(root, files, executable, too_large, True)
 
 
@@ -129,11 +128,19 @@ def _candidates(root: Path, project: Path) -> Iterator[tuple[str | None, Any]]:
             ]
             for item in folder.files:
                 may_be_code = (
-                    "." not in item.name or SOURCE.fullmatch(item.name) or CONFIG.fullmatch(item.name)
+                    SOURCE.fullmatch(item.name) or CONFIG.fullmatch(item.name) or _is_script(item.path)
                 )
                 name = here + item.name
                 if may_be_code and not _JSON_DATA.fullmatch(name) and not rules.ignores(name):
                     yield name, item
+
+
+def _is_script(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        if os.stat(path).st_mode & 0o100:
+            with open(path, "rb", buffering=0) as file:
+                return file.read(2) == b"#!"
+    return False
 
 
 def _holds_secrets(name: str, content: bytes) -> bool:

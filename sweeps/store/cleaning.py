@@ -48,7 +48,8 @@ def spare_files(
 def _needed_jobs(state: State, best: Collection[str]) -> set[str]:
     """Those of the best runs, of references, and of runs that are unfinished, and so may yet read them."""
     references = {run.reference for run in state.grid}
-    runs = [run for run in (*state.grid, *state.former.values()) if run.id in best or run.id in references]
+    runs = [run for run in state.grid if run.id in best or run.id in references]
+    runs += state.former.values()  # they were not ranked, and may be the best of all
     runs += (run for run in state.grid if not all(state.is_settled(run.key(stage)) for stage in run.stages))
     return {run.key(stage) for run in runs for stage in run.stages}
 

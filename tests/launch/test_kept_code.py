@@ -33,6 +33,7 @@ def test_code_is_kept_and_data_secrets_and_ignored_files_are_not(tmp_path, with_
     code = [
         "train.py",
         "run",
+        "job.ksh",
         "Makefile",
         "conf/data/mnist.yaml",
         "conf/data/b.json",
@@ -61,14 +62,15 @@ def test_code_is_kept_and_data_secrets_and_ignored_files_are_not(tmp_path, with_
     write(tmp_path, dict.fromkeys(code + others, "#!/bin/sh\n") | {"huge.py": "#" * 1_000_001})
     write(tmp_path, {".gitignore": "\ufefflocal.py\r\nbuild/\r\n\\\n", "lib/.gitignore": "*.py\n!yes.py\n"})
     write(tmp_path, {"spec.yaml": "stages: {a: {command: x, env: {HF_TOKEN: hf_0123456789}}}"})
-    (tmp_path / "run").chmod(0o755)
+    for script in ("run", "job.ksh"):
+        (tmp_path / script).chmod(0o755)
     if with_git:
         git(tmp_path, "init", "-q")
         git(tmp_path, "add", "-f", "build/gen.py")
         write(tmp_path, {".git/info/exclude": "mine.py", "mine.py": ""})
     found = read_code(tmp_path)
     assert set(found.files) == {*code, *["build/gen.py"] * with_git}
-    assert (found.executable, found.too_large, found.is_whole) == (["run"], ["huge.py"], True)
+    assert (found.executable, found.too_large, found.is_whole) == (["job.ksh", "run"], ["huge.py"], True)
 
 
 def test_past_the_limit_the_project_comes_before_the_rest_of_its_repository(tmp_path, monkeypatch):
@@ -249,3 +251,31 @@ def test_after_an_edit_in_mid_sweep_pin_runs_again_what_the_edit_made(launch, tm
     assert halted.code == 1 and "--stale pin" in halted.output and "+print(2)" in halted.output
     pinned = launch(spec, "--stale", "pin")
     assert pinned.executed == ["n=2:work", "n=3:work"] and list(pinned.results.runs["work.v"]) == [1, 1, 1]
+
+
+def test_data_above_the_project_is_found_and_reproducing_overwrites_no_output(launch, tmp_path):
+    code = """
+        import os, sys
+        if sys.argv[1] == "prepare": open("vocab.json", "w").write("[]")
+        else: open("models/model", "w").write(open("vocab.json").read() + open(sys.argv[1]).read() + str(os.getpid()))
+    """
+    spec = "freeze: true\nstages: {a: {command: python work.py prepare}, b: {command: python work.py ../data.txt}}"
+    write(
+        tmp_path,
+        {"project/work.py": code, "project/spec.yaml": spec, "project/models/old": "", "data.txt": "one"},
+    )
+    done = launch(tmp_path / "project/spec.yaml")
+    model = (tmp_path / "project/models/model").read_text()
+    assert done.code == 0 and model.startswith("[]one")
+    assert "nothing to do" in launch(tmp_path / "project/spec.yaml", "--stale", "pin").output
+    moved = done.dir.rename(tmp_path / "project/models/out")
+    assert (
+        sweeps_command(
+            "reproduce", moved, "spec", "--out", tmp_path / "new", env=os.environ | LOCAL
+        ).returncode
+        == 0
+    )
+    (again,) = tmp_path.glob("new/code/written-*/models/model")
+    assert (tmp_path / "project/models/model").read_text() == model != again.read_text()
+    write(tmp_path, {"data.txt": "two"})
+    assert "../data.txt changed" in launch(tmp_path / "project/spec.yaml", out=moved).output

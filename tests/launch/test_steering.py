@@ -165,8 +165,9 @@ def test_a_request_is_not_left_for_a_later_launch(tmp_path, monkeypatch):
 def test_clean_spares_what_is_needed_linked_or_outside(project, tmp_path):
     project.edit("run_name", "reference: {n: 4}\nrun_name")
     project.edit("[1, 2, 3, 4]", "[1, 2, 3, 4, 5]")
-    project.open_gates(2, 3, 4, 5)
-    project.run("launch spec.yaml")
+    project.edit("train: {", "train: {read: '{stage.dir}/history.txt', ")
+    project.open_gates(2, 3, 4, 5, 6)
+    project.run("launch spec.yaml --set n=[1,2,3,4,5,6]")  # the last leaves the grid
     project.run("launch spec.yaml --only n=1 --rerun train")
     project.run("launch spec.yaml --only n=1 --only n=2 --only n=3")  # n5's audit stays pending
     folder = {path.parent.name[:2] + path.name[-2:]: path for path in project.out.glob("runs/*/train.?")}
@@ -174,7 +175,7 @@ def test_clean_spares_what_is_needed_linked_or_outside(project, tmp_path):
     (folder["n2.1"] / "linked").symlink_to(tmp_path / "outside")
     (folder["n2.1"] / "link").symlink_to(tmp_path / "outside/big")
     (folder["n1.2"] / "old").symlink_to(folder["n4.1"])
-    write(folder["n2.1"], {"history.csv": "loss\n" + "1\n" * 1_000_000})
+    write(folder["n2.1"], dict.fromkeys(["history.csv", "history.txt"], "loss\n" + "1\n" * 1_000_000))
     before, runs = set(tmp_path.rglob("*")), sweeps.load(project.out).runs
 
     assert "would free 2.0 MB" in project.run("clean results/spec")

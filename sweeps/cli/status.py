@@ -1,5 +1,6 @@
 """`sweeps status`, whose table a launch also ends with."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -81,6 +82,8 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
         f"results: {short_path(snapshot.folder)}"
         + (f"\nreport:  {short_path(report)}" if report.exists() else ""),
     )
+    if "search.phase" in runs.column_names and "confirm" in runs["search.phase"].to_pylist():
+        say(console, f"the verdict: sweeps compare {shlex.quote(short_path(snapshot.folder))}")
 
 
 def _fitting_columns(

@@ -46,3 +46,10 @@ def test_a_benchmark_is_built_once_a_level_and_run_in_rotation(launch):
     assert len(programs) == 2
     with pytest.warns(UserWarning, match="too short to time"):
         assert list(results.compare("bench.seconds", baseline={"opt": "O0"}).opt) == ["O2"]
+
+
+def test_the_readmes_search_finds_that_adam_is_better(launch):
+    assert (ROOT / "examples/tuned/sweep.yaml").read_text() in (ROOT / "README.md").read_text()
+    done = launch(ROOT / "examples/tuned/sweep.yaml", "--set", "search.trials=10")
+    assert done.code == 0 and "warning" not in done.output and "sweeps compare out" in done.output
+    assert done.results.compare("final_loss")[["optimizer", "verdict"]].values.tolist() == [["adam", "lower"]]

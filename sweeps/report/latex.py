@@ -55,7 +55,7 @@ def table(caption: str, rows: Sequence[Sequence[str]], align: str, spanners: Seq
     """From text that is already LaTeX. The first row is the header, and `spanners` stand above it, one a column."""
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     inner = [r"\toprule", *_spanning(spanners), head, r"\midrule", *body, r"\bottomrule"]
-    outer = [r"\centering", f"\\caption{{{caption}}}", f"\\begin{{tabular}}{{{align}}}"]
+    outer = [r"\centering", f"\\caption{{{caption}}}", r"\medskip", f"\\begin{{tabular}}{{{align}}}"]
     outer += [*(f"  {line}" for line in inner), r"\end{tabular}"]
     return "\n".join(
         [r"% Needs \usepackage{booktabs}", r"\begin{table}", *(f"  {line}" for line in outer), r"\end{table}"]

@@ -171,7 +171,8 @@ def _caption(
     said = [f"{subject}: the mean over {over}{bounds}."]
     if data.choice:
         tried = 1 if data.choices is None else int(data.choices["tried"].max())
-        allowed = f", of up to {tried:,} tried; the intervals allow for that choice" * (
+        most = "up to " * (data.choices is not None and data.choices["tried"].nunique() > 1)
+        allowed = f", of {most}{tried:,} tried; the intervals allow for that choice" * (
             tried > 1 and has_bounds
         )
         said.append(f"{data.choice_sentence[:-1]}{allowed}.")

@@ -55,7 +55,8 @@ def conditions(runs: pd.DataFrame, stages: pd.DataFrame, grid: Grid, stage: str 
 
 def _current(stages: pd.DataFrame, stage: str | None, among: np.ndarray | bool = True) -> pd.DataFrame:
     current = ~stages["superseded"].to_numpy(dtype=bool, na_value=False) & among
-    return stages[current if stage is None else current & (stages["stage"] == stage)]
+    rows: pd.DataFrame = stages[current if stage is None else current & (stages["stage"] == stage)]
+    return rows
 
 
 def _delays(rows: pd.DataFrame) -> dict[str, np.ndarray]:

@@ -55,6 +55,6 @@ def trials_of(data: Data, name: str) -> Trials:
         arm,
         number,
         found,
-        reached.to_numpy(dtype=float),
+        np.asarray(reached, dtype=np.float64),
         seconds.astype(float),
     )

@@ -71,9 +71,11 @@ def write_sweep(
     reference: dict[str, Any] | None = None,
     per: list[str] | None = None,
     finished: bool = True,
+    intent: dict[str, Any] | None = None,
 ) -> Path:
     """One launch. A stage gets a run's parameters and `repeat`; `edit` changes the list of points.
 
+    A search's points hold their `trial`, as (number, phase). `intent` is added to the manifest's `grid`.
     Called again with the same folder, it executes only the runs that are new.
     """
     axes = [_axis(name, given) for name, given in grid.items()]
@@ -83,9 +85,13 @@ def write_sweep(
     ]
     stages = {name: call for name, call in {"train": train, "export": export, "audit": audit}.items() if call}
     keys = [key for axis, _ in axes for key in axis["keys"]]
-    rows = []
+    rows, trials = [], []
     for point, repeat in itertools.product(edit(points), range(repeats)):
-        name = "-".join([*(f"{key}={as_word(point[key])}" for key in keys), f"rep{repeat}"])
+        point = dict(point)
+        trials += [trial] if (trial := point.pop("trial", None)) else []
+        name = "-".join(
+            [*(f"{key}={as_word(point[key])}" for key in keys), *map(str, trial or ()), f"rep{repeat}"]
+        )
         named = reference and next(p for p in points if all(p[k] == {**point, **reference}[k] for k in keys))
         shared = {} if per is None else {"train": digest([point[key] for key in per])}
         values = {**point, **{key: rule(point) for key, rule in (derive or {}).items()}}
@@ -96,7 +102,13 @@ def write_sweep(
     now = START + 86_400 * len(journal.state.launches)
     spec = {"stages": {name: {"call": f"study:{name}"} for name in stages}}
     spec["stages"]["train"] |= {} if per is None else {"per": per}
-    shape = {"stages": list(stages), "repeats": repeats, "order": order, "reference": reference}
+    shape = {
+        "stages": list(stages),
+        "repeats": repeats,
+        "order": order,
+        "reference": reference,
+        **(intent or {}),
+    }
     launch = {
         "event": "launch",
         "time": now,
@@ -114,7 +126,8 @@ def write_sweep(
     }
     journal.write(launch, sync=False)
     journal.write({"event": "node", "name": "box", "hardware": NODE}, sync=False)
-    journal.write({"event": "runs", "rows": rows, "stages": list(stages), "digest": digest(rows)}, sync=False)
+    listed = {"event": "runs", "rows": rows, "stages": list(stages), "digest": digest(rows)}
+    journal.write(listed | ({"trials": trials} if trials else {}), sync=False)
     clocks, stale = [now, now], []
     for run in sorted(journal.state.grid, key=lambda run: run.repeat):
         for stage, function in stages.items():

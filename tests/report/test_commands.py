@@ -173,7 +173,7 @@ def test_csv_keeps_control_codes_in_a_file_and_shows_them_on_a_terminal(folder, 
     assert r'"\x1b[2J"' in shown and "\x1b" not in shown
 
 
-def test_a_failure_is_summed_up_by_its_cause_on_the_terminal_and_the_page(sweep):
+def test_a_failure_is_summed_up_by_its_cause_on_the_terminal_and_the_page(sweep, undrawn):
     error = """exited with code 1
 Error executing job with overrides: ['lr=0']
 Traceback (most recent call last):

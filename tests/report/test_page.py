@@ -102,7 +102,7 @@ def test_every_kind_of_grid_gets_plots_and_curves(tmp_path, grid):
     assert page_of(tmp_path, grid, learning).count("<img") >= 4
 
 
-def test_a_running_sweep_in_which_nothing_has_ended(tmp_path):
+def test_a_running_sweep_in_which_nothing_has_ended(tmp_path, undrawn):
     page = page_of(
         tmp_path, {"x": [0, 1]}, lambda x, **_: Ended(status=["running", "pending"][x]), finished=False
     )

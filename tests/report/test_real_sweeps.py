@@ -4,12 +4,38 @@ import re
 import shutil
 from pathlib import Path
 
+import matplotlib
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from report.test_commands import run
+
+from support.launches import write
+from sweeps.report.page import write_report
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "analysis.md").read_text(), re.DOTALL)
+
+
+def test_the_manuals_study_goes_from_its_spec_to_a_table_and_a_figure(launch, tmp_path, monkeypatch):
+    write(tmp_path, {"descent.py": blocks("python")[0], "methods.yaml": blocks("yaml")[0]})
+    done = launch(tmp_path / "methods.yaml", out=tmp_path / "results" / "methods")
+    assert done.code == 0 and len(done.executed) == 60, done.output
+    monkeypatch.chdir(tmp_path)
+    command, _, printed = blocks("console")[0].partition("\n")
+    assert run(*command.split()[2:]).stdout == printed
+    with matplotlib.rc_context({"backend": "agg"}):
+        exec(blocks("python")[1], names := {})
+    names["plt"].close("all")
+    assert names["ax"].get_ylabel() == "Loss" and len(names["ax"].collections) == 3
+    assert b"/FontFile2" in (tmp_path / "curves.pdf").read_bytes()
+    assert (tmp_path / "table.tex").read_text().count(r"\pm") == 3
+    best = done.results.best("final_loss")
+    assert (best["dir"] / "train.1" / "metrics.jsonl").is_file()
 
 
 def test_the_notebook_is_stored_without_outputs():
@@ -18,7 +44,7 @@ def test_the_notebook_is_stored_without_outputs():
 
 
 def test_the_notebook_and_the_manual_work_on_the_default_sweep(launch, tmp_path, monkeypatch):
-    smaller = ["--set", "depth=[1]", "--set", "replicas=[1]", "--set", "epochs=2"]
+    smaller = ["--set", "depth=[1]", "--set", "replicas=[1]", "--set", "epochs=2", "--set", "samples=512"]
     done = launch(ROOT / "grid.yaml", *smaller, out=tmp_path / "results" / "grid", report=True)
     assert done.code == 0, done.output
     page = (done.dir / "report.html").read_text()
@@ -35,11 +61,11 @@ def test_the_notebook_and_the_manual_work_on_the_default_sweep(launch, tmp_path,
         f"test accuracy of {accuracy:.3f}" in outputs[-1]["text"] and "Across 4 pairs" in outputs[-1]["text"]
     )
 
+    assert r"\toprule" in (done.dir / "table.tex").read_text()
+    assert (done.dir / "curves.pdf").read_bytes().startswith(b"%PDF")
+
     monkeypatch.chdir(tmp_path)
-    exec(
-        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "analysis.md").read_text(), re.DOTALL)),
-        {},
-    )
+    exec("\n".join(blocks("python")[2:]), {})
     assert (tmp_path / "time.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -52,8 +78,8 @@ def test_a_real_traceback_reaches_the_page_and_a_rerun_leaves_only_its_own_curve
     )
     spec = "grid: {lr: [0, 1]}\nstages:\n  train: {call: 'study:train', preload: []}\n"
     launch(spec)
-    done = launch(spec, "--rerun", "train", report=True)
-    page = (done.dir / "report.html").read_text()
+    done = launch(spec, "--rerun", "train")
+    page = write_report(done.dir).read_text()
     assert 'class="problem"' not in page and "loss=step / lr" in page
     assert re.search(r"1 failed</b> <code>train: [^<]*ZeroDivisionError", page)
     assert len(done.results.metrics) == 4

@@ -8,8 +8,13 @@ import pytest
 from report.folders import write_sweep
 
 from sweeps.report.folders import Folders
-from sweeps.stats.comparison import judge
+from sweeps.stats.comparison import judge, match
+from sweeps.stats.data import Data
+from sweeps.stats.grid import Axis, Grid
+from sweeps.stats.intent import read_intent
+from sweeps.stats.ranking import rank
 from sweeps.stats.samples import take_samples
+from sweeps.stats.tuning import tuned
 
 TRIALS = 1000
 SKEWED = {
@@ -68,3 +73,58 @@ def test_a_fifth_is_found_under_three_percent_of_noise_with_six_repeats(tmp_path
     truths = [1.0, 1.2, 0.8] + [1.0] * others
     found = simulate(tmp_path, truths, 6, order, lambda rng, size: rng.lognormal(0, 0.03, size), trials=300)
     assert (found["verdict"][:, :2] == ["higher", "lower"]).mean() >= 0.99
+
+
+def studies(truths, seeds, spreads=1.0, trials=TRIALS):
+    """Many studies as one sweep, with an axis `trial`. `truths` has each arm's true losses, in standard deviations.
+
+    `val_loss` shares half of its noise with `loss`.
+    """
+    points = [(arm, lr) for arm, values in enumerate(truths) for lr in range(len(values))]
+    trial, point, seed = np.indices((trials, len(points), seeds)).reshape(3, -1)
+    own, other = (
+        np.random.default_rng(seeds).normal(size=(2, len(trial))) * np.resize(spreads, len(points))[point]
+    )
+    truth = 100 + np.concatenate(truths)[point]
+    runs = pd.DataFrame(np.array(points)[point], columns=["arm", "lr"]).assign(
+        trial=trial, seed=seed, repeat=0
+    )
+    runs = runs.assign(loss=truth + own, val_loss=truth + (own + other) / np.sqrt(2))
+    columns = {name: name for name in ("trial", "arm", "lr", "seed")}
+    axes = tuple(Axis(name, "list", (name,)) for name in columns)
+    grid = Grid(axes, columns, ("train",), {}, True, False, None, read_intent([], columns))
+    return Data(runs, grid, pd.DataFrame({"train": ["ok"] * len(runs)}), None)
+
+
+def tuned_verdicts(data, select=None, allow=True):
+    data = tuned(data, "loss", "lr", select)
+    data = data if allow else replace(data, choices=None)
+    return judge(*match(data, data.metric("loss"), {"arm": 0}, None), tests=1)["verdict"]
+
+
+FLAT = [0.0] * 20
+EQUAL_ARMS = {
+    "flat": {"truths": [FLAT[:2], FLAT]},
+    "peaked": {"truths": [[0, 3], [(lr - 10) ** 2 / 10 for lr in range(20)]]},
+    "unequal noise": {"truths": [FLAT[:2], FLAT], "spreads": [0.1, 0.1] + [1.0] * 20},
+}
+
+
+@pytest.mark.parametrize("seeds", [3, 10])
+@pytest.mark.parametrize("shape", EQUAL_ARMS)
+def test_an_arm_tuned_over_twenty_values_seldom_beats_its_equal_tuned_over_two(shape, seeds):
+    data = studies(seeds=seeds, **EQUAL_ARMS[shape], trials=500)
+    assert max((tuned_verdicts(data, select) != "unclear").mean() for select in (None, "val_loss")) <= 0.05
+    assert shape != "unequal noise" or (tuned_verdicts(data, allow=False) != "unclear").mean() > 0.15
+
+
+def test_a_better_arm_is_still_found_after_tuning():
+    assert (tuned_verdicts(studies([[0, 3, 6, 9], [3, 0, -3, 0]], 10, trials=300)) == "lower").mean() >= 0.95
+
+
+@pytest.mark.parametrize("points", [3, 12])
+def test_of_equal_points_one_is_seldom_called_worse_than_the_best(points):
+    data = studies([FLAT[:points]], 5)
+    samples = take_samples(data, data.metric("loss"), ["trial", "lr"])
+    trial = samples.points["trial"].to_numpy()
+    assert (np.bincount(trial[rank(samples, "min", trial).close]) < points - 1).mean() <= 0.05

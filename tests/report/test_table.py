@@ -49,7 +49,7 @@ def test_tuned_rows_show_their_values_and_several_metrics_share_the_first_ones_c
         ["a", "2", "1.00 ± 0.04", "**0.909091 ± 0**"],
         ["b", "3", "**0.81 ± 0.04**", "0.47619 ± 0"],
     ]
-    assert "Each at its best lr by train.loss, of up to 4 tried; the intervals allow for that choice." in text
+    assert "Each at its best lr by train.loss, of 4 tried; the intervals allow for that choice." in text
 
 
 def test_another_axis_is_averaged_within_each_seed_so_that_its_spread_is_not_taken_for_noise(results):

@@ -48,6 +48,7 @@ def test_a_clean_sweep_gets_no_warning(sweep):
             "1 had to wait for a core",
         ),
         ({"seconds": 65, "replica": {"paused_seconds": 60}}, "1 had a pause"),
+        ({"replica": {"gpu_shared": True}}, "1 shared a GPU"),
         ({"stale": True}, "1 kept though stale"),
         ({"retried": True, "resumed": True}, "1 took several attempts"),
         ({"status": "timeout"}, "left out 1 timeout"),
@@ -138,6 +139,15 @@ def test_plain_noise_is_seldom_called_drift_or_an_outlier(sweep):
         results.runs["train.seconds"] = rng.lognormal(0, 0.05, 12)
         alarms += bool(said(lambda: results.summary("seconds"))[1])
     assert alarms <= 4
+
+
+def test_five_seeds_at_many_points_seldom_have_an_outlier(sweep):
+    results = sweep({"x": list(range(12)), "seed": list(range(5))}, lambda **_: {"loss": 1})
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(20):
+        results.runs["train.loss"] = (1 + results.runs["x"]) * rng.normal(1, 0.15, 60)
+        alarms += bool(said(lambda: results.summary("loss"))[1])
+    assert alarms <= 1
 
 
 def test_an_unknown_metric_under_one_seed_is_warned_of(sweep):

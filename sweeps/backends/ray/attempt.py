@@ -109,8 +109,10 @@ class RayAttempt:
             cause = getattr(error, "cause", None)
             outcome = cause.args[0] if isinstance(cause, StageFailed) else await self._lost(files.node, error)
         self.pending_since = None
-        if self.evicted and outcome.status == Status.CANCELLED:
-            outcome = outcome._replace(error="stopped, as its node was about to be taken away")
+        # A replica may fail over a peer that was stopped first. A fault of its own will show again.
+        if self.evicted and outcome.status in (Status.CANCELLED, Status.FAILED):
+            error = "stopped, as a node was about to be taken away"
+            outcome = outcome._replace(status=Status.CANCELLED, error=error)
         if outcome.status != Status.OK and len(self.nodes) > 1:
             await self.stop()
         return await files.bring_back(rank, outcome)

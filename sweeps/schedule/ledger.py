@@ -105,7 +105,10 @@ class Node:
             least = max(least, UNIT // each)
         for index in sorted(range(len(self.gpus)), key=lambda index: -self.gpus[index]):
             size = self.gpu_bytes[index]
-            share = max(least, -(-need.gpu_memory * UNIT // size)) if size else UNIT
+            if 0 < size < need.gpu_memory:
+                continue
+            # Rounded down, or a GPU would not hold three thirds.
+            share = max(least, need.gpu_memory * UNIT // size) if size else UNIT
             if share <= self.gpus[index] and self._has(here := need._replace(gpus=share / UNIT), held):
                 return Seat(self, here, (index,))
         return None

@@ -2,6 +2,7 @@
 #   python -m sweeps.launch grid.yaml
 #   python -m sweeps.launch grid.yaml --set data=mnist --set epochs=5
 name: grid
+freeze: true        # run from a copy, so that the code can be edited meanwhile
 
 params:
   data: synthetic   # or mnist, or a folder of IDX files

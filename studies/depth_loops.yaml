@@ -3,6 +3,7 @@
 #   python -m sweeps.launch studies/depth_loops.yaml --set steps=64000 --set 'init_seed=[1, 2, 3]'
 name: depth_loops
 project: ..
+freeze: true
 
 params:
   nodes: 16

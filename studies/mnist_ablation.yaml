@@ -3,6 +3,7 @@
 # Without that option it needs no download, and trains on a synthetic task of MNIST's shape.
 name: mnist_ablation
 project: ..
+freeze: true
 
 params:
   data: synthetic   # or mnist, or a folder of IDX files

@@ -3,6 +3,7 @@
 #   python -m sweeps.launch studies/replicas.yaml --set 'hidden=[[512, 512]]' --out results/replicas-512
 name: replicas
 project: ..
+freeze: true
 
 params:
   data: synthetic   # or mnist, or a folder of IDX files

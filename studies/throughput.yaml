@@ -2,6 +2,7 @@
 #   python -m sweeps.launch studies/throughput.yaml
 name: throughput
 project: ..
+freeze: true
 
 params:
   data: synthetic   # or a .npy or .csv file with a column a series

@@ -23,7 +23,9 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")
 
 _MOST_ROWS = 40
 # What calls for attention comes first.
-_ORDER = sorted(Status, key=lambda status: {Status.OK: 1, Status.PENDING: 2}.get(status, 0))
+_ORDER = sorted(
+    Status, key=lambda status: {Status.OK: 1, Status.STOPPED: 2, Status.PENDING: 3}.get(status, 0)
+)
 
 
 def status(
@@ -56,7 +58,11 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
     """The table of runs, the causes of failures, and the totals."""
     runs, header = snapshot.runs, snapshot.header
     statuses = runs["status"].to_pylist()
-    shown = sorted(sorted(range(len(statuses)), key=lambda row: _ORDER.index(statuses[row]))[:_MOST_ROWS])
+    phases = runs["search.phase"].to_pylist() if "search.phase" in runs.column_names else []
+    listed = list(range(len(statuses)))
+    if is_confirmed := "confirm" in phases:  # then the trials are only the way there
+        listed = [row for row in listed if phases[row] == "confirm" or not Status(statuses[row]).is_final]
+    shown = sorted(sorted(listed, key=lambda row: _ORDER.index(statuses[row]))[:_MOST_ROWS])
     rows = [runs.slice(row, 1).to_pylist()[0] for row in shown]
     columns, dropped = _fitting_columns(snapshot, rows, console.width if console.is_terminal else 160)
     print_table(console, columns, ([brief(row[name]) for name in columns] for row in rows))
@@ -66,7 +72,7 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
         named = printable(", ".join(dropped[:3])) + and_more(len(dropped) - 3)
         say(console, f"No room for {counted(len(dropped), 'column')}: {named}. {layout.RUNS} has all.")
     errors: dict[str, list[str]] = {}
-    for row in (row for row in rows if row["error"]):
+    for row in (row for row in rows if row["error"] and row["status"] != Status.STOPPED):
         errors.setdefault(gist(row["error"])[:300], []).append(row["run"])
     say(console, "")
     for cause, alike in list(errors.items())[:10]:
@@ -82,7 +88,7 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
         f"results: {short_path(snapshot.folder)}"
         + (f"\nreport:  {short_path(report)}" if report.exists() else ""),
     )
-    if "search.phase" in runs.column_names and "confirm" in runs["search.phase"].to_pylist():
+    if is_confirmed:
         say(console, f"the verdict: sweeps compare {shlex.quote(short_path(snapshot.folder))}")
 
 

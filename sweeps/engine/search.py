@@ -6,25 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweeps.backends.base import Ended, Halt, NodeJoined, NodeShared, Notice
-from sweeps.engine import record
+from sweeps.engine.adding import Adder
 from sweeps.engine.growth import probe_jobs, unclear_ids
 from sweeps.engine.options import Options
-from sweeps.engine.orders import Add, Cancel, Input, Record, Rows, Say, StopEarly, Tick
+from sweeps.engine.orders import Add, Cancel, Input, Rows, Say, StopEarly, Tick
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.errors import SweepError
-from sweeps.plan.jobs import Job, build_jobs
-from sweeps.plan.results import mean_score, missing_metric, own_keys
+from sweeps.plan.results import mean_score, missing_metric, obstacle, own_keys, result_of, statuses_of
 from sweeps.plan.source import Arm, Change, RunSource
 from sweeps.plan.stopping import Stopper
-from sweeps.plan.trials import FAILED, Result, Trial
-from sweeps.project.staleness import World, assess
+from sweeps.plan.trials import Result, Trial
+from sweeps.project.staleness import World
 from sweeps.spec.expand import describe
-from sweeps.spec.model import Plan, Run
+from sweeps.spec.model import Plan
 from sweeps.spec.overrides import select_arms
 from sweeps.spec.problems import BadValue
-from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
 from sweeps.status import Status
-from sweeps.store import events
 from sweeps.store.logged import job_rows
 from sweeps.store.state import State, job_key
 from sweeps.wording import counted
@@ -36,13 +33,8 @@ class Searcher(Watcher):
     is_busy = True
 
     def __init__(self, plan: Plan, state: State, folder: Path, options: Options, world: World) -> None:
-        self._plan, self._state, self._folder, self._options, self._world = (
-            plan,
-            state,
-            folder,
-            options,
-            world,
-        )
+        self._plan, self._state, self._folder, self._only = plan, state, folder, options.only
+        self._adder = Adder(plan, state, options, world)
         self._own_keys = functools.partial(own_keys, plan)
         self._source, search = RunSource(plan, state), plan.search
         picked = select_arms(plan, options.only)
@@ -53,8 +45,7 @@ class Searcher(Watcher):
             stopper = functools.partial(Stopper, search.stop_early, search.metric, plan.max_parallel == 1)
             self._stoppers = {arm: stopper() for arm in self._source.arms}
         self._judged = {self._judged_job(trial): trial for trial in self._open if self._stoppers}
-        self._assessed = {job.key for job in self._jobs_of(plan.runs)}
-        self._queued, self._expected, self._has_checked = len(plan.runs), 0, False
+        self._expected, self._has_checked = 0, False
         self._typical = probe_jobs(plan, options)[-1:]  # the job by which it asks whether there is room
         self._changed = asyncio.Event()
 
@@ -136,7 +127,7 @@ class Searcher(Watcher):
                     Notice(f"{_named(arm)}no trial ended ok with a value, so none is confirmed.")
                 )
         self._arms = []
-        if not self._plan.until_clear or self._options.only:
+        if not self._plan.until_clear or self._only:
             return False
         try:
             change = self._source.add_samples(await asyncio.to_thread(unclear_ids, self._state, self._folder))
@@ -158,7 +149,9 @@ class Searcher(Watcher):
                 early = await self._early_result(trial, arm) if self._stoppers else None
                 self._tell(trial, early)
                 del self._open[trial]
-                self._check_shared_stages(trial, arm)
+                if arm in self._arms and (reason := obstacle(self._plan, self._state, arm.trials, trial)):
+                    self._arms.remove(arm)
+                    self._shell.handle(Notice(f"{_named(arm)}the search draws no more, since {reason}"))
 
     async def _early_result(self, trial: Trial, arm: Arm) -> Result | None:
         key, stopper = self._judged_job(trial), self._stoppers[arm]
@@ -170,30 +163,13 @@ class Searcher(Watcher):
         return stopper.end(trial, rows, was_stopped=status == Status.STOPPED, is_ok=status == Status.OK)
 
     def _tell(self, trial: Trial, early: Result | None) -> None:
-        statuses = [self._state.outcome(key)[0] for key in self._own_keys(trial.runs)]
-        trial.mean = mean_score(self._plan, self._state, trial)
-        if early or trial.mean is not None:
-            trial.result = early or Result(trial.mean or 0)
-        elif any(status.is_failure for status in statuses) or not {Status.PENDING, Status.CANCELLED} & {
-            *statuses
-        }:
-            trial.result = FAILED
-        if set(statuses) == {Status.OK} and not self._has_checked:
+        plan, state = self._plan, self._state
+        trial.mean = mean_score(plan, state, trial)
+        trial.result = early or result_of(plan, state, trial)
+        if not self._has_checked and statuses_of(plan, state, trial) == {Status.OK}:
             self._has_checked = True
-            if flaw := missing_metric(self._plan, self._state, trial.runs[0]):
+            if flaw := missing_metric(plan, state, trial.runs[0]):
                 self._shell.handle(Notice(f"the search has nothing to go by in {trial.runs[0].name}: {flaw}"))
-
-    def _check_shared_stages(self, trial: Trial, arm: Arm) -> None:
-        """Without a stage that all its trials share, an arm would spend its budget on runs that are skipped."""
-        assert self._plan.search
-        if trial.result is FAILED and arm in self._arms:
-            varying = {*self._plan.search.space, *self._plan.grid.derive}
-            for job in self._jobs_of(trial.runs):
-                is_common = job.stage.per is not None and varying.isdisjoint(job.stage.per)
-                if is_common and self._state.outcome(job.key)[0].is_failure:
-                    self._arms.remove(arm)
-                    self._shell.handle(Notice(f"{_named(arm)}the search cannot go on without {job.name}."))
-                    return
 
     def _finish_stopping(self) -> None:
         """A launcher may have died between stopping a trial's first run and the others."""
@@ -202,49 +178,16 @@ class Searcher(Watcher):
                 self._shell.handle(StopEarly(key, attempt.number, "", self._own_keys(trial.runs[1:])))
 
     def _apply(self, change: Change) -> None:
-        plan, known = self._plan, self._source.by_id
-        references = [known[run.reference] for run in change.added if run.reference]
-        order = list({run.id: run for run in (*change.added, *references)}.values())
-        jobs, chains = build_jobs(replace(plan, order=order), self._queued)
-        self._queued += len(order)
-        jobs = [job for job in jobs if job.key not in self._assessed or job.stage.per is not None]
-        for job in jobs:
-            _check(plan, job)
-        event = record.runs_event(replace(plan, runs=change.added), chains)
-        self._shell.handle(Record({**event, "event": "draw", "dropped": [run.id for run in change.dropped]}))
-        self._shell.handle(Cancel(self._own_keys(change.dropped)))
-        self._assessed.difference_update(self._own_keys(change.dropped))
-        self._assess(chains, jobs)
-        self._typical = [job for job in jobs if job.stage.per is None][:1] or self._typical
-        self._shell.handle(Add(jobs))
-
-    def _assess(self, chains: dict[str, tuple[Job, ...]], jobs: list[Job]) -> None:
-        """An earlier launch may have run these very jobs, with other code. Unless told to keep them, they run again."""
-        new = {job for job in jobs if job.key not in self._assessed}
-        self._assessed.update(job.key for job in new)
-        if not any(self._state.last(job.key) for job in new):
-            return
-        whole = list(dict.fromkeys(job for stage in zip(*chains.values(), strict=True) for job in stage))
-        policy, rerun = (
-            "keep" if self._options.stale == "keep" else "rerun",
-            self._options.stages_to_rerun(self._plan),
-        )
-        verdict = assess(self._plan, whole, new, self._state, self._world, policy, rerun)
-        keys = {job.key for job in new}
-        stale = (self._state.stale - keys) | (verdict.stale & keys)
-        lines: list[events.Event] = [{"event": "reset", "jobs": sorted(keys.intersection(verdict.reset))}]
-        lines += [{"event": "accept", "jobs": verdict.accept}, {"event": "stale", "jobs": sorted(stale)}]
-        for line in lines:
-            self._shell.handle(Record(line))
+        for event in self._adder.inputs_for(change, self._source.by_id):
+            self._shell.handle(event)
+            if isinstance(event, Add):
+                self._typical = [job for job in event.jobs if job.stage.per is None][:1] or self._typical
 
     def _expect(self, runs: int) -> None:
         """Count the runs that are yet to be drawn among those that are left, for the progress line."""
         for stage in self._plan.stages:
             self._shell.controller.progress.left[stage.name] += (runs - self._expected) * (stage.per is None)
         self._expected = runs
-
-    def _jobs_of(self, runs: list[Run]) -> list[Job]:
-        return build_jobs(replace(self._plan, order=runs))[0]
 
     def _judged_job(self, trial: Trial) -> str:
         assert self._plan.search and self._plan.search.metric
@@ -256,15 +199,3 @@ class Searcher(Watcher):
 
 def _named(arm: Arm) -> str:
     return f"{describe(arm.choice)}: " if arm.choice else ""
-
-
-def _check(plan: Plan, job: Job) -> None:
-    """What the spec's own runs go through before a launch. Raises BadValue."""
-    try:
-        setup_of(job.stage, job.unit.params)
-        invocation_of(plan.grid, job.stage, job.unit, stand_ins(job.stage))
-    except ValueError as error:
-        key = error.key if isinstance(error, BadValue) else ()
-        raise BadValue(
-            ("stages", job.stage.name, *key), f"in the run {job.unit.name[:200]}, {error}"
-        ) from None

@@ -1,14 +1,13 @@
 """Asynchronous successive halving: a trial goes on past a rung only if it is among the best that have reached it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from sweeps.metrics.rows import Row
 from sweeps.plan.trials import Trial
 from sweeps.spec.model import Halving
 
-Row = Mapping[str, Any]
 _ROUNDING = 1e-9
 
 
@@ -29,7 +28,7 @@ class Curve:
     has_metric: bool = False
     _next: int = 0
 
-    def extend(self, rows: Sequence[Row]) -> Iterator[tuple[int, float]]:
+    def extend(self, rows: Iterable[Row]) -> Iterator[tuple[int, float]]:
         """Yields each rung that these rows reach, with the score there. Of several on one row, only the last."""
         for row in rows:
             self.rows.append(row)

@@ -1,10 +1,13 @@
-"""What the journal says of a trial's metric."""
+"""What the journal says of a trial."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from sweeps.metrics.declared import Declared
-from sweeps.plan.trials import Trial, score_of
+from sweeps.plan.draws import STARTUP
+from sweeps.plan.jobs import build_jobs
+from sweeps.plan.trials import FAILED, Result, Trial, score_of
 from sweeps.spec.model import Plan, Run
 from sweeps.status import Status
 from sweeps.store.declared import value_of
@@ -18,10 +21,45 @@ def own_keys(plan: Plan, runs: list[Run]) -> list[str]:
     return [job_key(run.id, stage.name) for run in runs for stage in plan.stages if stage.per is None]
 
 
+def statuses_of(plan: Plan, state: State, trial: Trial) -> set[Status]:
+    return {state.outcome(key)[0] for key in own_keys(plan, trial.runs)}
+
+
+def result_of(plan: Plan, state: State, trial: Trial) -> Result | None:
+    """Of a trial that has its `mean`, and was not stopped early. One that was cancelled teaches nothing."""
+    if trial.mean is not None:
+        return Result(trial.mean)
+    is_open = statuses_of(plan, state, trial) & {Status.PENDING, Status.CANCELLED}
+    return None if is_open and not _has_failed(plan, state, trial) else FAILED
+
+
+def obstacle(plan: Plan, state: State, trials: list[Trial], latest: Trial) -> str | None:
+    """Why an arm with these trials would only waste its budget by drawing more."""
+    assert plan.search
+    if latest.result != FAILED:
+        return None
+    varying = {*plan.search.space, *plan.grid.derive}
+    for job in build_jobs(replace(plan, order=latest.runs))[0]:
+        is_common = job.stage.per is not None and varying.isdisjoint(job.stage.per)
+        if is_common and state.outcome(job.key)[0].is_failure:
+            return f"its trials need {job.name}."
+    # They are run again once the program is mended, and by then the whole budget would have been drawn blindly.
+    learns = plan.search.method in ("tpe", "gp") and STARTUP <= len(trials) < plan.search.trials
+    if learns and all(_has_failed(plan, state, trial) for trial in trials if trial.result):
+        ended = sum(trial.result is not None for trial in trials)
+        advice = "Fix the cause, or narrow the space, and launch again."
+        return f"all its {ended} trials so far have failed. {advice}" if ended >= STARTUP else None
+    return None
+
+
+def _has_failed(plan: Plan, state: State, trial: Trial) -> bool:
+    return any(status.is_failure for status in statuses_of(plan, state, trial))
+
+
 def mean_score(plan: Plan, state: State, trial: Trial) -> float | None:
     """None unless all its runs are ok, with finite values."""
     metric = plan.search and plan.search.metric
-    if not metric or any(state.outcome(key)[0] != Status.OK for key in own_keys(plan, trial.runs)):
+    if not metric or statuses_of(plan, state, trial) != {Status.OK}:
         return None
     scores = [score_of(_value(plan, state, run, metric), metric.goal) for run in trial.runs]
     mean = sum(score / len(scores) for score in scores)

@@ -197,7 +197,7 @@ def _stage(sweep: Params, parameters: list[Key], problems: Problems) -> Params:
     for key in (key for key in parameters if len(key) > 2):
         parent = nested
         for name in key[1:-1:2]:
-            parent = parent.setdefault(name, {})
+            parent = parent.setdefault(str(name), {})
         parent[str(key[-1])] = f"{{{_name_at(key)}}}"
     stage = {"command": ["env" if word == "${env}" else word for word in words], "env": env, "params": nested}
     return {name: value for name, value in stage.items() if value or name == "command"} | {"wandb": True}

@@ -33,7 +33,7 @@ def with_wandb(
     command: list[str], env: dict[str, str], params: Params, folder: str
 ) -> tuple[list[str], dict[str, str]]:
     """The command with W&B's macros filled in, and the variables. `folder` is the attempt's."""
-    config, words = config_of(plain(for_programs(params))), []
+    config, words = config_of(plain(for_programs(params))), list[str]()
     for word in command:
         if word in _FOR_EACH:
             words += (own for name, value in config.items() for own in _FOR_EACH[word](name, value))

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.launches import sweeps_command, write
+from support.launches import ROOT, sweeps_command, write
 
 BOWL = """
     import json, os, random, sys, time
@@ -181,6 +181,26 @@ def test_a_search_does_not_spend_its_budget_without_a_shared_stage(launch):
     assert launched.code == 1 and launched.executed == ["all:prepare"] and len(launched.results.runs) == 1
 
 
+def test_a_broken_program_does_not_use_up_the_trials_that_should_learn(launch):
+    spec = """
+        max_parallel: 1
+        search: {space: {x: {from: 0, to: 1}}, metric: go.loss, goal: min, trials: 50}
+        stages: {go: {command: "false {x}"}}
+    """
+    launched = launch(spec)
+    assert launched.code == 1 and len(launched.executed) == 10 and "Fix the cause" in launched.output
+
+
+def test_a_grid_that_becomes_a_search_keeps_its_results_unless_they_are_stale(launch, tmp_path):
+    spec = "grid: {x: [%s]}\nstages: {go: {command: python -S bowl.py, inputs: ['{x}.txt']}}\n"
+    write(tmp_path, {"bowl.py": BOWL, "0.1.txt": "", "0.2.txt": "", "0.3.txt": ""})
+    launch(spec % "0.1, 0.2")
+    write(tmp_path, {"0.2.txt": "changed"})
+    searched = launch(spec % "0.1, 0.2, 0.3" + "search: {method: grid}\n")
+    assert searched.executed == ["x=0.2:go", "x=0.3:go"]
+    assert list(searched.results.runs["search.trial"]) == [0, 1, 2] and not searched.results.runs.stale.any()
+
+
 NOISY = """
     import json, random, sys
     arm, seed = sys.argv[1:]
@@ -218,3 +238,11 @@ def test_until_clear_adds_to_a_confirmation(launch, tmp_path):
     write(tmp_path, {"noisy.py": NOISY})
     confirmed = trials_of(launch(spec).results.runs, "confirm")
     assert confirmed.groupby("arm").seed.max().to_dict() == {"base": 14, "far": 12, "noisy": 14}
+
+
+def test_the_bundled_study(launch):
+    sets = ("samples=400", "epochs=2", "search.trials=2", "search.confirm={seed: [1, 2, 3]}")
+    launched = launch(ROOT / "studies/optimizers.yaml", *(word for pair in sets for word in ("--set", pair)))
+    confirmed = trials_of(launched.results.runs, "confirm")
+    assert launched.code == 0 and list(confirmed.optimizer.value_counts()) == [3, 3]
+    assert confirmed.test_loss.nunique() == 6 and confirmed.test_accuracy.between(0, 1).all()

@@ -3,7 +3,7 @@
 It trains a pool of random points in full, once, and replays their rows through the stopping rule, two trials at a
 time. That is exact for `method: random`, whose draws depend on no result.
 
-python benchmarks/search_stopping.py [--pool 80] [--samples 8000] [--curves FILE]
+python benchmarks/search_stopping.py [--pool 64] [--trials 40] [--samples 4000] [--curves FILE]
 """
 
 import argparse
@@ -66,8 +66,9 @@ def winner(plan: Plan, curves: list[Curve]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--pool", type=int, default=80, help="points for each optimizer")
-    parser.add_argument("--samples", type=int, default=8000)
+    parser.add_argument("--pool", type=int, default=64, help="points for each optimizer")
+    parser.add_argument("--trials", type=int, default=40, help="of the pool, in each search")
+    parser.add_argument("--samples", type=int, default=4000)
     parser.add_argument("--curves", type=Path, help="keeps the curves, so that a second call trains nothing")
     args = parser.parse_args()
     torch.set_num_threads(1)
@@ -81,9 +82,7 @@ def main() -> None:
             kept[run.id] = trained(run.params)
             if args.curves:
                 args.curves.write_text(json.dumps(kept))
-        searches = [
-            random.Random(s).sample([kept[r.id] for r in runs], plan.search.trials) for s in range(SEARCHES)
-        ]
+        searches = [random.Random(s).sample([kept[r.id] for r in runs], args.trials) for s in range(SEARCHES)]
         full, shares = [winner(plan, curves) for curves in searches], {}
         for late in (0, 2):
             replays = [replay(plan, curves, late) for curves in searches]

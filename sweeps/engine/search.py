@@ -81,7 +81,7 @@ class Searcher(Watcher):
         self._changed.clear()
         await self._collect()
         arms = [arm for arm in self._arms if self._source.has_budget(arm)]
-        self._expect(sum(self._source.runs_to_come(arm) for arm in arms))
+        self._expect(sum(map(self._source.runs_to_come, self._arms)))
         if arms and self._has_room():
             await self._draw(min(arms, key=lambda arm: len(arm.trials)))
         elif self._open or self._shell.controller.scheduler.unfinished:

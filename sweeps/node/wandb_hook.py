@@ -7,6 +7,7 @@ The user's interpreter loads this, and it imports nothing else until the program
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from typing import Any
 
@@ -85,10 +86,15 @@ def _adapt(wandb: Any) -> None:
 
 
 def _write(data: Any, **counter: int) -> None:
-    from sweeps.stage import current
+    import json
+
+    from sweeps.metrics.rows import as_row
 
     if row := _scalars(data):
-        current().log(**{**counter, **row})
+        with open(
+            os.environ["SWEEPS_METRICS"], "ab", buffering=0
+        ) as file:  # one write, as others may log too
+            file.write((json.dumps(as_row({**counter, **row})) + "\n").encode())
 
 
 def _scalars(data: Any, prefix: str = "") -> dict[str, Any]:

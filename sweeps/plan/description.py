@@ -1,6 +1,5 @@
 """What is said of a search and of `until_clear`: in the manifest, for the analysis, and to people."""
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -55,7 +54,7 @@ def budget_text(plan: Plan) -> str:
         marks = ", ".join(f"{mark_of(halving, rung):g}" for rung in range(3))
         parts.append(f"at {halving.unit} {marks}, ... one in {halving.factor:.3g} goes on")
     if search and (confirm := search.confirm):
-        count = math.prod(map(len, confirm.lists.values())) or 1
+        count = confirm.size // confirm.repeats
         fresh = counted(count, "fresh seed") if confirm.lists else counted(confirm.repeats, "fresh repeat")
         parts.append(f"each winner is confirmed on {fresh}")
     if until:

@@ -109,13 +109,12 @@ class RunSource:
         return len(arm.trials) < self.plan.search.trials and not arm.is_used_up
 
     def runs_to_come(self, arm: Arm) -> int:
-        """At most, in the trials that it has yet to draw."""
-        assert self.plan.search
-        return (
-            (self.plan.search.trials - len(arm.trials))
-            * len(self.plan.search.samples)
-            * self.plan.grid.repeats
-        )
+        """Roughly: in the trials that it has yet to draw, and its confirmation."""
+        search = self.plan.search
+        assert search
+        trials = (search.trials - len(arm.trials)) * self.has_budget(arm)
+        confirming = search.confirm.size if search.confirm and not arm.confirmed else 0
+        return trials * len(search.samples) * self.plan.grid.repeats + confirming
 
     def draw(self, arm: Arm) -> Params | None:
         """The arm's next point, for `add_trial`. It changes no run, and can take seconds: call it in a thread."""

@@ -1,5 +1,6 @@
 """A checked spec and its runs, as plain data."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -119,6 +120,10 @@ class Confirm(NamedTuple):
     lists: dict[str, list[Any]]  # the fresh seeds
     fixed: Params
     repeats: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.lists.values())) * self.repeats
 
     def repeat_numbers(self, grid: Grid) -> range:
         """Without fresh seeds, it is the repeats that must be fresh."""

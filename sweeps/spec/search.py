@@ -118,8 +118,10 @@ def _confirm(written: Params, grid: Grid, space: Space, problems: Problems) -> C
             ("search", "confirm"), "give fresh seeds, as in {seed: [100, 101, 102]}, or `repeats`."
         )
     confirm = Confirm(lists, fixed, int(written.get("repeats", grid.repeats)))
-    if (count := math.prod(map(len, lists.values())) * confirm.repeats) > MOST_RUNS:
-        problems.error(("search", "confirm"), f"this makes {count:,} runs; the limit is {MOST_RUNS:,}.")
+    if confirm.size > MOST_RUNS:
+        problems.error(
+            ("search", "confirm"), f"this makes {confirm.size:,} runs; the limit is {MOST_RUNS:,}."
+        )
     return confirm
 
 

@@ -3,6 +3,7 @@
 # Bad trials are stopped early, and each optimizer's winner is trained again on seeds that the search never saw.
 name: optimizers
 project: ..
+freeze: true
 
 params:
   samples: 20000

@@ -12,7 +12,15 @@ from sweeps.engine.options import Options
 from sweeps.engine.orders import Add, Cancel, Input, Rows, Say, StopEarly, Tick
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.errors import SweepError
-from sweeps.plan.results import mean_score, missing_metric, obstacle, own_keys, result_of, statuses_of
+from sweeps.plan.results import (
+    mean_score,
+    missing_metric,
+    obstacle,
+    own_keys,
+    result_of,
+    reuses_seeds,
+    statuses_of,
+)
 from sweeps.plan.source import Arm, Change, RunSource
 from sweeps.plan.stopping import Stopper
 from sweeps.plan.trials import Result, Trial
@@ -25,6 +33,11 @@ from sweeps.status import Status
 from sweeps.store.logged import job_rows
 from sweeps.store.state import State, job_key
 from sweeps.wording import counted
+
+_SECOND_CHANCE = (
+    "a former winner was confirmed on these same seeds. If its verdict made you search on, this is a second chance "
+    "that the interval does not allow for: say so when you quote it, and give `confirm` new seeds."
+)
 
 
 class Searcher(Watcher):
@@ -119,7 +132,9 @@ class Searcher(Watcher):
             for arm in arms:
                 best = arm.winner and f"trial {arm.winner.number} is the best, {describe(arm.winner.point)}"
                 self._say(arm, f"{best}; confirming it" if best else "its former winner no longer counts")
-            self._apply(self._source.confirm(arms))
+            self._apply(change := self._source.confirm(arms))
+            if reuses_seeds(self._plan, self._state, change.added):
+                self._shell.handle(Notice(_SECOND_CHANCE))
             return True
         for arm in self._arms if self._plan.search and self._plan.search.confirm else ():
             if not arm.winner:

@@ -7,12 +7,13 @@ from typing import Any
 from sweeps.metrics.declared import Declared
 from sweeps.plan.draws import STARTUP
 from sweeps.plan.jobs import build_jobs
+from sweeps.plan.source import CONFIRM
 from sweeps.plan.trials import FAILED, Result, Trial, score_of
 from sweeps.spec.model import Plan, Run
 from sweeps.status import Status
 from sweeps.store.declared import value_of
-from sweeps.store.state import State, job_key
-from sweeps.values import as_text
+from sweeps.store.state import RunRow, State, job_key
+from sweeps.values import as_text, canonical
 from sweeps.wording import suggest
 
 
@@ -57,7 +58,7 @@ def _has_failed(plan: Plan, state: State, trial: Trial) -> bool:
 
 
 def mean_score(plan: Plan, state: State, trial: Trial) -> float | None:
-    """None unless all its runs are ok, with finite values."""
+    """None unless all its runs are ok, with finite values, and none has diverged since."""
     metric = plan.search and plan.search.metric
     if not metric or statuses_of(plan, state, trial) != {Status.OK}:
         return None
@@ -88,5 +89,20 @@ def _is_declared(plan: Plan, metric: Declared) -> bool:
 def _value(plan: Plan, state: State, run: Run, metric: Declared) -> Any:
     attempt = state.last(job_key(run.id, metric.stage))
     if _is_declared(plan, metric):
-        return value_of(attempt, metric.identity).value
+        taken = value_of(attempt, metric.identity)
+        return math.nan if taken.diverged else taken.value
     return ((attempt and attempt.metrics) or {}).get(metric.key)
+
+
+def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
+    """Whether a former winner has been confirmed on the seeds of these confirmation runs."""
+    assert plan.search and plan.search.confirm
+    names = [*plan.search.arms[0], *plan.search.confirm.lists]
+
+    def sample(run: Run | RunRow) -> str:
+        return canonical([run.repeat, *map(run.params.get, names)])
+
+    former = (row for row in state.former.values() if row.phase == CONFIRM)
+    return not {sample(row) for row in former if state.run_outcome(row)[0] == Status.OK}.isdisjoint(
+        map(sample, runs)
+    )

@@ -51,6 +51,8 @@ class Stopper:
                 break
         if curve and is_ok and not result:
             self._rungs.length = max(self._rungs.length, curve.count or 0)
+        elif not result and not was_stopped:  # it cannot win, so it must not crowd out those that can
+            self._rungs.forget(trial)
         self._curves.pop(trial, None)
         self._lost.pop(trial, None)
         return result
@@ -75,7 +77,7 @@ class Stopper:
 
     def _curve(self) -> Curve:
         def score(rows: Sequence[Row]) -> float | None:
-            value = Reducer([self.metric]).add(rows).values()[self.metric.name].value
-            return None if value is None else score_of(value, self.metric.goal)
+            value, diverged = Reducer([self.metric]).add(rows).values()[self.metric.name]
+            return None if value is None else score_of(None if diverged else value, self.metric.goal)
 
         return Curve(self.halving, self.metric.key, score)

@@ -52,6 +52,7 @@ def load_plan(
         written = reader.read_file(path, problems, yaml_1_1=True) if is_wandb_file(written) else written
     if is_wandb_file(written):
         written = convert(written, home, problems, (sets or {}).get("search.trials"))
+        sets = {key: value for key, value in (sets or {}).items() if key != "search.trials"}
     if not isinstance(written, dict):
         problems.error(
             (), "a spec is a mapping with at least the key `stages`; `sweeps init DIR` writes one."

@@ -74,6 +74,8 @@ def _space(written: Params, grid: Grid, known: list[str], problems: Problems) ->
     for name, definition in written.items():
         check_name(key := ("search", "space", name), name, problems)
         warn_of_text_values(key, definition, known, problems)
+        if is_seed(name):
+            problems.warn(key, "a seed that is searched only finds lucky runs. Make it an axis of `grid`.")
         if name in owners or name in grid.derive:
             setter = f"the axis '{owners[name]}'" if name in owners else "`derive`"
             problems.error(key, f"{setter} sets this parameter too. Keep one of the two.")
@@ -117,12 +119,27 @@ def _confirm(written: Params, grid: Grid, space: Space, problems: Problems) -> C
         problems.error(
             ("search", "confirm"), "give fresh seeds, as in {seed: [100, 101, 102]}, or `repeats`."
         )
+    elif not any(map(is_seed, written)) and not any(k[:1] == ("search",) for k in problems.faulty):
+        _check_without_fresh_seeds(lists, grid, problems)
     confirm = Confirm(lists, fixed, int(written.get("repeats", grid.repeats)))
     if confirm.size > MOST_RUNS:
         problems.error(
             ("search", "confirm"), f"this makes {confirm.size:,} runs; the limit is {MOST_RUNS:,}."
         )
     return confirm
+
+
+def _check_without_fresh_seeds(lists: Params, grid: Grid, problems: Problems) -> None:
+    """Under the seeds that it won with, a winner is as lucky as it was."""
+    key, fix = ("search", "confirm"), "Add fresh ones, as in {}: [100, 101, 102]."
+    if axes := [name for axis in grid.axes for name in axis.keys if is_seed(name)]:
+        problems.error(key, f"this would use the search's own seeds again. {fix.format(axes[0])}")
+    elif seeds := sorted(filter(is_seed, grid.constants)):
+        problems.warn(
+            key, f"this keeps the search's seed, which confirms only a time. {fix.format(seeds[0])}"
+        )
+    elif lists:
+        problems.warn(key, f"the values of '{next(iter(lists))}' are pooled as if they were fresh seeds.")
 
 
 def _fresh(key: Key, written: Any, axis: Axis | None, grid: Grid, problems: Problems) -> list[Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.spec.axes import Params
+from sweeps.spec.names import is_seed
 from sweeps.spec.problems import BadValue, Key, Problems
 from sweeps.spec.space import read_dimension, size_of
 from sweeps.spec.wandb_parameters import Constant, as_axis, as_dimension, checked_keys, number_at
@@ -96,6 +97,8 @@ def _runs(sweep: Params, parameters: dict[Key, Any], problems: Problems) -> Para
         for section in (("params",), ("grid",), ("search", "space")):
             problems.lines[(*section, _name_at(key))] = problems.lines.get(key, 0)
     spec, metric = {"params": params} if params else {}, _metric(sweep)
+    if not varied and method != "grid":  # the same run, again and again
+        spec["repeats"] = _trials(sweep, None, problems)
     if not varied or (method == "grid" and not {"run_cap", "early_terminate"} & sweep.keys()):
         return spec | ({"grid": varied} if varied else {}) | _declared(metric, {*params, *varied})
     search: Params = {"method": _METHODS[method]}
@@ -104,14 +107,20 @@ def _runs(sweep: Params, parameters: dict[Key, Any], problems: Problems) -> Para
     elif method == "bayes" or "early_terminate" in sweep:
         raise BadValue(("metric",), "this sweep needs a metric, such as {name: val_loss, goal: minimize}.")
     if "run_cap" in sweep or method != "grid":
-        search["trials"] = _trials(sweep, varied, problems)
+        search["trials"] = _trials(
+            sweep, None if method == "grid" or problems.errors else _size(varied), problems
+        )
     if method == "bayes":
         note = "bayes is carried over as tpe, which ranks runs by the metric's last value. The points will differ."
         problems.warn(("method",), note)
     if "early_terminate" in sweep:
         search["stop_early"] = _stop_early(sweep["early_terminate"], problems)
-    if method == "grid":  # in a `space`, seeds are not pooled, and so count as runs as they do for W&B
-        varied = {name: _listed(axis) for name, axis in varied.items()}
+    if method == "grid":
+        # Seeds are pooled, or halving would leave only the lucky ones. `run_cap` counts single runs, though.
+        seeds = {name: axis for name, axis in varied.items() if is_seed(name) and "run_cap" not in sweep}
+        seeds = seeds if len(seeds) < len(varied) else {}
+        spec |= {"grid": seeds} if seeds else {}
+        varied = {name: _listed(axis) for name, axis in varied.items() if name not in seeds}
     return spec | {"search": {"space": varied, **search}}
 
 
@@ -142,18 +151,23 @@ def _declared(metric: tuple[str, str] | None, parameters: set[str]) -> Params:
     return {"metrics": {name: {"of": f"{STAGE}.{metric[0]}", "goal": metric[1]}}}
 
 
-def _trials(sweep: Params, space: Params, problems: Problems) -> int:
-    if "run_cap" in sweep:
-        if type(sweep["run_cap"]) is not int or sweep["run_cap"] < 1:
-            raise BadValue(("run_cap",), "this must be a whole number from 1.")
-        return sweep["run_cap"]
-    size = (
-        1 if problems.errors else size_of({name: read_dimension(name, body) for name, body in space.items()})
-    )
-    if not size or size > _MOST_WITHOUT_CAP:
+def _size(space: Params) -> int | None:
+    return size_of({name: read_dimension(name, body) for name, body in space.items()})
+
+
+def _trials(sweep: Params, size: int | None, problems: Problems) -> int:
+    """`size` is the number of points, if random draws can use them up."""
+    if (cap := sweep.get("run_cap")) is not None and (type(cap) is not int or cap < 1):
+        raise BadValue(("run_cap",), "this must be a whole number from 1.")
+    if not cap and not problems.errors and (not size or size > _MOST_WITHOUT_CAP):
         fix = "Add `run_cap: 50`, or launch with --set search.trials=50. You can raise it later."
         raise BadValue(("method",), f"without `run_cap` this sweep would never end. {fix}")
-    return size
+    if size and size < (cap or math.inf):
+        note = (
+            f"this ends after its {size:,} points, where W&B would draw them again. For that, use --repeats."
+        )
+        problems.warn(("run_cap" if cap else "method",), note)
+    return int(cap or size or 1)
 
 
 def _stop_early(written: Any, problems: Problems) -> Params:

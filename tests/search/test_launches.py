@@ -1,12 +1,14 @@
 """Searches through the launcher."""
 
 import json
+import os
 import signal
 
 import pytest
 
 from support.launches import ROOT, sweeps_command, write
 
+LOCAL = {"SWEEPS_TEST_LOCAL": "1", "SWEEPS_TEST_NO_REPORT": "1"}
 BOWL = """
     import json, os, random, sys, time
     p = json.load(open(os.environ["SWEEPS_PARAMS"]))
@@ -246,3 +248,22 @@ def test_the_bundled_study(launch):
     confirmed = trials_of(launched.results.runs, "confirm")
     assert launched.code == 0 and list(confirmed.optimizer.value_counts()) == [3, 3]
     assert confirmed.test_loss.nunique() == 6 and confirmed.test_accuracy.between(0, 1).all()
+
+
+def test_a_diverged_trial_cannot_win_and_a_second_confirmation_is_warned_of(launch, tmp_path):
+    spec = """
+        metrics: {best: {of: go.loss, take: min, goal: min}}
+        search: {space: {end: [nan, 3, 2]}, method: grid, metric: best, trials: %d, confirm: {seed: [5]}}
+        stages: {go: {command: "sh go.sh {end} {args}", parse: '(?P<loss>\\S+)$'}}
+    """
+    write(tmp_path, {"go.sh": "case $1 in nan) echo 1;; *) echo 9;; esac; echo $1"})
+    first = launch(spec % 2)
+    assert (
+        list(trials_of(first.results.runs, "confirm")["search.trial"]) == [1]
+        and "same seeds" not in first.output
+    )
+    second = launch(spec % 3)
+    (name,) = trials_of(second.results.runs, "confirm").run
+    assert name == "end=2,seed=5" and "same seeds" in second.output
+    again = sweeps_command("reproduce", second.dir, name, env=os.environ | LOCAL)
+    assert again.returncode == 0, again.stderr

@@ -49,6 +49,7 @@ def until(**keys):
         (X, ARMS, {"confirm": {"seeds": [5, 6]}}, "Did you mean 'seed'?"),
         (X, ARMS, {"confirm": {"arm": "a", "seed": [5]}}, "would change the axis 'arm'"),
         (X, {"params": {"epochs": 1}}, {"confirm": {"epochs": 9}}, "give fresh seeds"),
+        (X, ARMS, {"confirm": {"repeats": 3}}, "the search's own seeds again"),
         (X, {"where": "x > 2"}, {}, "leaves no point"),
         (X, {"derive": {"y": "1 / x"}}, {}, "derive.y: cannot be computed"),
         (X, {"stages": {"go": {"command": "echo {args}", "cpus": "{x}"}}}, {}, "stages.go.cpus"),
@@ -106,3 +107,10 @@ def test_set_reaches_into_a_search(plan):
     assert (search.trials, search.space["x"].at(1)) == (7, 3)
     with pytest.raises(SweepError, match=r"--set search\.trials: this must be a whole number"):
         load_plan(document, {"search.trials": "many"})
+
+
+def test_luck_that_would_pass_for_a_result_is_warned_of(plan):
+    assert plan(X, confirm={"repeats": 3}).warnings == []
+    assert "keeps the search's seed" in plan(X, {"params": {"seed": 0}}, confirm={"repeats": 3}).warnings[0]
+    assert "as if they were" in plan(X, {"params": {"epochs": 1}}, confirm={"epochs": [2, 3, 4]}).warnings[0]
+    assert "only finds lucky runs" in plan({"seed": [1, 2]}).warnings[0]

@@ -71,3 +71,11 @@ def test_rows_that_could_never_stop_a_run_are_explained():
     assert "no number as 'epoch'. Did you mean 'Epoch'?" in stopper().flaw_in([{"Epoch": 1, "loss": 1}])
     assert "no number as 'loss'. It logged no rows at all." in stopper().flaw_in([])
     assert "it ended at epoch 0.5" in stopper().flaw_in([{"epoch": 0.5, "loss": 1}])
+
+
+def test_neither_a_trial_that_has_failed_nor_one_that_has_diverged_keeps_its_place():
+    judge, crashed = stopper(LOSS._replace(take="min")), Trial(0, {}, [])
+    judge.see(crashed, 1, rows(0))
+    judge.end(crashed, rows(0), was_stopped=False, is_ok=False)
+    healthy, diverged = verdicts(judge, rows(5, 4, 3), rows(1, math.nan, math.nan))
+    assert healthy is None and "at epoch 3" in diverged

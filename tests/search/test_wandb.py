@@ -78,6 +78,18 @@ def test_a_grid_has_wandbs_ends(sweep):
     assert [tuple(run.params.values()) for run in runs] == [(n, p) for n in (1, 2, 3) for p in (0, 0.1, 0.2)]
 
 
+def test_seeds_are_pooled_under_hyperband_and_repeated_draws_are_accounted_for(sweep):
+    halved = sweep("""
+        method: grid
+        metric: {name: loss}
+        early_terminate: {type: hyperband, min_iter: 1}
+        parameters: {lr: {values: [1, 2]}, seed: {min: 0, max: 2}}
+    """)
+    assert (list(halved.search.space), len(halved.search.samples)) == (["lr"], 3)
+    assert len(sweep("method: random\nparameters: {x: {value: 1}}", **{"search.trials": 7}).runs) == 7
+    assert "ends after its 2 points" in sweep(RANDOM + "parameters: {x: {values: [1, 2]}}").warnings[0]
+
+
 def rounded(distribution, q):
     return lambda size: (distribution.rvs(size, random_state=0) / q).round() * q
 

@@ -21,7 +21,9 @@ SPECS = [
 def test_a_spec_in_the_docs_loads(tmp_path, text):
     (tmp_path / "s.yaml").write_text(text)
     plan = load_plan(tmp_path / "s.yaml", on_cluster=True)  # the programs that they name are the reader's
-    assert plan.runs and not [warning for warning in plan.warnings if "no stage gets" in warning]
+    assert (plan.runs or plan.search) and not [
+        warning for warning in plan.warnings if "no stage gets" in warning
+    ]
 
 
 def test_the_reference_has_every_key():

@@ -3,9 +3,13 @@
 import math
 import statistics
 
+import optuna
 import pytest
+from optuna.distributions import FloatDistribution
+from optuna.trial import create_trial
 
 from support.searches import Searched
+from sweeps.plan.learning import Learner
 from sweeps.spec.load import load_plan
 from sweeps.spec.space import read_dimension
 from sweeps.values import KeptFloat, as_argument, canonical
@@ -51,6 +55,17 @@ def test_blind_methods_draw_the_same_at_any_parallelism_and_in_each_arm(plan, me
 def test_sobol_points_are_spread_evenly(plan):
     points = Searched(plan({"x": UNIT, "y": UNIT}, method="sobol", trials=16)).search().points
     assert len({(int(p["x"] * 4), int(p["y"] * 4)) for p in points}) == 16
+
+
+def test_tpe_proposes_what_optunas_own_study_would(plan):
+    ranges = {"x": FloatDistribution(-5, 10), "lr": FloatDistribution(1e-5, 0.1, log=True)}
+    planned = plan({"x": {"from": -5, "to": 10}, "lr": MIXED["lr"]}, trials=25)
+    trials = Searched(planned, lambda p: p["x"] ** 2 + p["lr"]).search().source.arms[0].trials
+    for seed in range(5):
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True))
+        study.add_trials(create_trial(params=t.point, distributions=ranges, value=t.mean) for t in trials)
+        ours = Learner(planned.search.space, "tpe").propose(trials, [], seed)
+        assert ours == pytest.approx(study.ask(ranges).params, rel=1e-3, abs=1e-4)
 
 
 def test_tpe_learns_and_keeps_away_from_where_trials_fail(plan):

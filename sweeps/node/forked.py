@@ -9,6 +9,7 @@ import gc
 import importlib
 import io
 import itertools
+import linecache
 import os
 import sys
 import threading
@@ -17,13 +18,18 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from sweeps.node import trace
+from sweeps.node import pages, trace
 from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.node.call import run_call
 from sweeps.node.tree import LIBC, LINUX, die_with_parent
 
 # Imported by torch at the first optimizer step, which would otherwise cost each attempt seconds.
 _TORCH_EXTRAS = ("torch._dynamo", "torch.profiler._cupti_monitor")
+# `torch.manual_seed` formats the stack, for which each fork would read these modules' files.
+_ON_THE_STACK = {
+    *(f"sweeps.node.{name}" for name in ("forkserver", "supervisor", "forked", "call")),
+    *(f"torch.{name}" for name in ("random", "cuda.random", "xpu.random", "_compile", "_dynamo.eval_frame")),
+}
 _ANY_FILE = io.IOBase.__mro__[1]  # the concrete base of all files, which is far quicker to test for
 _ACCELERATORS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/neuron")
 
@@ -61,8 +67,12 @@ def preload(modules: list[str]) -> dict[str, str]:
             atexit.unregister(handler)
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False
+    for name in sys.modules.keys() & _ON_THE_STACK if "torch" in sys.modules else ():
+        linecache.getlines(sys.modules[name].__file__ or "")
     gc.collect()
     gc.freeze()  # a collection in a fork would otherwise touch, and so copy, every page
+    if modules:
+        pages.make_huge()
     return {name: error for name, error in errors.items() if name in modules}
 
 

@@ -12,6 +12,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from sweeps.node.files import FROZEN_FOLDER
 from sweeps.node.fingerprints import complete, fingerprint, parts_of, same_contents
 from sweeps.node.trace import MOST_DATA_FILES, TRACE_FILE
 
@@ -37,9 +38,10 @@ class Paths:
 
     def name_of(self, path: str) -> str:
         absolute = os.path.normpath(os.path.join(self.project, path))
+        if absolute.startswith(f"{self.results}/{FROZEN_FOLDER}/"):  # also `../data.csv` keeps its usual name
+            return os.path.relpath(absolute, self.project)
         places = [(self.results, RESULTS), (self.project, "")]
-        # Either may lie in the other: a frozen project is in the results folder.
-        for folder, prefix in places[::-1] if len(self.project) > len(self.results) else places:
+        for folder, prefix in sorted(places, key=lambda place: -len(place[0])):  # the inner one decides
             if absolute.startswith(folder + "/"):
                 return prefix + absolute[len(folder) + 1 :]
         return os.path.normpath(path)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from sweeps.stats.findings import Table
-from sweeps.stats.grid import describe, row_of, word
+from sweeps.stats.grid import row_of, word
 from sweeps.status import Status
 from sweeps.values import printable, strict
 from sweeps.wording import counted
@@ -59,12 +59,6 @@ class TextTable(NamedTuple):
     cells: list[list[str]]
     notes: list[str]
     method: str
-
-
-def short_words(values: Mapping[Any, Any]) -> str:
-    """As `describe`, but a float that a search drew is cut to four digits."""
-    long = {k: float(f"{v:.4g}") for k, v in values.items() if isinstance(v, float) and len(f"{v:.12g}") > 12}
-    return describe({**values, **long})
 
 
 def _text_table(table: Table, titles: list[str], cells: list[list[str]], method: str) -> TextTable:

@@ -44,7 +44,7 @@ def test_the_notebook_is_stored_without_outputs():
 
 
 def test_the_notebook_and_the_manual_work_on_the_default_sweep(launch, tmp_path, monkeypatch):
-    smaller = ["--set", "depth=[1]", "--set", "replicas=[1]", "--set", "epochs=2", "--set", "samples=512"]
+    smaller = ["--set", "depth=[1]", "--set", "replicas=[1]", "--set", "epochs=2"]
     done = launch(ROOT / "grid.yaml", *smaller, out=tmp_path / "results" / "grid", report=True)
     assert done.code == 0, done.output
     page = (done.dir / "report.html").read_text()

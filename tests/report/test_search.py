@@ -105,6 +105,7 @@ def test_the_page_of_a_search(results):
     assert 'class="problem"' not in page
     top, section = words(page, "outcome"), words(page, "search")
     assert "Lowest at optimizer=adam, lr=0.01" in top and "flattered" not in top
+    assert "optimizer=adam is lower than optimizer=sgd: 0.6" in top
     assert "lr=0.9 is at the high end of its range" in top and "lr=0.01 is at" not in top
     assert "optimizer=adam lr=0.01 1.007 1.5" in section and "] 4 1 1" in section
     assert "Runs stopped early: 4." in section and "optimizer=sgd-seed=1-2-search-rep0" in section

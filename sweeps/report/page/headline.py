@@ -1,12 +1,12 @@
 """What the top of the page says of a metric: the differences that are clear, and no winner that is not."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sweeps.report.formats import bounds, number, ratio_and_bounds, short_words
+from sweeps.report.formats import bounds, number, ratio_and_bounds
 from sweeps.stats import effects
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import Table
@@ -50,7 +50,7 @@ def headline(data: Data, metric: Metric, compared: Table | None, against: str) -
     if found:
         _add_effects(said, found, samples)
     elif compared is not None and (meant or worse < 1):
-        said.clear += _verdicts(compared, against)
+        said.clear += _verdicts(compared, against, grid.tuned)
     if len(ranking.close):
         _say_what_is_open(said, samples, table, ranking)
     if metric.goal is None and len(ranking.close) + 1 < len(order):
@@ -74,7 +74,7 @@ def _unranked(data: Data, metric: Metric) -> list[str]:
 
 
 def _point(table: Table, row: int) -> str:
-    return short_words(row_of(table.points, row))
+    return describe(row_of(table.points, row))
 
 
 def _name_winner(said: Headline, title: str, table: Table, position: int) -> None:
@@ -112,13 +112,14 @@ def _size(row: Mapping[str, Any]) -> str:
     return interval if interval.startswith("difference") else f"{ratio}\N{MULTIPLICATION SIGN} {interval}"
 
 
-def _verdicts(compared: Table, against: str) -> list[str]:
+def _verdicts(compared: Table, against: str, tuned: Sequence[str]) -> list[str]:
+    arms = compared.points.drop(columns=list(tuned), errors="ignore")
     rows = np.flatnonzero(compared.rows["verdict"] != "unclear")
     lines = []
     for position in rows[:MOST_NAMED]:
         row = row_of(compared.rows, position)
         verb = "the same, within the margin, as" if row["verdict"] == "same" else f"{row['verdict']} than"
-        lines.append(f"{_point(compared, position)} is {verb} {against}: {_size(row)}.")
+        lines.append(f"{describe(row_of(arms, position))} is {verb} {against}: {_size(row)}.")
     more = len(rows) - len(lines)
     return lines + [f"{counted(more, 'more comparison')} with a verdict: see Results."] * bool(more)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.report.formats import bounds, number, short_words
+from sweeps.report.formats import bounds, number
 from sweeps.report.page.figures import embed
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import ADVICE
@@ -89,7 +89,7 @@ def _row(trials: Trials, arm: int, confirmations: dict[str, str]) -> list[str]:
     own, found = trials.arm == arm, trials.standing
     winner = ["none", ""]
     for row in trials.winners[own[trials.winners]]:
-        winner = [short_words(row_of(trials.points[trials.space], row)), number(trials.reached[row])]
+        winner = [describe(row_of(trials.points[trials.space], row)), number(trials.reached[row])]
     counts = (own & ~found.waiting, own & found.stopped & ~found.spoiled, own & found.spoiled)
     return [
         trials.arms[arm],

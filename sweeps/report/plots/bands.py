@@ -8,13 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sweeps.report.formats import short_words
 from sweeps.report.logged import MOST_ROWS, Curve
 from sweeps.report.plots.curves import default_series, finish_panel
 from sweeps.report.plots.drawing import add_legend, colour, dashes, new_plot, scale_values, spans_decades
 from sweeps.stats import names
 from sweeps.stats.data import numbers
-from sweeps.stats.grid import Names, group_ids, row_of
+from sweeps.stats.grid import Names, describe, group_ids, row_of
 from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints, interval, means
 from sweeps.stats.samples import chances_of, shown_points
 from sweeps.status import Status
@@ -98,7 +97,7 @@ def bands(curve: Curve, by: Names | None, ax: Axes | None = None) -> Figure:
                 band.steps, *_edges(band, spans_decades(values)), color=colour(index), alpha=0.2, lw=0
             )
         had, of = len(members[index]), int((group == index).sum())
-        point = short_words(row_of(points, index))
+        point = describe(row_of(points, index))
         titles.append(point + f" ({had} of {of} runs)" * (had < of))
     for index, tail in tails:
         panel.plot(*tail, color=colour(index), linestyle=dashes(index), lw=0.6, alpha=0.7)

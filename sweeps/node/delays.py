@@ -23,12 +23,17 @@ class Delays:
     """
 
     def __init__(self, pid: int, processes: Callable[[], set[int]]) -> None:
-        self.paused_seconds = 0.0
+        self._frozen, self._slept_before = 0.0, _slept()
         self._pid, self._processes = pid, processes
         self._waits: dict[int, float] = {}  # by thread
         self._started = self._last = time.monotonic()
         self._own_wait = _wait_of("self") or 0.0
         self._survey_at = _SURVEY_SECONDS
+
+    @property
+    def paused_seconds(self) -> float:
+        slept = _slept() - self._slept_before
+        return self._frozen + (slept if slept >= _SHORTEST_PAUSE else 0)
 
     @property
     def cpu_wait_seconds(self) -> float | None:
@@ -38,13 +43,14 @@ class Delays:
         """The seconds since the start, without pauses. Call it several times a second, and before reaping."""
         now, own_wait = time.monotonic(), _wait_of("self") or 0.0
         if (gap := now - self._last - (own_wait - self._own_wait)) >= _SHORTEST_PAUSE:
-            self.paused_seconds += gap
+            self._frozen += gap
         self._note(self._pid, self._pid)
-        running = now - self._started - self.paused_seconds
+        running = now - self._started - self._frozen
         if self._waits and running >= self._survey_at:
             began = time.thread_time()
             self._survey()
             self._survey_at = running + max(_SURVEY_SECONDS, (time.thread_time() - began) / _SURVEY_SHARE)
+            now, own_wait = time.monotonic(), _wait_of("self") or 0.0  # a slow survey is no pause
         self._last, self._own_wait = now, own_wait
         return running
 
@@ -57,6 +63,11 @@ class Delays:
     def _note(self, pid: int, thread: int) -> None:
         if (seconds := _wait_of(f"{pid}/task/{thread}")) is not None:
             self._waits[thread] = seconds
+
+
+def _slept() -> float:
+    """Grows while the machine is suspended. Our clocks stand still then, but a stage's `time.time()` goes on."""
+    return (time.clock_gettime(time.CLOCK_BOOTTIME) if LINUX else time.time()) - time.monotonic()
 
 
 def _wait_of(thread: str) -> float | None:

@@ -15,7 +15,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from sweeps.node import pages, trace
@@ -38,7 +38,7 @@ class Unforkable(Exception):
     """A module, and what it did at import that no fork could live with."""
 
 
-def preload(modules: list[str]) -> dict[str, str]:
+def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
     """Import libraries for all forks to inherit. Returns the error of each that failed; raises Unforkable."""
     handlers: list[Callable[..., Any]] = []
     register = atexit.register
@@ -49,14 +49,15 @@ def preload(modules: list[str]) -> dict[str, str]:
 
     errors = {}
     atexit.register = noting
-    for name in [*modules, *(_TORCH_EXTRAS if "torch" in modules else ())]:
+    extras = _TORCH_EXTRAS if "torch" in modules and "torch" not in refused else ()
+    for name in (name for name in (*modules, *extras) if name not in refused):
         before = _unforkable()
         try:
             importlib.import_module(name)
         except Exception as error:
             errors[name] = f"{type(error).__name__}: {error}"
-        for deed, count in () if name in (*DEFAULT_PRELOAD, *_TORCH_EXTRAS) else _unforkable().items():
-            if count > before[deed]:
+        for deed, count in _unforkable().items():
+            if count > before[deed] and (deed == "starts CUDA" or name not in (*DEFAULT_PRELOAD, *extras)):
                 raise Unforkable(name, f"it {deed} when it is imported, so each attempt imports it anew")
     atexit.register = register
     # At exit torch logs compiler statistics and unregisters its operators: 40 ms that change nothing.
@@ -78,8 +79,9 @@ def preload(modules: list[str]) -> dict[str, str]:
 
 def _unforkable() -> dict[str, int]:
     """Neither threads nor a GPU's driver survive a fork. And an answer about GPUs is not true for every stage."""
-    files = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")) if LINUX else ()
+    files = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")] if LINUX else []
     return {
+        "starts CUDA": files.count("/dev/nvidia-uvm"),
         "looks for a GPU": sum(file.startswith(_ACCELERATORS) for file in files),
         "starts a thread": threading.active_count(),
     }

@@ -33,7 +33,7 @@ def main() -> None:
     __import__("sweeps.stage")  # so that no fork has to
     environment = dict(os.environ)
     try:
-        errors = forked.preload([name for name in modules if name not in refused]) | refused
+        errors = forked.preload(modules, refused) | refused
     except forked.Unforkable as fault:  # only a new interpreter is rid of it
         refused.update([fault.args])
         listener.set_inheritable(True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import signal
 from typing import Any
@@ -22,10 +23,16 @@ _MOST_WRITTEN = 32
 
 
 def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Outcome:
-    """Completes an outcome that has only the process's own facts. Its status is ok unless it was stopped."""
+    """Completes an outcome that has only the process's own facts.
+
+    Its status is ok unless it was stopped, and then `failed_at` says when.
+    """
     folder, code = request.dir, ended.returncode or 0
     returned, warnings = take_returned(folder), argcheck.take_warnings(folder)
-    if code or ended.status != Status.OK:
+    if ended.status == Status.CANCELLED and returned.get("failed_at", math.inf) < (ended.failed_at or 0):
+        # It had raised, and was only slow to exit when a peer's failure got it stopped.
+        ended = ended._replace(status=Status.FAILED, error=returned["error"].strip()[-_LONGEST_ERROR:])
+    elif code or ended.status != Status.OK:
         status = Status.FAILED if ended.status == Status.OK else ended.status
         error = _explain(request, status, code, returned.get("error"))
         ended = ended._replace(status=status, error=error).warned(*command.advice(request, error))

@@ -5,6 +5,7 @@ A name is a path relative to the project, an absolute path, or has one of these 
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import hashlib
 import json
@@ -25,6 +26,7 @@ _SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu"
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
 _CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
 _TRACE_KINDS = ("named", "read", "opened", "input", "wrote", "saved", "overflow")
+_DROPS_PYTHONPATH = re.compile(r"\bunset PYTHONPATH\b|\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 
 
@@ -94,7 +96,16 @@ def note_declared(
             path = os.path.join(cwd, word)
             if path.lower().endswith(_CODE_SUFFIXES) or os.access(os.path.join(paths.project, path), os.X_OK):
                 kinds.setdefault(paths.name_of(path), "read")
+    scripts = [text for name in kinds if (text := _shell_script(paths.path_of(name)))]
+    for word in (word for text in scripts for word in re.findall(r"[\w./+-]+", text)):
+        if word.lower().endswith(_SOURCE_SUFFIXES):
+            kinds.setdefault(paths.name_of(os.path.join(cwd, word)), "read")
     warnings = []
+    if any(map(_DROPS_PYTHONPATH.search, [*scripts, *arguments])):
+        warnings.append(
+            "it replaces PYTHONPATH, so the modules that it imports are not traced, and edits to them will go "
+            "unnoticed. Keep the old value, as in PYTHONPATH=$PYTHONPATH:src, or set it under `env`"
+        )
     for pattern in inputs:
         if paths.name_of(pattern).startswith(RESULTS):
             continue
@@ -107,6 +118,16 @@ def note_declared(
         with open(os.path.join(folder, TRACE_FILE), "a") as file:
             file.write("".join(json.dumps(entry) + "\n" for entry in entries))
     return warnings
+
+
+def _shell_script(path: str) -> str | None:
+    """Its text without the lines that are comments; None for any other file."""
+    if os.path.splitext(path)[1] in ("", ".sh", ".bash") and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            first = file.readline(200)
+            if path.endswith((".sh", ".bash")) or re.match(rb"#!.*\b(ba|z)?sh\b", first):
+                return re.sub(r"(?m)^[ \t]*#.*", "", (first + file.read(1 << 20)).decode(errors="replace"))
+    return None
 
 
 def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[str], list[str]]:
@@ -135,7 +156,7 @@ def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[s
         if paths and may_be_output and not _is_unchanged(paths, name, then):
             if name in found["opened"]:
                 written[name] = ""
-            else:
+            if name not in found["input"]:  # someone else may have changed it
                 warnings.append(
                     f"{name} changed while the stage ran, and is taken for its output. Write outputs to "
                     "{stage.dir}; if the stage reads this file, list it under `inputs`"

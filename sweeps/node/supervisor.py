@@ -46,6 +46,7 @@ class Supervisor:
     preload_errors: dict[str, str]
     group: int | None = None  # the process group of the stage under way
     leftovers_until: float | None = None  # when the grace ends, once the stage has been told to stop
+    stopped_at: float | None = None  # when it was told so, by the wall clock
     base_environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
 
     def serve(self) -> None:
@@ -108,6 +109,7 @@ class Supervisor:
             stopped or Status.OK,
             returncode=os.waitstatus_to_exitcode(status),
             started=started,
+            failed_at=self.stopped_at if stopped else None,
             seconds=seconds,
             cpu_seconds=usage.ru_utime + usage.ru_stime,
             cpu_wait_seconds=delays.cpu_wait_seconds,
@@ -171,7 +173,7 @@ class Supervisor:
                 if not stopped and (now >= deadline or self._told_to(request.token)):
                     stopped = Status.TIMEOUT if now >= deadline else Status.CANCELLED
                     deadline, kill_at = math.inf, now + GRACE_SECONDS
-                    self.leftovers_until = time.monotonic() + GRACE_SECONDS
+                    self.leftovers_until, self.stopped_at = time.monotonic() + GRACE_SECONDS, time.time()
                     tree.send(self._survivors(), signal.SIGTERM)
                 if stopped and (now >= kill_at or self._told_to(KILL_ALL)):
                     tree.send(self._survivors(), signal.SIGKILL)

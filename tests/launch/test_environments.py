@@ -265,3 +265,18 @@ def test_a_stage_that_starts_elsewhere_finds_the_projects_code_and_goes_stale_wi
     write(tmp_path, {"helper.py": "# edited"})
     done = launch(spec)
     assert done.code == 2 and "helper.py" in done.output
+
+
+def test_a_replica_that_is_slow_to_exit_keeps_its_own_error(launch, tmp_path):
+    code = """
+        import atexit, os, time
+        def run():
+            if os.environ["RANK"] == "0":
+                atexit.register(lambda: (open("raised", "w").close(), time.sleep(60)))
+                raise MemoryError("the cause")
+            while not os.path.exists("raised"): time.sleep(0.01)
+            raise RuntimeError("Connection closed by peer")
+    """
+    write(tmp_path, {"stage.py": code})
+    done = launch("stages: {work: {call: 'stage:run', preload: [json], replicas: 2}}\n")
+    assert done.results.runs.error[0].endswith("MemoryError: the cause")

@@ -61,7 +61,9 @@ def test_a_file_that_is_open_for_both_is_an_input_unless_it_is_written(tmp_path,
     """
     paths, files, written, warnings = traced(tmp_path, script, ["--data=named", "updated"])
     assert files == {name: paths.fingerprint(name) for name in read}
-    assert set(written) == {*changed, "new"} and not warnings
+    assert set(written) == {*changed, "new"}
+    # Who changed these cannot be told from how they were opened.
+    assert {warning.split()[0] for warning in warnings} == {"updated", "mapped", "reopened"}
 
 
 def test_data_is_hashed_after_the_stage_and_an_edit_meanwhile_is_not_taken_for_what_it_read(tmp_path):
@@ -86,3 +88,19 @@ def test_a_pattern_matches_the_same_names_however_it_is_spelled(tmp_path, patter
     paths = sources.Paths(str(project), "", str(project / "results"))
     assert paths.matches(pattern.format(project=glob.escape(str(project)))) == ["data/x.bin"]
     assert paths.matches("../*/data/*") == ["data/x.bin"]
+
+
+@pytest.mark.parametrize(
+    ("line", "is_warned"),
+    [
+        ("export PYTHONPATH=src", True),
+        ('export PYTHONPATH="src:${PYTHONPATH}"', False),
+        ("# PYTHONPATH=src python old.py", False),
+    ],
+)
+def test_a_shell_script_names_its_sources_and_may_lose_the_trace(tmp_path, line, is_warned):
+    write(tmp_path, {"run.sh": f"{line}\npython train.py", "train.py": "", "old.py": ""})
+    paths = sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
+    warnings = sources.note_declared(str(tmp_path), paths, None, ["run.sh"], [])
+    assert set(sources.read_trace(str(tmp_path), paths)[0]) == {"run.sh", "train.py"}
+    assert ["PYTHONPATH" in warning for warning in warnings] == [True] * is_warned

@@ -85,6 +85,12 @@ def train(
 
 
 def _device(given: str, dtype: str, cpu_fallback: bool) -> torch.device:
+    if given.startswith("cuda") and not torch.cuda.is_available():
+        # Training on the CPU instead would be recorded, and compared, as this GPU's.
+        raise sweeps.SweepError(
+            f"this stage has a GPU, but torch {torch.__version__} cannot use it. Install a build for this "
+            "machine's CUDA driver, or launch with `--gpus 0`."
+        )
     if (given, dtype) != ("mps", "float64"):
         return torch.device(given)
     if not cpu_fallback:

@@ -14,6 +14,7 @@ from typing import Any
 from sweeps.node import hardware, nvml
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0  # short stages are looked at often, and long ones cheaply
+_MOST_UNLISTED = 3 << 30  # bytes that the driver itself and a desktop may take
 
 
 @contextlib.contextmanager
@@ -68,17 +69,23 @@ class _Sampler(threading.Thread):
         self._earlier: set[int] | None = None  # the processes that were there before it
         self._newcomers_peak = 0  # of all but those
         self._strangers = False  # whether it met a process that cannot be its own
+        self._unlisted = 0  # samples in a row in which much memory was nobody's
+        self._has_gaps = False  # whether the peak may have been missed, or be another's
         self._busy_seconds = self._seconds = 0.0
 
     def run(self) -> None:
         with contextlib.suppress(OSError, AttributeError), nvml.cards() as cards:
-            uuids, names = [card.uuid for card in cards], [card.name for card in cards]
+            usable = [card for card in cards if card]
+            uuids, names = [card.uuid if card else "" for card in cards], [card.name for card in usable]
             in_order = hardware.in_bus_order(os.environ)
             indices = [hardware.card_of(gpu, uuids, names, in_order) for gpu in self._gpus]
-            given = [cards[index] for index in indices if index is not None]
+            given = [card for index, card in enumerate(cards) if card and index in indices]
             pause, last = _FIRST_PAUSE, time.monotonic()
             while not self.over.is_set():
-                self._count_memory(given or cards, are_its=bool(given))
+                try:
+                    self._count_memory(given or usable, are_its=bool(given))
+                except OSError:
+                    self._has_gaps = True
                 with contextlib.suppress(OSError):  # a GPU that is split by MIG does not say
                     busy, now = max((card.busy() for card in given), default=None), time.monotonic()
                     if busy is not None:
@@ -89,12 +96,17 @@ class _Sampler(threading.Thread):
     def _count_memory(self, cards: list[nvml.Card], are_its: bool) -> None:
         held = [card.processes() for card in cards]
         pids = {pid for processes in held for pid in processes}
+        if self._earlier is None:
+            self._earlier = pids - self._own()
         if new := pids - self._is_ours.keys():
             own = self._own()
             self._is_ours.update({pid: pid in own for pid in new})
-        if self._earlier is None:
-            self._earlier = {pid for pid in pids if not self._is_ours[pid]}
-        for processes in held:
+            if (
+                are_its and len(pids - self._earlier) > len(own) > 0
+            ):  # whatever their pids, not all are its own
+                self._strangers, self._has_gaps = True, self._has_gaps or not any(self._is_ours.values())
+        is_unlisted = False
+        for card, processes in zip(cards, held):
             ours = [size for pid, size in processes.items() if self._is_ours[pid]]
             newcomers = [size for pid, size in processes.items() if pid not in self._earlier]
             self._peak = max(self._peak, sum(ours))
@@ -102,12 +114,16 @@ class _Sampler(threading.Thread):
             if are_its:
                 self._newcomers_peak = max(self._newcomers_peak, sum(newcomers))
                 self._strangers |= 0 < len(newcomers) < len(processes)
+            # Other containers' processes may not be listed, but their memory shows.
+            is_unlisted |= sum(ours) > 0 and card.used_bytes() - sum(processes.values()) > _MOST_UNLISTED
+        self._unlisted = self._unlisted + 1 if is_unlisted else 0
+        self._strangers |= self._unlisted >= 5  # the two questions are not answered at one moment
 
     def findings(self, met: bool) -> dict[str, Any]:
         # In a container, older drivers give the host's pids. What came to a GPU that it had to itself is its own.
         peak = self._peak or (0 if met or any(self._is_ours.values()) else self._newcomers_peak)
         return {
-            "peak_gpu_bytes": peak or None,
-            "gpu_shared": met or self._strangers,
+            "peak_gpu_bytes": None if self._has_gaps else peak or None,
+            "gpu_shared": met or self._strangers or (None if self._has_gaps else False),
             "gpu_busy": self._busy_seconds / self._seconds if self._seconds else None,
         }

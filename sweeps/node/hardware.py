@@ -29,7 +29,7 @@ def usable_cpus() -> int:
 def _output_of(*command: str) -> list[str]:
     try:
         return subprocess.run(
-            command, capture_output=True, text=True, timeout=20, check=True
+            command, capture_output=True, text=True, timeout=20, check=False
         ).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
         return []

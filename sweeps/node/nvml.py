@@ -38,6 +38,11 @@ class Card:
         _call(self._library.nvmlDeviceGetComputeRunningProcesses_v2, self._handle, ctypes.byref(count), found)
         return {each.pid: 0 if each.bytes == _UNKNOWN else each.bytes for each in found[: count.value]}
 
+    def used_bytes(self) -> int:
+        """By anyone, the driver and other containers included."""
+        _call(self._library.nvmlDeviceGetMemoryInfo, self._handle, memory := (ctypes.c_ulonglong * 3)())
+        return int(memory[2])
+
     def busy(self) -> float:
         """The share of the last second or so in which a kernel ran."""
         _call(self._library.nvmlDeviceGetUtilizationRates, self._handle, percent := (ctypes.c_uint * 2)())
@@ -45,12 +50,19 @@ class Card:
 
 
 @contextlib.contextmanager
-def cards() -> Iterator[list[Card]]:
-    """This machine's GPUs in the order of the bus, whatever a mask hides. Raises OSError without a driver."""
+def cards() -> Iterator[list[Card | None]]:
+    """This machine's GPUs in the order of the bus, whatever a mask hides. Raises OSError without a driver.
+
+    None stands for one that is lost, or that we may not open.
+    """
     library, count = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_uint()
     _call(library.nvmlInit_v2)
     try:
         _call(library.nvmlDeviceGetCount_v2, ctypes.byref(count))
-        yield [Card(library, index) for index in range(count.value)]
+        found: list[Card | None] = [None] * count.value
+        for index in range(count.value):
+            with contextlib.suppress(OSError):
+                found[index] = Card(library, index)
+        yield found
     finally:
         library.nvmlShutdown()

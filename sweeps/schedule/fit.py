@@ -27,7 +27,7 @@ def _by_memory(need: Need, size: int | str, cluster_gpus: int) -> Need:
     if need.gpus == 0 or (need.gpus is None and not cluster_gpus):
         return need
     if isinstance(size, str):
-        return need._replace(gpus=None) if need.gpus == 1 and cluster_gpus else need
+        return need._replace(gpus=None) if (need.gpus or 1) <= 1 and cluster_gpus else need
     return need._replace(gpus=LEAST_SHARE if need.gpus in (None, 1) else need.gpus, gpu_memory=size)
 
 

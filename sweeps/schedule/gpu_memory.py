@@ -17,10 +17,11 @@ from sweeps.store.state import Replica, State
 MARGIN = 1.25  # on the highest peak so far
 STEP = 256 << 20  # estimates are rounded up to this, so that they seldom change
 
-# As torch, CUDA's own libraries, JAX, TensorFlow and CuPy put it.
+# As torch, CUDA's own libraries, JAX, TensorFlow and CuPy put it. The last line is how a crowded GPU often shows.
 _OUT_OF_MEMORY = re.compile(
-    r"(CUDA|HIP)\b.{0,20}out of memory|OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
-    r"|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED|ResourceExhaustedError",
+    r"(CUDA|HIP)\b.{0,30}out of memory|OutOfMemoryError|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+    r"|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED|ResourceExhaustedError"
+    r"|CUBLAS_STATUS_NOT_INITIALIZED|CUDNN_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)|valid cuDNN algorithm",
     re.I,
 )
 
@@ -64,7 +65,7 @@ class GpuMemory:
         starved = [
             (seat, outcome)
             for seat, outcome in zip(seats, outcomes, strict=True)
-            if seat.gpus and outcome.status == Status.FAILED and _OUT_OF_MEMORY.search(outcome.error or "")
+            if seat.gpus and _OUT_OF_MEMORY.search(outcome.error or "")
         ]
         if not setup.gpu_memory or not starved:
             return False

@@ -58,6 +58,16 @@ def test_another_program_on_the_gpu_counts_as_company_but_not_towards_the_peak(o
     assert (stages.peak_gpu_bytes[0], stages.gpu_shared[0]) == (2 * GIB, True)
 
 
+def test_memory_that_no_listed_process_holds_is_company_and_a_lost_gpu_hides_nothing(on_gpus):
+    stages = on_gpus([16, 16], [2], "gpus: 1", env={"USED": str(8 * GIB), "LOST": "1"}).results.stages
+    assert (stages.peak_gpu_bytes[0], stages.gpu_shared[0]) == (2 * GIB, True)
+
+
+def test_nothing_is_claimed_where_the_driver_failed_to_answer(on_gpus):
+    stages = on_gpus([16], [2], "gpus: 1", env={"FLAKY": "1"}).results.stages
+    assert stages.status[0] == "ok" and stages[["peak_gpu_bytes", "gpu_shared"]].isna().all(axis=None)
+
+
 def test_more_than_any_gpu_has_is_refused_with_the_size_that_would_fit(on_gpus):
     refused = on_gpus([16, 4], [1], "gpu_memory: 20GiB")
     assert refused.code == 2 and "asks for 1 CPU, 20 GiB of GPU memory" in refused.output

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -80,6 +81,23 @@ def test_running_out_alone_is_a_failure_and_counts_against_retries():
     for shared in (True, False, False):
         run_out(launch, key, shared)
     assert launch.controller.is_done and len(launch.started) == 3
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "cuda runtime error (2) : out of memory",
+        "CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+        "Unable to find a valid cuDNN algorithm to run convolution",
+    ],
+)
+def test_a_group_gets_whole_gpus_even_if_the_replica_that_ran_out_was_stopped_first(error):
+    launch = sweep(1, [machine("a", 8, 40, 40)], gpu_memory="4GiB", gpus=0.5, replicas=2)
+    (key,) = launch.running
+    ends = [(Status.FAILED, "Connection closed by peer"), (Status.CANCELLED, error)]
+    del launch.running[key]
+    launch.send(Ended(key, [Outcome(*end, gpu_shared=True) for end in ends]))
+    assert [seat.need.gpus for seat in launch.running[key].seats] == [1, 1]
 
 
 @settings(max_examples=150)

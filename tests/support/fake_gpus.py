@@ -17,13 +17,16 @@ typedef struct { unsigned pid; unsigned long long bytes; unsigned instances[2]; 
 int nvmlInit_v2(void) { return 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = COUNT; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { *card = index + 1; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *card) { *card = index + 1; return index && getenv("LOST"); }
 int nvmlDeviceGetUUID(long card, char *text, unsigned size) { snprintf(text, size, "GPU-%ld", card - 1); return 0; }
 int nvmlDeviceGetName(long card, char *text, unsigned size) { snprintf(text, size, "Fake"); return 0; }
 int nvmlDeviceGetUtilizationRates(long card, unsigned *rates) { rates[0] = rates[1] = 10; return 0; }
+int nvmlDeviceGetMemoryInfo(long card, long *memory) { memory[2] = getenv("USED") ? atol(getenv("USED")) : 0; return 0; }
 int nvmlDeviceGetComputeRunningProcesses_v2(long card, unsigned *count, Process *found) {
     char path[4096];
     snprintf(path, sizeof path, FOLDER "/%ld", card - 1);
+    static int calls;
+    if (getenv("FLAKY") && ++calls == 3) return 999;
     DIR *folder = opendir(path);
     int shift = getenv("HOST_PIDS") ? 1 << 23 : 0;
     *count = 0;

@@ -77,8 +77,8 @@ class _LogPrinter:
     def print_new(self, path: Path, title: str, final: bool) -> None:
         if not path.exists():
             return
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        offset, decoder, screen = self._read.get(path) or (0, decoder, Screen())
+        fresh = codecs.getincrementaldecoder("utf-8")("replace")
+        offset, decoder, screen = self._read.get(path) or (0, fresh, Screen())
         with open(path, "rb") as file:
             file.seek(offset)
             while data := file.read(1 << 20):

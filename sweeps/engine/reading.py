@@ -93,6 +93,8 @@ class Reading:
             if new.parse and not all((place / name).exists() for name in LOGS.values()):
                 raise RowsMissing(f"the logs in {replica.dir} are gone")
             if Sources.of(logged.stage_keys(self.state, self.key, attempt.launch)).parse:
+                for log in own:  # raises if the file has lost rows
+                    _surveyed(logged.log_rows(self.folder, log, self.deadline))
                 own = _log_for(replica, METRICS_FILE, _surveyed(own_rows(place / METRICS_FILE)))
             parser = Parser(str(place), new.parse) if new.parse else None
             parsed = (

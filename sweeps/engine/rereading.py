@@ -61,6 +61,10 @@ class Rereading:
         for text in filter(is_about_reading, read[-1].replicas[0].warnings or ()):
             self._warnings.setdefault(text, f"{run.name}:{stage}: {text}")
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.events or self._warnings)
+
     def undo(self) -> None:
         for event in self._former:
             self._state.apply(event)

@@ -31,6 +31,7 @@ _RESTART = re.compile(
     r"(?<![^/])(version_\d+|checkpoint-\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d)/?"
     r"|(?<=tfevents)[^/]*$|\d{4}-?\d\d-?\d\d[-_T/ ]\d\d[-:_]?\d\d([-:_]?\d\d)?|\d{10,}"
 )
+_HPARAMS = re.compile(r"(?<![^/])\d{10}\.\d+/")  # the folder that `add_hparams` makes
 
 
 class File(NamedTuple):
@@ -44,7 +45,7 @@ class File(NamedTuple):
     @property
     def series(self) -> str:
         """Equal for files that continue each other, such as Lightning's `version_0` and `version_1`."""
-        return _RESTART.sub("", self.name)
+        return _RESTART.sub("", _HPARAMS.sub("hparams/", self.name))
 
 
 def may_hold_metrics(name: str) -> bool:
@@ -57,7 +58,7 @@ def find(folder: str, checkpoint: str | None, pattern: str) -> list[File]:
     prefix = IN_CHECKPOINT if pattern.startswith(IN_CHECKPOINT) else ""
     if (root := checkpoint if prefix else folder) is None:
         return []
-    here, names = os.path.join(root, ""), set()
+    here, names = os.path.join(root, ""), set[str]()
     for match in glob.glob(glob.escape(here) + _by_listing(pattern.removeprefix(prefix)), recursive=True):
         if os.path.isdir(match) and not pattern.endswith("**"):
             inside = glob.glob(os.path.join(glob.escape(match), "**"), recursive=True)

@@ -6,11 +6,12 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sweeps.metrics import files
 from sweeps.metrics.files import File
 from sweeps.metrics.sources import IN_CHECKPOINT
+from sweeps.metrics.steps import COUNTERS
 
 NO_METRICS = "it gave no metrics"
 
@@ -43,7 +44,7 @@ def hint(folder: str, checkpoint: str, written: Iterable[File], is_last: bool) -
     """For a stage without metrics. `written` are its files in the project. Any but the last may just make data."""
     for found, advice in ((_all(folder, checkpoint), ""), (written, '`cwd: "{stage.dir}"` and ')):
         likely = (file for file in found if _is_likely(file, is_last))
-        globs = list(dict.fromkeys(map(_glob_for, filter(_has_numbers, itertools.islice(likely, 100)))))
+        globs = list(dict.fromkeys(map(_glob_for, _with_new_numbers(itertools.islice(likely, 100)))))
         if globs:
             line = json.dumps(globs[0] if len(globs) == 1 else globs[:_MOST_SHOWN], ensure_ascii=False)
             then = "" if advice else ", and launch again: nothing is run again for it"
@@ -65,9 +66,16 @@ def _is_likely(file: File, is_last: bool) -> bool:
     return bool(by_name) and (not base.endswith(".json") or os.path.getsize(file.path) < _LARGEST_TRIED)
 
 
-def _has_numbers(file: File) -> bool:
-    rows = itertools.islice(files.rows_of(file, True, set()), 10)
-    return any(type(value) in (int, float) for row in rows for value in row.values())
+def _with_new_numbers(found: Iterable[File]) -> Iterator[File]:
+    """Of two loggers that have the same values, only one. Text is flushed sooner than events are."""
+    seen: set[str] = set()
+    for file in sorted(found, key=lambda file: (not file.name.endswith(files.TRAINER_STATE), file.is_events)):
+        rows = itertools.islice(files.rows_of(file, True, set()), 100)
+        pairs = (pair for row in rows for pair in row.items() if pair[0] not in COUNTERS)
+        values = {f"{key} {value:.4g}" for key, value in pairs if type(value) in (int, float)}
+        if len(values & seen) < len(values) / 2:
+            yield file
+        seen |= values
 
 
 def _glob_for(file: File) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import math
@@ -73,7 +74,7 @@ class Reader:
         has_text = not all(source.file.is_events for source in sources)
         for attempt in self._attempts:
             curves: dict[str, list[Iterable[Row]]] = defaultdict(list)
-            results = []
+            results: list[Iterable[Row]] = []
             for source in attempt:
                 later = later[len(source.parts) :]
                 (curves[source.file.series] if any(source.keys.values()) else results).append(
@@ -156,7 +157,7 @@ class Growing:
     """The files of a stage that is running. Each `read` gives the rows since the last."""
 
     def __init__(self, folder: str, checkpoint: str | None, globs: list[str]) -> None:
-        self._find = lambda: files.find_all(folder, checkpoint, globs)
+        self._find = functools.partial(files.find_all, folder, checkpoint, globs)
         self._stamps: dict[File, tuple[int, int]] = {}
         self._events: dict[File, EventFile] = {}
         self._given: dict[str, tuple[int, Row]] = {}  # how many rows of a text file, and the last of them

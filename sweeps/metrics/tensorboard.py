@@ -73,12 +73,12 @@ def _name(tag: bytes) -> str:
     return "metrics.step" if tag == b"step" else tag.decode(errors="replace")
 
 
-def _scalar(tensor: Any) -> float | None:
-    """TensorFlow 2, Keras and JAX write a scalar as a tensor."""
+def _scalar(tensor: Any) -> Any:
+    """TensorFlow 2, Keras and JAX write a scalar as a tensor. None for any other."""
     if tensor.dtype not in _PACKED or tensor.shape.dimensions:
         return None
     if len(tensor.content) == struct.calcsize(_PACKED[tensor.dtype]):
-        return next(iter(struct.unpack(_PACKED[tensor.dtype], tensor.content)))
+        return struct.unpack(_PACKED[tensor.dtype], tensor.content)[0]
     return next(iter(tensor.floats or tensor.doubles or tensor.ints or tensor.longs), None)
 
 

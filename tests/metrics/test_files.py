@@ -42,11 +42,13 @@ def test_every_scalar_is_what_tensorboard_reads(tmp_path):
         writer.add_scalar("new", 0.25, 7, new_style=True)
         writer.add_scalar("double", 0.1, 7, new_style=True, double_precision=True)
         writer.add_scalar("nan", math.nan, 8)
+        writer.add_hparams({"lr": 1}, {"zero": 5})
         writer.add_text("note", "text")
         writer.add_histogram("weights", torch.ones(5))
         writer.add_image("picture", torch.zeros(3, 4, 4))
         writer.add_pr_curve("pr", torch.tensor([0, 1]), torch.tensor([0.2, 0.7]))
     rows, warnings = read(tmp_path)
+    assert rows[0] == {"step": 0, "hparams/zero": 5, "train/löss": 1}
     theirs = EventAccumulator(str(tmp_path), {"scalars": 0}).Reload()
     assert curve(rows, "train/löss") == [(e.step, e.value) for e in theirs.Scalars("train/löss")]
     assert rows[10_049]["zero"] == 0 and rows[10_050] == {"step": 7, "new": 0.25, "double": 0.1}
@@ -66,6 +68,7 @@ def test_lightnings_two_loggers_give_the_same_rows_and_a_later_version_wins(tmp_
             logger.finalize("success")
     rows, warnings = read(tmp_path, globs=["csv/*/metrics.csv"])
     assert read(tmp_path, globs=["tb"]) == (rows, warnings) and not warnings
+    assert '`read: "**/metrics.csv"`' in hints.hint(str(tmp_path), str(tmp_path / "none"), [], True)
     assert curve(rows, "loss") == [(step, step + (100 if step < 5 else 200)) for step in range(10)]
     assert rows[5] == {"step": 5, "epoch": 2, "loss": 205, "val": -205} and len(rows) == 10
 

@@ -15,7 +15,8 @@ from sweeps.metrics import hints
 from sweeps.metrics.declared import Declared, Reducer
 from sweeps.metrics.order import LOGS
 from sweeps.metrics.parsing import Parser
-from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows
+from sweeps.metrics.reading import NO_MATCH
+from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows, survey
 from sweeps.metrics.sources import Sources
 from sweeps.spec.model import Plan
 from sweeps.status import Status
@@ -103,7 +104,19 @@ class Reading:
             _replace_warnings(replica, "parse", parser.warnings() if parser and is_ok else [])
         if old.read != new.read:
             reader = logged.reader_for(self.folder, self.chain, rank, new.read, is_ok) if new.read else None
-            read = self._keep(replica, READ + digest(new.read), reader.rows()) if reader else []
+            name, gone = f"{READ}{digest(new.read)}", reader.unmatched() if reader else []
+            said = " ".join(replica.warnings or ())
+            if gone and (kept := _log_for(replica, f"{name}.jsonl", survey(place / f"{name}.jsonl"))):
+                read = kept  # these globs were read before, when its files may still have been there
+            elif (
+                read
+                and is_ok
+                and not rank
+                and any(g in (old.read or ()) and f"'{g}' {NO_MATCH}" not in said for g in gone)
+            ):
+                raise RowsMissing(f"files that were read in {replica.dir} are gone")
+            else:
+                read = self._keep(replica, name, reader.rows()) if reader else []
             _replace_warnings(replica, "read", reader.warnings() if reader and is_ok and not rank else [])
         logs = [list(log[1:4]) for log in (*own, *parsed, *read)]  # type: ignore[misc]
         replica.reading = {**(replica.reading or {}), "sources": list(new), "logs": logs}

@@ -49,7 +49,9 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 
 def _layout(lines: list[str]) -> tuple[str, int]:
     """The first separator that parts most rows into several cells, and the place of the header."""
-    for separator in [*_SEPARATORS, None]:  # at last, a single column
+    even = [s for s in _SEPARATORS[:-1] if len({len(c) for c in _split(lines, s) if any(c)} - {1}) == 1]
+    even = [s for s in even if all(s in line for line in lines if line.strip())]  # it parts the header too
+    for separator in [*even, *_SEPARATORS, None]:  # at last, a single column
         table = list(_split(lines, separator or ","))
         if separator == " " and not any(map(_has_number, table)):
             continue

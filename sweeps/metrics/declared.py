@@ -87,7 +87,7 @@ class Reducer:
         self._last: Row = {}
 
     def add(self, rows: Iterable[Row]) -> Reducer:
-        for row in joined(rows):
+        for row in map(_unfiltered, joined(rows)):
             self._rows += 1
             self._last.update(row)
             for column in self._columns.values():
@@ -97,6 +97,7 @@ class Reducer:
 
     def end(self, final: Row) -> Reducer:
         """`final` has the stage's own columns of `runs.parquet`, and so what it returned."""
+        final = _unfiltered(final)
         for column in self._columns.values():
             declared = column.declared
             is_plain = declared.take == "last" and not (declared.when or declared.at)
@@ -129,7 +130,9 @@ class Reducer:
 
     def _taken(self, declared: Declared) -> Taken:
         if not declared.picks_a_row:
-            return Taken(_average(declared.take, [seen.value for seen in self._columns[declared.name].kept]))
+            column = self._columns[declared.name]
+            value = _average(declared.take, [seen.value for seen in column.kept])
+            return Taken(value, _is_finite(value) and self._ends_badly(column))
         seen = self._pick(declared)
         if seen is None or not _is_finite(seen.value):
             return Taken(seen and seen.value)
@@ -138,10 +141,13 @@ class Reducer:
         column = self._columns[declared.name]
         if declared.take == "last" and not declared.when:
             return Taken(seen.value)
-        ends = [column.latest, *(value for key, value in self._last.items() if "loss" in key.lower())]
         scale = max(abs(seen.value), abs(column.earliest)) if _is_finite(column.earliest) else 0
         exploded = declared.take == "min" and scale > 0 and column.latest > _EXPLODED * scale
-        return Taken(seen.value, exploded or any(type(end) is float and not _is_finite(end) for end in ends))
+        return Taken(seen.value, exploded or self._ends_badly(column))
+
+    def _ends_badly(self, column: _Column) -> bool:
+        ends = [column.latest, *(value for key, value in self._last.items() if "loss" in key.lower())]
+        return any(type(end) is float and not _is_finite(end) for end in ends)
 
     def _owner(self, declared: Declared) -> Reducer:
         """The reducer of the metric that its `at` names."""
@@ -212,6 +218,14 @@ class _Column:
 
 def _with_anchors(declared: Declared) -> list[Declared]:
     return [declared, *(_with_anchors(declared.at) if declared.at else ())]
+
+
+def _unfiltered(row: Row) -> Row:
+    """Hugging Face's Trainer logs a loss of NaN as 0. Its gradient's norm gives that away."""
+    for loss, norm in (("loss", "grad_norm"), ("train/loss", "train/grad_norm")):
+        if row.get(loss) == 0 and type(row.get(norm)) is float and not math.isfinite(row[norm]):
+            return {**row, loss: math.nan}
+    return row
 
 
 def _as_meant(value: Any) -> Any:

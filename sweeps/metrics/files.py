@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import glob
 import itertools
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,7 @@ from sweeps.metrics.json_files import CUT, json_rows
 from sweeps.metrics.order import LOGS, ORDER_FILE
 from sweeps.metrics.rows import METRICS_FILE, Row
 from sweeps.metrics.sources import IN_CHECKPOINT
+from sweeps.metrics.steps import COUNTERS, position_of
 from sweeps.metrics.tensorboard import EventFile
 
 TRAINER_STATE = "trainer_state.json"
@@ -23,12 +25,14 @@ OUR_FILES = frozenset({METRICS_FILE, ORDER_FILE, *LOGS.values(), "params.json", 
 _BY_LINE = (".jsonl", ".ndjson")
 _SUFFIXES = (".csv", ".tsv", ".json", *_BY_LINE)
 _COUNTERS = {
-    "step": re.compile(r"(?i)_?step|(\w+/)?global[_ ]?step|iter(ation)?"),
+    "step": re.compile(
+        r"(?i)_?step|(\w+/)?global[_ ]?step|iter(ation)?|(time/)?(total_)?timesteps?|episode|update"
+    ),
     "epoch": re.compile(r"(?i)epoch"),
 }
 # What a logger puts in a path to tell one start from the next: a version, a checkpoint, a time.
 _RESTART = re.compile(
-    r"(?<![^/])(version_\d+|checkpoint-\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d)/?"
+    r"(?<![^/])(version_\d+|checkpoint-\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d(_[^/]*)?)/?"
     r"|(?<=tfevents)[^/]*$|\d{4}-?\d\d-?\d\d[-_T/ ]\d\d[-:_]?\d\d([-:_]?\d\d)?|\d{10,}"
 )
 _HPARAMS = re.compile(r"(?<![^/])\d{10}\.\d+/")  # the folder that `add_hparams` makes
@@ -103,7 +107,8 @@ def rows_of(file: File, is_whole: bool, flaws: set[str]) -> Iterator[Row]:
             flaws.update([CUT] * events.is_cut + ["has damaged records"] * bool(events.broken))
             return
         with open(file.path, encoding="utf-8-sig", errors="replace") as text:
-            yield from _with_counters(_text_rows(file.name.lower(), text, is_whole, flaws))
+            rows = _with_counters(_text_rows(file.name.lower(), text, is_whole, flaws))
+            yield from _with_lost_losses(rows, flaws) if is_whole else rows
     except (OSError, ValueError, RecursionError, csv.Error) as error:
         flaws.add(f"cannot be read: {getattr(error, 'strerror', None) or error}")
 
@@ -116,6 +121,23 @@ def _text_rows(name: str, text: IO[str], is_whole: bool, flaws: set[str]) -> Ite
     if name.endswith((".json", *_BY_LINE)) or start.lstrip().startswith("{"):
         return json_rows(text, flaws, by_line=not name.endswith(".json"))
     return csv_rows(text if is_whole else itertools.takewhile(lambda line: line[-1] == "\n", text), flaws)
+
+
+def _with_lost_losses(rows: Iterable[Row], flaws: set[str]) -> Iterator[Row]:
+    """pandas writes NaN as an empty cell or null. A loss that every row had, and that then ends, is taken for one."""
+    first: Row = {}
+    steady, ended = set[str](), set[str]()
+    for row in rows:
+        if not first:
+            first, steady = row, {key for key in row if "loss" in key.lower()}
+        elif steady:
+            is_alike = row.keys() <= first.keys() and position_of(row) != position_of(first)
+            steady = steady - (ended & row.keys()) if is_alike else set()
+            ended |= steady - row.keys()
+        yield (last := row)
+    if lost := sorted(steady & ended):
+        flaws.add(f"has no '{lost[0]}' in its last lines, which is taken for NaN")
+        yield {key: last[key] for key in COUNTERS if key in last} | dict.fromkeys(lost, math.nan)
 
 
 def _with_counters(rows: Iterable[Row]) -> Iterator[Row]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from sweeps.metrics.numerals import plain_number
 from sweeps.metrics.rows import Row, json_row
+from sweeps.metrics.steps import COUNTERS
 from sweeps.values import flatten
 
 CUT = "ends in mid-record, and gives what it has"
@@ -18,6 +20,8 @@ MOST_CHARACTERS = 1 << 28  # of one document, which is held whole. JSON lines ha
 _DECODER = json.JSONDecoder()
 _NOT_SPACE = re.compile(r"\S")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{},]')
+_SETTINGS = re.compile(r"(config|cfg|args|h?params|settings)\.")  # whose lists are no curves
+_CURVE = re.compile(r"(?i)loss|step|epoch|iter|history|curve")
 
 
 def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[Row]:
@@ -29,7 +33,9 @@ def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[
         rows = _line_rows(itertools.chain(head, lines), flaws)
     else:
         rows = (
-            row for part in _documents(_text(itertools.chain(head, lines)), flaws) for row in _rows_in(part)
+            row
+            for part in _documents(_text(itertools.chain(head, lines)), flaws)
+            for row in _rows_in(part, flaws)
         )
     for row in rows:
         yield {key: _unquoted(value) for key, value in row.items() if value is not None}
@@ -90,7 +96,7 @@ def _closed(text: str) -> str:
     return text[: opened[len(closers) - 1][1]] + closers[::-1] if opened else ""
 
 
-def _rows_in(document: Any) -> Iterator[Row]:
+def _rows_in(document: Any, flaws: set[str]) -> Iterator[Row]:
     """An object's curves come first, and then its single values as one row."""
     if isinstance(document, dict) and isinstance(document.get("log_history"), list):
         document = document["log_history"]
@@ -99,19 +105,29 @@ def _rows_in(document: Any) -> Iterator[Row]:
         return
     if not isinstance(document, dict):
         raise ValueError("it is neither an object nor a list of objects")
-    single, curves = {}, dict[int, dict[str, list[Any]]]()  # the curves by their length
-    for name, value in document.items():
-        if name == "history" and isinstance(value, dict):
-            yield from _rows_in(value)
+    single, tables, curves = {}, dict[str, list[Row]](), dict[int, dict[str, list[Any]]]()
+    flat = flatten(document)
+    for name, value in flat.items():
+        if _SETTINGS.match(name) or not isinstance(value, list):
+            single[name] = value
         elif _is_records(value):
-            yield from map(flatten, value)
-        elif isinstance(value, list) and all(v is None or type(_unquoted(v)) in (int, float) for v in value):
-            curves.setdefault(len(value), {})[name] = value
+            tables[name] = list(map(flatten, value))
+        elif all(item is None or type(_unquoted(item)) in (int, float) for item in value):
+            short = name.removeprefix("history.")
+            curves.setdefault(len(value), {})[name if short in curves.get(len(value), ()) else short] = value
         else:
             single[name] = value
-    for columns in curves.values():
+    keys = [*({key for row in rows for key in row} for rows in tables.values()), *curves.values()]
+    shared = {key for key, count in Counter(itertools.chain(*keys)).items() if count > 1} - set(COUNTERS)
+    for name, rows in tables.items():  # as in {"train": [{"loss": 1}], "val": [{"loss": 2}]}
+        yield from ({f"{name}.{k}" if k in shared else k: v for k, v in row.items()} for row in rows)
+    for length, columns in curves.items():
+        if length > 1 and not any(_CURVE.search(name) or name not in flat for name in columns):
+            flaws.add(
+                f"gives a row for each number in '{min(columns)}', and runs.parquet holds only the last"
+            )
         yield from (dict(zip(columns, values)) for values in zip(*columns.values()))
-    yield flatten(single)
+    yield single
 
 
 def _is_records(value: Any) -> bool:

@@ -16,8 +16,11 @@ from sweeps.metrics.doubts import Doubts
 from sweeps.metrics.files import File
 from sweeps.metrics.hints import files_held, generic
 from sweeps.metrics.rows import METRICS_FILE, Row
+from sweeps.metrics.sources import IN_CHECKPOINT
 from sweeps.metrics.steps import COUNTERS, Part
 from sweeps.metrics.tensorboard import EventFile
+
+NO_MATCH = "matches no file"
 
 _MOST_AT_ONCE = 50_000  # rows of an event file, in one look at a running stage
 
@@ -40,7 +43,13 @@ class _Source:
 
     def scan(self, restarts: int) -> None:
         stepless: set[str] = set()
+        restarts *= self.file.name.startswith(IN_CHECKPOINT)  # no other file is written by several attempts
         self.parts = steps.parts_of(self.rows(), restarts, stepless)
+        if not self.parts:  # it has several rows a step
+            self.parts = steps.parts_of(self.rows(), restarts, stepless, strict=True)
+            if len(self.parts) < 2:
+                self.flaws.add("repeats its steps, so those that the resumed stage did again may count twice")
+            self.parts = self.parts or steps.parts_of(self.rows(), 0, stepless)
         self.keys = dict.fromkeys(stepless, False) | {key: True for p in self.parts for key in p.spans}
 
     def rename(self, names: Mapping[str, str]) -> None:
@@ -66,10 +75,17 @@ class Reader:
         if len(sources) > 1 or len(self._folders) > 1:
             for source in sources:
                 source.scan(len(self._folders) - 1)
+            # Only files of one attempt can clash, but a series keeps its names through all.
+            names: dict[str, dict[str, str]] = defaultdict(dict)
             for attempt in self._attempts:
-                names = distinct_names([(source.file, source.keys) for source in attempt])
-                for source in attempt:
-                    source.rename(names[source.file.series])
+                for series, new in distinct_names((s.file, s.keys) for s in attempt).items():
+                    names[series] |= new
+            for source in sources:
+                source.rename(names[source.file.series])
+                if len(self._folders) > 1 and source.count > 1 and not any(source.keys.values()):
+                    source.flaws.add(
+                        "has no step or epoch, so rows that the resumed stage did again may count twice"
+                    )
         later = [part.spans for source in sources for part in source.parts]
         has_text = not all(source.file.is_events for source in sources)
         for attempt in self._attempts:
@@ -86,15 +102,20 @@ class Reader:
                     self._doubts.see(row)
                 yield row
 
+    def unmatched(self) -> list[str]:
+        """The globs that match no file."""
+        return [
+            pattern
+            for pattern in self._globs
+            if not any(files.find_all(each, self._checkpoint, [pattern]) for each in self._folders)
+            and METRICS_FILE
+            not in (f.name for f in files.find(self._folders[-1], None, pattern))  # read anyway
+        ]
+
     def warnings(self) -> list[str]:
         """Once all rows are taken. They are the same for runs with the same flaw."""
         folder, sources = self._folders[-1], self._attempts[-1]
-        found = [
-            f"'{pattern}' matches no file"
-            for pattern in self._globs
-            if not any(files.find_all(each, self._checkpoint, [pattern]) for each in self._folders)
-            and METRICS_FILE not in (file.name for file in files.find(folder, None, pattern))  # read anyway
-        ]
+        found = [f"'{pattern}' {NO_MATCH}" for pattern in self.unmatched()]
         found += [f"{generic(s.file.name)} {flaw}" for s in sources for flaw in sorted(s.flaws)]
         if sources and not found and not any(s.count for attempt in self._attempts for s in attempt):
             found.append(f"{generic(sources[0].file.name)} holds no metrics")

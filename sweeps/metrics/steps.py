@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -47,24 +48,34 @@ def joined(rows: Iterable[Row]) -> Iterator[Row]:
         yield held
 
 
-def parts_of(rows: Iterable[Row], restarts: int = 0, stepless: set[str] | None = None) -> list[Part]:
-    """A new part begins where a key's steps go back. `stepless` gets the keys of rows without a position.
+def parts_of(
+    rows: Iterable[Row], restarts: int = 0, stepless: set[str] | None = None, strict: bool = False
+) -> list[Part]:
+    """A new part begins where a key's steps go back or, unless `strict`, stand still.
 
-    If they go back more often than the stage had `restarts`, it is for another reason, and all is one part.
+    No part is given if that happens more often than the stage had `restarts`: then it is for another reason.
+    `stepless` gets the keys of rows without a position.
     """
-    parts, whole = [Part(0, {})], Spans()
+    parts, is_back = [Part(0, {})], operator.lt if strict else operator.le
     for index, row in enumerate(rows):
         if not (position := position_of(row)):
             if stepless is not None:
                 stepless.update(row)
             continue
-        _extend(whole, row, position)
-        if restarts and len(parts) <= restarts + 1:
-            spans = parts[-1].spans
-            if any(key in spans and position <= spans[key][1] for key in row if key not in COUNTERS):
-                parts.append(Part(index, {}))
-            _extend(parts[-1].spans, row, position)
-    return parts if 1 < len(parts) <= restarts + 1 else [Part(0, whole)]
+        spans = parts[-1].spans
+        if restarts and any(
+            key in spans and is_back(position, spans[key][1]) for key in row.keys() - COUNTERS
+        ):
+            if len(parts) > restarts:
+                return []
+            parts.append(Part(index, {}))
+        _extend(parts[-1].spans, row, position)
+    return parts
+
+
+def _replaces(span: tuple[Position, Position], position: Position) -> bool:
+    """A curve replaces all from its start on, which was abandoned. A single value, as of a test, only its own step."""
+    return position == span[0] or (span[0] < span[1] and span[0] < position)
 
 
 def _extend(spans: Spans, row: Row, position: Position) -> None:
@@ -81,7 +92,7 @@ def once(rows: Iterable[Row], parts: Sequence[Part], later: Sequence[Spans]) -> 
         later = later[1:] if index in starts else later
         if later and (position := position_of(row)):
             keys = row.keys() - COUNTERS or {"epoch" if "epoch" in row else "step"}
-            again = {key for s in later for key in keys if key in s and s[key][0] <= position <= s[key][1]}
+            again = {key for s in later for key in keys if key in s and _replaces(s[key], position)}
             if again == keys:
                 continue
             row = {key: value for key, value in row.items() if key not in again}

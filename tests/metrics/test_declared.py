@@ -110,6 +110,13 @@ def test_nan_is_not_averaged_away(take):
     )
 
 
+def test_a_nan_that_the_trainer_logs_as_zero_does_not_win():
+    rows = [{"loss": 2, "grad_norm": 1.0, "acc": 0.5}, {"loss": 0.0, "grad_norm": math.nan, "acc": 0.5}]
+    metrics = {"best": BEST, "last": {"of": "t.loss"}, "acc": {"of": "t.acc", "take": "mean"}}
+    taken = reduced(rows, rows[-1], **metrics).values()
+    assert taken["best"] == (2, True) and taken["acc"] == (0.5, True) and math.isnan(taken["last"].value)
+
+
 def test_what_was_returned_is_the_last_value_but_no_further_row():
     metrics = {
         "last": {"of": "t.loss"},

@@ -228,3 +228,45 @@ def test_the_hint_names_files_with_metrics_and_no_others(tmp_path):
     assert '`cwd: "{stage.dir}"` and `read: "results.json"`' in hints.hint(own, checkpoint, in_project, False)
     events(tmp_path / "own/runs/lr0.1", [1], 1.0)
     assert '`read: "**/events.out.tfevents*"`' in hints.hint(own, checkpoint, [], False)
+
+
+def test_lists_in_a_json_file_keep_their_names(tmp_path):
+    records = {"train": [{"epoch": 1, "loss": 1, "lr": 3}], "val": [{"epoch": 1, "loss": 2}]}
+    write(tmp_path, {"a.json": json.dumps(records | {"test": {"loss": [4]}, "config": {"sizes": [8, 8]}})})
+    rows = [{"epoch": 1, "train.loss": 1, "lr": 3}, {"epoch": 1, "val.loss": 2}, {"test.loss": 4}]
+    assert read(tmp_path) == ([*rows, {"config.sizes": [8, 8]}], [])
+    write(tmp_path, {"a.json": '{"fold_acc": [0.9, 0.1]}'})
+    assert "holds only the last" in read(tmp_path)[1][0]
+
+
+def test_a_loss_that_pandas_leaves_empty_in_the_end_is_nan(tmp_path):
+    pd.DataFrame({"epoch": range(3), "loss": [1, 0.2, math.nan]}).to_csv(tmp_path / "a.csv", index=False)
+    rows, warnings = read(tmp_path)
+    assert math.isnan(rows[-1]["loss"]) and "taken for NaN" in warnings[0]
+    write(tmp_path, {"a.csv": "epoch,loss,acc\n0,1,\n1,0.2,\n2,,0.9\n"})
+    assert not read(tmp_path)[1]
+
+
+def test_a_separator_in_a_cell_is_text(tmp_path):
+    write(tmp_path, {"a.csv": "step,layers,loss\n1,64;64,0.5\n2,64;64,0.25\n"})
+    assert read(tmp_path) == ([row | {"layers": "64;64"} for row in TABLE], [])
+
+
+def test_a_resumed_stage_keeps_its_names_and_drops_what_it_abandoned(tmp_path):
+    def losses(*globs):
+        rows, warnings = read(tmp_path / "1", tmp_path / "2", globs=globs, checkpoint=tmp_path / "c")
+        assert not warnings
+        return [(key, value) for row in rows for key, value in row.items() if "loss" in key]
+
+    head = "time/total_timesteps,loss\n"
+    files = {"1/train.csv": "1,1\n2,2\n3,3\n4,4\n", "1/val.csv": "1,9\n", "2/train.csv": "2,5\n3,6\n"}
+    files |= {
+        "2/phases.tsv": "2,1\n3,2\n1,3\n2,4\n",
+        "c/both.csv": "1,1\n1,2\n2,3\n2,4\n3,0\n2,5\n2,6\n3,7\n",
+    }
+    files |= {"c/Dec26_09-41-43_a/a.csv": "1,1\n2,2\n", "c/Dec26_10-00-00_b/a.csv": "2,3\n"}
+    write(tmp_path, {name: head + text for name, text in files.items()})
+    assert losses("*.csv") == [("train/loss", 1), ("val/loss", 9), ("train/loss", 5), ("train/loss", 6)]
+    assert losses("*.tsv") == [("loss", n) for n in (1, 2, 3, 4)]
+    assert losses("{stage.checkpoint_dir}/both.csv") == [("loss", n) for n in (1, 2, 5, 6, 7)]
+    assert losses("{stage.checkpoint_dir}/*/a.csv") == [("loss", 1), ("loss", 3)]

@@ -69,6 +69,12 @@ def test_a_change_to_what_is_read_runs_nothing_again(launch, tmp_path):
     assert list(rows["index"]) == list(range(5)) and list(rows.loss.dropna()) == [0, 0.1, 0.2]
     assert list(rows.own.dropna()) == [1]
 
+    for path in again.dir.glob("runs/*/train.1/results.json"):
+        path.unlink()
+    wider = launch(other.replace('"*.json"', '["*.json", "*.csv"]'))
+    assert "cannot be read anew" in wider.output and list(wider.results.runs["train.f1"]) == [0.1, 0.2]
+    assert list(launch(other).results.runs["train.f1"]) == [0.1, 0.2]
+
     size = (again.dir / "journal.jsonl").stat().st_size
     assert launch(other).code == 0 and (again.dir / "journal.jsonl").stat().st_size == size
 

@@ -57,7 +57,7 @@ def note(work: Work, state: State, folder: Path) -> None:
     view = SimpleNamespace(
         say=lambda text: said.append((False, text)), warn=lambda text: said.append((True, text))
     )
-    notices.announce(work, state, cast(View, view))
+    notices.announce(work, state, cast(View, view), grows=False)
     with contextlib.suppress(OSError), replacing(folder / NOTE) as draft:
         draft.write_text(json.dumps({"basis": _basis(plan, folder)[0], "said": said, "asked": asked}))
 

@@ -62,7 +62,8 @@ def values_of(plan: Plan, job: Job, *, with_secrets: bool = False) -> dict[str, 
 
 
 def public_values(values: dict[str, Any], suspects: set[str]) -> dict[str, Any]:
-    return {kind: _without_secrets(params, suspects) for kind, params in values.items()}
+    """An attempt's `values` also has the words that it got `spelt` anew, which are no part of staleness."""
+    return {kind: _without_secrets(params, suspects) for kind, params in values.items() if kind != "spelt"}
 
 
 def _without_secrets(params: dict[str, Any], suspects: set[str]) -> dict[str, Any]:

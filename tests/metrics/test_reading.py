@@ -225,7 +225,9 @@ def test_the_tensorboard_example_has_the_values_that_tensorboard_reads(launch):
 
 
 def test_the_results_example_stays_traced_in_its_own_folder(launch):
-    run, folder = example(launch, "results_json", "--set", "degree=3", "--set", "ridge=0.01")
+    run, folder = example(launch, "results_json", "--set", "degree=3", "--set", "ridge=0.0")
+    again = example(launch, "results_json", "--set", "degree=3", "--set", "ridge=0.0")
+    assert again[1] == folder  # a whole float makes nothing stale
     assert run.test_error == json.loads((folder / "results.json").read_text())["test"]["mse"]
     (files,) = sweeps.load(folder.parents[2]).manifest["code"].values()
     assert sorted(files) == ["fit.py", "points.csv"]

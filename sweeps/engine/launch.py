@@ -15,7 +15,7 @@ from typing import NoReturn
 from sweeps.backends.base import Backend, Launcher
 from sweeps.backends.local import LocalBackend
 from sweeps.backends.ray import start
-from sweeps.engine import diagnostics, disk, growth, notices, record, reporting, requests
+from sweeps.engine import diagnostics, disk, growth, notices, record, reporting, requests, settled
 from sweeps.engine.checks import Checks
 from sweeps.engine.code import LaunchCode, pin_for
 from sweeps.engine.controller import Controller, Limits
@@ -130,6 +130,8 @@ class Launch:
 
     def run(self) -> tuple[int, bool]:
         """The exit status, and whether the tables could be written."""
+        if settled.still_holds(self.spec_plan, self.options, self.folder, self.view):
+            return 0, True
         self.began, self.journal = time.time(), Journal(self.folder, replay(self.folder), self.view.warn)
         record.close_abandoned(self.journal, self.folder)
         self.rereading = Rereading(self.spec_plan, self.journal.state, self.folder)
@@ -299,6 +301,8 @@ class Launch:
         self.journal.close()
         for warning in follower.finish(self.journal.state):
             self.view.warn(warning)
+        if not self.status:
+            settled.note(self.work, self.journal.state, self.folder)
 
 
 def _inputs(plan: Plan, jobs: list[Job]) -> Iterator[str]:

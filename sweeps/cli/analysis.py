@@ -82,10 +82,11 @@ def best(
     from sweeps.report.folders import Folders
     from sweeps.report.formats import summary_table
     from sweeps.report.ranking import best_table
+    from sweeps.stats.main_metrics import ranking_metric
 
     folders = Folders(dirs)
     data = _with_results(folders.data(), "rank").where(_assignments(where, "--where"))
-    name = metric or _main_metrics(data)[0]
+    name = metric or (ranking_metric(data) or data.metric(_main_metrics(data)[0])).column
     table, messages = best_table(folders, data, name, mode and mode.value, _names(by) or ())
     table.rows["dir"] = [*map(str if format in (Format.csv, Format.json) else short_path, table.rows["dir"])]
     end = "lowest" if (mode or data.metric(name).goal) == "min" else "highest"

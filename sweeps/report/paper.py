@@ -12,7 +12,7 @@ from sweeps.errors import SweepError
 from sweeps.stats.checks import causes_of_missing, diverged_runs
 from sweeps.stats.data import Data
 from sweeps.stats.findings import Table
-from sweeps.stats.grid import Names, describe, distinct, group_ids, row_of, word
+from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, word
 from sweeps.stats.intervals import Ints, Mask
 from sweeps.stats.ranking import goal_of, rank
 from sweeps.stats.samples import Samples, averaged_samples
@@ -73,6 +73,12 @@ def paper_table(
     def own_mode(name: str) -> str | None:
         return mode if len(metrics) == 1 else data.metric(name).goal or mode
 
+    # Here `mode` is for the bold. A `select` that is another metric may well go the other way.
+    other = select and data.metric(select, "select")
+    if other and other.column != data.metric(metrics[0]).column and other.goal is None:
+        raise SweepError(
+            f"select: say which is better for '{other.column}', with a `goal` under `metrics` in the spec."
+        )
     data = tuned(data, metrics[0], tune, select, own_mode(metrics[0]), [*down, *across])
     if rows is None:
         down = data.splitting(across, data.grid.factors)
@@ -83,6 +89,7 @@ def paper_table(
     points = distinct(data.runs, [*down, *across])
     row, column = _places(points, down), _places(points, across)
     made: list[Column] = []
+    ragged = _ragged(data, [*down, *across], across if row.any() else [])
     parts, warnings = [], {}
     bolded: dict[str, str] = {}
     for name in metrics:
@@ -91,7 +98,7 @@ def paper_table(
         bold = np.zeros(len(samples), dtype=bool)
         if own_mode(name) or metric.goal:
             goal = goal_of(metric, own_mode(name))
-            bold = _bold(samples, goal, column if row.any() else None)
+            bold = _bold(samples, goal, column if row.any() else None) & (not ragged)
             bolded |= {metric.label: goal} if bold.any() else {}
         else:
             warnings[name] = (
@@ -107,7 +114,20 @@ def paper_table(
     chosen = [key for key in data.grid.tuned if not across and not data.splitting(down, [key])]
     stub = distinct(data.runs, [*down, *across, *chosen]).iloc[np.unique(row, return_index=True)[1]]
     caption = _caption(parts, where, bolded, "its column" if row.any() else "the row")
-    return PaperTable(stub[[*down, *chosen]], made, caption, list(warnings.values()))
+    told = [*warnings.values(), *filter(None, [ragged])]
+    return PaperTable(stub[[*down, *chosen]], made, f"{caption} {ragged}".strip(), told)
+
+
+def _ragged(data: Data, cell: list[str], family: list[str]) -> str:
+    """A sentence, if cells that stand to be compared are averages over different values of the other axes."""
+    pooled = data.splitting(cell, data.grid.factors)
+    points = distinct(data.runs, [*cell, *pooled])
+    own, together = group_ids(points, cell), group_ids(points, family)
+    known = np.bincount(together[first_rows(group_ids(points, [*family, *pooled]))])
+    differ = (np.bincount(own)[own] < known[together]).any()
+    return f"The cells are not averaged over the same values of {', '.join(pooled)}, so none is bold." * bool(
+        differ
+    )
 
 
 def _places(points: pd.DataFrame, keys: list[str]) -> Ints:

@@ -13,11 +13,11 @@ from sweeps.stats import until_clear
 from sweeps.stats.best import best
 from sweeps.stats.data import Data
 from sweeps.stats.findings import Table
-from sweeps.stats.grid import Names, describe, group_ids, row_of
-from sweeps.stats.main_metrics import main_metrics
+from sweeps.stats.grid import Names, describe, first_rows, group_ids, row_of
+from sweeps.stats.main_metrics import ranking_metric
 from sweeps.stats.ranking import rank
 from sweeps.stats.samples import take_samples
-from sweeps.stats.tuning import is_confirmation
+from sweeps.stats.tuning import arm_columns, is_confirmation
 
 
 class BestPoints(NamedTuple):
@@ -37,9 +37,12 @@ def best_table(
 
 
 def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
-    """Up to `count` points, by the first main metric. One with a failed or stopped run is never among them."""
+    """Up to `count` points by `ranking_metric`, and in a search each arm's winner too.
+
+    One with a failed or stopped run is never among them.
+    """
     data = Folders([folder]).data()
-    metric = next(iter(main_metrics(data)), None)
+    metric = ranking_metric(data)
     if metric is None or metric.goal is None:
         about = f"whether a lower or a higher '{metric.column}' is better" if metric else "by which metric"
         raise SweepError(
@@ -54,10 +57,15 @@ def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
         samples = take_samples(part, part.metric(metric.column), keys)
         point_of = np.zeros(len(samples), dtype=np.intp)
         point_of[samples.run_group] = point[phase]
-        ranked += point_of[rank(samples, metric.goal).order].tolist()
+        ranked += point_of[rank(samples, metric.goal, choosing=True).order].tolist()
     if not ranked:
         raise SweepError(f"there is no best point: none has a finite '{metric.column}' in all its runs.")
-    own = (data.runs[point == index] for index in list(dict.fromkeys(ranked))[:count])
+    ranked = list(dict.fromkeys(ranked))
+    kept = set(ranked[:count])
+    if search:
+        arm = group_ids(data.runs, arm_columns(data))[first_rows(point)]
+        kept |= set({arm[index]: index for index in reversed(ranked)}.values())
+    own = (data.runs[point == index] for index in ranked if index in kept)
     return BestPoints(metric.column, metric.goal, {describe(row_of(r[keys], 0)): [*r["run_id"]] for r in own})
 
 

@@ -26,7 +26,7 @@ def best(data: Data, name: str, mode: str | None, by: Names = ()) -> tuple[Table
     metric, columns = data.metric(name), data.grid.resolve(by, "by")
     samples = take_samples(data, metric, [*dict.fromkeys([*columns, *data.grid.factors])])
     family = group_ids(samples.points, columns)
-    ranking = rank(samples, goal_of(metric, mode), family)
+    ranking = rank(samples, goal_of(metric, mode), family, choosing=True)
     if not len(winners := ranking.winners):
         raise SweepError(
             f"best: no point has a finite '{metric.column}' in all its finished runs. "
@@ -62,6 +62,11 @@ def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints
         doubts.append(f"passed over {counted(spoiled, 'point')} with a failed run or without a finite value.")
     if waiting := int(ranking.standing.waiting.sum()):
         doubts.append(f"no run has finished at {counted(waiting, 'point')}, so the best may yet change.")
+    found = ranking.standing
+    if partial := int((found.partial & found.whole).sum() - found.partial[ranking.winners].sum()):
+        doubts.append(
+            f"ranked last {counted(partial, 'point')} with runs yet to finish, or one that diverged."
+        )
     if len(lacking := np.setdiff1d(family, family[ranking.winners])):
         group = describe(row_of(samples.points[columns], int(first_rows(family)[lacking[0]])))
         doubts.append(f"there is no row for {group}{and_more(len(lacking) - 1)}, where no point is whole.")

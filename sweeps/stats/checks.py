@@ -81,8 +81,9 @@ def causes_of_missing(samples: Samples) -> NDArray[Any]:
 def _missing(samples: Samples) -> list[Finding]:
     causes = causes_of_missing(samples)
     missing, stopped = np.isnan(samples.metric.values), causes == Status.STOPPED.value
-    # Stopping is what the spec asked for, so it gets a note and no warning.
-    kinds = {"missing": missing & ~stopped, "stopped": stopped}
+    # Stopping is what the spec asked for, so it is warned of only where it leaves a mean of the survivors.
+    survived = (samples.count(~missing) > 0)[samples.run_group]
+    kinds = {"missing": missing & ~stopped, "stopped": stopped & ~survived, "survivors": stopped & survived}
     return [_tally(kind, "left out", samples.run_group[runs], causes[runs]) for kind, runs in kinds.items()]
 
 

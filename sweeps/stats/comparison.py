@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from sweeps.errors import SweepError
 from sweeps.stats import verdicts
-from sweeps.stats.checks import check, run_conditions, too_few
+from sweeps.stats.checks import causes_of_missing, check, run_conditions, too_few
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import Finding, Table, flag, tabulate
 from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, select
 from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints
 from sweeps.stats.samples import Samples, take_samples
 from sweeps.stats.verdicts import NO_BASELINE
+from sweeps.status import Status
 from sweeps.wording import counted
 
 
@@ -139,7 +140,10 @@ def against_baselines(
 ) -> dict[str, Any]:
     # Under `until_clear` a verdict must not change as other points gain their intervals.
     tests = int((bases != NO_BASELINE).sum()) if samples.data.grid.intent.until_clear else None
-    return judge(samples, groups, bases, tests, margin_for(samples.data, samples.metric, margin))
+    found = judge(samples, groups, bases, tests, margin_for(samples.data, samples.metric, margin))
+    stopped = np.append(samples.count(causes_of_missing(samples) == Status.STOPPED.value), 0) > 0
+    found["verdict"][stopped[groups] | stopped[bases]] = "unclear"
+    return found
 
 
 def compare_groups(samples: Samples, groups: Ints, bases: Ints, margin: float | None) -> Table:

@@ -15,7 +15,7 @@ from sweeps.stats import names
 from sweeps.stats.conditions import FAILURES
 from sweeps.stats.grid import SWEEP, Grid, group_ids, select
 from sweeps.stats.intent import CONFIRM, PHASE, TRIAL
-from sweeps.stats.intervals import Floats, Mask
+from sweeps.stats.intervals import Floats, Ints, Mask
 from sweeps.status import Status
 from sweeps.wording import suggest
 
@@ -69,12 +69,12 @@ class Data:
     def where(self, values: Mapping[str, Any] | None) -> "Data":
         return self.subset(select(self.runs, self.grid, values, "where")) if values else self
 
-    def subset(self, chosen: Mask) -> "Data":
+    def subset(self, chosen: Mask | Ints) -> "Data":
         runs, choices = (
-            self.runs[chosen].reset_index(drop=True),
-            None if self.choices is None else self.choices[chosen],
+            self.runs.iloc[chosen].reset_index(drop=True),
+            None if self.choices is None else self.choices.iloc[chosen],
         )
-        return replace(self, runs=runs, statuses=self.statuses[chosen], choices=choices)
+        return replace(self, runs=runs, statuses=self.statuses.iloc[chosen], choices=choices)
 
     def varying(self, columns: Sequence[str]) -> list[str]:
         return self.splitting([], columns)

@@ -12,6 +12,7 @@ from sweeps.stats.intervals import Mask
 
 ADVICE = {
     "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",
+    "survivors": "The mean is of the runs that were doing best, so it is flattered and gets no verdict.",
     "diverged": "Their rows hold NaN or infinity, and the value comes from the others, so it flatters them.",
     "flattered": "For a value to quote, run the winners on fresh seeds with `confirm`.",
     "edge": "A better value may lie beyond it. Widen the range and launch again.",

@@ -18,6 +18,13 @@ def main_metrics(data: Data) -> list[Metric]:
     return [data.metric(column) for column in usable] or _by_name(data)
 
 
+def ranking_metric(data: Data) -> Metric | None:
+    """What the best points go by: a search's own metric, so never its test set, else the first main one."""
+    metrics, search = main_metrics(data), data.grid.intent.search
+    searched = [metric for metric in metrics if search and metric.column == search.metric]
+    return next(iter(searched + metrics), None)
+
+
 def _has_numbers(column: "pd.Series") -> bool:
     return is_numeric_dtype(column) or bool(text_among_numbers(column).any())
 

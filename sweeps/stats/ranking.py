@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sweeps.errors import SweepError
+from sweeps.stats.checks import diverged_runs
 from sweeps.stats.comparison import judge
 from sweeps.stats.data import Metric
 from sweeps.stats.grid import first_rows
@@ -20,6 +21,7 @@ class Standing:
     scores: Floats  # the lower the better
     spoiled: Mask  # it has a failed run or a non-finite value
     stopped: Mask  # a search gave up on it
+    partial: Mask  # it lacks runs for any reason, or counts one that diverged: its mean may be luck
 
     @property
     def whole(self) -> Mask:
@@ -60,14 +62,18 @@ def standing(samples: Samples, mode: str) -> Standing:
         means(samples.value, samples.group, len(samples)).center * (1 if mode == "min" else -1),
         samples.count((samples.metric.counted | failed) & lacking) > 0,
         samples.count(stopped & lacking) > 0,
+        samples.count(lacking | diverged_runs(samples)) > 0,
     )
 
 
-def rank(samples: Samples, mode: str, family: Ints | None = None) -> Ranking:
-    """Rank the groups of each `family` among themselves; by default all are one family."""
+def rank(samples: Samples, mode: str, family: Ints | None = None, choosing: bool = False) -> Ranking:
+    """Rank the groups of each `family` among themselves; by default all are one family.
+
+    When `choosing` a point, those that are partial come after the rest.
+    """
     family = np.zeros(len(samples), dtype=np.intp) if family is None else family
     found = standing(samples, mode)
-    order = np.lexsort([found.scores, family])
+    order = np.lexsort([found.scores, found.partial & choosing, family])
     order = order[found.whole[order]]
     winners = order[first_rows(family[order])]
     others = order[~np.isin(order, winners)]

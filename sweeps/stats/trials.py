@@ -37,7 +37,7 @@ def trials_of(data: Data, name: str) -> Trials:
     samples = take_samples(data, metric, [*keys, TRIAL, *search.space])
     points, found = samples.points, standing(samples, goal_of(metric, None))
     arm, number = group_ids(points, keys), points[TRIAL].to_numpy(dtype=np.intp)
-    order = np.lexsort([number, found.scores, arm])
+    order = np.lexsort([number, found.scores, found.partial, arm])
     order = order[found.whole[order]]
     values = numbers(data.runs[metric.column])
     reached = pd.Series(np.where(np.isfinite(values), values, np.nan)).groupby(samples.run_group).mean()

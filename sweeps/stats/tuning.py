@@ -47,7 +47,13 @@ def confirmed(data: Data) -> Data:
     # Where `confirm` trains for longer, say, a confirmation must not be weighed against a trial.
     if search.overrides and (status.isin([Status.OK]).to_numpy() & ~ready).any():
         ready[:] = False
-    return data.subset(confirming == ready)
+    return data.subset(_by_arm(confirming == ready, arm))
+
+
+def _by_arm(kept: Mask, arm: Ints) -> Ints:
+    """The kept runs in their arms' order, so that the first arm, the default baseline, is not up to the results."""
+    runs = np.flatnonzero(kept)
+    return runs[np.argsort(arm[runs], kind="stable")]
 
 
 def tuned(
@@ -83,7 +89,7 @@ def tuned(
         group_ids(samples.points, arms),
     )
     # An arm with no whole point still gets its row, with notes on what it lacks.
-    order = np.lexsort([found.scores, ~found.whole, arm])
+    order = np.lexsort([found.scores, found.partial, ~found.whole, arm])
     winners = order[first_rows(arm[order])]
     passed = found.spoiled & ~np.isin(np.arange(len(samples)), winners)
     choices = pd.DataFrame(
@@ -94,11 +100,13 @@ def tuned(
             "edge": _edges(data, samples.points, columns, arm, winners),
         }
     )
-    kept = np.isin(samples.run_group, winners)
+    kept = _by_arm(np.isin(samples.run_group, winners), arm[samples.run_group])
     return replace(
         data.subset(kept),
         grid=data.grid.without(columns),
-        selected_by=by.label,
+        selected_by=by.label
+        if is_own or by.goal
+        else f"the {'lowest' if mode == 'min' else 'highest'} {by.label}",
         choices=choices.iloc[arm[samples.run_group[kept]]].reset_index(drop=True),
     )
 

@@ -88,6 +88,7 @@ def test_a_stopped_run_is_in_no_mean_without_a_note_and_its_trial_never_wins(res
 def test_the_best_points_to_keep_start_with_the_confirmed_winners(results):
     metric, mode, points = best_points(results.dir, 3)
     assert (metric, mode) == ("train.score", "min")
+    assert [*best_points(results.dir, 1).points] == [*points][:2]
     assert {name: len(ids) for name, ids in points.items()} == {
         "optimizer=adam, lr=0.01": 7,
         "optimizer=sgd, lr=0.9": 7,

@@ -106,6 +106,12 @@ def test_numbers_have_the_digits_that_the_interval_supports(mean, half, expected
     assert (found.mean, found.half, found.power) == expected
 
 
+def test_averages_over_different_points_are_not_ranked(sweep):
+    results = sweep(GRID, train, edit=lambda points: points[:-5])
+    with pytest.warns(UserWarning, match="not averaged over the same values of lr"):
+        assert "**" not in results.table("loss", "method")
+
+
 def test_csv_has_numbers(results):
     rows = list(csv.DictReader(io.StringIO(results.table("score", "method", "lr", "csv", mode="max"))))
     assert [rows[1][f"lr=3{part}"] for part in ("", " low", " high", " notes")] == [
@@ -150,6 +156,7 @@ def test_latex_keeps_text_as_text_and_compiles(sweep, tmp_path):
     ("arguments", "message"),
     [
         ({"format": "tex"}, "Did you mean 'latex'"),
+        ({"tune": "lr", "select": "score", "mode": "min"}, "select: say which is better"),
         ({"rows": "metod"}, "rows: 'metod' is not a parameter"),
         ({"rows": "lr", "columns": "lr"}, "also in `rows`"),
         ({"columns": "lr", "tune": "lr"}, "cannot be both tuned"),

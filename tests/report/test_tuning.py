@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from report.folders import failed, write_sweep
+from report.folders import Ended, failed, write_sweep
 from scipy import stats
 
 import sweeps
@@ -126,3 +126,30 @@ def test_the_verdict_is_same_only_when_the_whole_interval_is_within_the_margin(s
 def test_mistakes_are_named(results, arguments, message):
     with pytest.raises(SweepError, match=message):
         results.compare("loss", **arguments)
+
+
+def test_the_default_baseline_is_the_first_arm_whichever_values_win(sweep):
+    grid = {"lr": GRID["lr"], "method": ["b", "a"], "seed": [0, 1, 2]}
+    assert sweep(grid, train).compare("loss", tune="lr")["method"].tolist() == ["a"]
+
+
+def test_one_lucky_seed_of_an_unfinished_point_is_not_chosen(sweep):
+    def lucky(method, lr, seed, **_):
+        return (
+            {"loss": loss(method, lr, seed)} if lr < 4 else Ended({"loss": 0.1}, "pending" if seed else "ok")
+        )
+
+    results = sweep(GRID, lucky)
+    assert results.compare("loss", tune="lr")["lr"][0] == 3
+    with pytest.warns(UserWarning, match="ranked last 2 points"):
+        assert results.best("loss")["lr"] == 3
+
+
+def test_the_survivors_of_early_stopping_get_a_warning_and_no_verdict(sweep):
+    def some_stop(x, seed, **_):
+        return Ended({"loss": x + seed / 100}, "stopped" if x == 1 and seed > 2 else "ok")
+
+    with pytest.warns(UserWarning, match="left out 2 stopped. The mean is of the runs that were doing best"):
+        assert (
+            sweep({"x": [2, 1], "seed": GRID["seed"]}, some_stop).compare("loss")["verdict"][0] == "unclear"
+        )

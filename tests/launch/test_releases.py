@@ -46,3 +46,19 @@ def test_what_needs_kept_code_says_that_the_first_release_kept_none(launch, rele
     pinned = launch(release1 / "spec.yaml", "--stale", "pin", out=release1 / "stale")
     assert pinned.code == 2 and "no kept code" in pinned.output
     assert "kept no code" in sweeps_command("reproduce", release1 / "stale", "rate=1,seed=0").stderr
+
+
+def test_a_search_of_format_2_loads_and_goes_on_with_its_kept_code(launch, tmp_path):
+    project = shutil.copytree(ROOT / "tests/fixtures/format2", tmp_path / "project")
+    before = sweeps.load(project / "out")
+    assert before.manifest["format"] == 2
+    assert dict(before.runs.status.value_counts()) == {"ok": 6, "cancelled": 3, "stopped": 2, "pending": 1}
+    stored = before.runs
+    for table in project.glob("out/*.parquet"):
+        table.unlink()
+    assert sweeps.load(project / "out").runs[stored.columns].equals(stored)
+    (project / "curve.py").unlink()
+    done = launch(project / "spec.yaml", "--stale", "pin", out=project / "out")
+    assert done.code == 0
+    assert done.executed == [f"arm={arm},x=0.0487,seed={seed}:go" for arm in "ab" for seed in (11, 12)]
+    assert list(done.results.compare("best", baseline={"arm": "a"}).verdict) == ["higher"]

@@ -46,7 +46,7 @@ def note(work: Work, state: State, folder: Path) -> None:
 
         return ask
 
-    world = World(*map(noting, World._fields, _world(plan, folder)))
+    world = World(**{name: noting(name, ask) for name, ask in _world(plan, folder)._asdict().items()})
     wanted = set(work.jobs)
     work = work._replace(wanted=wanted, verdict=assess(plan, work.jobs, wanted, state, world))
     if work.verdict.todo or work.verdict.undecided or not record.says_nothing_new(state, work):

@@ -61,4 +61,5 @@ def test_a_search_of_format_2_loads_and_goes_on_with_its_kept_code(launch, tmp_p
     done = launch(project / "spec.yaml", "--stale", "pin", out=project / "out")
     assert done.code == 0
     assert done.executed == [f"arm={arm},x=0.0487,seed={seed}:go" for arm in "ab" for seed in (11, 12)]
-    assert list(done.results.compare("best", baseline={"arm": "a"}).verdict) == ["higher"]
+    with pytest.warns(UserWarning, match="low end of its range"):
+        assert list(done.results.compare("best", baseline={"arm": "a"}).verdict) == ["higher"]

@@ -96,7 +96,8 @@ def _runs(sweep: Params, parameters: dict[Key, Any], problems: Problems) -> Para
             varied[_name_at(key)] = read
         for section in (("params",), ("grid",), ("search", "space")):
             problems.lines[(*section, _name_at(key))] = problems.lines.get(key, 0)
-    spec, metric = {"params": params} if params else {}, _metric(sweep)
+    spec: Params = {"params": params} if params else {}
+    metric = _metric(sweep)
     if not varied and method != "grid":  # the same run, again and again
         spec["repeats"] = _trials(sweep, None, problems)
     if not varied or (method == "grid" and not {"run_cap", "early_terminate"} & sweep.keys()):

@@ -111,8 +111,8 @@ class RayAttempt:
         self.pending_since = None
         # A replica may fail over a peer that was stopped first. A fault of its own will show again.
         if self.evicted and outcome.status in (Status.CANCELLED, Status.FAILED):
-            error = "stopped, as a node was about to be taken away"
-            outcome = outcome._replace(status=Status.CANCELLED, error=error)
+            reason = "stopped, as a node was about to be taken away"
+            outcome = outcome._replace(status=Status.CANCELLED, error=reason)
         if outcome.status != Status.OK and len(self.nodes) > 1:
             await self.stop()
         return await files.bring_back(rank, outcome)

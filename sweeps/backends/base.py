@@ -10,7 +10,7 @@ from sweeps.node.sources import Paths
 from sweeps.schedule.ledger import Node, Seat, Shape
 
 
-class Launcher(NamedTuple):
+class LaunchInfo(NamedTuple):
     """What a backend must know of the launch that it serves."""
 
     name: str

@@ -5,7 +5,7 @@ import functools
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from sweeps.backends.base import Assignment, Backend, Emit, Ended, Launcher, NodeJoined
+from sweeps.backends.base import Assignment, Backend, Emit, Ended, LaunchInfo, NodeJoined
 from sweeps.backends.replicas import as_group
 from sweeps.node import client, foreground
 from sweeps.node.attempt import AttemptRequest, ForkServer, Outcome
@@ -19,7 +19,7 @@ from sweeps.status import Status
 class LocalBackend(Backend):
     def __init__(
         self,
-        launcher: Launcher,
+        launcher: LaunchInfo,
         cpus: int | None = None,
         gpus: int | None = None,
         *,

@@ -8,7 +8,7 @@ from sweeps.engine.record import runs_event
 from sweeps.plan.jobs import Job, build_jobs
 from sweeps.plan.results import own_keys
 from sweeps.plan.source import Change
-from sweeps.project.staleness import World, assess
+from sweeps.project.staleness import DiskView, assess
 from sweeps.spec.model import Plan, Run
 from sweeps.spec.problems import BadValue
 from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
@@ -19,8 +19,8 @@ from sweeps.store.state import State
 class Adder:
     """`plan` has the runs that the launch began with."""
 
-    def __init__(self, plan: Plan, state: State, options: Options, world: World) -> None:
-        self._plan, self._state, self._options, self._world = plan, state, options, world
+    def __init__(self, plan: Plan, state: State, options: Options, on_disk: DiskView) -> None:
+        self._plan, self._state, self._options, self._on_disk = plan, state, options, on_disk
         self._assessed = {job.key for job in build_jobs(plan)[0]}
         self._queued = len(plan.runs)
 
@@ -54,14 +54,14 @@ class Adder:
         if not known:
             return []
         policy = "keep" if options.stale == "keep" else "rerun"
-        verdict = assess(
-            self._plan, whole, known, state, self._world, policy, options.stages_to_rerun(self._plan)
+        assessment = assess(
+            self._plan, whole, known, state, self._on_disk, policy, options.stages_to_rerun(self._plan)
         )
         keys = {job.key for job in known}
         return [
-            {"event": "reset", "jobs": sorted(keys.intersection(verdict.reset))},
-            {"event": "accept", "jobs": verdict.accept},
-            {"event": "stale", "jobs": sorted((state.stale - keys) | (verdict.stale & keys))},
+            {"event": "reset", "jobs": sorted(keys.intersection(assessment.reset))},
+            {"event": "accept", "jobs": assessment.accept},
+            {"event": "stale", "jobs": sorted((state.stale - keys) | (assessment.stale & keys))},
         ]
 
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 
 from sweeps.backends.base import Assignment, NodeJoined, Source
-from sweeps.engine import requests
+from sweeps.engine import attempt_request
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.fingerprints import across_attempts
 from sweeps.plan.jobs import Job
-from sweeps.project.staleness import World, definition_of, values_of
+from sweeps.project.staleness import DiskView, definition_of, values_of
 from sweeps.schedule.ledger import Seat
 from sweeps.spec.model import Plan
 from sweeps.spec.resolve import respelt, setup_of
@@ -35,7 +35,7 @@ def result_of(state: State, job: Job) -> Attempt:
 class Assigner:
     plan: Plan
     state: State
-    disk: World
+    disk: DiskView
     environment: Mapping[str, str]  # the launcher's
     nodes: dict[str, NodeJoined] = field(default_factory=dict)  # by id; those that have left too
     variables: Mapping[str, str] = field(default_factory=dict)  # for every stage
@@ -83,13 +83,13 @@ class Assigner:
         nodes = [self.nodes[seat.node.id] for seat in seats]
         earlier = {need: result_of(self.state, need) for need in job.needs}
         servers = [
-            requests.server_for(job.stage, setup, rank, node.can_fork, self.plan.project)
+            attempt_request.server_for(job.stage, setup, rank, node.can_fork, self.plan.project)
             for rank, node in enumerate(nodes)
         ]
 
         def request_for(rank: int) -> AttemptRequest:
             paths, fresh = nodes[rank].paths, not servers[rank].preload
-            request = requests.build_request(
+            request = attempt_request.build_request(
                 self.plan, job, attempt, rank, paths, earlier, fresh, self.environment
             )
             return request._replace(env=request.env | dict(self.variables))

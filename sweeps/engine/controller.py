@@ -30,7 +30,7 @@ from sweeps.engine.progress import Progress
 from sweeps.node.attempt import Outcome
 from sweeps.node.hardware import used_by
 from sweeps.plan.jobs import Job
-from sweeps.project.staleness import World
+from sweeps.project.staleness import DiskView
 from sweeps.schedule import fit
 from sweeps.schedule.gpu_memory import GpuMemory
 from sweeps.schedule.idle_gpus import IdleGpus
@@ -67,7 +67,7 @@ class Controller:
         self,
         plan: Plan,
         state: State,
-        disk: World,
+        disk: DiskView,
         environment: Mapping[str, str],
         limits: Limits,
         checks: Checks,

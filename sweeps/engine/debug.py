@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from sweeps.backends.base import Launcher
+from sweeps.backends.base import LaunchInfo
 from sweeps.backends.local import LocalBackend
 from sweeps.engine import disk, record
 from sweeps.engine.checks import Checks
@@ -17,7 +17,7 @@ from sweeps.engine.shell import Shell
 from sweeps.engine.work import Work, paths_for
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import build_jobs
-from sweeps.project.staleness import Verdict
+from sweeps.project.staleness import Assessment
 from sweeps.spec.model import Plan
 from sweeps.status import Status
 from sweeps.store.journal import Journal
@@ -33,16 +33,16 @@ def debug(plan: Plan, name: str, view: View) -> int:
     wanted = {job for own in chains[run.id] for job in (own, *own.needs)}
     folder = Path(tempfile.mkdtemp(prefix="sweeps-debug-"))
     paths, journal = paths_for(plan.project, folder), Journal(folder, state := State())
-    work = Work(plan, jobs, chains, wanted, Verdict())
+    work = Work(plan, jobs, chains, wanted, Assessment())
     journal.write_together(record.launch_events(state, work, folder, {}, time.time()))
-    launcher = Launcher(plan.name, state.sweep_id, paths, dict(os.environ), [], False, lambda _: ())
+    launcher = LaunchInfo(plan.name, state.sweep_id, paths, dict(os.environ), [], False, lambda _: ())
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the stage, or its debugger
 
     async def execute() -> None:
         async with Shell(LocalBackend(launcher, in_foreground=True), journal, folder, view) as shell:
             limits = Limits(shell.gpus, max_parallel=1, lenient=True)
             checks = Checks(state, excused={job.key for job in wanted})
-            controller = Controller(plan, state, disk.world_at(paths), os.environ, limits, checks)
+            controller = Controller(plan, state, disk.view_of(paths), os.environ, limits, checks)
             await shell.run(controller, [job for job in jobs if job in wanted])
 
     asyncio.run(execute())

@@ -11,21 +11,21 @@ from sweeps.metrics.rows import METRICS_FILE, survey
 from sweeps.node.attempt import Outcome
 from sweeps.node.sources import Paths, read_trace
 from sweeps.project.given import metrics_given
-from sweeps.project.staleness import World
+from sweeps.project.staleness import DiskView
 
 _LEAST_FREE_BYTES = 64 << 10
 _LEAST_TEMPORARY_BYTES = 10 << 20
 _PROBE_BYTES = 1 << 20
 
 
-def world_at(paths: Paths) -> World:
+def view_of(paths: Paths) -> DiskView:
     def has_files(folder: str) -> bool:
         return any(folders or files for _, folders, files in os.walk(f"{paths.results}/{folder}"))
 
     def has_folder(folder: str) -> bool:
         return os.path.isdir(f"{paths.results}/{folder}")
 
-    return World(paths.fingerprint, has_folder, has_files, functools.partial(metrics_given, paths))
+    return DiskView(paths.fingerprint, has_folder, has_files, functools.partial(metrics_given, paths))
 
 
 def with_remains(outcome: Outcome, folder: str) -> Outcome:

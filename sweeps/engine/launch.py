@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from sweeps.backends.base import Backend, Launcher
+from sweeps.backends.base import Backend, LaunchInfo
 from sweeps.backends.local import LocalBackend
 from sweeps.backends.ray import start
-from sweeps.engine import diagnostics, disk, growth, notices, record, reporting, requests, settled
+from sweeps.engine import attempt_request, diagnostics, disk, growth, notices, record, reporting, settled
 from sweeps.engine.checks import Checks
 from sweeps.engine.code import LaunchCode, pin_for
 from sweeps.engine.controller import Controller, Limits
@@ -143,7 +143,7 @@ class Launch:
         self.rereading.announce(self.view)
         try:
             with Follower(self.folder) as follower:
-                if self.work.verdict.todo or grows:
+                if self.work.assessment.todo or grows:
                     self._execute()
                 elif self.rereading.events or not record.says_nothing_new(state, self.work):
                     self._record_launch()
@@ -165,7 +165,7 @@ class Launch:
         return jobs_of(select(plan := self.plan, self.options.only), build_jobs(plan)[1])
 
     def _expected(self) -> list[Job]:
-        return self.work.verdict.todo + growth.probe_jobs(self.work.plan, self.options)
+        return self.work.assessment.todo + growth.probe_jobs(self.work.plan, self.options)
 
     def _find_work(self) -> Work:
         options, state, code = self.options, self.journal.state, self.code
@@ -173,10 +173,10 @@ class Launch:
         if code.pin:
             code.freeze()
         pinned = code.version if code.pin else None
-        work = work_for(self.plan, options, state, disk.world_at(self.paths), pinned)
-        if work.verdict.undecided:
-            raise SweepError(notices.stale_refusal(work.verdict, state, self.folder, code.runs_in))
-        self.excused = {job.key for job in work.verdict.continued}
+        work = work_for(self.plan, options, state, disk.view_of(self.paths), pinned)
+        if work.assessment.undecided:
+            raise SweepError(notices.stale_refusal(work.assessment, state, self.folder, code.runs_in))
+        self.excused = {job.key for job in work.assessment.continued}
         return work
 
     def _record_launch(self) -> None:
@@ -212,13 +212,13 @@ class Launch:
         conflict, state = controller.checks.conflict, self.journal.state
         self.status = 128 + controller.signal if controller.signal else 1 if conflict else None
         if conflict or self.excused:
-            verdict = current_staleness(self.plan, state, self.paths, self.excused)
-            self.journal.write_together(record.stale_events(state, verdict))
-            if conflict and (edits := notices.edits(verdict.stale, state, self.folder, self.code.runs_in)):
+            assessment = current_staleness(self.plan, state, self.paths, self.excused)
+            self.journal.write_together(record.stale_events(state, assessment))
+            if conflict and (edits := notices.edits(assessment.stale, state, self.folder, self.code.runs_in)):
                 self.view.say(f"The edit:\n{edits.rstrip()}")
 
     async def _drive(self, backend: Backend, steering: Steering) -> Controller:
-        plan, options, todo = self.work.plan, self.options, self.work.verdict.todo
+        plan, options, todo = self.work.plan, self.options, self.work.assessment.todo
         async with Shell(backend, self.journal, self.folder, self.view) as shell:
             if self.under_way and options.wait_for_nodes and backend.can_grow:  # that wait can be long
                 self._begin()
@@ -227,8 +227,8 @@ class Launch:
             if not self.recorded:
                 self._begin()
             limits = Limits(shell.gpus, plan.max_parallel, options.max_failures, options.wait_for_nodes)
-            world, checks = disk.world_at(self.paths), self._checks()
-            controller = Controller(plan, self.journal.state, world, self.environment, limits, checks)
+            on_disk, checks = disk.view_of(self.paths), self._checks()
+            controller = Controller(plan, self.journal.state, on_disk, self.environment, limits, checks)
             controller.assigner.variables = self.code.variables
             self._standing_watchers = [steering, reporting.LiveReport()]
             await shell.run(controller, todo, [*self._standing_watchers, *self._watchers(controller)])
@@ -249,7 +249,7 @@ class Launch:
         plan, state = self.work.plan, self.journal.state
         watchers: list[Watcher] = [LiveMetrics(plan.metrics, state, controller.progress)]
         if plan.grows:
-            watchers.append(Searcher(plan, state, self.folder, self.options, disk.world_at(self.paths)))
+            watchers.append(Searcher(plan, state, self.folder, self.options, disk.view_of(self.paths)))
         if plan.search and plan.search.stop_early:
             return [*watchers, LiveRows(_STOPPING_SECONDS)]
         return [*watchers, *([LiveRows()] if self.view.is_live else [])]
@@ -257,18 +257,18 @@ class Launch:
     def _checks(self) -> Checks:
         frozen = self.code.version if self.code.is_frozen else None
         cleaned = cleaning.removed_from(self.folder)
-        return Checks(self.journal.state, self.work.verdict.standing_code, self.excused, frozen, cleaned)
+        return Checks(self.journal.state, self.work.assessment.standing_code, self.excused, frozen, cleaned)
 
     def replace_work(self, shell: Shell, given: Plan, work: Work, options: Options) -> None:
         """Go on with an edited spec. In the journal, one write ends this launch and begins another."""
         self.spec_plan, self.work, self.options, self.began = given, work, options, time.time()
-        self.excused |= {job.key for job in work.verdict.continued}
+        self.excused |= {job.key for job in work.assessment.continued}
         self.code.read_again()
         self.was_updated = True
         self.rereading.announce(self.view)
         self._record_launch()
         shell.controller.checks = self._checks()
-        shell.handle(Replan(work.plan, work.jobs, work.verdict.todo))
+        shell.handle(Replan(work.plan, work.jobs, work.assessment.todo))
         shell.watch([*self._standing_watchers, *self._watchers(shell.controller)])
 
     def _backend(self, todo: list[Job]) -> contextlib.AbstractContextManager[tuple[Backend, str | None]]:
@@ -277,10 +277,12 @@ class Launch:
 
         def servers(can_fork: bool) -> set[ForkServer]:
             setups = ((job.stage, setup_of(job.stage, job.unit.params)) for job in firsts)
-            return {requests.server_for(stage, setup, 0, can_fork, plan.project) for stage, setup in setups}
+            return {
+                attempt_request.server_for(stage, setup, 0, can_fork, plan.project) for stage, setup in setups
+            }
 
         inputs, sweep_id = sorted(set(_inputs(plan, todo))), self.journal.state.sweep_id
-        launcher = Launcher(
+        launcher = LaunchInfo(
             plan.name, sweep_id, self.paths, self.environment, inputs, is_bundled(plan), servers
         )
         if options.address:

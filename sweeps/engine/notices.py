@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sweeps.bundle import bundle_root
 from sweeps.engine.code import pin_for, project_as_launched
-from sweeps.engine.disk import world_at
+from sweeps.engine.disk import view_of as disk_view_of
 from sweeps.engine.growth import may_grow
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
@@ -16,7 +16,7 @@ from sweeps.plan.description import budget_text
 from sweeps.plan.jobs import Job
 from sweeps.plan.source import with_drawn
 from sweeps.project.kept import KeptCode
-from sweeps.project.staleness import Verdict, is_bundled
+from sweeps.project.staleness import Assessment, is_bundled
 from sweeps.spec.model import Plan
 from sweeps.spec.resolve import respelt
 from sweeps.store.journal import replay
@@ -42,10 +42,10 @@ def edits(keys: Iterable[str], state: State, folder: Path, project: Path) -> str
     return KeptCode(folder).differences((state.code.get(code or "", {}) for code in codes), project)
 
 
-def stale_refusal(verdict: Verdict, state: State, folder: Path, project: Path) -> str:
-    diff = edits((job.key for job in verdict.undecided), state, folder, project)
+def stale_refusal(assessment: Assessment, state: State, folder: Path, project: Path) -> str:
+    diff = edits((job.key for job in assessment.undecided), state, folder, project)
     return (
-        f"{counted(len(verdict.undecided), 'finished stage')} went stale:\n{_causes(verdict.undecided)}\n{diff}"
+        f"{counted(len(assessment.undecided), 'finished stage')} went stale:\n{_causes(assessment.undecided)}\n{diff}"
         "Nothing was started. Launch again with one of:\n"
         + ("  --stale pin     go on with the kept code that made them\n" if diff else "")
         + "  --stale rerun   execute them again, and what consumed them\n"
@@ -55,13 +55,15 @@ def stale_refusal(verdict: Verdict, state: State, folder: Path, project: Path) -
 
 def announce(work: Work, state: State, view: View, grows: bool) -> None:
     """`grows`: whether a search or `until_clear` may add runs."""
-    plan, verdict, wanted = work.plan, work.verdict, work.wanted
+    plan, assessment, wanted = work.plan, work.assessment, work.wanted
     runs = counted(len(plan.runs), "run")
-    if verdict.todo:
+    if assessment.todo:
         done = (
-            f", {len(wanted) - len(verdict.todo):,} done already" if len(wanted) > len(verdict.todo) else ""
+            f", {len(wanted) - len(assessment.todo):,} done already"
+            if len(wanted) > len(assessment.todo)
+            else ""
         )
-        view.say(f"{plan.name}: {runs}, {counted(len(verdict.todo), 'stage')} to execute{done}")
+        view.say(f"{plan.name}: {runs}, {counted(len(assessment.todo), 'stage')} to execute{done}")
     elif plan.runs or not grows:
         view.say(f"{plan.name}: {runs}{' done already' if grows else ', nothing to do'}")
     if grows:
@@ -78,20 +80,20 @@ def announce(work: Work, state: State, view: View, grows: bool) -> None:
             "new parameters make every run a new one. To keep the results so far, stop, and tell the spec "
             f"what they were made with: `implied: {{{implied}}}`."
         )
-    if verdict.deleted:
-        count, first = counted(len(verdict.deleted), "finished stage"), verdict.deleted[0].name
+    if assessment.deleted:
+        count, first = counted(len(assessment.deleted), "finished stage"), assessment.deleted[0].name
         view.warn(f"the folder is gone of {count}, such as {first}; they no longer count as done.")
-    if verdict.restarted:
-        count = counted(len(verdict.restarted), "unfinished stage")
+    if assessment.restarted:
+        count = counted(len(assessment.restarted), "unfinished stage")
         view.warn(
-            f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n{_causes(verdict.restarted)}"
+            f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n{_causes(assessment.restarted)}"
         )
-    if others := len(set(verdict.reset) - {job.key for job in verdict.todo}):
+    if others := len(set(assessment.reset) - {job.key for job in assessment.todo}):
         view.warn(
             f"--only leaves out {counted(others, 'stage')} whose results no longer count, as what they consumed "
             "is replaced or gone. They are pending until a launch includes them."
         )
-    if affected := _respelt(plan, wanted.difference(verdict.todo), state):
+    if affected := _respelt(plan, wanted.difference(assessment.todo), state):
         job, words = min(affected.items(), key=lambda item: item[0].priority)
         view.warn(
             f"{counted(len(affected), 'finished stage')} got values in another spelling, which a program can take for "
@@ -99,9 +101,9 @@ def announce(work: Work, state: State, view: View, grows: bool) -> None:
             f"{' '.join(words)[:200]}. The results are kept. "
             f"To execute them again: --rerun {job.stage.name}, with --only to pick runs."
         )
-    if verdict.stale_in_grid:
+    if assessment.stale_in_grid:
         view.warn(
-            f"the results include {counted(verdict.stale_in_grid, 'stale stage')}; see the column `stale`."
+            f"the results include {counted(assessment.stale_in_grid, 'stale stage')}; see the column `stale`."
         )
 
 
@@ -132,10 +134,10 @@ def preview(plan: Plan, options: Options, folder: Path, view: View) -> None:
     state = replay(folder)
     pin = pin_for(folder, state) if options.stale == "pin" else None
     with project_as_launched(plan, options, view) as project:
-        world = world_at(paths_for(project, folder))
+        on_disk = disk_view_of(paths_for(project, folder))
         plan = with_drawn(plan, state)
-        work = work_for(plan, options, state, world, pin.store.version(pin.launch) if pin else None)
-        if work.verdict.undecided:
-            view.say(stale_refusal(work.verdict, state, folder, project))
+        work = work_for(plan, options, state, on_disk, pin.store.version(pin.launch) if pin else None)
+        if work.assessment.undecided:
+            view.say(stale_refusal(work.assessment, state, folder, project))
         else:
             announce(work, state, view, may_grow(plan, state, folder, options))

@@ -13,7 +13,7 @@ from sweeps.node.attempt import Outcome
 from sweeps.plan.description import described
 from sweeps.plan.jobs import Job
 from sweeps.project.provenance import provenance
-from sweeps.project.staleness import Verdict, definition_of, is_bundled
+from sweeps.project.staleness import Assessment, definition_of, is_bundled
 from sweeps.redaction import redacted_launch, redacted_runs, redacted_spec
 from sweeps.spec import floats
 from sweeps.spec.model import Plan
@@ -46,13 +46,13 @@ def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
 
 
 def says_nothing_new(state: State, work: Work) -> bool:
-    plan, verdict = work.plan, work.verdict
+    plan, assessment = work.plan, work.assessment
     return bool(
         state.launches
         and state.launches[-1]["finished"]
         and state.grid_digest == runs_event(plan, work.chains)["digest"]
         and has_spec(state.launches[-1], plan)
-        and not (verdict.reset or verdict.accept or verdict.stale != state.stale)
+        and not (assessment.reset or assessment.accept or assessment.stale != state.stale)
     )
 
 
@@ -99,13 +99,13 @@ def launch_events(state: State, work: Work, folder: Path, code: dict[str, Any], 
         },
     }
     lines: list[Event] = [redacted_launch(launch)]
-    lines += [Reset(event="reset", jobs=work.verdict.reset)] if work.verdict.reset else []
-    return lines + stale_events(state, work.verdict) + [runs] * (state.grid_digest != runs["digest"])
+    lines += [Reset(event="reset", jobs=work.assessment.reset)] if work.assessment.reset else []
+    return lines + stale_events(state, work.assessment) + [runs] * (state.grid_digest != runs["digest"])
 
 
-def stale_events(state: State, verdict: Verdict) -> list[Event]:
-    lines: list[Event] = [Accept(event="accept", jobs=verdict.accept)] if verdict.accept else []
-    return lines + [Stale(event="stale", jobs=sorted(verdict.stale))] * (verdict.stale != state.stale)
+def stale_events(state: State, assessment: Assessment) -> list[Event]:
+    lines: list[Event] = [Accept(event="accept", jobs=assessment.accept)] if assessment.accept else []
+    return lines + [Stale(event="stale", jobs=sorted(assessment.stale))] * (assessment.stale != state.stale)
 
 
 def finish_event() -> Finish:

@@ -24,7 +24,7 @@ from sweeps.plan.results import (
 from sweeps.plan.source import Arm, Change, RunSource
 from sweeps.plan.stopping import Stopper
 from sweeps.plan.trials import Result, Trial
-from sweeps.project.staleness import World
+from sweeps.project.staleness import DiskView
 from sweeps.spec.expand import describe
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import select_arms
@@ -45,9 +45,9 @@ class Searcher(Watcher):
 
     is_busy = True
 
-    def __init__(self, plan: Plan, state: State, folder: Path, options: Options, world: World) -> None:
+    def __init__(self, plan: Plan, state: State, folder: Path, options: Options, on_disk: DiskView) -> None:
         self._plan, self._state, self._folder, self._only = plan, state, folder, options.only
-        self._adder = Adder(plan, state, options, world)
+        self._adder = Adder(plan, state, options, on_disk)
         self._own_keys = functools.partial(own_keys, plan)
         self._source, search = RunSource(plan, state), plan.search
         picked = select_arms(plan, options.only)

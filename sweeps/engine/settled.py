@@ -1,6 +1,6 @@
 """A note beside the journal that lets a large, finished sweep be launched again without replaying it.
 
-A verdict follows from the spec, the journal, and the answers to some questions about files. The note has a digest of
+An assessment follows from the spec, the journal, and the answers to some questions about files. The note has a digest of
 the first two, and those questions with their answers. If all is as noted, there is still nothing to do. Anything else,
 a damaged note too, leads the usual way.
 """
@@ -19,7 +19,7 @@ from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.engine.rereading import Rereading
 from sweeps.engine.work import Work, paths_for
-from sweeps.project.staleness import World, assess, definition_of
+from sweeps.project.staleness import DiskView, assess, definition_of
 from sweeps.redaction import redacted_spec
 from sweeps.spec import floats
 from sweeps.spec.model import Plan
@@ -46,10 +46,10 @@ def note(work: Work, state: State, folder: Path) -> None:
 
         return ask
 
-    world = World(**{name: noting(name, ask) for name, ask in _world(plan, folder)._asdict().items()})
+    on_disk = DiskView(**{name: noting(name, ask) for name, ask in _on_disk(plan, folder)._asdict().items()})
     wanted = set(work.jobs)
-    work = work._replace(wanted=wanted, verdict=assess(plan, work.jobs, wanted, state, world))
-    if work.verdict.todo or work.verdict.undecided or not record.says_nothing_new(state, work):
+    work = work._replace(wanted=wanted, assessment=assess(plan, work.jobs, wanted, state, on_disk))
+    if work.assessment.todo or work.assessment.undecided or not record.says_nothing_new(state, work):
         return
     if not (all(state.is_settled(job.key) for job in wanted) and Rereading(plan, state, folder).is_idle):
         return
@@ -72,7 +72,7 @@ def still_holds(plan: Plan, options: Options, folder: Path, view: View) -> bool:
 
         if noted["basis"] != basis or not derived.all_current(folder, size):
             return False
-        questions = _world(plan, folder)._asdict()
+        questions = _on_disk(plan, folder)._asdict()
         for name, answers in noted["asked"].items():
             for answer, cases in answers.items():
                 if any(repr(questions[name](*arguments)) != answer for arguments in cases):
@@ -85,8 +85,8 @@ def still_holds(plan: Plan, options: Options, folder: Path, view: View) -> bool:
     return True
 
 
-def _world(plan: Plan, folder: Path) -> World:
-    return disk.world_at(paths_for(plan.project, folder))
+def _on_disk(plan: Plan, folder: Path) -> DiskView:
+    return disk.view_of(paths_for(plan.project, folder))
 
 
 def _basis(plan: Plan, folder: Path) -> tuple[str, int]:

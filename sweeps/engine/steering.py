@@ -121,9 +121,8 @@ class Steering(Watcher):
     def _cancel(self, shell: Shell, only: list[tuple[str, Any]]) -> list[str]:
         plan, unfinished = self._launch.plan, shell.controller.scheduler.unfinished
         chains, chosen = build_jobs(plan)[1], {run.id for run in select(plan, only, references=False)}
-        others = jobs_of(
-            (run for run in plan.runs if run.id not in chosen), chains
-        )  # they keep their shared stages
+        # They keep their shared stages.
+        others = jobs_of((run for run in plan.runs if run.id not in chosen), chains)
         keys = [job.key for run_id in chosen for job in chains[run_id] if job not in others]
         keys = [key for key in dict.fromkeys(keys) if key in unfinished]
         if not keys:
@@ -162,26 +161,28 @@ class Steering(Watcher):
         launch, state, controller = self._launch, shell.journal.state, shell.controller
         if controller.halted:
             raise SweepError("the launch is stopping. Launch again once it has ended.")
-        options, world = dataclasses.replace(launch.options, **asked), disk.world_at(launch.paths)
+        options, on_disk = dataclasses.replace(launch.options, **asked), disk.view_of(launch.paths)
         if options.stale == "pin" and not launch.code.is_frozen:
             raise SweepError("--stale pin cannot change the code of a launch that is running.")
         # An attempt that is running holds its code in memory, as a checkpoint would.
         busy = {attempt.checkpoint for attempt in state.running.values()}
-        strict = world._replace(has_files=lambda folder: folder in busy or world.has_files(folder))
+        strict = on_disk._replace(has_files=lambda folder: folder in busy or on_disk.has_files(folder))
         work = work_for(launch.with_drawn_runs(plan), options, state, strict)
-        verdict = work.verdict
-        hit = {*verdict.reset, *(job.key for job in verdict.continued)} & state.running.keys()
+        assessment = work.assessment
+        hit = {*assessment.reset, *(job.key for job in assessment.continued)} & state.running.keys()
         if hit := hit - launch.excused:
             job = next(job for job in work.jobs if job.key in hit)
-            cause = next(iter(verdict.restarted.get(job, ())), "it would have to be executed again")
+            cause = next(iter(assessment.restarted.get(job, ())), "it would have to be executed again")
             raise SweepError(
                 f"{job.name}{and_more(len(hit) - 1)} is running, and would be stale: {cause}. "
                 "Wait for it, or cancel it first."
             )
-        verdict.reset = [key for key in verdict.reset if key not in state.running]
-        if verdict.undecided:
-            raise SweepError(notices.stale_refusal(verdict, state, launch.folder, Path(launch.paths.project)))
-        if (unmet := shell.misfits(verdict.todo)) and not options.wait_for_nodes:
+        assessment.reset = [key for key in assessment.reset if key not in state.running]
+        if assessment.undecided:
+            raise SweepError(
+                notices.stale_refusal(assessment, state, launch.folder, Path(launch.paths.project))
+            )
+        if (unmet := shell.misfits(assessment.todo)) and not options.wait_for_nodes:
             raise SweepError(fit.explain_misfits(unmet, shell.backend.nodes))
         before, was_running = {run.id for run in launch.plan.runs}, set(state.running)
         launch.replace_work(shell, plan, work, options)

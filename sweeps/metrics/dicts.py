@@ -12,9 +12,8 @@ from sweeps.values import flatten, plain
 
 _LONGEST_DICT = 1 << 17
 _LOOKS_LIKE_ONE = re.compile(r"""\{\s*['"].*\}""")
-_OBJECT = re.compile(
-    r"(?<=[ =\[])<[\w.]+[^<>]*>(?=[,)\]}])"
-)  # as in `<function f at 0x7f>`, which is no Python
+# As in `<function f at 0x7f>`, which is no Python.
+_OBJECT = re.compile(r"(?<=[ =\[])<[\w.]+[^<>]*>(?=[,)\]}])")
 
 
 class Dicts:

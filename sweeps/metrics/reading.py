@@ -202,9 +202,8 @@ class Growing:
         elif self._stamps.get(file) != (stamp := (status.st_size, status.st_mtime_ns)):
             # Lightning rewrites its file when a key appears, so rows are counted, never bytes.
             self._stamps[file] = stamp
-            name = (
-                file.series if file.name.endswith(files.TRAINER_STATE) else file.name
-            )  # each has all so far
+            # Each has all so far.
+            name = file.series if file.name.endswith(files.TRAINER_STATE) else file.name
             count, last = self._given.get(name, (0, {}))
             for number, row in enumerate(files.rows_of(file, False, set()), 1):
                 if number > count or (

@@ -101,9 +101,8 @@ class _Sampler(threading.Thread):
         if new := pids - self._is_ours.keys():
             own = self._own()
             self._is_ours.update({pid: pid in own for pid in new})
-            if (
-                are_its and len(pids - self._earlier) > len(own) > 0
-            ):  # whatever their pids, not all are its own
+            # Whatever their pids, not all are its own.
+            if are_its and len(pids - self._earlier) > len(own) > 0:
                 self._strangers, self._has_gaps = True, self._has_gaps or not any(self._is_ours.values())
         is_unlisted = False
         for card, processes in zip(cards, held):

@@ -68,9 +68,8 @@ def _adapt(wandb: Any) -> None:
 
     @functools.wraps(usual_init)
     def init(*arguments: Any, **named: Any) -> Any:
-        return usual_init(
-            *arguments, **{**named, "mode": "offline"}
-        )  # a script's own `mode` beats the variable
+        # A script's own `mode` beats the variable.
+        return usual_init(*arguments, **{**named, "mode": "offline"})
 
     def log(_: Any, data: Any, step: int | None = None, commit: bool | None = None, **__: Any) -> None:
         nonlocal next_step

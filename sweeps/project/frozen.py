@@ -132,9 +132,8 @@ def take_down(tree: Path, aside: Path) -> list[str]:
     set_aside = []
     if (tree / _ABOUT).exists():
         about = json.loads((tree / _ABOUT).read_bytes())
-        is_original = (
-            about["inode"] == tree.stat().st_ino
-        )  # a copy may come from someone else, or another place
+        # A copy may come from someone else, or another place.
+        is_original = about["inode"] == tree.stat().st_ino
         for name in _written_in(tree, about["copy"], about["hashes"]):
             if not (is_original and _moved(tree / name, Path(about["top"], name))):
                 set_aside.append(shown := name.removeprefix(about["project"] + "/"))

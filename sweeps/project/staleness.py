@@ -22,7 +22,7 @@ from sweeps.values import canonical, digest
 _BETWEEN = "between the attempts that shared its checkpoint"
 
 
-class World(NamedTuple):
+class DiskView(NamedTuple):
     """What is on disk now. Folders are relative to the results folder."""
 
     fingerprint: Callable[[str], str | None]
@@ -33,7 +33,7 @@ class World(NamedTuple):
 
 
 @dataclass
-class Verdict:
+class Assessment:
     todo: list[Job] = field(default_factory=list)
     reset: list[str] = field(default_factory=list)  # jobs whose attempts no longer count
     accept: dict[str, str] = field(default_factory=dict)
@@ -56,11 +56,11 @@ def shown(name: str) -> str:
 class _Changes:
     """Compares what the journal says of an attempt with the spec and the files as they are."""
 
-    def __init__(self, plan: Plan, state: State, world: World) -> None:
+    def __init__(self, plan: Plan, state: State, on_disk: DiskView) -> None:
         self.plan, self.state = plan, state
-        self.world = world
+        self.on_disk = on_disk
         self.secrets = secrets_of(plan.document)
-        self.fingerprint = functools.cache(world.fingerprint)
+        self.fingerprint = functools.cache(on_disk.fingerprint)
         self.changed_files = functools.cache(self._changed_files)
         current = {stage.name: definition_of(plan, stage) for stage in plan.stages}
         self.current = {stage: digest(keys) for stage, keys in current.items()}
@@ -117,7 +117,7 @@ class _Changes:
         return {
             f"the metrics of {whose[1]}, which it got from `metrics_of`, are now read otherwise": other.metrics
             for replica in attempt.replicas
-            for whose, then in self.world.metrics_given(replica.dir, is_traced).items()
+            for whose, then in self.on_disk.metrics_given(replica.dir, is_traced).items()
             if (other := earlier.get(whose)) and canonical(other.metrics or {}) != canonical(then)
         }
 
@@ -181,22 +181,22 @@ def assess(
     jobs: list[Job],
     wanted: Collection[Job],
     state: State,
-    world: World,
+    on_disk: DiskView,
     policy: str | None = None,
     rerun: Collection[str] = (),
-) -> Verdict:
+) -> Assessment:
     """`policy` is `--stale`; `rerun` names the stages to execute again. Both apply to `wanted` alone."""
-    changes, verdict = _Changes(plan, state, world), Verdict()
+    changes, assessment = _Changes(plan, state, on_disk), Assessment()
     standing: dict[str, int] = {}  # the attempt of each job whose result stays
     ended_early: set[str] = set()  # stopped by a search, or after such a stage
     for job in jobs:
         attempt, is_wanted = state.last(job.key), job in wanted
         if any(need.key in ended_early for need in job.needs):
             ended_early.add(job.key)
-            verdict.reset += [job.key] if attempt else []
+            assessment.reset += [job.key] if attempt else []
             continue
         if attempt is None:
-            verdict.todo += [job] if is_wanted else []
+            assessment.todo += [job] if is_wanted else []
             continue
         forced = is_wanted and job.stage.name in rerun
         outdated = any(
@@ -208,37 +208,37 @@ def assess(
         reasons = [] if forced or outdated else news + changes.between_attempts(job, chain)
         if not attempt.status.is_final:
             # Going on from a checkpoint that other code wrote would give a result of neither version.
-            mixed = bool(is_wanted and reasons and world.has_files(attempt.checkpoint))
+            mixed = bool(is_wanted and reasons and on_disk.has_files(attempt.checkpoint))
             if mixed and policy == "keep":
-                verdict.continued.add(job)
+                assessment.continued.add(job)
             elif mixed:
-                verdict.restarted[job] = reasons
-            again = forced or outdated or job in verdict.restarted
-        elif not all(world.has_folder(replica.dir) for replica in attempt.replicas):
-            verdict.deleted.append(job)
+                assessment.restarted[job] = reasons
+            again = forced or outdated or job in assessment.restarted
+        elif not all(on_disk.has_folder(replica.dir) for replica in attempt.replicas):
+            assessment.deleted.append(job)
             again = True
         else:
             again = forced or outdated or bool(reasons and is_wanted and policy == "rerun")
         if again:
-            verdict.reset.append(job.key)
+            assessment.reset.append(job.key)
         if again or not attempt.status.is_final:
-            verdict.todo += [job] if is_wanted else []
+            assessment.todo += [job] if is_wanted else []
             continue
         standing[job.key] = attempt.number
         ended_early.update([job.key] if attempt.status == Status.STOPPED else [])
         if not reasons:
-            verdict.standing_code.add(attempt.code or "")
+            assessment.standing_code.add(attempt.code or "")
             continue
-        verdict.stale.add(job.key)
+        assessment.stale.add(job.key)
         if is_wanted and news and (state.jobs[job.key].accepted or "") not in changes.digests(job, attempt):
             if policy == "keep":
-                verdict.accept[job.key] = next(changes.digests(job, attempt))
+                assessment.accept[job.key] = next(changes.digests(job, attempt))
             else:
-                verdict.undecided[job] = reasons
+                assessment.undecided[job] = reasons
     # The runs of a trial that were stopped along with another stay so for as long as that one does.
-    verdict.todo = [job for job in verdict.todo if not _stopped_along(state, job, ended_early)]
-    verdict.stale_in_grid = len(verdict.stale)
+    assessment.todo = [job for job in assessment.todo if not _stopped_along(state, job, ended_early)]
+    assessment.stale_in_grid = len(assessment.stale)
     for key in state.jobs.keys() - {job.key for job in jobs}:  # of runs that have left the grid
         if state.last(key) and (key in state.stale or changes.in_code(_chain(state.jobs[key]))):
-            verdict.stale.add(key)
-    return verdict
+            assessment.stale.add(key)
+    return assessment

@@ -132,7 +132,6 @@ def give_way() -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-        with contextlib.suppress(
-            OSError
-        ):  # where each session gets an equal share, whatever its processes' priority
+        # Where each session gets an equal share, whatever its processes' priority.
+        with contextlib.suppress(OSError):
             Path("/proc/self/autogroup").write_text("19")

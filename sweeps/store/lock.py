@@ -118,9 +118,8 @@ def _keep_beating(fd: int, folder: Path, note: dict[str, Any], released: threadi
 
 
 def _write_note(fd: int, note: dict[str, Any] | None) -> None:
-    os.pwrite(
-        fd, json.dumps(note).encode().ljust(512), 0
-    )  # always one size, which other machines may remember
+    # Always one size, which other machines may remember.
+    os.pwrite(fd, json.dumps(note).encode().ljust(512), 0)
     os.fsync(fd)
 
 

@@ -1,9 +1,9 @@
-"""What a change to the spec or the world does to finished results."""
+"""What a change to the spec or the on_disk does to finished results."""
 
 import pytest
 
 from sweeps.plan.jobs import build_jobs
-from sweeps.project.staleness import World, assess, definition_of, values_of
+from sweeps.project.staleness import DiskView, assess, definition_of, values_of
 from sweeps.spec.load import load_plan
 from sweeps.status import Status
 from sweeps.store.state import State
@@ -18,7 +18,7 @@ SPEC = {
     "reference": {"n": 1},
     "stages": STAGES,
 }
-WORLD = World(lambda name: "same", lambda folder: True, lambda folder: False)
+WORLD = DiskView(lambda name: "same", lambda folder: True, lambda folder: False)
 
 
 def finished():
@@ -42,10 +42,10 @@ def record(state, plan, job, number):
     )
 
 
-def verdict(changes=None, state=None, world=WORLD, **options):
+def assessment(changes=None, state=None, on_disk=WORLD, **options):
     plan = load_plan(SPEC | (changes or {}))
     jobs = build_jobs(plan)[0]
-    return assess(plan, jobs, set(jobs), state or finished(), world, **options)
+    return assess(plan, jobs, set(jobs), state or finished(), on_disk, **options)
 
 
 def names(jobs):
@@ -61,7 +61,7 @@ def names(jobs):
     ],
 )
 def test_these_changes_leave_results_alone(changes):
-    found = verdict(changes)
+    found = assessment(changes)
     assert not (found.todo or found.undecided or found.stale)
 
 
@@ -75,19 +75,19 @@ def test_these_changes_leave_results_alone(changes):
     ],
 )
 def test_these_keep_the_id_but_make_results_stale(changes, count, reason):
-    found = verdict(changes)
+    found = assessment(changes)
     assert len(found.undecided) == count and all(reason in causes[0] for causes in found.undecided.values())
 
 
 def test_what_consumed_a_replaced_attempt_simply_runs_again():
     state, plan = finished(), load_plan(SPEC)
     record(state, plan, build_jobs(plan)[0][0], 2)
-    found = verdict(state=state)
+    found = assessment(state=state)
     assert names(found.todo) == ["n=1:audit", "n=2:audit"] and not found.undecided
 
 
 def test_a_deleted_folder_takes_its_consumers_along():
-    found = verdict(world=WORLD._replace(has_folder=lambda folder: folder != "n=2:train"))
+    found = assessment(on_disk=WORLD._replace(has_folder=lambda folder: folder != "n=2:train"))
     assert names(found.todo) == ["n=2:audit", "n=2:train"] and len(found.reset) == 2
 
 
@@ -95,14 +95,14 @@ def test_runs_that_left_the_grid_are_marked_when_their_code_changes():
     state = finished()
     left = [job.key for job in build_jobs(load_plan(SPEC))[0] if job.name == "n=2:train"]
     state.code["old"], state.last(left[0]).code = {"train.py": "before"}, "old"
-    found = verdict({"grid": {"n": [1]}}, state)
+    found = assessment({"grid": {"n": [1]}}, state)
     assert found.stale == set(left) and not found.undecided
 
 
 def test_a_rerun_that_was_interrupted_is_not_forgotten():
     state = finished()
-    state.apply({"event": "reset", "jobs": verdict(state=state, rerun=["audit"]).reset})
-    assert names(verdict(state=state).todo) == ["n=1:audit", "n=2:audit"]
+    state.apply({"event": "reset", "jobs": assessment(state=state, rerun=["audit"]).reset})
+    assert names(assessment(state=state).todo) == ["n=1:audit", "n=2:audit"]
 
 
 @pytest.mark.parametrize(
@@ -110,16 +110,16 @@ def test_a_rerun_that_was_interrupted_is_not_forgotten():
 )
 def test_keeping_lasts_only_until_the_next_change(further):
     state, first = finished(), {"derive": {"d": "3 * n"}}
-    state.apply({"event": "accept", "jobs": verdict(first, state, policy="keep").accept})
-    assert not verdict(first, state).undecided
-    assert "n=1:train" in names(verdict(first | further, state).undecided)
+    state.apply({"event": "accept", "jobs": assessment(first, state, policy="keep").accept})
+    assert not assessment(first, state).undecided
+    assert "n=1:train" in names(assessment(first | further, state).undecided)
 
 
 def test_what_was_accepted_of_one_attempt_is_not_accepted_of_the_next():
     state, plan, change = finished(), load_plan(SPEC), {"derive": {"d": "3 * n"}}
-    state.apply({"event": "accept", "jobs": verdict(change, state, policy="keep").accept})
+    state.apply({"event": "accept", "jobs": assessment(change, state, policy="keep").accept})
     record(state, plan, build_jobs(plan)[0][-1], 2)
-    assert names(verdict(change, state).undecided) == ["n=2:audit"]
+    assert names(assessment(change, state).undecided) == ["n=2:audit"]
 
 
 def test_a_rerun_spares_the_runs_that_were_not_asked_for():
@@ -132,9 +132,9 @@ def test_a_checkpoint_made_from_a_replaced_attempt_is_set_aside():
     state, plan = finished(), load_plan(SPEC)
     _, train, _, audit = build_jobs(plan)[0]
     state.last(audit.key).status = Status.CANCELLED
-    assert verdict(state=state).reset == []
+    assert assessment(state=state).reset == []
     record(state, plan, train, 2)
-    assert verdict(state=state).reset == [audit.key]
+    assert assessment(state=state).reset == [audit.key]
 
 
 def test_a_stage_is_skipped_only_while_its_cause_stands():

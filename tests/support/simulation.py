@@ -11,7 +11,7 @@ from sweeps.engine.orders import Add, Record, Start, Stop
 from sweeps.node.attempt import Outcome
 from sweeps.node.sources import Paths
 from sweeps.plan.jobs import build_jobs
-from sweeps.project.staleness import World
+from sweeps.project.staleness import DiskView
 from sweeps.spec.load import load_plan
 from sweeps.spec.resolve import setup_of
 from sweeps.status import Status
@@ -43,7 +43,7 @@ class Simulation:
             self.lines += map(json.dumps, end_events(state, key, lost, None))
         self.lines.append(LAUNCH)
         self.state = self.replayed()
-        disk = World(lambda _: None, self.folders.__contains__, self.checkpoints.__contains__)
+        disk = DiskView(lambda _: None, self.folders.__contains__, self.checkpoints.__contains__)
         limits = Limits(self.gpus, self.plan.max_parallel, **self.limits)
         self.controller = Controller(self.plan, self.state, disk, {}, limits, Checks(self.state))
         for node in list(self.nodes.values()):

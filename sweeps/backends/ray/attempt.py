@@ -120,9 +120,8 @@ class RayAttempt:
     async def _lost(self, node: RayNode, error: Exception) -> Outcome:
         _log.warning("%s was lost on %s: %s", self.name, node.name, str(error) or repr(error))
         try:  # Ray takes half a minute to call a node dead; no other attempt should go there meanwhile
-            await asyncio.sleep(
-                0 if node.host or node.gone else 1
-            )  # a node's processes do not all die at once
+            # A node's processes do not all die at once.
+            await asyncio.sleep(0 if node.host or node.gone else 1)
             room = await asyncio.wait_for(node.call("free_bytes"), 10)
         except (NodeGone, OSError, asyncio.TimeoutError):
             self.cluster.drop(node, "it no longer answers")

@@ -18,7 +18,7 @@ from sweeps.backends.base import (
     Emit,
     Ended,
     Halt,
-    Launcher,
+    LaunchInfo,
     NodeShared,
     Notice,
     Withdrawn,
@@ -53,7 +53,7 @@ def task_name(name: str, given: set[str]) -> str:
 class RayBackend(Backend):
     """Make it once connected. `host` is for the embedded Ray, whose one node is this machine."""
 
-    def __init__(self, launcher: Launcher, host: Host | None) -> None:
+    def __init__(self, launcher: LaunchInfo, host: Host | None) -> None:
         super().__init__()
         self.can_grow = host is None
         self._cluster = Cluster(self, launcher, host)

@@ -14,7 +14,7 @@ from typing import Any
 import ray
 import ray.cloudpickle
 
-from sweeps.backends.base import Backend, Launcher, NodeJoined, NodeLeft
+from sweeps.backends.base import Backend, LaunchInfo, NodeJoined, NodeLeft
 from sweeps.backends.ray import accelerators, remote, transfer
 from sweeps.backends.ray.node import NODE_LABEL, NodeGone, RayNode, ask_head
 from sweeps.bundle import bundle_files
@@ -35,7 +35,7 @@ _package = functools.cache(shipping.package_archive)
 
 
 class Cluster:
-    def __init__(self, backend: Backend, launcher: Launcher, host: Host | None) -> None:
+    def __init__(self, backend: Backend, launcher: LaunchInfo, host: Host | None) -> None:
         self.launcher = launcher
         self.nodes: dict[str, RayNode] = {}  # ready for work, or about to be
         self.alive: frozenset[str] = frozenset()  # the ids of all that Ray lists

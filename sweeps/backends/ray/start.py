@@ -5,7 +5,7 @@ import io
 import logging
 from collections.abc import Callable, Iterator
 
-from sweeps.backends.base import Backend, Launcher
+from sweeps.backends.base import Backend, LaunchInfo
 from sweeps.backends.ray.connect import check_reachable, connect
 from sweeps.backends.ray.embedded import EmbeddedRay
 from sweeps.node.host import Host
@@ -22,7 +22,7 @@ class _IntoLog(io.TextIOBase):
 
 @contextlib.contextmanager
 def joined(
-    launcher: Launcher, address: str, host: Host | None = None
+    launcher: LaunchInfo, address: str, host: Host | None = None
 ) -> Iterator[tuple[Backend, str | None]]:
     """The backend on a running cluster, and its dashboard's address."""
     check_reachable(address)
@@ -36,7 +36,7 @@ def joined(
 
 @contextlib.contextmanager
 def embedded(
-    launcher: Launcher,
+    launcher: LaunchInfo,
     cpus: int | None,
     gpus: int | None,
     dashboard: bool,

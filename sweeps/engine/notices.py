@@ -86,7 +86,8 @@ def announce(work: Work, state: State, view: View, grows: bool) -> None:
     if assessment.restarted:
         count = counted(len(assessment.restarted), "unfinished stage")
         view.warn(
-            f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n{_causes(assessment.restarted)}"
+            f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n"
+            + _causes(assessment.restarted)
         )
     if others := len(set(assessment.reset) - {job.key for job in assessment.todo}):
         view.warn(

@@ -1,4 +1,4 @@
-"""What a change to the spec or the on_disk does to finished results."""
+"""What a change to the spec or the disk does to finished results."""
 
 import pytest
 

@@ -1,6 +1,6 @@
 """A note beside the journal that lets a large, finished sweep be launched again without replaying it.
 
-What is to do follows from the spec, the journal, and the answers to some questions about files. The note has a digest of
+The work follows from the spec, the journal, and the answers to some questions about files. The note has a digest of
 the first two, and those questions with their answers. If all is as noted, there is still nothing to do. Anything else,
 a damaged note too, leads the usual way.
 """

@@ -30,7 +30,7 @@ from sweeps.engine.progress import View
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import Job
 from sweeps.schedule import fit
-from sweeps.schedule.ledger import Shape
+from sweeps.schedule.ledger import Node, Shape
 from sweeps.spec.model import Need
 from sweeps.spec.resolve import setup_of
 from sweeps.status import Status
@@ -97,9 +97,13 @@ class Shell:
     def gpus(self) -> int:
         return sum(len(node.gpus) for node in self.backend.nodes)
 
-    def misfits(self, jobs: list[Job]) -> dict[Shape, str]:
+    def misfits(self, jobs: list[Job], nodes: list[Node] | None = None) -> dict[Shape, str]:
         shapes = {fit.shape_for(setup_of(job.stage, job.unit.params), self.gpus): job.name for job in jobs}
-        return fit.misfits(shapes, self.backend.nodes)
+        return fit.misfits(shapes, self.backend.nodes if nodes is None else nodes)
+
+    @property
+    def _joined_nodes(self) -> list[Node]:
+        return [node for node in self.backend.nodes if node.id in self._joined]
 
     async def admit(self, todo: list[Job], seconds: float) -> None:
         """Raises SweepError unless every job fits, now or once an autoscaler has had that long."""
@@ -110,7 +114,8 @@ class Shell:
         if (unmet := self.misfits(todo)) and seconds and self.backend.can_grow:
             self.view.say(fit.waiting_text(unmet, seconds))
             self.backend.demand(unmet)
-            await _until(lambda: not self.misfits(todo), seconds, 0.5)
+            # A new node counts only once it has joined: it may go again before that.
+            await _until(lambda: not self.misfits(todo, self._joined_nodes), seconds, 0.5)
             self.backend.demand([])
         # The first jobs should have the choice of all nodes, but one slow node must not hold up the rest.
         # Only a node that has joined has told the sizes of its GPUs.
@@ -131,7 +136,9 @@ class Shell:
         self.view.say(f"waiting up to {seconds:g} s for a GPU, for `gpus: auto`; `gpus: 0` would not wait")
         self.backend.demand([Shape((Need(gpus=1),))])
         deadline = time.monotonic() + seconds
-        while not self.gpus and time.monotonic() < deadline and not await self.backend.refuses():
+        while not any(node.gpus for node in self._joined_nodes):
+            if time.monotonic() > deadline or (not self.gpus and await self.backend.refuses()):
+                break
             await asyncio.sleep(0.5)
         self.backend.demand([])
         if not self.gpus:

@@ -21,7 +21,7 @@ class Scheduler:
         self.max_parallel = max_parallel  # may be changed at any time
         self.can_grow = False  # whether a job that waits may bring a node
         self._shape_of = shape_of
-        self._blockers: dict[Job, int] = {}  # how many jobs it waits for
+        self._blockers: dict[Job, set[str]] = {}  # the jobs that it waits for
         self._waiters: dict[str, list[Job]] = {}
         self._queues: dict[Shape, list[tuple[int, int, Job]]] = {}
         self._tickets: dict[Job, int] = {}  # a queue's entry with any other ticket is void
@@ -35,7 +35,7 @@ class Scheduler:
             if awaited := {
                 other.key for other in (*job.needs, *(job.after or ())) if other.key in self.unfinished
             }:
-                self._blockers[job] = len(awaited)
+                self._blockers[job] = awaited
                 for key in awaited:
                     self._waiters.setdefault(key, []).append(job)
             else:
@@ -107,7 +107,7 @@ class Scheduler:
             for records in (self._blockers, self._tickets, self._nearby):
                 records.pop(earlier, None)
             for waiter in self._waiters.pop(earlier.key, ()):
-                if waiter not in self._blockers:
+                if earlier.key not in self._blockers.get(waiter, ()):  # it was cancelled, or is listed twice
                     continue
                 if not ok and any(need.key == earlier.key for need in waiter.needs):
                     del self._blockers[waiter]
@@ -115,7 +115,7 @@ class Scheduler:
                     continue
                 if seats and waiter.unit.id == job.unit.id:
                     self._nearby[waiter] = seats[0].node.id
-                self._blockers[waiter] -= 1
+                self._blockers[waiter].remove(earlier.key)
                 if not self._blockers[waiter]:
                     del self._blockers[waiter]
                     self._enqueue(waiter)

@@ -16,7 +16,7 @@ HEAD_ID = "f" * 51 + "00000"  # by which that provider knows the head
 CONFIG = {
     "cluster_name": "elastic",
     "max_workers": 4,
-    "idle_timeout_minutes": 0.05,
+    "idle_timeout_minutes": 0.25,  # a new node is idle until our agent has started there
     "provider": {
         "type": "external",  # by its own name it needs a file of defaults that Ray's wheel lacks
         "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",

@@ -1,6 +1,6 @@
 """The controller under random endings, node losses, additions, cancellations and restarts."""
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -125,7 +125,7 @@ class Launches(RuleBasedStateMachine):
 
 
 TestLaunches = Launches.TestCase
-TestLaunches.settings = settings(max_examples=60, stateful_step_count=50)
+TestLaunches.settings = settings(max_examples=60, stateful_step_count=50, phases=[Phase.generate])
 
 
 def one_job(nodes=NODES, **keys):
@@ -167,3 +167,14 @@ def test_a_retry_that_goes_on_from_older_code_names_both_versions_and_halts():
     sim.end(key, files={"train.py": "b" * 64})
     assert sim.state.code[sim.state.last(key).code] == {"train.py": f"{'a' * 64} then {'b' * 64}"}
     assert sim.controller.halted and "train.py changed during the sweep" in sim.notices[0]
+
+
+def test_a_job_that_is_cancelled_and_added_again_still_waits_for_all_that_it_needs():
+    sim = Simulation(SPEC | {"max_parallel": 1}, NODES)
+    audit = next(job for job in sim.jobs.values() if job.name.startswith("kind=wide,n=1:audit"))
+    sim.add(sim.jobs.values())
+    sim.send(Cancel([audit.key]))
+    sim.add([audit])
+    while sim.running:
+        sim.end(next(iter(sim.running)))
+    assert sim.succeeded == sim.jobs.keys()

@@ -70,7 +70,8 @@ class _Sampler(threading.Thread):
         self._newcomers_peak = 0  # of all but those
         self._strangers = False  # whether it met a process that cannot be its own
         self._unlisted = 0  # samples in a row in which much memory was nobody's
-        self._has_gaps = False  # whether the peak may have been missed, or be another's
+        self._is_crowded = False  # whether not all newcomers can be its own
+        self._has_gaps = False  # whether the peak may have been missed
         self._busy_seconds = self._seconds = 0.0
 
     def run(self) -> None:
@@ -103,7 +104,7 @@ class _Sampler(threading.Thread):
             self._is_ours.update({pid: pid in own for pid in new})
             # Whatever their pids, not all are its own.
             if are_its and len(pids - self._earlier) > len(own) > 0:
-                self._strangers, self._has_gaps = True, self._has_gaps or not any(self._is_ours.values())
+                self._strangers = self._is_crowded = True
         is_unlisted = False
         for card, processes in zip(cards, held):
             ours = [size for pid, size in processes.items() if self._is_ours[pid]]
@@ -120,7 +121,9 @@ class _Sampler(threading.Thread):
 
     def findings(self, met: bool) -> dict[str, Any]:
         # In a container, older drivers give the host's pids. What came to a GPU that it had to itself is its own.
-        peak = self._peak or (0 if met or any(self._is_ours.values()) else self._newcomers_peak)
+        peak = self._peak or (
+            0 if met or self._is_crowded or any(self._is_ours.values()) else self._newcomers_peak
+        )
         return {
             "peak_gpu_bytes": None if self._has_gaps else peak or None,
             "gpu_shared": met or self._strangers or (None if self._has_gaps else False),

@@ -1,5 +1,6 @@
 """The launcher, its helpers and its machine, going wrong."""
 
+import importlib.metadata
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import time
 import pandas
 import psutil
 import pytest
+from packaging.version import Version
 
 from support.launches import write
 from support.processes import eventually, family, is_alive
@@ -100,13 +102,20 @@ def test_the_embedded_ray_keeps_to_loopback_and_the_launchers_cores(start, tmp_p
             command: [sh, -c, 'echo "home=$HOME ray=$(env | grep -c ^RAY_)"; grep Cpus_allowed_list /proc/self/status']
             parse: ['home=(?P<home>\\S+) ray=(?P<ray>\\d+)', 'list:\\s(?P<cores>\\S+)']
     """
-    strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,sendto", "-o", calls]
+    strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,bind,listen,sendto", "-o", calls]
     done = start(spec, on="embedded", wrapper=["taskset", "-c", core, *strace]).wait()
     run = done.results.runs.iloc[0]
     assert (run["look.home"], run["look.cores"]) == (str(tmp_path / "home"), core)
     assert run["look.ray"] == sum(name.startswith("RAY_") for name in os.environ)  # ours, and no others
     assert "dashboard: http://127.0.0.1:" in done.output
-    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls.read_text()))
+    traced = calls.read_text()
+    if Version(importlib.metadata.version("ray")) < Version(
+        "2.61"
+    ):  # it tries ports by binding them everywhere
+        for pid, fd, rest in re.findall(r'^(\d+) +bind\((\d+), .*"0\.0\.0\.0".*(?=((?s:.*)))', traced, re.M):
+            assert re.findall(rf"^{pid} +(\w+)\({fd},", rest, re.M)[:1] != ["listen"]
+        traced = re.sub(r'.* bind\(.*"0\.0\.0\.0".*', "", traced)
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', traced))
     assert "127.0.0.1" in addresses and addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     token = (tmp_path / "home/.ray/auth_token").read_text().encode()
     assert not any(token in path.read_bytes() for path in done.dir.rglob("*") if path.is_file())

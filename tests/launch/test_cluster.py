@@ -12,7 +12,7 @@ import pandas
 import pytest
 
 import sweeps
-from support.clusters import RAY, Cluster
+from support.clusters import IS_OLD_RAY, RAY, Cluster
 from support.launches import ROOT, write
 from support.processes import eventually, family, free_port, kill_family
 
@@ -44,6 +44,12 @@ def add_far_node(nodes, tmp_path):
         eventually(lambda node=node: node.poll() is not None)
         for pid in children:
             kill_family(pid)
+
+
+def get(nodes, url):
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {nodes.env['RAY_AUTH_TOKEN']}"})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
+        return reply.read().decode()
 
 
 def overlapping(stages):
@@ -145,23 +151,16 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
           work: {command: [sh, -c, 'echo "says $0"; [ $0 != wait ] && exit $0; until [ -e go ]; do sleep 0.1; done', "{code}"]}
     """
 
-    def get(url):
-        request = urllib.request.Request(
-            url, headers={"Authorization": f"Bearer {nodes.env['RAY_AUTH_TOKEN']}"}
-        )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
-            return reply.read().decode()
-
     def get_if_ready(url):
         try:
-            return get(url)
+            return get(nodes, url)
         except urllib.error.URLError:
             return ""
 
     def tasks():
-        found = json.loads(get(f"{nodes.dashboard}/api/v0/tasks?detail=1&limit=1000"))["data"]["result"][
+        found = json.loads(get(nodes, f"{nodes.dashboard}/api/v0/tasks?detail=1&limit=1000"))["data"][
             "result"
-        ]
+        ]["result"]
         named = {task["name"]: task for task in found if task["name"].startswith("code=")}
         return (
             named
@@ -320,6 +319,10 @@ def test_a_node_that_dies_costs_no_result(start, nodes, add_far_node, tmp_path):
 
 def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, launch, nodes, tmp_path):
     """Last in this file: it takes the cluster with it."""
+    if (
+        IS_OLD_RAY
+    ):  # it would connect the launcher to the node that was just killed, which is on this machine too
+        eventually(lambda: get(nodes, f"{nodes.dashboard}/api/v0/nodes").count('"ALIVE"') == 1)
     spec = """
         grid: {file: [., go]}
         stages: {work: {command: [sh, -c, 'until [ -e $0 ]; do sleep 0.1; done', "{file}"]}}

@@ -1,6 +1,5 @@
 """The launcher, its helpers and its machine, going wrong."""
 
-import importlib.metadata
 import os
 import re
 import shutil
@@ -11,8 +10,8 @@ import time
 import pandas
 import psutil
 import pytest
-from packaging.version import Version
 
+from support.clusters import IS_OLD_RAY
 from support.launches import write
 from support.processes import eventually, family, is_alive
 
@@ -109,9 +108,7 @@ def test_the_embedded_ray_keeps_to_loopback_and_the_launchers_cores(start, tmp_p
     assert run["look.ray"] == sum(name.startswith("RAY_") for name in os.environ)  # ours, and no others
     assert "dashboard: http://127.0.0.1:" in done.output
     traced = calls.read_text()
-    if Version(importlib.metadata.version("ray")) < Version(
-        "2.61"
-    ):  # it tries ports by binding them everywhere
+    if IS_OLD_RAY:  # it tries ports by binding them everywhere
         for pid, fd, rest in re.findall(r'^(\d+) +bind\((\d+), .*"0\.0\.0\.0".*(?=((?s:.*)))', traced, re.M):
             assert re.findall(rf"^{pid} +(\w+)\({fd},", rest, re.M)[:1] != ["listen"]
         traced = re.sub(r'.* bind\(.*"0\.0\.0\.0".*', "", traced)

@@ -1,5 +1,6 @@
 """Real Ray clusters on this machine, made with `ray start`."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -7,10 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from packaging.version import Version
+
 from support.network import quiet_variables
 from support.processes import eventually, free_port, kill_family
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+IS_OLD_RAY = Version(importlib.metadata.version("ray")) < Version("2.61")
 
 
 class Cluster:

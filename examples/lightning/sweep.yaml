@@ -1,3 +1,4 @@
+freeze: true
 grid:
   lr: [3e-3, 1e-1]
   seed: [0, 1]

@@ -1,3 +1,4 @@
+freeze: true
 grid:
   degree: [1, 3, 9]
   ridge: [0.0, 0.01]

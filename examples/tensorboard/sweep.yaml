@@ -1,3 +1,4 @@
+freeze: true
 grid:
   epsilon: [0.02, 0.1, 0.5]
   seed: [0, 1, 2]

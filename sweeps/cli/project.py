@@ -18,7 +18,7 @@ from sweeps.wording import counted
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it; made if need be.")],
 ) -> None:
-    """Write a working project: a spec, its stages, and five studies."""
+    """Write a working project: a spec, its stages, and six studies."""
     copies = {folder / path.relative_to(bundle_root()): path for path in bundle_files()}
     if taken := [str(target) for target in copies if target.exists() or target.is_symlink()]:
         raise SweepError(

@@ -173,7 +173,11 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
     assert failed["state"] == "FAILED" and "exited with code 7" in failed["error_message"]
     # A task's state comes from the launcher, and its log's place from the worker: either may be first.
     log = f"{nodes.dashboard}/api/v0/logs/file?task_id={failed['task_id']}&suffix=out"
-    running.until(lambda: "says 7" in get_if_ready(log))
+    if IS_OLD_RAY:  # its dashboard does not serve this log, but the worker's file has it
+        files = nodes.folder / "session_latest/logs"
+        running.until(lambda: any("says 7" in path.read_text() for path in files.glob("worker-*.out")))
+    else:
+        running.until(lambda: "says 7" in get_if_ready(log))
 
     def counted_ok():
         discovery = json.loads((nodes.folder / "prom_metrics_service_discovery.json").read_text())

@@ -118,7 +118,9 @@ def _reason(error: Exception) -> str:
     if "Authentication" in type(error).__name__ or "token" in text.lower():
         return "it did not accept the token. Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's."
     if not text:  # all that older releases say to a wrong token
-        return "it gave no reason. Most likely it wants another token: set RAY_AUTH_TOKEN to the cluster's."
+        return (
+            "it gave no reason. Most likely it did not accept the token: set RAY_AUTH_TOKEN to the cluster's."
+        )
     if "version mismatch" in text.lower():
         return f"{text} Install the cluster's versions here."
     return f"{text[:300]} {_SUBMIT_ADVICE}"

@@ -22,8 +22,10 @@ def synchronize(device: Device = None) -> None:
             torch.cuda.synchronize()
         elif torch.backends.mps.is_available():
             torch.mps.synchronize()
-    elif (device := torch.device(device)).type != "cpu":
-        torch.accelerator.synchronize(device)
+    elif (device := torch.device(device)).type == "mps":
+        torch.mps.synchronize()
+    elif device.type != "cpu":
+        getattr(torch, device.type).synchronize(device)  # `torch.accelerator` came only with 2.6
 
 
 class Timer:

@@ -42,7 +42,7 @@ class EventFile:
     def rows(self) -> Iterator[Row]:
         from google.protobuf.message import DecodeError
 
-        parse, names = _event_type().FromString, functools.cache(_name)
+        parse, names = _message_types()["Event"].FromString, functools.cache(_name)
         with open(self.path, "rb") as file:
             size = file.seek(0, 2)
             file.seek(self.offset)
@@ -83,7 +83,8 @@ def _scalar(tensor: Any) -> Any:
 
 
 @functools.cache
-def _event_type() -> Any:
+def _message_types() -> Any:
+    """By name. All are kept: older protobuf crashes once the class of an inner message has been collected."""
     from google.protobuf import descriptor_pb2, message_factory
 
     file, field = descriptor_pb2.FileDescriptorProto(name="sweeps"), descriptor_pb2.FieldDescriptorProto
@@ -98,4 +99,4 @@ def _event_type() -> Any:
                 type=field.TYPE_MESSAGE if kind in _MESSAGES else getattr(field, f"TYPE_{kind.upper()}"),
                 type_name=f".{kind}" if kind in _MESSAGES else None,
             )
-    return message_factory.GetMessages([file])["Event"]
+    return message_factory.GetMessages([file])

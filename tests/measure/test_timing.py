@@ -44,7 +44,7 @@ def test_a_timer_is_charged_for_the_device_work_that_its_block_queued_and_no_oth
         clock.now += sum(queued)
         queued.clear()
 
-    monkeypatch.setattr(torch.accelerator, "synchronize", drain)
+    monkeypatch.setattr(torch.cuda, "synchronize", drain)
     with measure.Timer("cuda:1") as timer:
         queued.append(7)
     assert timer.seconds == 7

@@ -82,7 +82,8 @@ except KeyError: raise Diverged("at step 3\\nTry a lower rate.")
 def test_the_cause_of_a_real_failure(tmp_path, code, arguments, cause):
     (tmp_path / "p.py").write_text(code)
     done = subprocess.run([sys.executable, "p.py", *arguments], cwd=tmp_path, capture_output=True, text=True)
-    assert cause_of(f"exited with code {done.returncode}\n{done.stderr}") == cause
+    found = cause_of(f"exited with code {done.returncode}\n{done.stderr}")
+    assert found.removeprefix("__main__.") == cause  # Python 3.10 names that module too
 
 
 def test_the_first_rank_to_fail_is_found_under_torchruns_report(tmp_path):

@@ -189,7 +189,7 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
             if line.startswith("ray_sweeps_stages") and 'status="failed"' in line and line.endswith("1.0")
         ]
 
-    running.until(counted_ok)
+    running.until(lambda: IS_OLD_RAY or counted_ok())  # the oldest Ray does not export them
     (tmp_path / "go").touch()
     assert running.wait().code == 1
 

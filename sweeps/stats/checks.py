@@ -185,7 +185,7 @@ def _outliers(samples: Samples) -> Finding:
     distance = (values - median).abs()
     deviation = 1.4826 * distance.groupby(point).transform("median")  # a robust standard deviation
     # Of five runs, three are often close by chance. What is usual at the other points guards against that.
-    deviation = np.fmax(deviation, (deviation / median.abs()).median() * median.abs())
+    deviation = np.fmax(deviation, (deviation / median.abs()).dropna().median() * median.abs())
     far = (distance > OUTLIER_DEVIATIONS * deviation) & (distance > OUTLIER_SHARE * median.abs())
     far &= (values.groupby(point).transform("count") >= 5) & (not samples.metric.binary)
     notes = {}

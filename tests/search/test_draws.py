@@ -79,6 +79,9 @@ def test_tpe_learns_and_keeps_away_from_where_trials_fail(plan):
 
 @pytest.mark.parametrize("method", ["tpe", "gp"])
 def test_points_under_way_are_not_piled_on(plan, method):
+    if method == "gp" and optuna.__version__.startswith("4."):
+        pytest.skip("Optuna's Gaussian process allows for them only from release 5")
+
     def spread(remembers):
         planned = plan({"x": UNIT, "y": UNIT}, method=method, trials=40)
         searched = Searched(planned, lambda p: math.dist(p.values(), (0.3, 0.6))).search(most=ended)

@@ -107,10 +107,13 @@ def marker(index: int) -> str:
 
 def add_legend(panel: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
     more = f"{MOST_ENTRIES} of {len(names):,}" if len(names) > MOST_ENTRIES else None
-    shown = handles[:MOST_ENTRIES], [label(name) for name in names[:MOST_ENTRIES]]
+    shown = handles[:MOST_ENTRIES]
     beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fontsize": 8.5}
     place = beside if isinstance(panel.figure, Plot) else {"fontsize": "small"}
-    panel.legend(*shown, title=more, frameon=False, handlelength=2.6, **place)
+    legend = panel.legend(shown, ["-"] * len(shown), title=more, frameon=False, handlelength=2.6, **place)
+    # Afterwards: older matplotlib drops an entry whose name starts with an underscore.
+    for text, name in zip(legend.get_texts(), names, strict=False):
+        text.set_text(label(name))
 
 
 def name_ticks(panel: Axes, side: str, names: Sequence[str]) -> None:

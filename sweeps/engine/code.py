@@ -173,7 +173,7 @@ class LaunchCode:
             return set()
         read, spared = (
             {os.path.normpath(f"{self.version.project}/{name}") for name in names if not os.path.isabs(name)}
-            for names in self.pin[2:]
+            for names in (self.pin.read, self.pin.spared)
         )
         return {name for name in (self._live.files.keys() - read) | spared if not name.startswith("../")}
 

@@ -119,10 +119,7 @@ class Launch:
     @property
     def plan(self) -> Plan:
         """With the runs drawn so far."""
-        return self.with_drawn_runs(self.spec_plan)
-
-    def with_drawn_runs(self, plan: Plan) -> Plan:
-        return with_drawn(plan, self.journal.state)
+        return with_drawn(self.spec_plan, self.journal.state)
 
     @property
     def paths(self) -> Paths:

@@ -25,8 +25,9 @@ class LiveMetrics(Watcher):
 
     async def run(self, shell: Shell) -> None:
         self._progress.best = None
-        for run in self._state.grid if self._leading else ():
-            self._consider(run.key(self._leading.stage if self._leading else ""))
+        if self._leading:
+            for run in self._state.grid:
+                self._consider(run.key(self._leading.stage))
 
     def see(self, event: Input) -> None:
         if isinstance(event, Rows):

@@ -45,7 +45,6 @@ class LiveReport(Watcher):
 
 
 def main() -> None:
-
     threading.Thread(target=follower.die_with_launcher, daemon=True).start()
     follower.give_way()
     from sweeps.report.page import write_report

@@ -22,6 +22,7 @@ from sweeps.engine.shell import Shell, Watcher
 from sweeps.engine.work import work_for
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import build_jobs, jobs_of
+from sweeps.plan.source import with_drawn
 from sweeps.schedule import fit
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Plan
@@ -123,8 +124,8 @@ class Steering(Watcher):
         chains, chosen = build_jobs(plan)[1], {run.id for run in select(plan, only, references=False)}
         # They keep their shared stages.
         others = jobs_of((run for run in plan.runs if run.id not in chosen), chains)
-        keys = [job.key for run_id in chosen for job in chains[run_id] if job not in others]
-        keys = [key for key in dict.fromkeys(keys) if key in unfinished]
+        own = (job.key for run_id in chosen for job in chains[run_id] if job not in others)
+        keys = dict.fromkeys(key for key in own if key in unfinished)
         if not keys:
             return ["Nothing of those runs is running or queued."]
         runs = [
@@ -135,7 +136,7 @@ class Steering(Watcher):
             said.append(
                 f"that leaves {counted(len(held_up), 'other run')} without a reference, and so unfinished"
             )
-        shell.handle(Cancel(keys))
+        shell.handle(Cancel(list(keys)))
         shell.view.say(said[0])
         return [*said, "A later launch takes them up again, unless the spec's `exclude` names them."]
 
@@ -167,7 +168,7 @@ class Steering(Watcher):
         # An attempt that is running holds its code in memory, as a checkpoint would.
         busy = {attempt.checkpoint for attempt in state.running.values()}
         strict = on_disk._replace(has_files=lambda folder: folder in busy or on_disk.has_files(folder))
-        work = work_for(launch.with_drawn_runs(plan), options, state, strict)
+        work = work_for(with_drawn(plan, state), options, state, strict)
         assessment = work.assessment
         hit = {*assessment.reset, *(job.key for job in assessment.continued)} & state.running.keys()
         if hit := hit - launch.excused:

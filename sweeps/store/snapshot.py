@@ -16,7 +16,6 @@ from sweeps.errors import SweepError
 from sweeps.store import derived, journal, layout, lock, manifest, tables
 from sweeps.store.files import refresh
 from sweeps.store.metrics_table import MetricsTable
-from sweeps.store.state import ABANDONED as ABANDONED
 from sweeps.store.state import RunRow, State
 
 

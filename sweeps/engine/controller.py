@@ -1,6 +1,5 @@
 """The decisions of a launch: events in, orders out. It has no clock, socket or file of its own."""
 
-import functools
 import logging
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +11,6 @@ from sweeps.engine.checks import Checks
 from sweeps.engine.orders import (
     Add,
     Cancel,
-    Demand,
     Input,
     Interrupt,
     Kill,
@@ -26,17 +24,14 @@ from sweeps.engine.orders import (
     StopEarly,
     Tick,
 )
+from sweeps.engine.placement import Placement
 from sweeps.engine.progress import Progress
+from sweeps.engine.waiting import Waiting
 from sweeps.node.attempt import Outcome
 from sweeps.node.hardware import used_by
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import DiskView
-from sweeps.schedule import fit
-from sweeps.schedule.gpu_memory import GpuMemory
-from sweeps.schedule.idle_gpus import IdleGpus
-from sweeps.schedule.ledger import ANY_BUT, Ledger, Node, Shape
-from sweeps.schedule.scheduler import Scheduler
-from sweeps.spec.model import Need, Plan
+from sweeps.spec.model import Plan
 from sweeps.spec.resolve import setup_of
 from sweeps.status import Status
 from sweeps.store import events
@@ -44,12 +39,8 @@ from sweeps.store.state import State
 from sweeps.wording import counted
 
 LOST_RETRIES = 3
-AVOID_SECONDS = 60  # Ray calls a node dead well within this
-NODE_GRACE_SECONDS = 30
-MOST_DEMANDED = 256  # jobs at a time; as nodes take them, the next are asked for
 
 _log = logging.getLogger(__name__)
-_shape_for = functools.lru_cache(maxsize=4096)(fit.shape_for)
 
 
 class Limits(NamedTuple):
@@ -73,8 +64,12 @@ class Controller:
         checks: Checks,
     ) -> None:
         self.plan, self.state, self.limits, self.checks = plan, state, limits, checks
-        self.scheduler = Scheduler(Ledger(), self._shape_of, limits.max_parallel)
-        self.scheduler.can_grow = bool(limits.wait_for_nodes)
+        self.placement = Placement(state, limits.gpus, limits.lenient)
+        self.scheduler = self.placement.scheduler
+        self.scheduler.max_parallel, self.scheduler.can_grow = (
+            limits.max_parallel,
+            bool(limits.wait_for_nodes),
+        )
         self.progress = Progress(state.running, self.scheduler.seats)
         self.halted = False  # nothing new starts
         self.signal: int | None = None
@@ -84,12 +79,7 @@ class Controller:
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
         self._given_up: dict[str, Job] = {}  # failed or cancelled in this launch
         self._failed_runs: set[str] = set()
-        self._choosy: set[Job] = set()  # their shapes depend on which nodes there are
-        self._avoided: dict[Job, tuple[str, float]] = {}  # the node that lost its attempt, and until when
-        self._unfit_since: float | None = None
-        self._demanded: list[Shape] = []
-        self._gpu_memory = GpuMemory(self.scheduler.ledger, state, limits.gpus)
-        self.idle_gpus = IdleGpus()
+        self._waiting = Waiting(self.scheduler, self.progress, limits.wait_for_nodes)
 
     @property
     def is_done(self) -> bool:
@@ -113,12 +103,14 @@ class Controller:
                 self._stop_early(event)
             case Record(line):
                 self._record(line)
-            case NodeJoined() | NodeLeft():
-                self._change_nodes(event)
+            case NodeJoined():
+                self._join(event)
+            case NodeLeft(node, reason):
+                self._leave(node, reason)
             case NodeShared(node, held):
                 self.scheduler.ledger.share(node, held)
-            case Tick(nodes):
-                self._tick(nodes)
+            case Tick():
+                self._tick(event)
             case Interrupt(signum):
                 self._interrupt(signum)
             case Halt(reason):
@@ -242,10 +234,10 @@ class Controller:
             self._orders += map(Notice, self.checks.result(job, attempt))
         if self.checks.conflict:
             self._halt(self.checks.conflict)
-        self._note_gpu_use(job, outcomes)
+        self.placement.learn(job, outcomes)
         if again := self._tries_again(job, attempt.status, outcomes):
             if attempt.status == Status.LOST:
-                self._avoided[job] = (nodes[attempt.cause], self._now + AVOID_SECONDS)
+                self.placement.avoid(job, nodes[attempt.cause], self._now)
             self.scheduler.put_back(job)
         else:
             self._conclude(job, attempt.status, attempt.seconds)
@@ -253,19 +245,12 @@ class Controller:
         if stop:
             self._stop_early(stop)
 
-    def _note_gpu_use(self, job: Job, outcomes: list[Outcome]) -> None:
-        setup = setup_of(job.stage, job.unit.params)
-        if setup.gpu_memory == "auto" and self._gpu_memory.learn(job, outcomes):
-            self.scheduler.reshape_all()
-        if not setup.gpu_memory and not setup.exclusive:
-            self.idle_gpus.note(job.stage.name, self.scheduler.seats[job], outcomes)
-
     def _tries_again(self, job: Job, status: Status, outcomes: list[Outcome]) -> bool:
         if self.halted or job.key in self._cancelling or self.limits.lenient:
             return False
         if not status.is_failure:
             return status == Status.CANCELLED  # it was added again while it was being stopped
-        if self._gpu_memory.gets_more_room(job, self.scheduler.seats[job], outcomes):
+        if self.placement.gpu_memory.gets_more_room(job, self.scheduler.seats[job], outcomes):
             _log.info("%s ran out of GPU memory, and gets more", job.name)
             return True
         lost = status == Status.LOST
@@ -279,7 +264,7 @@ class Controller:
         was_cut_off = job.key in self._cancelling or (status == Status.LOST and self.halted)
         has_failed = status.is_failure and not was_cut_off
         self._cancelling.discard(job.key)
-        self._choosy.discard(job)
+        self.placement.forget(job)
         self.progress.end(job.stage.name, status, seconds)
         dropped = self.scheduler.finish(job, status == Status.OK)
         skips = has_failed or status == Status.STOPPED
@@ -299,81 +284,25 @@ class Controller:
                 f"{counted(len(self._failed_runs), 'run')} failed, which is --max-failures. Fix the cause"
             )
 
-    def _shape_of(self, job: Job) -> Shape:
-        setup = setup_of(job.stage, job.unit.params)
-        if self.limits.lenient:
-            setup = setup._replace(needs=tuple(Need(0.001, None if n.gpus != 0 else 0) for n in setup.needs))
-            setup = setup._replace(gpu_memory=None)
-        shape = (
-            self._gpu_memory.shape_of(job, setup) if setup.gpu_memory else _shape_for(setup, self.limits.gpus)
-        )
-        # A node that has just lost it may be dying; one where `collect` left its files saves a copy.
-        wishes = [([ANY_BUT + self._avoided[job][0]] * len(shape.needs))] if job in self._avoided else []
-        left_on = (
-            attempts.result_of(self.state, earlier).replicas[0].left_on for earlier in reversed(job.own)
-        )
-        wishes += [[node] for node in left_on if node][:1]
-        for nodes in wishes:
-            self._choosy.add(job)
-            named = (
-                need._replace(node=need.node or node) for need, node in zip(shape.needs, nodes, strict=False)
-            )
-            if self.scheduler.ledger.home(wish := shape._replace(needs=(*named, *shape.needs[len(nodes) :]))):
-                return wish
-        return shape
+    def _join(self, event: NodeJoined) -> None:
+        name = event.node.names[0]
+        _log.info("%s joins with %s, and has our folders at %s", name, event.node.resources, event.paths)
+        self.assigner.nodes[event.node.id] = event
+        self.scheduler.ledger.add(event.node)
+        if self.state.nodes.get(name) != event.hardware:
+            self._record(events.Node(event="node", name=name, hardware=event.hardware))
+        self.placement.nodes_changed()
 
-    def _change_nodes(self, event: NodeJoined | NodeLeft) -> None:
-        if isinstance(event, NodeLeft):
-            self.scheduler.ledger.remove(event.node)
-            self._orders += (
-                [] if self.halted or not event.reason else [Notice(f"giving up the node {event.reason}")]
-            )
-        else:
-            _log.info(
-                "%s joins with %s, and has our folders at %s",
-                event.node.names[0],
-                event.node.resources,
-                event.paths,
-            )
-            self.assigner.nodes[event.node.id] = event
-            self.scheduler.ledger.add(event.node)
-            if self.state.nodes.get(event.node.names[0]) != event.hardware:
-                self._record(events.Node(event="node", name=event.node.names[0], hardware=event.hardware))
-        if self._gpu_memory.revise():
-            self.scheduler.reshape_all()
-        for job in list(self._choosy):
-            self.scheduler.reshape(job)
+    def _leave(self, node: str, reason: str | None) -> None:
+        self.scheduler.ledger.remove(node)
+        if reason and not self.halted:
+            self._orders.append(Notice(f"giving up the node {reason}"))
+        self.placement.nodes_changed()
 
-    def _tick(self, nodes: list[Node]) -> None:
-        for job in [job for job, (_, until) in self._avoided.items() if until <= self._now]:
-            del self._avoided[job]
-            self.scheduler.reshape(job)
-        stuck = (
-            {}
-            if self.state.running or self.halted
-            else {shape: job.name for job, shape in self.scheduler.heads()}
-        )
-        holders = ", ".join([node.names[0] for node in nodes if node.foreign][:5])
-        reason = next(
-            (f"{fit.shape_text(s)}: other Ray jobs hold resources on {holders}" for s in stuck if holders),
-            None,
-        )
-        if reason and not self.progress.waiting_for:
-            self._orders.append(Say(f"waiting for {reason}"))
-        self.progress.waiting_for = reason
-        self._wait_for_nodes(unfit := stuck if stuck and fit.misfits(stuck, nodes) == stuck else {}, nodes)
-        wanted = self.scheduler.backlog(MOST_DEMANDED) if self.limits.wait_for_nodes else list(unfit)
-        if (wanted := [] if self.halted else wanted) != self._demanded:
-            self._demanded = wanted
-            self._orders.append(Demand(wanted))
-
-    def _wait_for_nodes(self, unfit: dict[Shape, str], nodes: list[Node]) -> None:
-        """When all that is left fits no node: say so, and in the end give up."""
-        seconds = self.limits.wait_for_nodes or NODE_GRACE_SECONDS
-        if unfit and self._unfit_since is None:
-            self._unfit_since = self._now
-            self._orders.append(Say(fit.waiting_text(unfit, seconds)))
-        elif self._unfit_since is not None and (not unfit or self._now - self._unfit_since > seconds):
-            self._unfit_since = None
-            if unfit:
-                self._halt(f"{fit.explain_misfits(unfit, nodes)}\nAdd such a node")
+    def _tick(self, tick: Tick) -> None:
+        self.placement.end_avoiding(self._now)
+        for order in self._waiting.review(tick.nodes, self.halted, self._now):
+            if isinstance(order, Halt):
+                self._halt(order.reason)
+            else:
+                self._orders.append(order)

@@ -204,7 +204,7 @@ class Launch:
                     # The journal gets its last line, however often Ctrl-C is pressed.
                     for signum in _stop_signals():
                         signal.signal(signum, signal.SIG_IGN)
-        for hint in controller.idle_gpus.hints():
+        for hint in controller.placement.idle_gpus.hints():
             self.view.say(hint)
         conflict, state = controller.checks.conflict, self.journal.state
         self.status = 128 + controller.signal if controller.signal else 1 if conflict else None

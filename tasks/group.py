@@ -109,10 +109,21 @@ def joined(stage: Stage, device: torch.device) -> Iterator[Group]:
             store = meet(stage.rank, stage.world_size)
             with _patient_threads():
                 dist.init_process_group("gloo", store=store, rank=stage.rank, world_size=stage.world_size)
-            stack.callback(dist.destroy_process_group)  # or gloo can abort the process at exit
+            stack.callback(_leave)  # or gloo can abort the process at exit
         group = Group(stage, device)
         yield group
         group.gather(None)  # nobody hangs up while another is still reading
+
+
+def _leave() -> None:
+    """Ends gloo's threads, which may still need the GIL to free the last tensors that they sent.
+
+    In torch 2.5 a group waits for them with the GIL held, for ever. Its backend does not, so that must go last.
+    """
+    assert dist.group.WORLD
+    gloo = dist.group.WORLD._get_backend(torch.device("cpu"))
+    dist.destroy_process_group()
+    del gloo
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 
 def version_of(distribution: str) -> str | None:
@@ -43,20 +43,55 @@ def _cpu_name() -> str:
     return "".join(_output_of("sysctl", "-n", "machdep.cpu.brand_string")) or platform.machine()
 
 
-def describe() -> dict[str, Any]:
+class _Card(NamedTuple):
+    uuid: str
+    driver: str
+    size: int  # in bytes; 0 if it is not known, or a stage gets only a part
+    model: str
+    parts: dict[str, str]  # the models of its MIG instances, by UUID
+
+
+def _cards() -> list[_Card]:
+    """NVIDIA's GPUs, in the order of the bus."""
     query = "--query-gpu=uuid,driver_version,memory.total,name"
     listed = _output_of("nvidia-smi", query, "--format=csv,noheader,nounits")
-    gpus = [fields for line in listed if len(fields := line.split(", ", 3)) == 4]
+    rows = [fields for line in listed if len(fields := line.split(", ", 3)) == 4]
+    # This lists each card, and below it any instances, indented.
+    blocks = re.split(r"\n(?=\S)", "\n".join(_output_of("nvidia-smi", "-L"))) if rows else []
+    cards = []
+    for uuid, driver, mebibytes, model in rows:
+        found = re.findall(r"(MIG \S+).*\(UUID: (.+)\)", "".join(block for block in blocks if uuid in block))
+        parts = {part: f"{model} {profile}" for profile, part in found}
+        size = int(mebibytes) << 20 if mebibytes.isdigit() and not parts else 0
+        cards.append(_Card(uuid, driver, size, f"{model} MIG" if parts else model, parts))
+    return cards
+
+
+def telling_order(environment: Mapping[str, str]) -> dict[str, str]:
+    """For a launch that has GPUs of several models to itself: variables under which an index tells which is which.
+
+    The mask puts the largest first, in place of CUDA's fastest. The user's own mask or order must keep its meaning.
+    """
+    cards = [] if environment.keys() & {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"} else _cards()
+    if len({card.model for card in cards}) < 2 or any(card.parts for card in cards):
+        return {}
+    indices = sorted(range(len(cards)), key=lambda index: -cards[index].size)
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, indices))}
+
+
+def describe() -> dict[str, Any]:
+    cards = _cards()
     return {
         "hostname": socket.gethostname(),
         "cpu": _cpu_name(),
         "cores": usable_cpus(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        "gpus": [name for _, _, _, name in gpus],
-        "gpu_uuids": [uuid for uuid, _, _, _ in gpus],
-        "gpu_bytes": [int(mebibytes) << 20 if mebibytes.isdigit() else 0 for _, _, mebibytes, _ in gpus],
+        "gpus": [card.model for card in cards],
+        "gpu_uuids": [card.uuid for card in cards],
+        "gpu_bytes": [card.size for card in cards],
+        "gpu_parts": {uuid: model for card in cards for uuid, model in card.parts.items()},
         "gpu_mask": ids_in(os.environ.get("CUDA_VISIBLE_DEVICES", "")),
-        "gpu_driver": gpus[0][1] if gpus else None,
+        "gpu_driver": cards[0].driver if cards else None,
         "gpus_in_bus_order": in_bus_order(os.environ),
         "os": f"{platform.system()} {platform.release()} {platform.machine()}",
         "python": platform.python_version(),
@@ -75,7 +110,10 @@ def used_by(node: dict[str, Any], gpus: list[str] | None) -> dict[str, Any]:
         # nvidia-smi counts along the bus and CUDA from the fastest, so an index does not say which model it is.
         name = f"GPU {','.join(gpus)} of {' and '.join(models)}"
     else:
-        known = (node["gpus"][i] if i is not None and i < len(node["gpus"]) else "GPU" for i in indices)
+        known = (
+            node["gpus"][i] if i is not None and i < len(node["gpus"]) else node["gpu_parts"].get(gpu, "GPU")
+            for gpu, i in zip(gpus, indices)
+        )
         name = " and ".join(sorted(set(known)))
     return {"gpu": indices[0], "hardware": f"{node['cpu']} + {name}"}
 

@@ -176,8 +176,9 @@ def _start_agent(node_id: str) -> Any:
         enable_task_events=False,  # the dashboard is for the stages
         max_concurrency=8,  # a request to stop must not queue behind a transfer
         label_selector={NODE_LABEL: node_id},
-        # Stages descend from the agent, and Ray would otherwise run it at niceness 15.
-        runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},
+        # Stages descend from the agent. Ray would run it at niceness 15, and older releases would hide the
+        # node's GPUs from it, so that a preloaded module could tell every stage that there are none.
+        runtime_env={"env_vars": {"RAY_worker_niceness": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}},
     ).remote(_package(), os.nice(0))
 
 

@@ -3,11 +3,13 @@
 import contextlib
 import io
 import logging
+import os
 from collections.abc import Callable, Iterator
 
 from sweeps.backends.base import Backend, LaunchInfo
 from sweeps.backends.ray.connect import check_reachable, connect
 from sweeps.backends.ray.embedded import EmbeddedRay
+from sweeps.node.hardware import telling_order
 from sweeps.node.host import Host
 
 _log = logging.getLogger(__name__)
@@ -48,7 +50,8 @@ def embedded(
         ray = EmbeddedRay(cpus, gpus, dashboard)
         cleanup.callback(ray.stop)
         (scratch := ray.folder / "host").mkdir()
-        host = cleanup.enter_context(contextlib.closing(Host(launcher.environment, str(scratch))))
+        os.environ.update(order := telling_order(launcher.environment))  # this process picks the GPUs
+        host = cleanup.enter_context(contextlib.closing(Host(launcher.environment | order, str(scratch))))
         for server in launcher.servers(host.can_fork):
             host.server(server)
         __import__("sweeps.backends.ray.backend")

@@ -1,6 +1,5 @@
 """An attempt's two ends: from a job with seats to its assignment, and from its outcomes to journal events."""
 
-import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -55,11 +54,8 @@ class Assigner:
             number, home = 1, layout.run_folder(job.unit.name, job.unit.id, shared=job.stage.per is not None)
         # A folder that the journal does not know, as after a power cut, is never written into.
         kinds = (layout.attempt_folder, layout.checkpoint_folder)
-        number = next(
-            n
-            for n in itertools.count(number)
-            if not any(self.disk.has_folder(k(home, stage, n)) for k in kinds)
-        )
+        while any(self.disk.has_folder(kind(home, stage, number)) for kind in kinds):
+            number += 1
         last, spelt = history and history.last, respelt(self.plan.grid, job.stage, job.unit)
         return events.Start(
             event="start",
@@ -92,7 +88,8 @@ class Assigner:
             request = attempt_request.build_request(
                 self.plan, job, attempt, rank, paths, earlier, fresh, self.environment
             )
-            return request._replace(env=request.env | dict(self.variables))
+            request.env.update(self.variables)
+            return request
 
         return Assignment(
             job=job.key,
@@ -119,7 +116,7 @@ def first_cause(outcomes: list[Outcome]) -> int:
         later = (bool(_PEER_LOSS.search(outcome.error or "")), outcome.failed_at or 0)
         return (_BLAME.index(outcome.status), *(later if outcome.status == Status.FAILED else ()))
 
-    return min(range(len(outcomes)), key=blame)
+    return min(range(len(outcomes)), key=blame) if len(outcomes) > 1 else 0
 
 
 def end_events(state: State, key: str, outcomes: list[Outcome], now: float | None) -> Iterator[events.Event]:

@@ -23,7 +23,7 @@ def view_of(paths: Paths) -> DiskView:
         return any(folders or files for _, folders, files in os.walk(f"{paths.results}/{folder}"))
 
     def has_folder(folder: str) -> bool:
-        return os.path.isdir(f"{paths.results}/{folder}")
+        return os.access(f"{paths.results}/{folder}/", os.F_OK)  # quicker than `isdir`
 
     return DiskView(paths.fingerprint, has_folder, has_files, functools.partial(metrics_given, paths))
 

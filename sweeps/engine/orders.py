@@ -65,7 +65,7 @@ class Rows(NamedTuple):
 
 
 class Record(NamedTuple):
-    """Append this to the journal before carrying out the next order. The controller passes on one that it is sent."""
+    """Append this to the journal before carrying out any other order. The controller passes on one that it is sent."""
 
     event: Event
 

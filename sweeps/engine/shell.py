@@ -38,6 +38,7 @@ from sweeps.store.journal import Journal
 
 _TICK_SECONDS = 1.0
 _JOIN_SECONDS = 10
+_CAN_WAIT = ("start", "code", "node")
 
 _log = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ class Shell:
     async def __aenter__(self) -> "Shell":
         self.inbox: asyncio.Queue[Input | BaseException] = asyncio.Queue()
         self._joined: set[str] = set()
+        self._last_place: list[tuple[str, Need]] = []
         self.watchers: dict[Watcher, asyncio.Task[None]] = {}
         self._finisher = Finisher(self.folder, self.journal.state)
         await self.backend.open(self._receive)
@@ -188,31 +190,35 @@ class Shell:
         if isinstance(event, BaseException):
             raise event
         if isinstance(event, Ended):
-            replicas = zip(event.outcomes, self.journal.state.running[event.job].replicas, strict=True)
-            outcomes = [
-                disk.with_remains(outcome, f"{self.folder}/{replica.dir}") for outcome, replica in replicas
-            ]
-            # A program may not notice that its output was cut short.
-            if disk.is_full(str(self.folder), outcomes):
-                outcomes = [o.failed("the disk filled up, so its files may be incomplete") for o in outcomes]
-                self.handle(Halt(f"the disk that holds {self.folder} is full. Free some space"))
-            event = Ended(event.job, outcomes)
-        for order in self.controller.handle(event, time.time()):
+            event = self._checked_on_disk(event)
+        orders = self.controller.handle(event, time.time())
+        if lines := [order.event for order in orders if isinstance(order, Record)]:
+            # An attempt counts once its end is on the disk. The lines before it get there with it.
+            self.journal.append(*lines, sync=any(line["event"] not in _CAN_WAIT for line in lines))
+        for order in orders:
             self._carry_out(order)
         for watcher in self.watchers:
             watcher.see(event)
 
+    def _checked_on_disk(self, ended: Ended) -> Ended:
+        folder = str(self.folder)
+        replicas = zip(ended.outcomes, self.journal.state.running[ended.job].replicas, strict=True)
+        outcomes = [disk.with_remains(outcome, f"{folder}/{replica.dir}") for outcome, replica in replicas]
+        if disk.is_full(folder, outcomes):  # a program may not notice that its output was cut short
+            outcomes = [o.failed("the disk filled up, so its files may be incomplete") for o in outcomes]
+            self.handle(Halt(f"the disk that holds {folder} is full. Free some space"))
+        return Ended(ended.job, outcomes)
+
     def _carry_out(self, order: Order) -> None:
         match order:
-            case Record(event):
-                # An attempt counts once its end is on the disk. The lines before it get there with it.
-                self.journal.append(event, sync=event["event"] not in ("start", "code", "node"))
+            case Record():
+                pass  # written already
             case Start(attempt):
-                _log.info(
-                    "%s starts on %s",
-                    attempt.dirs[0],
-                    [(s.node.names[0], s.need.amounts) for s in attempt.seats],
-                )
+                if (place := [(seat.node.names[0], seat.need) for seat in attempt.seats]) != self._last_place:
+                    self._last_place, amounts = place, [(node, need.amounts) for node, need in place]
+                    _log.info(
+                        "%s starts on %s, as do the next until said otherwise", attempt.dirs[0], amounts
+                    )
                 self.view.started(attempt.name)
                 self.backend.start(attempt)
             case Stop(job):

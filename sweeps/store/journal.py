@@ -24,6 +24,7 @@ from sweeps.wording import and_more
 
 FORMAT = 2  # the newest that this release reads
 
+_SYNC_SECONDS = 0.05  # at least, between syncs: short stages share one, as it costs more than they do
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _FIRST_BYTES = b'{"event":"format","format":'
 _OUR_LINES = tuple(f'{{"event":"{kind}",'.encode() for kind in ("launch", "runs", "node", "start", "end"))
@@ -148,7 +149,8 @@ class Journal:
     """Appends events, and keeps `state` equal to what a replay would give. Hold the folder's lock.
 
     A line is in the file when `write` returns, so killing the launcher loses nothing. A thread syncs it
-    to the disk straight away; lines reach the disk in order, so none outlives one that it depends on.
+    to the disk straight away, or a moment later if it has just done so; lines reach the disk in order, so
+    none outlives one that it depends on.
     `warn` is told when a damaged journal is recovered, and when the folder's format is raised.
     """
 
@@ -165,7 +167,7 @@ class Journal:
         self._fd = open_own(self._path, os.O_WRONLY | os.O_APPEND)
         self._size, self._format, self._is_old = state.size, state.format, bool(state.size)
         self._unsynced = threading.Event()
-        self._closing = False
+        self._closing = threading.Event()
         self._sync_error: OSError | None = None
         self._syncer = threading.Thread(target=self._keep_synced, daemon=True)
         self._syncer.start()
@@ -199,7 +201,7 @@ class Journal:
             os.ftruncate(self._fd, self._size)  # a later line must not continue half of this one
             raise
         self.state.size = self._size = self._size + len(line)
-        if sync:
+        if sync and not self._unsynced.is_set():
             self._unsynced.set()
 
     def _raise_format(self, version: int) -> None:
@@ -218,16 +220,17 @@ class Journal:
     def _keep_synced(self) -> None:
         while self._unsynced.wait():
             self._unsynced.clear()
-            closing = self._closing
+            closing = self._closing.is_set()
             try:
                 os.fsync(self._fd)
             except OSError as error:
                 self._sync_error = error
             if closing:
                 return
+            self._closing.wait(_SYNC_SECONDS)
 
     def close(self) -> None:
-        self._closing = True
+        self._closing.set()
         self._unsynced.set()
         self._syncer.join()
         os.close(self._fd)

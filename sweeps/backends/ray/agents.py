@@ -1,7 +1,8 @@
-"""Lets the agents of an embedded Ray take their time to start.
+"""Chooses the helper processes of an embedded Ray, and lets its agents take their time to start.
 
-Ray aborts if they have not told it their ports within 15 s, which no setting changes, and a busy machine needs more.
-It does not wait for ports that it knows, but `ray.init` has no arguments to name them.
+`ray.init` has no arguments for either. Each helper costs a second of imports, so those that would serve nobody are
+left out. And Ray aborts if the agents have not told it their ports within 15 s, which a busy machine exceeds; it
+does not wait for ports that it knows.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ _LISTEN, _RUNTIME_ENV = "dashboard_agent_listen_port", "runtime_env_agent_port"
 
 
 @contextlib.contextmanager
-def awaited() -> Iterator[None]:
+def awaited(dashboard: bool) -> Iterator[None]:
     """Goes around `ray.init`. It ends when the agents are up, so that they do not import while a stage is timed."""
     names = _LISTEN, _RUNTIME_ENV, "metrics_agent_port", "metrics_export_port"
     # Above the ports that Linux gives to outgoing connections, so that they stay free until they are bound.
@@ -27,8 +28,13 @@ def awaited() -> Iterator[None]:
 
     class Node(ray._private.node.Node):
         def __init__(self, ray_params: Any, **options: Any) -> None:
-            ray_params.update(**ports)
+            # The log monitor sends workers' output to drivers, and the autoscaler's only feeds the dashboard.
+            ray_params.update(**ports, include_log_monitor=False, no_monitor=not dashboard)
             super().__init__(ray_params, **options)
+
+        def start_api_server(self, **options: Any) -> None:
+            if dashboard:  # without one, Ray would still start this process, for its usage statistics
+                super().start_api_server(**options)
 
         def start_ray_processes(self) -> None:
             # The raylet takes this one port from a file only. Older releases do not look for it.

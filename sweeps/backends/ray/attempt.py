@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import pickle
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -65,9 +66,8 @@ class RayAttempt:
         if self.assignment.grouped:
             if len(seats) > 1 and not first.host and any(seat.need.gpus for seat in seats):
                 # Each replica must know the others' devices before it starts, and only a task can ask Ray.
-                gpus = await asyncio.gather(
-                    *(self._submit(r, s, None, "")[1] for r, s in enumerate(strategies))
-                )
+                asked = (self._submit(rank, place, None, "")[1] for rank, place in enumerate(strategies))
+                gpus = list(map(pickle.loads, await asyncio.gather(*asked)))
             port = await first.call("free_port")
             requests = as_group(requests, [seat.node.id for seat in seats], gpus, first.address, port)
         if self.stopping:
@@ -97,14 +97,15 @@ class RayAttempt:
         elif not node.host:
             options["label_selector"] = {NODE_LABEL: node.node.id}
         # As a plain mapping: the worker unpickles its arguments before it has this package.
-        reference = _task.options(**options).remote(node.library, request and request._asdict(), server)
+        arguments = pickle.dumps((node.library, request and request._asdict(), server))
+        reference = _task.options(**options).remote(arguments)
         return reference, node.result_of(reference)
 
     async def _outcome_of(self, rank: int) -> Outcome:
         files, result = Files(self.cluster, self.nodes[rank], self.assignment), self._tasks[rank][1]
         await files.follow(rank, result)
         try:
-            outcome: Outcome = await result
+            outcome: Outcome = pickle.loads(await result)
         except (NodeGone, ray.exceptions.RayError) as error:
             cause = getattr(error, "cause", None)
             outcome = cause.args[0] if isinstance(cause, StageFailed) else await self._lost(files.node, error)

@@ -41,7 +41,7 @@ def _start(folder: str, cpus: int | None, gpus: int | None, dashboard: bool) -> 
     cpus = cpus or max(1, min(usable_cpus(), int(get_num_cpus())))
     # All workers now: one that starts later imports Ray on the cores that a stage is being timed on.
     os.environ["RAY_worker_maximum_startup_concurrency"] = str(min(cpus, 4 * usable_cpus()))  # noqa: SIM112
-    with agents.awaited():
+    with agents.awaited(dashboard):
         context = ray.init(
             address="local",
             num_cpus=cpus,

@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import pickle
 import sys
 import tempfile
 import zipfile
@@ -18,8 +19,10 @@ def _load(library: str, module: str) -> Any:
     return importlib.import_module(module)
 
 
-def attempt(library: str, request: dict[str, Any] | None, server: str) -> Any:
-    return _load(library, "sweeps.backends.ray.task").run(request, server)
+def attempt(arguments: bytes) -> bytes:
+    """Pickled both ways: Ray passes bytes as they are, and takes several times as long over anything else."""
+    library, request, server = pickle.loads(arguments)
+    return pickle.dumps(_load(library, "sweeps.backends.ray.task").run(request, server))
 
 
 class Agent:

@@ -30,6 +30,6 @@ stages:
     call: tasks.train:train
     replicas: "{replicas}"
     gpus: auto                     # a GPU where there is one
-    params: {cpu_fallback: true}   # but not Apple's, which have no float64
+    params: {cpu_fallback: true}   # else the CPU, as with Apple's, which have no float64
   audit:
     call: tasks.audit:audit

@@ -45,7 +45,7 @@ def train(
     release: bool = False,
     late_adjoints: bool = False,
     traced: bool = False,  # record allocations instead of times
-    cpu_fallback: bool = False,  # train on the CPU, rather than fail, if the stage's GPU lacks `dtype`
+    cpu_fallback: bool = False,  # train on the CPU, rather than fail, if the stage's GPU cannot be used
 ) -> dict[str, Any]:
     """Leaves model.pt, settings.json and history.json (each replica's epochs) in the stage's folder."""
     # Every parameter is named above, not taken by **kwargs, so that the launcher can spot a misspelt axis.
@@ -53,7 +53,7 @@ def train(
     stage, started = sweeps.current(), time.perf_counter()
     dataset = settings.dataset()
     checksum = dataset.checksum()
-    with joined(stage, _device(stage.device, dtype, cpu_fallback)) as group:
+    with joined(stage, _device(stage, dtype, cpu_fallback)) as group:
         if len(set(checksums := group.gather(checksum))) > 1:
             raise sweeps.SweepError(f"the replicas read different data from '{data}': {checksums}.")
         fit = Fit(settings, dataset, group)
@@ -84,18 +84,18 @@ def train(
     }
 
 
-def _device(given: str, dtype: str, cpu_fallback: bool) -> torch.device:
-    if given.startswith("cuda") and not torch.cuda.is_available():
-        # Training on the CPU instead would be recorded, and compared, as this GPU's.
-        raise sweeps.SweepError(
-            f"this stage has a GPU, but torch {torch.__version__} cannot use it. Install a build for this "
-            "machine's CUDA driver, or launch with `--gpus 0`."
-        )
-    if (given, dtype) != ("mps", "float64"):
-        return torch.device(given)
+def _device(stage: sweeps.Stage, dtype: str, cpu_fallback: bool) -> torch.device:
+    if stage.device.startswith("cuda") and not torch.cuda.is_available():
+        obstacle = f"this stage has a GPU, but torch {torch.__version__} cannot use it"
+        remedy = "Install a build for this machine's CUDA driver, or launch with `--gpus 0`"
+    elif (stage.device, dtype) == ("mps", "float64"):
+        obstacle, remedy = "Apple's GPUs have no float64", "Use `dtype: float32`, or `gpus: 0`"
+    else:
+        return torch.device(stage.device)
     if not cpu_fallback:
-        raise sweeps.SweepError("Apple's GPUs have no float64. Use `dtype: float32`, or `gpus: 0`.")
-    print("Apple's GPUs have no float64, so this trains on the CPU.")
+        raise sweeps.SweepError(f"{obstacle}. {remedy}.")
+    print(f"This trains on the CPU: {obstacle}.")
+    stage.device = "cpu"  # or the result would be recorded, and compared, as the GPU's
     return torch.device("cpu")
 
 

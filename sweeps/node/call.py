@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+import sweeps
 from sweeps.errors import SweepError
 from sweeps.metrics.rows import as_row
 from sweeps.node.files import CONTEXT_FILE, RETURN_FILE
@@ -65,9 +66,7 @@ def arguments_for(function: Callable[..., Any], params: dict[str, Any]) -> dict[
     }
 
 
-def _invoke(target: str, code_root: str) -> dict[str, Any]:
-    with open(os.path.join(os.environ["SWEEPS_DIR"], CONTEXT_FILE), "rb") as file:
-        params = json.load(file)["params"]
+def _invoke(target: str, code_root: str, params: dict[str, Any]) -> dict[str, Any]:
     function = load_function(target, code_root)
     returned = function(**arguments_for(function, params))
     if inspect.iscoroutine(returned):
@@ -97,8 +96,11 @@ def run_call(target: str, code_root: str) -> int:
     folder, pid, code = os.environ["SWEEPS_DIR"], os.getpid(), 0
     faulthandler.enable()
     sys.argv = [target]
+    with open(os.path.join(folder, CONTEXT_FILE), "rb") as source:
+        context = json.load(source)
+    on_gpu = sweeps.current() if context["device"] != "cpu" else None
     try:
-        report = _invoke(target, code_root)
+        report = _invoke(target, code_root, context["params"])
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
             return request.code or 0
@@ -107,6 +109,8 @@ def run_call(target: str, code_root: str) -> int:
     except BaseException as error:
         report, code = {"error": _traceback_of(error), "failed_at": time.time()}, 1
         sys.stderr.write(report["error"])
+    if on_gpu and str(on_gpu.device) == "cpu":  # the function has said that it does without
+        report["on_cpu"] = True
     if os.getpid() == pid:  # a process that the function forked may return here as well
         with open(os.path.join(folder, RETURN_FILE), "w") as file:
             file.write(json.dumps(report))

@@ -39,7 +39,7 @@ def execute(request: AttemptRequest, server: str, *, relay: bool) -> Outcome:
     except BaseException:
         _disconnect(server)  # which makes the supervisor end the stage
         raise
-    return outcome._replace(gpus=list(request.gpus) or None)
+    return outcome if outcome.device == "cpu" else outcome._replace(gpus=list(request.gpus) or None)
 
 
 def _converse(request: AttemptRequest, server: str, relayed: dict[str, int]) -> Outcome:

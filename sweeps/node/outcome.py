@@ -29,6 +29,8 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
     """
     folder, code = request.dir, ended.returncode or 0
     returned, warnings = take_returned(folder), argcheck.take_warnings(folder)
+    if returned.get("on_cpu"):
+        ended = ended._replace(device="cpu", peak_gpu_bytes=None, gpu_shared=None, gpu_busy=None)
     if ended.status == Status.CANCELLED and returned.get("failed_at", math.inf) < (ended.failed_at or 0):
         # It had raised, and was only slow to exit when a peer's failure got it stopped.
         ended = ended._replace(status=Status.FAILED, error=returned["error"].strip()[-_LONGEST_ERROR:])

@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from models.transformer import Forecaster
@@ -21,7 +22,7 @@ def options(**values):
 @pytest.fixture
 def study(launch):
     def run(name, *arguments):
-        launched = launch(ROOT / "studies" / f"{name}.yaml", *arguments)
+        launched = launch(ROOT / "studies" / f"{name}.yaml", "--gpus", 0, *arguments)
         assert launched.code == 0, launched.output
         assert (launched.dir / "summary.png").read_bytes().startswith(b"\x89PNG")
         return json.loads((launched.dir / "summary.json").read_text())
@@ -29,10 +30,16 @@ def study(launch):
     return run
 
 
-def test_the_default_grid(launch):
-    launched = launch(ROOT / "grid.yaml", *options(width=32, depth=2, batch_size=256, epochs=1))
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_the_default_grid_trains_on_the_cpu_without_a_gpu_that_it_can_use_and_records_that(launch, gpus):
+    if gpus and torch.cuda.device_count():
+        pytest.skip("this GPU can be used")
+    small = options(width=32, depth=2, batch_size=256, epochs=1)
+    launched = launch(ROOT / "grid.yaml", "--gpus", gpus, *small)
     assert launched.code == 0, launched.output
-    runs = launched.results.runs
+    runs, stages = launched.results.runs, launched.results.stages
+    assert set(runs["train.device"]) == set(runs["train.replica.0.device"]) == set(stages.device) == {"cpu"}
+    assert stages.hardware.nunique() == 1 and stages[["gpu", "gpu_shared"]].isna().all(axis=None)
     assert len(runs) == 4
     assert runs["audit.parameter_max_abs_error"].max() < 1e-12
     assert list(runs["audit.test_accuracy"]) == list(runs["train.test_accuracy"])

@@ -137,8 +137,8 @@ def test_a_bad_parameter_is_named(new_stage, params, message):
 
 
 def test_float64_on_an_apple_gpu_is_refused_unless_the_cpu_may_stand_in(new_stage, capsys):
-    new_stage().device = "mps"
+    (stage := new_stage()).device = "mps"
     with pytest.raises(SweepError, match="no float64"):
         train(**SMALL, dtype="float64")
     assert train(**SMALL, dtype="float64", cpu_fallback=True)["replica"][0]["device"] == "cpu"
-    assert "trains on the CPU" in capsys.readouterr().out
+    assert "trains on the CPU" in capsys.readouterr().out and stage.device == "cpu"

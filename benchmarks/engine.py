@@ -7,12 +7,13 @@ import contextlib
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 from harness import jobs, workplace
 from sweeps.backends.base import Backend, Ended, NodeJoined
 from sweeps.cli.view import QuietEndView
 from sweeps.engine.code import LaunchCode
-from sweeps.engine.launch import Launch
+from sweeps.engine.launch import run_sweep
 from sweeps.engine.options import Options
 from sweeps.node.attempt import Outcome
 from sweeps.node.hardware import describe
@@ -51,10 +52,11 @@ def attempts(folder: Path) -> None:
     plan, view = load_plan(jobs(ATTEMPTS, command="true {seed}") | {"project": str(folder)}), QuietEndView()
     (out := folder / "out").mkdir()
     with diagnostics.logged_in(out), LaunchCode(folder, out, view) as code:
-        launch = Launch(plan, Options(), view, out, code, {})
-        backend = Instant(launch.paths)
-        launch._backend = lambda _: contextlib.nullcontext((backend, None))
-        assert launch.run() == (0, True)
+        backend = Instant(code.paths)
+        with mock.patch(
+            "sweeps.engine.execution.backend_for", lambda *_: contextlib.nullcontext((backend, None))
+        ):
+            assert run_sweep(plan, Options(), code, {}) == (0, plan)
     print(
         f"one launcher drives {(ATTEMPTS - 1) / (backend.times[-1] - backend.times[0]):,.0f} attempts a second"
     )

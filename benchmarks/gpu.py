@@ -1,7 +1,9 @@
 """What sharing a GPU is worth: the bundled MLP at one run a card, at a fraction of one, and under Ray Tune.
 
 pip install -e '.[peers]'
-python benchmarks/gpu.py [--runs 16] [--epochs 20] [--fractions 0.125] [--rounds 1] [--no-tune]
+python benchmarks/gpu.py [--runs 16] [--epochs 20] [--fractions 0.125] [--gpu-memory auto] [--rounds 1] [--no-tune]
+
+Each run takes a core, so 8 on a card need 8 cores. All visible GPUs are used: CUDA_VISIBLE_DEVICES=0 measures one.
 """
 
 import argparse
@@ -52,7 +54,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--fractions", type=float, nargs="+", default=[0.125])
     parser.add_argument(
-        "--gpu-memory", nargs="+", default=[], help="also share by these values of gpu_memory"
+        "--gpu-memory", nargs="*", default=["auto"], help="also share by these values of gpu_memory"
     )
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--no-tune", action="store_true")

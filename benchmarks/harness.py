@@ -7,8 +7,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from support.processes import peak_kb_until_exit  # noqa: E402
 
 class Timed(NamedTuple):
     seconds: float
-    peak_bytes: int
+    peak_bytes: int  # of the process itself
     output: str
 
 
@@ -36,12 +37,17 @@ def workplace() -> Iterator[Path]:
         yield Path(shutil.copytree(HERE / "work", Path(folder, "work")))
 
 
-def timed(command: list[Any], folder: Path) -> Timed:
+def timed(
+    command: list[Any], folder: Path, beside: Callable[[subprocess.Popen], None] | None = None
+) -> Timed:
+    """`beside` is called with the process, in a thread."""
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)), cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
+        if beside:
+            threading.Thread(target=beside, args=[process], daemon=True).start()
         peak = 1024 * peak_kb_until_exit(process)
         seconds = time.perf_counter() - began
         log.seek(0)

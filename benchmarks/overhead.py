@@ -84,28 +84,26 @@ def conclusions(t: dict[tuple[str, int], float], busy: list[float]) -> dict[str,
     def commands() -> str:
         ours, theirs = further("sweeps true", 5000, 1), further("parallel true", 5000, 1)
         return (
-            f"a further `true`: {ours * 1e3:.2f} ms, {ours / theirs:.2f} x GNU parallel's {theirs * 1e3:.2f} ms "
-            f"(target: at most 2); Snakemake {further('Snakemake', 300, FEW) * 1e3:.1f} ms"
+            f"a further `true`: {ours * 1e3:.2f} ms, {ours / theirs:.2f} x GNU parallel's {theirs * 1e3:.2f} ms; "
+            f"Snakemake {further('Snakemake', 300, FEW) * 1e3:.1f} ms"
         )
 
     return {
         "thousand": lambda: (
             f"1,000 tiny jobs: {t['sweeps tiny', 1000] / t['Tune reusing actors', 1000]:.2f} of the time of "
-            "Tune reusing actors (target: at most 0.9)"
+            "Tune reusing actors"
         ),
         "twenty": lambda: (
-            f"20 tiny jobs: {t['Tune', 20] / t['sweeps tiny', 20]:.1f} x as fast as Tune (target: 5); a further job: "
-            f"{further('Tune', 20, FEW) / further('sweeps tiny', 200, 20):.0f} x (target: 50)"
+            f"20 tiny jobs: {t['Tune', 20] / t['sweeps tiny', 20]:.1f} x as fast as Tune; a further job: "
+            f"{further('Tune', 20, FEW) / further('sweeps tiny', 200, 20):.0f} x"
         ),
         "others": lambda: (
             f"200 tiny jobs: {t['Hydra', 200] / t['sweeps tiny', 200]:.1f} x as fast as Hydra, and "
-            f"{t['parallel tiny', 10] * 20 / t['sweeps tiny', 200]:.0f} x GNU parallel at its pace for 10 (target: 2)"
+            f"{t['parallel tiny', 10] * 20 / t['sweeps tiny', 200]:.0f} x GNU parallel at its pace for 10"
         ),
         "commands": commands,
-        "busy": lambda: f"60 jobs of 1 s: cores busy {statistics.median(busy):.1%} (target: 97%)",
-        "startup": lambda: (
-            f"one run: {t['sweeps true', 1] - t['bare Ray', 1]:+.2f} s over bare Ray (target: +1.5)"
-        ),
+        "busy": lambda: f"60 jobs of 1 s: cores busy {statistics.median(busy):.1%}",
+        "startup": lambda: f"one run: {t['sweeps true', 1] - t['bare Ray', 1]:+.2f} s over bare Ray",
     }
 
 

@@ -27,7 +27,7 @@ def main() -> None:
             theirs = timed([sys.executable, "with_tune_search.py", args.trials], folder).seconds
             ratios.append(ours / theirs)
             print(f"{args.trials} trials: {ours:.1f} s, and {theirs:.1f} s with Tune", flush=True)
-    print(f"{statistics.median(ratios):.2f} of Tune's time (target: under 0.8)")
+    print(f"{statistics.median(ratios):.2f} of Tune's time")
 
 
 if __name__ == "__main__":

@@ -91,8 +91,9 @@ def main() -> None:
         early = [winner(plan, finished) for finished, _ in replays]
         same = statistics.mean(a == b for a, b in zip(early, full, strict=True))
         print(
-            f"{arm.choice['optimizer']}: {shares[0]:.0%} of the epochs, or {shares[2]:.0%} if each stop comes two late "
-            f"(target: 40%); the same winner in {same:.0%} of {SEARCHES} searches"
+            f"{arm.choice['optimizer']}: {shares[0]:.0%} of the epochs, "
+            f"or {shares[2]:.0%} if each stop comes two late; "
+            f"the same winner in {same:.0%} of {SEARCHES} searches"
         )
         for name in early[0]:
             own, whole = (statistics.mean(values[name] for values in side) for side in (early, full))

@@ -87,7 +87,9 @@ class Soak:
         os.replace(self.folder / "next.json", self.folder / "spec.json")
 
     def steer(self) -> None:
-        """A request, in the background. The one before it is killed if it is still at work."""
+        """A request, in the background. If the one before it is still at work, that is now and then killed."""
+        if self.askers and self.askers[-1].poll() is None and self.draw.random() < 0.8:
+            return
         self.end_askers()
         if self.draw.random() < 0.5:
             self.grow()

@@ -28,6 +28,9 @@ class KeptFloat(float):
     """A whole float that programs get with its point. In ids and names it is an integer, like any other."""
 
 
+SCALARS = frozenset({str, int, float, KeptFloat, bool, type(None)})
+
+
 def _whole(value: Any, below: float = math.inf, unchanged: tuple[type, ...] = (int, str)) -> Any:
     """The value with whole floats as integers, at any depth."""
     if type(value) in unchanged:
@@ -50,7 +53,11 @@ def canonical(value: Any) -> str:
 
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(canonical(value).encode()).hexdigest()[:16]
+    return digest_of_canonical(canonical(value))
+
+
+def digest_of_canonical(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def from_json_line(line: str) -> Any:

@@ -1,6 +1,8 @@
 """From a command's placeholders to its words, in the style of `{args}` that the program's parser needs."""
 
 import ast
+import functools
+import itertools
 import json
 import math
 import re
@@ -30,8 +32,38 @@ class Sent(NamedTuple):
 
 def render_word(word: str, scope: Mapping[str, Any]) -> list[str]:
     """One word, or several if it is a list's placeholder alone. No text is split, or read by a shell."""
+    if "{" not in word and "}" not in word:
+        return [word]
     value = templates.render(word, scope, as_argument)
     return [as_argument(item) for item in (value if isinstance(value, list) else [value])]
+
+
+class _Word(NamedTuple):
+    """A word of a command, with what can be known before the values are."""
+
+    text: str
+    args_style: str | None = None  # of `{args}`
+    parameter: str | None = (
+        None  # the placeholder that is an option's value, as in `--lr={lr}` or `--lr {lr}`
+    )
+    option: str = ""
+    follows_option: bool = False  # which is then the word before
+
+
+@functools.lru_cache(maxsize=256)
+def _analysed(words: tuple[str, ...]) -> tuple[list[_Word], set[str]]:
+    """The words, and the names that have a placeholder of their own."""
+    found = []
+    for before, word in itertools.pairwise(("", *words)):
+        *prefix, last = templates.parse(word) or [""]
+        option = "".join(map(str, prefix)) or f"{before}="
+        if isinstance(last, templates.Field) and last.name == "args" and not prefix:
+            found.append(_Word(word, last.format))
+        elif isinstance(last, templates.Field) and re.fullmatch(r"--?\w[\w.-]*=", option):
+            found.append(_Word(word, None, last.name, option[:-1], follows_option=not prefix))
+        else:
+            found.append(_Word(word))
+    return found, {field.name for field in templates.fields_in(list(words))} - {"args"}
 
 
 def render_command(
@@ -40,32 +72,36 @@ def render_command(
     """`{args}` stands for those `params` that have no placeholder of their own."""
     command: list[str] = []
     sent = []
-    placed = {field.name for field in templates.fields_in(words)} - {"args"}
-    for before, word in zip(["", *words], words, strict=False):
-        *prefix, last = templates.parse(word) or [""]
-        if not prefix and isinstance(last, templates.Field) and last.name == "args":
-            for name, value in params.items():
-                if name not in placed:
-                    command += (own := style(name, value, last.format))
-                    sent += [Sent(name, value, f"--{name}", own)] if last.format != "hydra" else []
+    analysed, placed = _analysed(tuple(words))
+    for word in analysed:
+        if word.args_style is None:
+            command += (own := render_word(word.text, scope))
+            if word.parameter is not None and word.parameter in params:
+                own = [word.option, *own] if word.follows_option else own
+                sent.append(Sent(word.parameter, params[word.parameter], word.option, own))
             continue
-        command += (own := render_word(word, scope))
-        if isinstance(last, templates.Field) and last.name in params:
-            option = "".join(map(str, prefix)) or f"{before}="
-            if re.fullmatch(r"--?\w[\w.-]*=", option):
-                sent.append(
-                    Sent(last.name, params[last.name], option[:-1], own if prefix else [before, *own])
-                )
+        for name, value in params.items():
+            if name not in placed:
+                command += (own := style(name, value, word.args_style))
+                sent += [Sent(name, value, f"--{name}", own)] if word.args_style != "hydra" else []
     return command, sent
 
 
 def for_argcheck(sent: list[Sent]) -> dict[str, str]:
     """The variable that tells the check what was sent. Of a value, it needs only a boolean or null."""
-    brief = (entry if isinstance(entry.value, bool | None) else entry._replace(value="") for entry in sent)
-    texts = [json.dumps(entry._asdict()) for entry in brief]
-    if sum(map(len, texts)) > _MOST_CHECKED:
-        texts = [text for text in texts if len(text) <= _MOST_CHECKED / len(texts)]
-    return {SENT_VARIABLE: f"[{','.join(texts)}]"} if texts else {}
+    brief = [
+        {
+            "name": name,
+            "value": value if isinstance(value, bool | None) else "",
+            "option": option,
+            "words": words,
+        }
+        for name, value, option, words in sent
+    ]
+    if brief and len(text := json.dumps(brief)) > _MOST_CHECKED:
+        brief = [entry for entry in brief if len(json.dumps(entry)) <= _MOST_CHECKED / len(sent)]
+        text = json.dumps(brief)
+    return {SENT_VARIABLE: text} if brief else {}
 
 
 def words_for(key: str, value: Any, style: str) -> list[str]:

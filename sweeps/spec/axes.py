@@ -20,6 +20,7 @@ class Axis:
     size: int
     point: Callable[[int], Params]  # by index, so that a huge axis is refused before it is built
     labels: dict[str, Params] = field(default_factory=dict)  # what each label brings along
+    counts: bool = False  # a range of integers: its points are distinct, and all of one kind
 
     @property
     def sets(self) -> list[str]:
@@ -27,6 +28,8 @@ class Axis:
 
     def points(self) -> list[Params]:
         """Raises ValueError if a point is there twice."""
+        if self.counts:
+            return list(map(self.point, range(self.size)))
         points: dict[Any, Params] = {}
         for point in map(self.point, range(self.size)):
             if (identity := point[self.name] if self.kind == "range" else canonical(point)) in points:
@@ -64,7 +67,7 @@ def _range(name: str, body: Params) -> Axis:
         raise ValueError("steps of 1 never reach from {} to {}. Give a `step`.".format(*given))
     size = (stop - start) // step + 1
     if all(isinstance(value, int) for value in given):
-        return Axis(name, "range", [name], size, lambda index: {name: given[0] + index * given[2]})
+        return Axis(name, "range", [name], size, lambda n: {name: given[0] + n * given[2]}, counts=True)
     number = _float_type(given)
     return Axis(name, "range", [name], size, lambda index: {name: number(start + index * step)})
 

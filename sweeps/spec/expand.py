@@ -1,8 +1,9 @@
 """From a grid to its runs: their parameters, ids, names, references and order."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sweeps.spec import templates
@@ -12,7 +13,7 @@ from sweeps.spec.floats import keep_among_fractions
 from sweeps.spec.lint import warn_of_none_as_text
 from sweeps.spec.model import Grid, Run
 from sweeps.spec.problems import BadValue, Key, Problems
-from sweeps.values import as_text, as_word, canonical, digest, plain
+from sweeps.values import SCALARS, as_text, as_word, canonical, digest_of_canonical, plain
 
 MOST_RUNS = 1_000_000
 
@@ -20,30 +21,48 @@ MOST_RUNS = 1_000_000
 class Point(NamedTuple):
     choice: Params  # its values on the axes
     params: Params
-    id: str  # of repeat 0
+    identity: str  # see `_identity`
+
+
+def _remembering(spell: Callable[[Any], str]) -> Callable[[Any], str]:
+    """A quicker `spell`: a grid has the same few values many times over, or else a long range of integers."""
+    cached = functools.lru_cache(maxsize=4096, typed=True)(spell)
+    return lambda v: str(v) if type(v) is int else cached(v) if type(v) in SCALARS else spell(v)
+
+
+_canonical, _as_text, _as_word = map(_remembering, (canonical, as_text, as_word))
 
 
 def without_implied(params: Params, implied: Params) -> Params:
     if not implied:
         return params
-    return {k: v for k, v in params.items() if k not in implied or canonical(v) != canonical(implied[k])}
+    return {k: v for k, v in params.items() if k not in implied or _canonical(v) != _canonical(implied[k])}
 
 
-def run_id(grid: Grid, params: Params, repeat: int) -> str:
-    """The hash of a run's parameters and repeat. Results folders are keyed by it, so it can never change."""
-    if grid.derive:
-        params = {key: value for key, value in params.items() if key not in grid.derive}
-    return digest([without_implied(params, grid.implied), repeat])
+def _identity(grid: Grid, params: Params) -> str:
+    """`canonical` of the parameters that enter a run's id."""
+    own = without_implied(params, grid.implied)
+    entries = [f"{_canonical(key)}:{_canonical(own[key])}" for key in sorted(own) if key not in grid.derive]
+    return f"{{{','.join(entries)}}}"
+
+
+def _run_id(identity: str, repeat: int) -> str:
+    """`digest([parameters, repeat])`. Results folders are keyed by it, so it can never change."""
+    return digest_of_canonical(f"[{identity},{repeat}]")
+
+
+def id_at(grid: Grid, choice: Params, repeat: int) -> str:
+    return _run_id(_identity(grid, _base(grid, choice)), repeat)
 
 
 def describe(params: Params) -> str:
-    return ",".join(f"{key}={as_text(value)}" for key, value in params.items())
+    return ",".join([f"{key}={_as_text(value)}" for key, value in params.items()])
 
 
 def matches(grid: Grid, params: Mapping[str, Any], pattern: Params) -> bool:
     """Whether each value of the pattern is the parameter's value, or a list that holds it."""
     for key, wanted in pattern.items():
-        same = as_word if key in grid.labels else canonical
+        same = _as_word if key in grid.labels else _canonical
         options = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
         if key not in params or same(params[key]) not in map(same, options):
             return False
@@ -61,12 +80,11 @@ def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], 
         problems.error(("grid",), f"this makes {shown}, before any filter; the limit is {MOST_RUNS:,}.")
         return [], []
     try:
-        points, runs = points_of(grid, problems), []
-        for point in points.values():
-            reference = _reference(grid, point.choice)
-            if reference and reference not in points:
-                raise BadValue(("reference",), _no_reference(grid, point.choice))
-            runs += _runs_of(grid, point, reference, sweep_name, range(grid.repeats))
+        runs, repeats = list[Run](), range(grid.repeats)
+        for point in points_of(grid, problems):
+            runs += _runs_of(grid, point, _reference(grid, point.choice), sweep_name, repeats)
+        if grid.reference:
+            _check_references(grid, runs, problems)
         runs = _with_unique_names(grid, runs)
         return runs, _ordered(grid, runs)
     except BadValue as error:
@@ -78,10 +96,9 @@ def runs_at(
     grid: Grid, sweep_name: str, choice: Params, repeats: Iterable[int], *, filtered: bool = True
 ) -> list[Run]:
     """The runs of a point that is added to the grid; none if it is filtered out. Raises BadValue."""
-    params = _derived(grid, choice)
-    if filtered and (_excluded_by(grid, params) or not _is_kept(grid, params, choice)):
+    point = _point(grid, choice)
+    if filtered and (_excluded_by(grid, point) or not _is_kept(grid, point)):
         return []
-    point = Point(choice, params, run_id(grid, params, 0))
     return _runs_of(grid, point, None if grid.drawn else _reference(grid, choice), sweep_name, repeats)
 
 
@@ -92,10 +109,6 @@ def named_apart(runs: list[Run], names: set[str]) -> list[Run]:
         named.append(run._replace(name=f"{run.name}-{run.id}") if run.name in names else run)
         names.add(named[-1].name)
     return named
-
-
-def id_at(grid: Grid, choice: Params, repeat: int) -> str:
-    return run_id(grid, _base(grid, choice), repeat)
 
 
 def _base(grid: Grid, choice: Params) -> Params:
@@ -115,11 +128,11 @@ def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) 
         ) from None
 
 
-def _derived(grid: Grid, choice: Params) -> Params:
+def _point(grid: Grid, choice: Params) -> Point:
     params = _base(grid, choice)
     for name, expression in grid.derive.items():
         params[name] = plain(_evaluate(expression, ("derive", name), params, choice))
-    return params
+    return Point(choice, params, _identity(grid, params))
 
 
 def choices_of(grid: Grid, problems: Problems) -> Iterator[Params]:
@@ -131,76 +144,80 @@ def choices_of(grid: Grid, problems: Problems) -> Iterator[Params]:
             problems.error(("grid", axis.name), str(error))
             columns.append([axis.point(0)])
     labelled = (values for axis in grid.axes for values in axis.labels.values())
-    written = [grid.params, grid.implied, *grid.include, *labelled, *itertools.chain(*columns)]
+    telling = (column[:1] if axis.counts else column for axis, column in zip(grid.axes, columns, strict=True))
+    written = [grid.params, grid.implied, *grid.include, *labelled, *itertools.chain(*telling)]
     keep_among_fractions(written)
     warn_of_none_as_text(grid, written, problems)
     for parts in itertools.product(*columns):
-        yield {key: value for part in parts for key, value in part.items()}
+        choice: Params = {}
+        for part in parts:
+            choice |= part
+        yield choice
 
 
-def _excluded_by(grid: Grid, params: Params) -> set[int]:
-    return {index for index, pattern in enumerate(grid.exclude) if matches(grid, params, pattern)}
+def _excluded_by(grid: Grid, point: Point) -> set[int]:
+    return {index for index, pattern in enumerate(grid.exclude) if matches(grid, point.params, pattern)}
 
 
-def _is_kept(grid: Grid, params: Params, choice: Params) -> bool:
-    kept = _evaluate(grid.where, ("where",), params, choice) if grid.where else True
+def _is_kept(grid: Grid, point: Point) -> bool:
+    kept = _evaluate(grid.where, ("where",), point.params, point.choice) if grid.where else True
     if not isinstance(kept, int):
         raise BadValue(("where",), f"this gives {as_text(kept)}, not true or false. Write a comparison.")
     return bool(kept)
 
 
-def points_of(grid: Grid, problems: Problems) -> dict[str, Point]:
-    points: dict[str, Point] = {}
-    unused = set(range(len(grid.exclude)))
+def points_of(grid: Grid, problems: Problems) -> Iterator[Point]:
+    """One at a time, as they take more memory than their runs do."""
+    unused, seen = set(range(len(grid.exclude))), set()
     for choice in choices_of(grid, problems):
-        params = _derived(grid, choice)
-        unused -= (excluded := _excluded_by(grid, params))
-        if _is_kept(grid, params, choice) and not excluded:
-            point = Point(choice, params, run_id(grid, params, 0))
-            points[point.id] = point
+        point = _point(grid, choice)
+        if excluded := grid.exclude and _excluded_by(grid, point):
+            unused -= excluded
+        if _is_kept(grid, point) and not excluded:
+            seen.add(point.identity)
+            yield point
     for index in unused:
         problems.warn(("exclude", index), "this matches no point of the grid.")
-    for choice in grid.include:
-        params = _derived(grid, choice)
-        point = Point(choice, params, run_id(grid, params, 0))
-        points.setdefault(point.id, point)
-    if not points:
+    for point in (_point(grid, choice) for choice in grid.include):
+        if point.identity not in seen:
+            seen.add(point.identity)
+            yield point
+    if not seen:
         raise BadValue(("where" if grid.where else "exclude",), "no run is left after `where` and `exclude`.")
-    return points
 
 
 def _reference(grid: Grid, choice: Params) -> str | None:
     return id_at(grid, choice | grid.reference, 0) if grid.reference else None
 
 
-def _no_reference(grid: Grid, choice: Params) -> str:
-    return (
-        f"the reference of {describe(choice)} would be {describe(choice | (grid.reference or {}))}, which is "
-        "not in the grid. Add it with `include`, or change `reference`."
-    )
+def _check_references(grid: Grid, runs: list[Run], problems: Problems) -> None:
+    if missing := {run.reference for run in runs}.difference(run.id for run in runs):
+        choice = next(p.choice for p in points_of(grid, problems) if _reference(grid, p.choice) in missing)
+        raise BadValue(
+            ("reference",),
+            f"the reference of {describe(choice)} would be {describe(choice | (grid.reference or {}))}, which is "
+            "not in the grid. Add it with `include`, or change `reference`.",
+        )
 
 
 def _runs_of(
     grid: Grid, point: Point, reference: str | None, sweep_name: str, repeats: Iterable[int]
 ) -> list[Run]:
     runs = []
+    plain_name = None if grid.run_name is not None else describe(point.choice) or sweep_name
     for repeat in repeats:
-        identity = run_id(grid, point.params, repeat) if repeat else point.id
-        runs.append(
-            Run(identity, _name(grid, point, identity, repeat, sweep_name), repeat, point.params, reference)
-        )
+        run_id = _run_id(point.identity, repeat)
+        name = plain_name if plain_name is not None else _templated_name(grid, point, run_id, repeat)
+        if (grid.repeats > 1 or repeat) and "run.repeat" not in grid.in_run_name:
+            name += f"-rep{repeat}"
+        runs.append(Run(run_id, name, repeat, point.params, reference))
     return runs
 
 
-def _name(grid: Grid, point: Point, identity: str, repeat: int, sweep_name: str) -> str:
-    suffix = f"-rep{repeat}" if grid.repeats > 1 or repeat else ""
-    if grid.run_name is None:
-        return (describe(point.choice) or sweep_name) + suffix
-    if any(field.name == "run.repeat" for field in templates.fields_in(grid.run_name)):
-        suffix = ""
+def _templated_name(grid: Grid, point: Point, run_id: str, repeat: int) -> str:
     try:
-        scope = point.params | {"run.id": identity, "run.repeat": repeat}
-        return as_word(templates.render(grid.run_name, scope)) + suffix
+        scope = point.params | {"run.id": run_id, "run.repeat": repeat}
+        return _as_word(templates.render(grid.run_name, scope, _as_word))
     except KeyError as error:
         raise BadValue(
             ("run_name",), f"{describe(point.choice)} has no {error}. Give it a value in `params`."
@@ -226,7 +243,7 @@ def _with_unique_names(grid: Grid, runs: list[Run]) -> list[Run]:
             ),
             "run.id",
         )
-        in_name = any(field.name == differing for field in templates.fields_in(grid.run_name))
+        in_name = differing in grid.in_run_name
         fix = f"Show more of {differing}, or add {{run.id}}" if in_name else f"Add {{{differing}}}"
         raise BadValue(("run_name",), f"two runs would be named '{run.name}'. {fix}.")
     return list(named.values())

@@ -1,12 +1,15 @@
 """Arithmetic and comparisons on parameters, at a cost that is bounded whatever is written."""
 
 import ast
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import simpleeval
+
+from sweeps.values import SCALARS
 
 MOST_CHARACTERS = 1000
 MOST_BITS = 1024
@@ -108,11 +111,17 @@ class Expression:
             ) from None
         self.names = names.found
         self._evaluator = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(_FUNCTIONS))
+        self._remembered = functools.lru_cache(maxsize=4096, typed=True)(self._evaluate)
 
     def __call__(self, params: Mapping[str, Any]) -> Any:
         if missing := self.names - params.keys():
             raise ValueError(f"'{missing.pop()}' has no value there. Give it one in `params`")
-        self._evaluator.names = params
+        values = [params[name] for name in self.names]  # most points of a grid share them with another
+        result = (self._remembered if SCALARS.issuperset(map(type, values)) else self._evaluate)(*values)
+        return list(result) if isinstance(result, list | tuple) else result
+
+    def _evaluate(self, *values: Any) -> Any:
+        self._evaluator.names = dict(zip(self.names, values, strict=True))
         try:
             result = self._evaluator.eval(self.text, previously_parsed=self._tree)
         except (
@@ -123,9 +132,7 @@ class Expression:
             simpleeval.InvalidExpression,
         ) as error:
             raise ValueError(str(error)) from None
-        if isinstance(result, list | tuple):
-            # Lists of lists could otherwise double in size with each derived parameter.
-            if any(isinstance(item, list | tuple | dict) for item in result):
-                raise ValueError("a list that it gives may hold only numbers and text")
-            return list(result)
+        # Lists of lists could otherwise double in size with each derived parameter.
+        if isinstance(result, list | tuple) and any(isinstance(item, list | tuple | dict) for item in result):
+            raise ValueError("a list that it gives may hold only numbers and text")
         return result

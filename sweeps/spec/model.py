@@ -89,6 +89,10 @@ class Grid:
         return {axis.name: axis for axis in self.axes if axis.labels}
 
     @cached_property
+    def in_run_name(self) -> set[str]:
+        return {field.name for field in fields_in(self.run_name)}
+
+    @cached_property
     def constants(self) -> set[str]:
         varying = {name for axis in self.axes for name in (*axis.keys, *axis.sets)}
         return self.params.keys() - varying.union(self.drawn, *self.include)

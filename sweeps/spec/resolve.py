@@ -167,35 +167,38 @@ def invocation_of(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, An
 
 def _invocation(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any], style: Style) -> Invocation:
     scope = {"run.name": unit.name, "run.id": unit.id, "run.repeat": unit.repeat, **late, **unit.params}
-    own = templates.render(stage.keys.get("params", {}), scope, as_argument)
+    own = _rendered(stage.keys.get("params", {}), scope)
     scope |= own
     params = unit.params | own
-    env = templates.render(stage.keys.get("env", {}), scope, as_argument)
-    env = {name: as_argument(value) for name, value in env.items()}
+    env = {name: as_argument(value) for name, value in _rendered(stage.keys.get("env", {}), scope).items()}
     command = None
     if stage.command is not None:
         passed = {name: value for name, value in params.items() if name not in grid.labels}
         command, sent = render_command(stage.command, scope, passed, style)
         # A null that all runs share is a way to ask for the program's default.
         sent = [
-            entry for entry in sent if entry.value is not None or entry.name not in (*grid.constants, *own)
+            entry
+            for entry in sent
+            if entry.value is not None or not (entry.name in grid.constants or entry.name in own)
         ]
         env |= for_argcheck(sent)
         if stage.keys.get("wandb"):
             command, env = with_wandb(command, env, params, scope.get("stage.dir", "<stage.dir>"))
-    inputs, collect = (
-        [text for word in stage.keys.get(key, ()) for text in render_word(word, scope)]
-        for key in ("inputs", "collect")
-    )
-    return Invocation(
-        plain(params),
-        for_programs(params),
-        command,
-        env,
-        inputs,
-        [*collect, *Sources.of(stage.keys).to_collect()] if "collect" in stage.keys else None,
-        as_argument(templates.render(stage.keys["cwd"], scope, as_argument)) if "cwd" in stage.keys else None,
-    )
+    collect = cwd = None
+    if "collect" in stage.keys:
+        collect = [*_words(stage.keys["collect"], scope), *Sources.of(stage.keys).to_collect()]
+    if "cwd" in stage.keys:
+        cwd = as_argument(_rendered(stage.keys["cwd"], scope))
+    inputs = _words(stage.keys.get("inputs", ()), scope)
+    return Invocation(plain(params), for_programs(params), command, env, inputs, collect, cwd)
+
+
+def _rendered(value: Any, scope: Mapping[str, Any]) -> Any:
+    return value and templates.render(value, scope, as_argument)
+
+
+def _words(words: list[str], scope: Mapping[str, Any]) -> list[str]:
+    return [text for word in words for text in render_word(word, scope)]
 
 
 def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
@@ -203,13 +206,9 @@ def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
 
     Mostly empty. Neither ids nor definitions tell `1` from `1.0`, so they cannot show that a result is affected.
     """
-    values = [*unit.params.values(), *(stage.keys.get(key) for key in ("params", "env") if key in stage.keys)]
     words = stage.keys.get("command")
-    if (
-        words == stage.command
-        and "{args:hydra}" not in (words or ())
-        and not any(map(_has_whole_float, values))
-    ):
+    values = [unit.params, stage.keys.get("params"), stage.keys.get("env")]
+    if words == stage.command and "{args:hydra}" not in (words or ()) and not _has_whole_float(values):
         return []
     late = stand_ins(stage)
     new = invocation_of(grid, stage, unit, late)
@@ -230,8 +229,8 @@ def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
 
 
 def _has_whole_float(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(_has_whole_float(leaf) for _, leaf in templates.leaves(value))
+    if isinstance(value, (dict, list)):
+        return any(map(_has_whole_float, value.values() if isinstance(value, dict) else value))
     return isinstance(value, float) and value.is_integer()
 
 

@@ -84,7 +84,7 @@ def _of_grid(plan: Plan, over: str, problems: Problems) -> tuple[list[Params], l
         raise ValueError(
             f"the samples are the values of '{seeds[0]}', and repeats add none. Put that in `over`."
         )
-    whole = points_of(grid, problems).values()
+    whole = list(points_of(grid, problems))
     choices = ({name: value for name, value in point.choice.items() if name != over} for point in whole)
     points = list({canonical(choice): choice for choice in choices}.values())
     if len(points) < 2:

@@ -87,6 +87,6 @@ def warn_of_unused_parameters(
             )
     # A constant that no stage gets may still be there to shape the grid.
     expressions = filter(None, (grid.where, grid.cost, *grid.derive.values()))
-    used = reached.union(*(e.names for e in expressions), *grid.exclude, _names_in(grid.run_name or ""))
+    used = reached.union(*(e.names for e in expressions), *grid.exclude, grid.in_run_name)
     for name in (name for name in grid.params if name in grid.constants and name not in used):
         problems.warn(("params", name), f"no stage gets '{name}', so its value has no effect. {advice(name)}")

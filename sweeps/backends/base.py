@@ -127,6 +127,9 @@ class Backend(abc.ABC):
     def demand(self, shapes: Collection[Shape]) -> None:  # noqa: B027
         """Ask for room for all of these on further nodes, in place of what was asked before."""
 
+    async def ship(self, inputs: list[str]) -> None:  # noqa: B027
+        """Bring the nodes' copies of the project up to date, and add these files. Raises OSError."""
+
     async def refuses(self) -> bool:
         """Whether it is known that no node will come for what is demanded."""
         return False

@@ -1,6 +1,7 @@
 """Gathers the commands, and turns errors into messages and exit statuses."""
 
 import contextlib
+import importlib
 import os
 import shlex
 import sys
@@ -11,30 +12,36 @@ from typing import Annotated, NoReturn
 import typer
 
 import sweeps
-from sweeps.cli import analysis, clean, convert, launch_command, logs, project, reproduce, status, steer
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError, Unexpected
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-for command in (
-    launch_command.launch,
-    launch_command.debug,
-    status.status,
-    logs.logs,
-    steer.cancel,
-    clean.clean,
-    reproduce.reproduce,
-    convert.convert,
-    *analysis.COMMANDS,
-    project.init,
-    project.schema,
-):
-    app.command()(command)
+# Each command is the function of that name in this module of `sweeps.cli`.
+_HOMES = {
+    "launch": "launch_command",
+    "debug": "launch_command",
+    "status": "status",
+    "logs": "logs",
+    "cancel": "steer",
+    "clean": "clean",
+    "reproduce": "reproduce",
+    "convert": "convert",
+    **dict.fromkeys(("summary", "best", "compare", "table", "report"), "analysis"),
+    "init": "project",
+    "schema": "project",
+}
 
 
-@app.callback(invoke_without_command=True)
+def _app_for(first: str) -> typer.Typer:
+    """With that command alone, if it is one: loading the others would delay it."""
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback(invoke_without_command=True)(_top)
+    for name in [first] if first in _HOMES else _HOMES:
+        app.command()(getattr(importlib.import_module(f"sweeps.cli.{_HOMES[name]}"), name))
+    return app
+
+
 def _top(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
     """Run a grid of experiments on Ray, and read the results."""
     if version:
@@ -46,7 +53,7 @@ def run_app() -> NoReturn:
     def command() -> int:
         if (first := next(iter(sys.argv[1:]), "")).endswith((".yaml", ".yml", ".json")):
             raise SweepError(f"a command comes first: sweeps launch {shlex.quote(first)}")
-        return int(app(prog_name="sweeps") or 0)
+        return int(_app_for(first)(prog_name="sweeps") or 0)
 
     exit_after(command)
 
@@ -64,12 +71,7 @@ def exit_after(work: Callable[[], int]) -> NoReturn:
     except Exception:
         traceback.print_exc()
         code = 1
-    leave(code)
-
-
-def leave(code: int) -> NoReturn:
-    """Exit without Ray's handlers, which would wait for a cluster that is gone."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):
             stream.flush()
-    os._exit(code)
+    os._exit(code)  # Ray's handlers would wait for a cluster that is gone

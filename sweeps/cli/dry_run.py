@@ -5,24 +5,22 @@ import math
 import shlex
 
 from sweeps.cli.text import make_console, print_table, say, short_path
-from sweeps.engine.options import Options
-from sweeps.engine.progress import View
+from sweeps.engine.preview import Preview
 from sweeps.plan.description import budget_text
 from sweeps.plan.source import with_first_draws
 from sweeps.spec import resolve
 from sweeps.spec.model import Plan, Run, StageSpec
 from sweeps.spec.overrides import select
 from sweeps.store import layout
-from sweeps.store.journal import replay
 from sweeps.values import as_text, strict
 from sweeps.wording import counted
 
 _MOST_ROWS = 100
 
 
-def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
-    given, folder = plan, options.results_folder(plan)
-    plan = with_first_draws(plan, replay(folder)) if plan.grows else plan
+def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
+    given, options, folder = plan, preview.options, preview.options.results_folder(plan)
+    plan = with_first_draws(plan, preview.state(plan)) if plan.grows else plan
     runs, console = select(plan, options.only), make_console()
     options.stages_to_rerun(plan)
     if as_json:
@@ -50,10 +48,24 @@ def print_plan(plan: Plan, options: Options, as_json: bool, view: View) -> None:
     for stage in plan.stages:
         say(console, f"  {stage.name}: {_resolved(plan, stage, runs[0])}")
     if (folder / layout.JOURNAL).is_file():
-        from sweeps.engine.notices import preview
-
         say(console, "\nWith the results so far, a launch would say:")
-        preview(given, options, folder, view)
+        _foretell(given, preview)
+
+
+def _foretell(plan: Plan, preview: Preview) -> None:
+    from sweeps.engine import disk, notices
+    from sweeps.engine.growth import may_grow
+    from sweeps.engine.rereading import Rereading
+    from sweeps.engine.work import work_for
+
+    options, view, state, code = preview.options, preview.view, preview.state(plan), preview.code(plan)
+    rereading = Rereading(plan, state, code.folder, is_dry=True)
+    work = work_for(plan, options, state, disk.view_of(code.paths), code.pinned)
+    if work.assessment.undecided:
+        view.say(notices.stale_refusal(work.assessment, state, code))
+    else:
+        notices.announce(work, state, view, may_grow(work.plan, state, code.folder, options))
+        rereading.announce(view)
 
 
 def _resolved(plan: Plan, stage: StageSpec, run: Run) -> str:

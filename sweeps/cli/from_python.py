@@ -7,12 +7,13 @@ import sys
 import threading
 from collections.abc import Callable
 
-from sweeps.cli.app import exit_after, leave
+from sweeps.cli.app import exit_after
 from sweeps.cli.detach import launch_detached
 from sweeps.cli.launch_command import options_from, plan_from
 from sweeps.cli.steer import hand_over
 from sweeps.cli.view import TerminalView
 from sweeps.engine.launch import launch
+from sweeps.engine.preview import Preview
 from sweeps.errors import SweepError
 from sweeps.spec import floats
 
@@ -30,13 +31,18 @@ def _go_on_alone(work: Callable[[], int], answer_fd: int) -> None:
 
 
 def main() -> None:
+    exit_after(_serve)
+
+
+def _serve() -> int:
     answer_fd, order = int(sys.argv.pop()), json.loads(sys.stdin.readline())
     os.set_inheritable(answer_fd, False)
     sys.argv.append("run")
     view = TerminalView()
     try:
         options = options_from(order["wait_for_nodes"], **order["options"])
-        plan = plan_from(order["spec"], floats.from_python(order["set"]), order["repeats"], options, view)
+        with Preview(options, view) as preview:
+            plan = plan_from(order["spec"], floats.from_python(order["set"]), order["repeats"], preview)
         answer = {"folder": str(options.results_folder(plan))}
         if options.update and hand_over(plan, options, view):
             status = 0
@@ -52,4 +58,4 @@ def main() -> None:
     os.closerange(1, 3)  # the caller reads our output to its end before it reads the answer
     with open(answer_fd, "w") as pipe:
         json.dump(answer, pipe)
-    leave(status)
+    return status

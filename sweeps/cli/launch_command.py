@@ -2,18 +2,18 @@
 
 import gc
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
+from sweeps.cli.app import exit_after
+from sweeps.cli.steer import hand_over
 from sweeps.errors import SweepError
 
 if TYPE_CHECKING:
     from sweeps.engine.options import Options
-    from sweeps.engine.progress import View
+    from sweeps.engine.preview import Preview
     from sweeps.spec.model import Plan
 
 Spec = Annotated[str, typer.Argument(metavar="SPEC", help="The YAML file.")]
@@ -39,26 +39,14 @@ def options_from(wait_for_nodes: float | str, **others: Any) -> "Options":
 
 
 def plan_from(
-    spec: str | dict[str, Any],
-    sets: Mapping[str, Any] | None,
-    repeats: int | None,
-    options: "Options",
-    view: "View",
+    spec: str | dict[str, Any], sets: Mapping[str, Any] | None, repeats: int | None, preview: "Preview"
 ) -> "Plan":
     from sweeps.spec.load import load_plan
 
-    def code(plan: "Plan") -> AbstractContextManager[Path]:
-        from sweeps.engine.code import project_as_launched
-
-        return project_as_launched(plan, options, view)
-
-    is_other_code = options.update or options.stale == "pin"
     gc.disable()  # until the launch has read its journal: a large sweep is millions of objects, and no garbage
-    plan = load_plan(
-        spec, sets, repeats, on_cluster=bool(options.address), code=code if is_other_code else None
-    )
+    plan = load_plan(spec, sets, repeats, on_cluster=bool(preview.options.address), code=preview.project)
     for warning in plan.warnings:
-        view.warn(warning)
+        preview.view.warn(warning)
     return plan
 
 
@@ -120,6 +108,7 @@ def launch(
     Exit status: 0 every run asked for is ok; 1 some are not; 2 nothing was started; 129, 130, 143 interrupted.
     """
     from sweeps.cli.view import TerminalView
+    from sweeps.engine.preview import Preview
     from sweeps.spec.overrides import parse_pairs
 
     if as_json and not dry_run:
@@ -139,21 +128,18 @@ def launch(
         update=update,
     )
     view = TerminalView()
-    plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, options, view)
-    if dry_run:
-        from sweeps.cli.dry_run import print_plan
+    with Preview(options, view) as preview:
+        plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview)
+        if dry_run:
+            from sweeps.cli.dry_run import print_plan
 
-        print_plan(plan, options, as_json, view)
-        return
-    from sweeps.cli.app import exit_after
+            return print_plan(plan, preview, as_json)
+    if update and hand_over(plan, options, view):
+        return None
     from sweeps.cli.detach import launch_detached
-    from sweeps.cli.steer import hand_over
     from sweeps.engine.launch import launch
 
-    if not (update and hand_over(plan, options, view)):
-        raise typer.Exit(
-            launch_detached(plan, options, exit_after) if detach else launch(plan, options, view)
-        )
+    raise typer.Exit(launch_detached(plan, options, exit_after) if detach else launch(plan, options, view))
 
 
 def debug(
@@ -169,12 +155,11 @@ def debug(
     """Execute one run in the foreground, without Ray, so that breakpoint() works."""
     from sweeps.cli.view import DebugView
     from sweeps.engine.debug import debug
+    from sweeps.engine.preview import Preview
     from sweeps.plan.source import with_first_draws
     from sweeps.spec.overrides import parse_pairs
-    from sweeps.store.journal import replay
 
-    view, options = DebugView(), options_from(0, address="local", out=out)
-    plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, options, view)
-    if plan.grows:
-        plan = with_first_draws(plan, replay(options.results_folder(plan)))
-    raise typer.Exit(debug(plan, run, view))
+    with Preview(options_from(0, address="local", out=out), DebugView()) as preview:
+        plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview)
+        plan = with_first_draws(plan, preview.state(plan)) if plan.grows else plan
+    raise typer.Exit(debug(plan, run, preview.view))

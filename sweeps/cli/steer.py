@@ -1,15 +1,15 @@
 """`sweeps cancel`, `launch --update` and `status --watch`: requests to a launch that is running."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.console import Console
-from typer import Option
+from typer import Argument, Option
 
-from sweeps.cli.status import Folder
 from sweeps.cli.text import make_console, say
 
 if TYPE_CHECKING:
@@ -17,18 +17,23 @@ if TYPE_CHECKING:
     from sweeps.engine.progress import View
     from sweeps.spec.model import Plan
 
+_FIXED = ("cpus", "gpus", "max_failures", "wait_for_nodes", "freeze")  # options that no update can change
+
 
 def cancel(
-    folder: Folder,
+    folder: Annotated[Path, Argument(metavar="DIR", help="A results folder.")],
     only: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Cancel just the matching runs.")
     ] = None,
 ) -> None:
     """End a running launch as Ctrl-C would, or cancel some of its runs."""
-    from sweeps.spec.overrides import parse_pairs
     from sweeps.store import requests
 
-    body = {"do": "cancel", "only": parse_pairs("--only", only)} if only else {"do": "end"}
+    body: dict[str, Any] = {"do": "end"}
+    if only:
+        from sweeps.spec.overrides import parse_pairs
+
+        body = {"do": "cancel", "only": parse_pairs("--only", only)}
     say(make_console(), "\n".join(requests.ask(folder.expanduser(), body)))
 
 
@@ -37,15 +42,14 @@ def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
     from sweeps.spec import floats
     from sweeps.store import lock, requests
 
-    folder, asked = (
-        options.results_folder(plan),
-        {"only": options.only, "stale": options.stale, "rerun": options.rerun},
-    )
+    folder, given = options.results_folder(plan), vars(options)
     body = {
         "do": "update",
         "spec": plan.document,
         "floats": floats.kept_places(plan.document),
-        "options": asked,
+        "project": os.path.realpath(plan.project),
+        "options": {name: given[name] for name in ("only", "stale", "rerun")},
+        "fixed": {name: given[name] for name in _FIXED if given[name]},
     }
     try:
         view.say("\n".join(requests.ask(folder, body)))

@@ -5,13 +5,11 @@ from dataclasses import replace
 from sweeps.engine.options import Options
 from sweeps.engine.orders import Add, Cancel, Input, Record
 from sweeps.engine.record import runs_event
-from sweeps.plan.jobs import Job, build_jobs
+from sweeps.plan.jobs import Job, build_jobs, check_drawn
 from sweeps.plan.results import own_keys
 from sweeps.plan.source import Change
 from sweeps.project.staleness import DiskView, assess
 from sweeps.spec.model import Plan, Run
-from sweeps.spec.problems import BadValue
-from sweeps.spec.resolve import invocation_of, setup_of, stand_ins
 from sweeps.store import events
 from sweeps.store.state import State
 
@@ -31,8 +29,7 @@ class Adder:
         order = list({run.id: run for run in (*change.added, *references)}.values())
         whole, chains = build_jobs(replace(plan, order=order), self._queued)
         new = {job for job in whole if job.key not in self._assessed}
-        for job in new:
-            _check(plan, job)
+        check_drawn(plan, new)
         runs, gone = runs_event(replace(plan, runs=change.added), chains), own_keys(plan, change.dropped)
         draw = events.Draw(
             event="draw",
@@ -63,12 +60,3 @@ class Adder:
             {"event": "accept", "jobs": assessment.accept},
             {"event": "stale", "jobs": sorted((state.stale - keys) | (assessment.stale & keys))},
         ]
-
-
-def _check(plan: Plan, job: Job) -> None:
-    try:
-        setup_of(job.stage, job.unit.params)
-        invocation_of(plan.grid, job.stage, job.unit, stand_ins(job.stage))
-    except ValueError as error:
-        key = ("stages", job.stage.name, *(error.key if isinstance(error, BadValue) else ()))
-        raise BadValue(key, f"in the run {job.unit.name[:200]}, {error}") from None

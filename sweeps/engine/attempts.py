@@ -10,7 +10,8 @@ from sweeps.engine import attempt_request
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.fingerprints import across_attempts
 from sweeps.plan.jobs import Job
-from sweeps.project.staleness import DiskView, definition_of, values_of
+from sweeps.project.definitions import definition_of, values_of
+from sweeps.project.staleness import DiskView
 from sweeps.schedule.ledger import Seat
 from sweeps.spec.model import Plan
 from sweeps.spec.resolve import respelt, setup_of

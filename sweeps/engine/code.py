@@ -5,23 +5,23 @@ import functools
 import json
 import os
 import platform
-import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweeps.bundle import bundle_root
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.errors import SweepError
 from sweeps.node import interpreter
 from sweeps.node.frozen import FROZEN_VARIABLE
+from sweeps.node.sources import Paths
 from sweeps.project import files, frozen, kept
 from sweeps.project.provenance import git
 from sweeps.spec.model import Plan
-from sweeps.store import layout, lock
-from sweeps.store.journal import replay
+from sweeps.store import layout
 from sweeps.store.state import Attempt, State
 from sweeps.wording import and_more
 
@@ -55,7 +55,11 @@ def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -
     return None
 
 
-def packages_of(plan: Plan) -> dict[str, str]:
+def paths_for(project: Path, folder: Path) -> Paths:
+    return Paths(str(project), str(bundle_root()), str(folder))
+
+
+def _packages_of(plan: Plan) -> dict[str, str]:
     """Python and its packages, here and in each environment that a stage names and this machine has."""
     packages = {"python": platform.python_version(), **kept.installed_packages()}
     for python in sorted({s.python for stage in plan.stages for s in stage.setups.values() if s.python}):
@@ -79,12 +83,22 @@ class LaunchCode:
     runs_in: Path = field(init=False)  # the project's folder, as stages see it
     variables: dict[str, str] = field(default_factory=dict)  # that stages need for it
 
+    def __post_init__(self) -> None:
+        self.runs_in = self.project
+
+    @property
+    def paths(self) -> Paths:
+        return paths_for(self.runs_in, self.folder)
+
+    @property
+    def pinned(self) -> kept.Version | None:
+        return self.version if self.pin else None
+
     @property
     def is_frozen(self) -> bool:
         return bool(self.variables)
 
     def __enter__(self) -> "LaunchCode":
-        self.runs_in = self.project
         if (self.folder / layout.FROZEN).exists():  # of a launch that was killed
             self._take_down()
         return self
@@ -112,6 +126,12 @@ class LaunchCode:
         contents = {name: self.pin.store.read(name, sha) for name, sha in self.version.files.items()}
         return files.Code(self._live.root, contents, self.version.executable, [], True)
 
+    def take_pin(self, options: Options, state: State, tree: Path | None = None) -> None:
+        """Go on with kept code, if the options ask for it and there is any. It is laid out in `tree`."""
+        self.pin = options.pin or (pin_for(self.folder, state) if options.stale == "pin" else None)
+        if self.pin:
+            self.freeze(tree)
+
     def read_again(self) -> None:
         """The project may have been edited since. A frozen copy stays as it is."""
         for name in () if self.is_frozen else ("_live", "version", "_code"):
@@ -119,7 +139,7 @@ class LaunchCode:
 
     def keep(self, plan: Plan) -> dict[str, Any]:
         """Copy the code into the results folder. Returns what the launch's provenance says of it."""
-        store, packages, code = kept.KeptCode(self.folder), packages_of(plan), self._code
+        store, packages, code = kept.KeptCode(self.folder), _packages_of(plan), self._code
         record = {
             "files": store.keep(self.version, code.files),
             "packages": store.keep_list("packages", packages),
@@ -184,18 +204,3 @@ class LaunchCode:
                 f"stages wrote {names[0]}{and_more(len(names) - 1)} in the frozen project. The project's own is "
                 f"left as it was, and theirs is in {aside}."
             )
-
-
-@contextlib.contextmanager
-def project_as_launched(plan: Plan, options: Options, view: View) -> Iterator[Path]:
-    """The project's folder as the stages would see it, for checks that come before a launch. It writes no results."""
-    folder = options.results_folder(plan)
-    if options.update and lock.holder_of(folder) and (folder / layout.FROZEN).is_dir():
-        yield frozen.project_in(folder / layout.FROZEN)
-    elif pin := options.pin or (pin_for(folder, replay(folder)) if options.stale == "pin" else None):
-        with tempfile.TemporaryDirectory(prefix="sweeps-") as tree:
-            code = LaunchCode(plan.project, folder, view, pin)
-            code.freeze(Path(tree))
-            yield code.runs_in
-    else:
-        yield plan.project

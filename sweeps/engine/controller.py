@@ -184,7 +184,10 @@ class Controller:
         self.scheduler.max_parallel = plan.max_parallel
         # What has failed or was cancelled is not tried again for the mere sake of an update.
         as_before = {
-            k for k, job in self._given_up.items() if k in new and new[k].stage.keys == job.stage.keys
+            key
+            for key, job in self._given_up.items()
+            if key in new and new[key].stage.keys == job.stage.keys
+            if self.state.outcome(key)[0] != Status.PENDING  # as it is once --rerun has set its attempt aside
         }
         self._add([job for job in todo if job.key not in as_before])
 
@@ -213,6 +216,7 @@ class Controller:
             events.Withdraw(event="withdraw", job=job.key, attempt=self.state.running[job.key].number)
         )
         if job.key in self._cancelling:
+            self._record(events.Cancel(event="cancel", jobs=[job.key]))
             self._conclude(job, Status.CANCELLED)
         else:
             self.scheduler.put_back(job)
@@ -278,8 +282,11 @@ class Controller:
         if not has_failed:
             return
         self._given_up[job.key] = job
+        del self._setbacks[job.key, False], self._setbacks[job.key, True]  # an update may give it a new start
         self._failed_runs.add(job.unit.id)
-        if len(self._failed_runs) == self.limits.max_failures and self.scheduler.unfinished:
+        is_enough = self.limits.max_failures and len(self._failed_runs) >= self.limits.max_failures
+        # A search may have nothing queued, and yet draw on.
+        if is_enough and (self.scheduler.unfinished or self.plan.grows):
             self._halt(
                 f"{counted(len(self._failed_runs), 'run')} failed, which is --max-failures. Fix the cause"
             )

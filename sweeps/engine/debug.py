@@ -11,10 +11,11 @@ from sweeps.backends.base import LaunchInfo
 from sweeps.backends.local import LocalBackend
 from sweeps.engine import disk, record
 from sweeps.engine.checks import Checks
+from sweeps.engine.code import paths_for
 from sweeps.engine.controller import Controller, Limits
 from sweeps.engine.progress import View
 from sweeps.engine.shell import Shell
-from sweeps.engine.work import Work, paths_for
+from sweeps.engine.work import Work
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import build_jobs
 from sweeps.project.staleness import Assessment

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sweeps.engine.options import Options
 from sweeps.engine.record import has_spec
+from sweeps.engine.work import Work
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import Job, build_jobs
 from sweeps.plan.results import mean_score
@@ -50,3 +51,7 @@ def probe_jobs(plan: Plan, options: Options) -> list[Job]:
         arms = select_arms(plan, options.only)
         runs = [run for run in plan.search.probes if {k: run.params[k] for k in plan.search.arms[0]} in arms]
     return build_jobs(replace(plan, order=runs))[0]
+
+
+def expected_jobs(work: Work, options: Options) -> list[Job]:
+    return work.assessment.todo + probe_jobs(work.plan, options)

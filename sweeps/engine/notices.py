@@ -2,24 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
 from sweeps.bundle import bundle_root
-from sweeps.engine.code import pin_for, project_as_launched
-from sweeps.engine.disk import view_of as disk_view_of
-from sweeps.engine.growth import may_grow
-from sweeps.engine.options import Options
+from sweeps.engine.code import LaunchCode
 from sweeps.engine.progress import View
 from sweeps.engine.record import has_spec
-from sweeps.engine.work import Work, paths_for, work_for
+from sweeps.engine.work import Work
 from sweeps.plan.description import budget_text
 from sweeps.plan.jobs import Job
-from sweeps.plan.source import with_drawn
+from sweeps.project.definitions import is_bundled
 from sweeps.project.kept import KeptCode
-from sweeps.project.staleness import Assessment, is_bundled
+from sweeps.project.staleness import Assessment
 from sweeps.spec.model import Plan
 from sweeps.spec.resolve import respelt
-from sweeps.store.journal import replay
 from sweeps.store.state import State
 from sweeps.wording import counted
 
@@ -36,14 +31,14 @@ def _causes(reasons: dict[Job, list[str]]) -> str:
     return "\n".join(lines + ([f"  ... and {len(affected) - 20} more"] if len(affected) > 20 else []))
 
 
-def edits(keys: Iterable[str], state: State, folder: Path, project: Path) -> str:
+def edits(keys: Iterable[str], state: State, code: LaunchCode) -> str:
     """A short diff of the code that those jobs' results were made with."""
     codes = {attempt.code for key in keys if (attempt := state.last(key))}
-    return KeptCode(folder).differences((state.code.get(code or "", {}) for code in codes), project)
+    return KeptCode(code.folder).differences((state.code.get(each or "", {}) for each in codes), code.runs_in)
 
 
-def stale_refusal(assessment: Assessment, state: State, folder: Path, project: Path) -> str:
-    diff = edits((job.key for job in assessment.undecided), state, folder, project)
+def stale_refusal(assessment: Assessment, state: State, code: LaunchCode) -> str:
+    diff = edits((job.key for job in assessment.undecided), state, code)
     return (
         f"{counted(len(assessment.undecided), 'finished stage')} went stale:\n{_causes(assessment.undecided)}\n{diff}"
         "Nothing was started. Launch again with one of:\n"
@@ -128,17 +123,3 @@ def _added_parameters(plan: Plan, state: State) -> list[str]:
     return [
         name for name in (plan.search.probes if plan.search else plan.runs)[0].params if name not in known
     ]
-
-
-def preview(plan: Plan, options: Options, folder: Path, view: View) -> None:
-    """What a launch would say of the results so far. It takes no lock and writes nothing."""
-    state = replay(folder)
-    pin = pin_for(folder, state) if options.stale == "pin" else None
-    with project_as_launched(plan, options, view) as project:
-        on_disk = disk_view_of(paths_for(project, folder))
-        plan = with_drawn(plan, state)
-        work = work_for(plan, options, state, on_disk, pin.store.version(pin.launch) if pin else None)
-        if work.assessment.undecided:
-            view.say(stale_refusal(work.assessment, state, folder, project))
-        else:
-            announce(work, state, view, may_grow(plan, state, folder, options))

@@ -57,6 +57,7 @@ class Reading:
     chain: list[Attempt]
     earlier: dict[str, list[Attempt]]  # the chains of the stages in `rules.anchors`
     deadline: float = 0
+    is_dry: bool = False  # write nothing, and find only the last values
 
     def __post_init__(self) -> None:
         self._lasts: dict[str, Row] = {}  # the last values in each file just written
@@ -75,7 +76,8 @@ class Reading:
         if any(_logs(old) != _logs(new) for old, new in zip(self.before, self.chain, strict=True)):
             self._gather_metrics()
         if has_reported(first):
-            self._reduce()
+            if not self.is_dry:
+                self._reduce()
             first.reading = {**(first.reading or {}), "basis": self.rules.basis}
         last.metrics = last.metrics or None
         return self.chain
@@ -122,9 +124,9 @@ class Reading:
         replica.reading = {**(replica.reading or {}), "sources": list(new), "logs": logs}
 
     def _keep(self, replica: Replica, stem: str, rows: Iterable[Row]) -> list[Log]:
-        found = Survey()
-        with replacing(self.folder / replica.dir / f"{stem}.jsonl") as draft, open(draft, "x") as file:
-            file.writelines(json.dumps(found.add(row)) + "\n" for row in rows)
+        found = (
+            _surveyed(rows) if self.is_dry else _written(self.folder / replica.dir / f"{stem}.jsonl", rows)
+        )
         self._lasts[f"{replica.dir}/{stem}.jsonl"] = found.last
         return _log_for(replica, f"{stem}.jsonl", found)
 
@@ -195,6 +197,13 @@ def _surveyed(rows: Iterable[Row]) -> Survey:
     found = Survey()
     for row in rows:
         found.add(row)
+    return found
+
+
+def _written(path: Path, rows: Iterable[Row]) -> Survey:
+    found = Survey()
+    with replacing(path) as draft, open(draft, "x") as file:
+        file.writelines(json.dumps(found.add(row)) + "\n" for row in rows)
     return found
 
 

@@ -12,8 +12,9 @@ from sweeps.engine.work import Work
 from sweeps.node.attempt import Outcome
 from sweeps.plan.description import described
 from sweeps.plan.jobs import Job
+from sweeps.project.definitions import definition_of, is_bundled
 from sweeps.project.provenance import provenance
-from sweeps.project.staleness import Assessment, definition_of, is_bundled
+from sweeps.project.staleness import Assessment
 from sweeps.redaction import redacted_launch, redacted_runs, redacted_spec
 from sweeps.spec import floats
 from sweeps.spec.model import Plan

@@ -1,6 +1,5 @@
 """A finished run as a plan of its own, with the spec and the code that made it."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -8,8 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sweeps.engine.code import Pin, pin_for, project_as_launched
+from sweeps.engine.code import Pin, pin_for
 from sweeps.engine.options import Options
+from sweeps.engine.preview import Preview
 from sweeps.engine.progress import View
 from sweeps.errors import SweepError
 from sweeps.plan.source import with_drawn
@@ -59,18 +59,13 @@ def plan_for(original: Original, folder: Path, state: State, options: Options, v
     spec = launch["spec"] | {"project": str(project), "name": launch["name"]}
     spec["stages"] = {name: _with_secrets_passed(keys) for name, keys in spec["stages"].items()}
     spec.pop("summary", None)  # it is written for the whole sweep
-
-    def code(plan: Plan) -> contextlib.AbstractContextManager[Path]:
-        return project_as_launched(plan, options, view)
-
-    plan = load_plan(
-        spec, on_cluster=bool(options.address), code=code, kept=launch["provenance"].get("floats", [])
-    )
+    floats = launch["provenance"].get("floats", [])
+    with Preview(options, view) as preview:
+        plan = load_plan(spec, on_cluster=bool(options.address), code=preview.project, kept=floats)
     for warning in (text for text in plan.warnings if "pass_env" in text):
         view.warn(warning)
-    planned = {
-        run.id: run for run in with_drawn(plan, state).runs
-    }  # unlike the journal, these tell 1.0 from 1
+    # Unlike the journal's, these tell 1.0 from 1.
+    planned = {run.id: run for run in with_drawn(plan, state).runs}
     runs = [
         planned.get(row.id) or Run(row.id, row.name, row.repeat, row.params, row.reference) for row in rows
     ]

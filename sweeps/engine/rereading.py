@@ -15,10 +15,13 @@ _MOST_WARNINGS = 50
 
 
 class Rereading:
-    """Making it changes `state`, so that staleness can be assessed. Then either write `events`, or `undo`."""
+    """Making it changes `state`, so that staleness can be assessed. Then either write `events`, or `undo`.
 
-    def __init__(self, plan: Plan, state: State, folder: Path) -> None:
-        self._state, self._folder = state, folder
+    A dry one writes no file, and its events are not for the journal.
+    """
+
+    def __init__(self, plan: Plan, state: State, folder: Path, is_dry: bool = False) -> None:
+        self._state, self._folder, self._is_dry = state, folder, is_dry
         self.events: list[events.Reread] = []
         self._former: list[events.Reread] = []
         self._warnings: dict[str, str] = {}  # each with the first job that had it
@@ -40,14 +43,12 @@ class Rereading:
 
     def _read(self, run: RunRow, stage: str, rules: Rules) -> None:
         key, state = run.key(stage), self._state
-        chain, earlier = (
-            chain_of(state, key),
-            {name: chain_of(state, run.key(name)) for name in rules.anchors},
-        )
+        chain = chain_of(state, key)
+        earlier = {name: chain_of(state, run.key(name)) for name in rules.anchors}
         if not (self._folder / chain[-1].replicas[0].dir).is_dir():
             return  # it no longer counts as done
         try:
-            read = Reading(self._folder, state, key, rules, chain, earlier).run()
+            read = Reading(self._folder, state, key, rules, chain, earlier, is_dry=self._is_dry).run()
         except (RowsMissing, OSError) as error:
             self._warnings.setdefault(
                 "", f"{run.name}:{stage} cannot be read anew, and stays as it was: {error}."

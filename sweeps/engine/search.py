@@ -30,7 +30,7 @@ from sweeps.spec.model import Plan
 from sweeps.spec.overrides import select_arms
 from sweeps.spec.problems import BadValue
 from sweeps.status import Status
-from sweeps.store.logged import job_rows
+from sweeps.store.logged import RowsMissing, job_rows
 from sweeps.store.state import State, job_key
 from sweeps.wording import counted
 
@@ -61,20 +61,33 @@ class Searcher(Watcher):
         self._expected, self._has_checked = 0, False
         self._typical = probe_jobs(plan, options)[-1:]  # the job by which it asks whether there is room
         self._changed = asyncio.Event()
+        self._held: list[Rows] | None = []  # until the stoppers know the trials that had ended before
+        self._under_way = {(key, attempt.number) for key, attempt in state.running.items()}
 
     def see(self, event: Input) -> None:
         if isinstance(event, Ended | Add | Cancel | NodeJoined | NodeShared | Tick):
             self._changed.set()
+        elif isinstance(event, Rows) and self._held is not None:
+            self._held.append(event)
         elif isinstance(event, Rows) and (trial := self._judged.get(event.job)):
-            reason = self._stoppers[self._open[trial]].see(trial, event.attempt, event.rows)
-            if reason:
+            stopper, is_taken_over = self._stoppers[self._open[trial]], self._is_taken_over(event)
+            if reason := stopper.see(trial, event.attempt, event.rows, is_taken_over):
                 self._shell.post(StopEarly(event.job, event.attempt, reason, self._own_keys(trial.runs[1:])))
+
+    def _is_taken_over(self, rows: Rows) -> bool:
+        """Whether the attempt's first rows are from before an update, or from before its checkpoint."""
+        attempt = self._state.running.get(rows.job)
+        return (rows.job, rows.attempt) in self._under_way or bool(attempt and attempt.resumed)
 
     async def run(self, shell: Shell) -> None:
         self._shell = shell
         try:
-            await self._until_settled()
+            await shell.caught_up()  # the launch's own jobs come first
             self._finish_stopping()
+            await self._collect()
+            held, self._held = self._held or [], None
+            for rows in held:
+                self.see(rows)
             while not shell.controller.halted and await self._step():
                 pass
         except BadValue as error:
@@ -83,11 +96,6 @@ class Searcher(Watcher):
             self._expect(0)
             self.is_busy = False
             shell.post(Add([]))  # so that the shell looks again whether it is done
-
-    async def _until_settled(self) -> None:
-        """Until the launch's own jobs, and whatever else has been posted, have reached the controller."""
-        while await asyncio.sleep(0, True) and not self._shell.inbox.empty():
-            pass
 
     async def _step(self) -> bool:
         """Add something, or wait for a change. False when there will be nothing more."""
@@ -171,10 +179,16 @@ class Searcher(Watcher):
     async def _early_result(self, trial: Trial, arm: Arm) -> Result | None:
         key, stopper = self._judged_job(trial), self._stoppers[arm]
         del self._judged[key]
-        rows = await asyncio.to_thread(lambda: list(job_rows(self._folder, self._state, key)))
-        status = self._state.outcome(key)[0]
-        if status == Status.OK and not self._has_checked and (flaw := stopper.flaw_in(rows)):
-            self._shell.handle(Notice(f"`stop_early` could not have stopped {trial.runs[0].name}: {flaw}"))
+        status, rows = self._state.outcome(key)[0], []
+        try:
+            rows = await asyncio.to_thread(lambda: list(job_rows(self._folder, self._state, key)))
+        except (RowsMissing, OSError) as error:
+            self._shell.handle(Notice(f"`stop_early` cannot compare with {trial.runs[0].name}: {error}."))
+        else:
+            if status == Status.OK and not self._has_checked and (flaw := stopper.flaw_in(rows)):
+                self._shell.handle(
+                    Notice(f"`stop_early` could not have stopped {trial.runs[0].name}: {flaw}")
+                )
         return stopper.end(trial, rows, was_stopped=status == Status.STOPPED, is_ok=status == Status.OK)
 
     def _tell(self, trial: Trial, early: Result | None) -> None:

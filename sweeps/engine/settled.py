@@ -15,11 +15,13 @@ from typing import Any, cast
 
 from sweeps import __version__
 from sweeps.engine import disk, notices, record
+from sweeps.engine.code import paths_for
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.engine.rereading import Rereading
-from sweeps.engine.work import Work, paths_for
-from sweeps.project.staleness import DiskView, assess, definition_of
+from sweeps.engine.work import Work
+from sweeps.project.definitions import definition_of
+from sweeps.project.staleness import DiskView, assess
 from sweeps.redaction import redacted_spec
 from sweeps.spec import floats
 from sweeps.spec.model import Plan

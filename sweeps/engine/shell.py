@@ -176,6 +176,11 @@ class Shell:
             self.watchers[gone].cancel()
         self.watchers = {w: self.watchers.get(w) or self.backend.spawn(w.run(self)) for w in watchers}
 
+    async def caught_up(self) -> None:
+        """Wait until all that has been posted is handled."""
+        while await asyncio.sleep(0, True) and not self.inbox.empty():
+            pass
+
     def _is_done(self) -> bool:
         controller = self.controller
         return controller.is_done and (controller.halted or not any(w.is_busy for w in self.watchers))

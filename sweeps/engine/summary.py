@@ -8,6 +8,7 @@ from pathlib import Path
 from sweeps.bundle import bundle_root, comes_from_bundle, python_command
 from sweeps.engine.progress import View
 from sweeps.store import layout
+from sweeps.store.files import replacing
 from sweeps.values import plain, strict
 
 
@@ -37,5 +38,5 @@ def main() -> None:
     target, root, folder = sys.argv[1:]
     redirect_imports()
     returned = load_function(target, root)(load(folder))
-    with layout.replacing(Path(folder, layout.SUMMARY)) as draft:
+    with replacing(Path(folder, layout.SUMMARY)) as draft:
         draft.write_text(json.dumps(strict(plain(returned)), indent=1, allow_nan=False) + "\n")

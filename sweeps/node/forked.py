@@ -28,7 +28,8 @@ _TORCH_EXTRAS = ("torch._dynamo", "torch.profiler._cupti_monitor")
 # `torch.manual_seed` formats the stack, for which each fork would read these modules' files.
 _ON_THE_STACK = {
     *(f"sweeps.node.{name}" for name in ("forkserver", "supervisor", "forked", "call")),
-    *(f"torch.{name}" for name in ("random", "cuda.random", "xpu.random", "_compile", "_dynamo.eval_frame")),
+    *(f"torch.{name}" for name in ("random", "_compile", "_dynamo.eval_frame")),
+    *(f"torch.{device}{part}" for device in ("cuda", "xpu", "mtia") for part in ("", ".random")),
 }
 _ANY_FILE = io.IOBase.__mro__[1]  # the concrete base of all files, which is far quicker to test for
 _ACCELERATORS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/neuron")
@@ -66,8 +67,7 @@ def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
             ("torch._dynamo", "torch._subc", "torch._C")
         ):
             atexit.unregister(handler)
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False
+    _spare_finalizers()
     for name in sys.modules.keys() & _ON_THE_STACK if "torch" in sys.modules else ():
         linecache.getlines(sys.modules[name].__file__ or "")
     gc.collect()
@@ -75,6 +75,15 @@ def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
     if modules:
         pages.make_huge()
     return {name: error for name, error in errors.items() if name in modules}
+
+
+def _spare_finalizers() -> None:
+    """The libraries' finalizers are not for a fork to run. Only a stage that makes its own need look for any."""
+    finalize: Any = weakref.finalize
+    for finalizer in list(finalize._registry):
+        finalizer.atexit = False
+    atexit.unregister(finalize._exitfunc)
+    finalize._registered_with_atexit = False
 
 
 def _unforkable() -> dict[str, int]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sweeps.spec.model import Plan, Run, StageSpec
-from sweeps.spec.resolve import unit_of
+from sweeps.spec.problems import BadValue
+from sweeps.spec.resolve import invocation_of, setup_of, stand_ins, unit_of
 from sweeps.spec.stages import sees
 from sweeps.store.state import job_key
 
@@ -55,3 +56,14 @@ def build_jobs(plan: Plan, behind: int = 0) -> tuple[list[Job], dict[str, tuple[
 
 def jobs_of(runs: Iterable[Run], chains: dict[str, tuple[Job, ...]]) -> set[Job]:
     return {job for run in runs for job in chains[run.id]}
+
+
+def check_drawn(plan: Plan, jobs: Iterable[Job]) -> None:
+    """Raises BadValue for one that cannot be started: reading the spec has checked only a few points of a search."""
+    for job in jobs:
+        try:
+            setup_of(job.stage, job.unit.params)
+            invocation_of(plan.grid, job.stage, job.unit, stand_ins(job.stage))
+        except ValueError as error:
+            key = ("stages", job.stage.name, *(error.key if isinstance(error, BadValue) else ()))
+            raise BadValue(key, f"in the run {job.unit.name[:200]}, {error}") from None

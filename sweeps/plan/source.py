@@ -3,9 +3,10 @@
 The journal's rows are all that it needs to go on. A recorded run counts as drawn if this spec could have drawn it.
 """
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -60,6 +61,16 @@ class Arm:
         return min((t for t in self.trials if t.mean is not None), key=lambda t: t.mean or 0, default=None)
 
 
+@contextlib.contextmanager
+def refusing_bad_values() -> Iterator[None]:
+    """Before a launch, a point that the spec cannot make into a run is an error in the spec."""
+    try:
+        yield
+    except BadValue as error:
+        raise SweepError(error.located()) from None
+
+
+@refusing_bad_values()
 def with_drawn(plan: Plan, state: State) -> Plan:
     """The plan with the runs that earlier launches added to it, so that they are ordinary runs."""
     if not plan.grows:
@@ -72,15 +83,13 @@ def with_drawn(plan: Plan, state: State) -> Plan:
     return replace(plan, runs=given.runs + drawn, order=given.order + drawn)
 
 
+@refusing_bad_values()
 def with_first_draws(plan: Plan, state: State) -> Plan:
     """The plan with the drawn runs, and in each arm at least its first few trials."""
     source = RunSource(plan, state)
-    try:
-        for arm in source.arms:
-            while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := source.draw(arm)):
-                source.add_trial(arm, point)
-    except BadValue as error:
-        raise SweepError(error.located()) from None
+    for arm in source.arms:
+        while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := source.draw(arm)):
+            source.add_trial(arm, point)
     return replace(plan, runs=source.runs, order=source.runs) if plan.search else with_drawn(plan, state)
 
 

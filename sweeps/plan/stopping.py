@@ -28,16 +28,21 @@ class Stopper:
     def __post_init__(self) -> None:
         self._rungs = Rungs(self.halving)
 
-    def see(self, trial: Trial, attempt: int, rows: Iterable[Row]) -> str | None:
-        """Take in a running attempt's new rows. Returns why it should stop, the first time that it should."""
-        if trial not in self._curves or self._curves[trial][0] != attempt:
+    def see(self, trial: Trial, attempt: int, rows: Iterable[Row], is_taken_over: bool = False) -> str | None:
+        """Take in a running attempt's new rows. Returns why it should stop, the first time that it should.
+
+        One that `is_taken_over` has passed the rungs in its first rows already: only the last can stop it now.
+        """
+        if is_new := trial not in self._curves or self._curves[trial][0] != attempt:
             self._begin(trial, attempt)
-        for rung, score in () if trial in self._lost else self._curves[trial][1].extend(rows):
-            if not self._rungs.goes_on(trial, rung, score):
+        reached = [] if trial in self._lost else list(self._curves[trial][1].extend(rows))
+        passed = reached[:-1] if is_new and is_taken_over and not self.in_turn else []
+        for rung, score in reached:
+            if not self._rungs.goes_on(trial, rung, score) and (rung, score) not in passed:
                 self._lost[trial] = Result(score, rung)
-                place, reached = self._rungs.standing(rung, score)
+                place, count = self._rungs.standing(rung, score)
                 mark = f"{self.halving.unit} {mark_of(self.halving, rung):g}"
-                return f"at {mark}, its {self.metric.name} had place {place} of {counted(reached, 'trial')}"
+                return f"at {mark}, its {self.metric.name} had place {place} of {counted(count, 'trial')}"
         return None
 
     def end(self, trial: Trial, rows: Iterable[Row], *, was_stopped: bool, is_ok: bool) -> Result | None:

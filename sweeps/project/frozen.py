@@ -118,8 +118,11 @@ def _stand_in_for_git(folder: Path, root: Path, commit: str | None) -> None:
             shutil.copyfile(index, folder / "index")
 
 
-def project_in(tree: Path) -> Path:
-    return tree / str(json.loads((tree / _ABOUT).read_bytes())["project"])
+def project_in(tree: Path) -> Path | None:
+    """None unless the tree is there, and whole."""
+    with contextlib.suppress(FileNotFoundError):
+        return tree / str(json.loads((tree / _ABOUT).read_bytes())["project"])
+    return None
 
 
 def take_down(tree: Path, aside: Path) -> list[str]:

@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 from sweeps.node.fingerprints import has_several_versions, in_format_1, parts_of, same_contents
 from sweeps.node.sources import BUNDLED, MATCHES, is_checked
 from sweeps.plan.jobs import Job
-from sweeps.project.definitions import definition_of as definition_of
-from sweeps.project.definitions import is_bundled as is_bundled
-from sweeps.project.definitions import normal_form, public_values
-from sweeps.project.definitions import values_of as values_of
+from sweeps.project.definitions import definition_of, normal_form, public_values, values_of
 from sweeps.redaction import secrets_of
 from sweeps.spec.model import Plan
 from sweeps.status import Status

@@ -51,15 +51,12 @@ class Folders:
         ids = [SWEEP, "run_id"] if len(self.snapshots) > 1 else ["run_id"]
         attempts = self.stages.sort_values("launch", kind="stable").drop_duplicates(ids, keep="last")
         found = runs[[*ids, "run"]].merge(attempts[[*ids, "dir"]], "left", on=ids)
-        return [
-            (self.snapshots[row[SWEEP]] if SWEEP in ids else self.first).folder
-            / (
-                Path(row["dir"]).parent
-                if pd.notna(row["dir"])
-                else layout.run_folder(row["run"], row["run_id"])
-            )
-            for row in found.to_dict("records")
-        ]
+        paths = []
+        for row in found.to_dict("records"):
+            root = (self.snapshots[row[SWEEP]] if SWEEP in ids else self.first).folder
+            unmoved = layout.run_folder(row["run"], row["run_id"])
+            paths.append(root / (Path(row["dir"]).parent if pd.notna(row["dir"]) else unmoved))
+        return paths
 
 
 def _labelled(snapshots: list[Snapshot]) -> dict[str, Snapshot]:

@@ -76,12 +76,9 @@ def _text_table(table: Table, titles: list[str], cells: list[list[str]], method:
 def summary_table(table: Table, more: Sequence[str] = ()) -> TextTable:
     cells = [
         [
-            *(
-                number(row["mean"]),
-                bounds(row["ci_low"], row["ci_high"]),
-                number(row["min"]),
-                number(row["max"]),
-            ),
+            number(row["mean"]),
+            bounds(row["ci_low"], row["ci_high"]),
+            *(number(row[name]) for name in ("min", "max")),
             *(str(row[name]) for name in ("samples", *more)),
         ]
         for row in table.rows.to_dict("records")

@@ -95,6 +95,10 @@ class Logged:
         return Curve(self.data, rows, str(stage), key, x, self.out_of, self.thinned)
 
 
+def logged_keys(snapshots: dict[str, Snapshot]) -> list[str]:
+    return [*dict.fromkeys(c for s in snapshots.values() for c in s.metric_columns if c not in _BUILT_IN)]
+
+
 def read_logged(
     snapshots: dict[str, Snapshot],
     data: Data,
@@ -102,7 +106,7 @@ def read_logged(
     every_run: bool = False,
 ) -> Logged:
     """Rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
-    keys = [*dict.fromkeys(c for s in snapshots.values() for c in s.metric_columns if c not in _BUILT_IN)]
+    keys = logged_keys(snapshots)
     wanted = keys if len(keys) <= MOST_KEYS else order(keys)[:MOST_KEYS]
     columns = {*_BUILT_IN, *wanted, *[key for key in keys if names.is_counter(key)][:MOST_KEYS]}
     started = np.flatnonzero(data.runs["status"] != Status.PENDING)

@@ -11,9 +11,9 @@ import pandas as pd
 from sweeps.errors import SweepError
 from sweeps.stats.checks import causes_of_missing, diverged_runs
 from sweeps.stats.data import Data
-from sweeps.stats.findings import Table
+from sweeps.stats.findings import Table, spoiled_points
 from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, word
-from sweeps.stats.intervals import Ints, Mask
+from sweeps.stats.intervals import MIN_SAMPLES, Ints, Mask
 from sweeps.stats.ranking import goal_of, rank
 from sweeps.stats.samples import Samples, averaged_samples
 from sweeps.stats.summary import summarize_samples
@@ -98,7 +98,7 @@ def paper_table(
         bold = np.zeros(len(samples), dtype=bool)
         if own_mode(name) or metric.goal:
             goal = goal_of(metric, own_mode(name))
-            bold = _bold(samples, goal, column if row.any() else None) & (not ragged)
+            bold = _bold(samples, goal, column if row.any() else row) & (not ragged)
             bolded |= {metric.label: goal} if bold.any() else {}
         else:
             warnings[name] = (
@@ -124,10 +124,9 @@ def _ragged(data: Data, cell: list[str], family: list[str]) -> str:
     points = distinct(data.runs, [*cell, *pooled])
     own, together = group_ids(points, cell), group_ids(points, family)
     known = np.bincount(together[first_rows(group_ids(points, [*family, *pooled]))])
-    differ = (np.bincount(own)[own] < known[together]).any()
-    return f"The cells are not averaged over the same values of {', '.join(pooled)}, so none is bold." * bool(
-        differ
-    )
+    if (np.bincount(own)[own] < known[together]).any():
+        return f"The cells are not averaged over the same values of {', '.join(pooled)}, so none is bold."
+    return ""
 
 
 def _places(points: pd.DataFrame, keys: list[str]) -> Ints:
@@ -146,11 +145,11 @@ def _titles(label: str, values: dict[str, Any], several_metrics: bool) -> tuple[
     return title, ", ".join([*above, last.removeprefix("params.")]), word(values[last])
 
 
-def _bold(samples: Samples, goal: str, family: Ints | None) -> Mask:
-    """The best of each family and those not clearly worse. Without any interval there is nothing to claim."""
+def _bold(samples: Samples, goal: str, family: Ints) -> Mask:
+    """The best of each family and those not clearly worse. Without an interval there is nothing to claim."""
     ranking = rank(samples, goal, family)
-    family = np.zeros(len(samples), dtype=np.intp) if family is None else family
-    leading = np.isin(np.arange(len(samples)), [*ranking.winners, *ranking.close])
+    close = np.intersect1d(ranking.close, ranking.judged)
+    leading = np.isin(np.arange(len(samples)), [*ranking.winners, *close])
     return leading & np.isin(family, family[ranking.judged])
 
 
@@ -166,7 +165,7 @@ def _cells(samples: Samples, table: Table, bold: Mask) -> list[Cell]:
             samples.metric.binary,
             bool(bold[group]),
             LACKS * (group in causes) + DIVERGED * int(diverged[group]),
-            str(causes.get(group, "")).replace("without a finite", "no"),
+            str(causes.get(group, "no common seed")).replace("without a finite", "no"),
             "; ".join(table.notes(group)),
         )
         for group, (mean, low, high) in enumerate(table.rows[["mean", "ci_low", "ci_high"]].to_numpy())
@@ -202,6 +201,8 @@ def _caption(
         best = "best" if len(parts) > 1 else "lowest" if "min" in bolded.values() else "highest"
         paired = " seed by seed" * (noun == "seed")
         said.append(f"Bold: the {best} in {among}, and any that is not clearly worse{paired}.")
+        if counts[0] < MIN_SAMPLES:
+            said.append("A cell without an interval is not compared.")
     return " ".join(said + _doubts([one for one, _ in parts]))
 
 
@@ -216,7 +217,7 @@ def _doubts(parts: list[Samples]) -> list[str]:
     doubts = {
         f"{LACKS} Runs are left out ({causes}); a cell with a failed run is never bold.": lacking,
         f"{DIVERGED} Counts a run that diverged.": any(diverged_runs(one).any() for one in parts),
-        f"Tuning passed over {counted(passed, 'point')} with a failed run or without a finite value.": passed,
+        f"Tuning passed over {spoiled_points(passed)}.": passed,
         "Some runs are stale.": data.runs["stale"].any(),
     }
     return [text for text, applies in doubts.items() if applies]

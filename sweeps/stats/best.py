@@ -7,7 +7,7 @@ import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.stats.data import Data
-from sweeps.stats.findings import ADVICE, Finding, Table
+from sweeps.stats.findings import ADVICE, Finding, Table, spoiled_points
 from sweeps.stats.grid import Names, describe, first_rows, group_ids, row_of
 from sweeps.stats.intervals import Ints
 from sweeps.stats.ranking import Ranking, goal_of, rank
@@ -57,12 +57,11 @@ def _rows(table: Table, kept: Ints) -> Table:
 
 
 def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints) -> list[str]:
-    doubts = []
-    if spoiled := int(ranking.standing.spoiled.sum()):
-        doubts.append(f"passed over {counted(spoiled, 'point')} with a failed run or without a finite value.")
-    if waiting := int(ranking.standing.waiting.sum()):
+    doubts, found = [], ranking.standing
+    if spoiled := int(found.spoiled.sum()):
+        doubts.append(f"passed over {spoiled_points(spoiled)}.")
+    if waiting := int(found.waiting.sum()):
         doubts.append(f"no run has finished at {counted(waiting, 'point')}, so the best may yet change.")
-    found = ranking.standing
     if partial := int((found.partial & found.whole).sum() - found.partial[ranking.winners].sum()):
         doubts.append(
             f"ranked last {counted(partial, 'point')} with runs yet to finish, or one that diverged."

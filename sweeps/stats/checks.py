@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 
 from sweeps.stats.conditions import identity
 from sweeps.stats.data import DIVERGED, numbers, text_among_numbers
-from sweeps.stats.findings import Finding, flag
+from sweeps.stats.findings import Finding, flag, spoiled_points
 from sweeps.stats.grid import group_ids
 from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
 from sweeps.stats.names import unit_in_seconds
 from sweeps.stats.samples import Samples
 from sweeps.status import Status
-from sweeps.wording import counted
 
 SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
 SHORT_TIMER = 0.01  # seconds; the scheduler's time slice is a few milliseconds
@@ -108,13 +107,7 @@ def _chosen(samples: Samples) -> list[Finding]:
     edge = arms["edge"].max().to_numpy()
     return [
         flag("chosen", tried > 1, lambda row: f"the best of {tried[row]} tried, so flattered"),
-        flag(
-            "passed",
-            passed > 0,
-            lambda row: (
-                f"passed over {counted(int(passed[row]), 'point')} with a failed run or without a finite value"
-            ),
-        ),
+        flag("passed", passed > 0, lambda row: f"passed over {spoiled_points(passed[row])}"),
         flag("edge", edge != "", lambda row: edge[row]),
     ]
 
@@ -143,10 +136,8 @@ def _tally(kind: str, verb: str, groups: Ints, causes: Iterable[str]) -> Finding
 def _text(samples: Samples) -> Finding:
     column = samples.data.runs[samples.metric.column]
     is_text = text_among_numbers(column)
-    counts, example = (
-        samples.count(is_text),
-        dict(zip(samples.run_group[is_text], column[is_text], strict=True)),
-    )
+    counts = samples.count(is_text)
+    example = dict(zip(samples.run_group[is_text], column[is_text], strict=True))
     return flag("text", counts > 0, lambda row: f"{counts[row]} gave text, such as {example[row]!r:.60}")
 
 

@@ -57,13 +57,6 @@ def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
     return {key: None if pd.isna(value) else value for key, value in first.items()}
 
 
-def compare(
-    data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None, margin: float | None = None
-) -> Table:
-    """A row for each point that is not a baseline; see `Results.compare`."""
-    return compare_groups(*match(data, metric, baseline, over), margin)
-
-
 def named_columns(data: Data, baseline: Mapping[str, Any] | None, over: Names | None = None) -> list[str]:
     """The columns that a comparison's arguments name."""
     named = [data.grid.column(name, "baseline") for name in baseline] if isinstance(baseline, Mapping) else []
@@ -127,27 +120,28 @@ def judge(
     )
 
 
-def margin_for(data: Data, metric: Metric, margin: float | None) -> float | None:
-    """The margin that was asked for, else that of `until_clear` if this is its metric."""
-    if margin is not None and not (isinstance(margin, int | float) and 0 < margin < 1):
-        raise SweepError(f"margin: expected a share between 0 and 1, such as 0.01 for 1%, not {margin!r}.")
-    until = data.grid.intent.until_clear
-    return until.margin if margin is None and until and until.metric == metric.column else margin
-
-
 def against_baselines(
     samples: Samples, groups: Ints, bases: Ints, margin: float | None = None
 ) -> dict[str, Any]:
-    # Under `until_clear` a verdict must not change as other points gain their intervals.
-    tests = int((bases != NO_BASELINE).sum()) if samples.data.grid.intent.until_clear else None
-    found = judge(samples, groups, bases, tests, margin_for(samples.data, samples.metric, margin))
+    """Every verdict that is shown: `judge`, with the rules of `until_clear` and of early stopping."""
+    if margin is not None and not (isinstance(margin, int | float) and 0 < margin < 1):
+        raise SweepError(f"margin: expected a share between 0 and 1, such as 0.01 for 1%, not {margin!r}.")
+    tests = None
+    if until := samples.data.grid.intent.until_clear:
+        tests = int((bases != NO_BASELINE).sum())  # so that no verdict changes as others gain an interval
+        if margin is None and until.metric == samples.metric.column:
+            margin = until.margin
+    found = judge(samples, groups, bases, tests, margin)
     stopped = np.append(samples.count(causes_of_missing(samples) == Status.STOPPED.value), 0) > 0
     found["verdict"][stopped[groups] | stopped[bases]] = "unclear"
     return found
 
 
-def compare_groups(samples: Samples, groups: Ints, bases: Ints, margin: float | None) -> Table:
-    """What `judge` finds, with the reasons to doubt it."""
+def compare(
+    data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None, margin: float | None = None
+) -> Table:
+    """A row for each point that is not a baseline, with the reasons to doubt it; see `Results.compare`."""
+    samples, groups, bases = match(data, metric, baseline, over)
     columns = against_baselines(samples, groups, bases, margin)
 
     def both_sides(by_group: NDArray[Any]) -> NDArray[Any]:
@@ -158,11 +152,11 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints, margin: float | 
     used, found = columns["samples"], bases != NO_BASELINE
     available = both_sides(np.bincount(samples.group, minlength=len(samples)))
     unmatched = np.where(columns["paired"], available - 2 * used, 0)
-    if samples.data.grid.intent.until_clear:  # a baseline has as many samples as its neediest point
+    if data.grid.intent.until_clear:  # a baseline has as many samples as its neediest point
         unmatched *= columns["n_missing"] > 0
     shown = samples.shown
     tuned = shown[shown.columns.difference(samples.points.columns, sort=False)]
-    enough, width = used >= MIN_SAMPLES, columns["difference_high"] - columns["difference_low"]
+    enough, flat = used >= MIN_SAMPLES, columns["difference_high"] == columns["difference_low"]
     conditions = run_conditions(samples)
     findings = [
         flag("no_baseline", ~found, lambda _: "its baseline is not in the grid"),
@@ -178,12 +172,12 @@ def compare_groups(samples: Samples, groups: Ints, bases: Ints, margin: float | 
             enough & np.isnan(columns["ci_low"]),
             lambda _: "judged by the difference, not the ratio",
         ),
-        flag("no_spread", enough & ~(width > 0), lambda _: "all samples agree exactly"),
+        flag("no_spread", flat, lambda _: "all samples agree exactly"),
         *(_on_either_side(finding, groups, bases) for finding in check(samples, conditions)),
         *_between_sides(samples, conditions, groups, bases),
     ]
     points = shown.iloc[groups].reset_index(drop=True)
-    return tabulate(points, samples.metric.column, columns, findings)
+    return tabulate(points, metric.column, columns, findings)
 
 
 def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:

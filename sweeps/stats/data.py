@@ -20,18 +20,7 @@ from sweeps.status import Status
 from sweeps.wording import suggest
 
 BOOKKEEPING = ("returncode", "node", "device")
-_NOT_METRICS = {
-    "run",
-    "run_id",
-    "repeat",
-    "status",
-    "reference_run_id",
-    "stale",
-    "error",
-    SWEEP,
-    TRIAL,
-    PHASE,
-}
+_NOT_METRICS = {"run", "run_id", "repeat", "status", "reference_run_id", "stale", "error"}
 DIVERGED = ".diverged"  # after a declared metric's column
 
 
@@ -70,10 +59,8 @@ class Data:
         return self.subset(select(self.runs, self.grid, values, "where")) if values else self
 
     def subset(self, chosen: Mask | Ints) -> "Data":
-        runs, choices = (
-            self.runs.iloc[chosen].reset_index(drop=True),
-            None if self.choices is None else self.choices.iloc[chosen],
-        )
+        runs = self.runs.iloc[chosen].reset_index(drop=True)
+        choices = None if self.choices is None else self.choices.iloc[chosen]
         return replace(self, runs=runs, statuses=self.statuses.iloc[chosen], choices=choices)
 
     def varying(self, columns: Sequence[str]) -> list[str]:
@@ -117,7 +104,7 @@ class Data:
 
     @cached_property
     def metric_columns(self) -> list[str]:
-        taken = _NOT_METRICS | set(self.grid.columns.values())
+        taken = {*_NOT_METRICS, SWEEP, TRIAL, PHASE, *self.grid.columns.values()}
         taken |= {f"{stage}.{name}" for stage in self.grid.stages for name in BOOKKEEPING}
         taken |= {column + DIVERGED for column in self.grid.intent.declared}
         return [column for column in self.runs.columns if column not in taken]

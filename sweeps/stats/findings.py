@@ -9,6 +9,7 @@ import pandas as pd
 
 from sweeps.stats.grid import describe, row_of
 from sweeps.stats.intervals import Mask
+from sweeps.wording import counted
 
 ADVICE = {
     "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",
@@ -87,6 +88,10 @@ def warn(messages: Iterable[str], depth: int = 1) -> None:
     """Raise Python warnings that point at the user's line, `depth` calls above the caller."""
     for message in messages:
         warnings.warn(message, ResultsWarning, stacklevel=2 + depth)
+
+
+def spoiled_points(count: int) -> str:
+    return f"{counted(int(count), 'point')} with a failed run or without a finite value"
 
 
 def flag(kind: str, rows: Mask, note: Callable[[int], str]) -> Finding:

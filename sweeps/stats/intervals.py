@@ -84,3 +84,14 @@ def proportion_interval(estimate: Estimate, comparisons: Floats) -> tuple[Floats
         low[enough] = np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0)
         high[enough] = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tail), 1)
     return low, high
+
+
+def allowing_for_unseen(estimate: Estimate, comparisons: Floats | int) -> tuple[Floats, Floats]:
+    """`interval` for a difference in a true-or-false metric, widened for outcomes that no sample showed.
+
+    Three passes against three failures have no spread, and are no proof. Six against six are.
+    """
+    low, high = interval(estimate, comparisons)
+    unseen = 1 - (ALPHA / 2 / np.maximum(comparisons, 1)) ** (1 / np.maximum(estimate.samples, 1))
+    seen = (1 - unseen) * estimate.center
+    return np.minimum(low, seen - unseen), np.maximum(high, seen + unseen)

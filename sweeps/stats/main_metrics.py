@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from sweeps.spec.names import words
 from sweeps.stats import names
 from sweeps.stats.data import Data, Metric, text_among_numbers
 from sweeps.stats.grid import is_number
@@ -39,7 +40,7 @@ def _by_name(data: Data) -> list[Metric]:
         if m.name != "wall_seconds" and not (names.is_counter(m.name) or names.is_parity(m.name))
     ]
     moving = [m for m in own if not np.isclose(np.nanmin(m.values), np.nanmax(m.values), atol=0)]
-    moving = [m for m in moving if m.kind != "memory" or _PEAK & set(names.words(m.name))] or moving
+    moving = [m for m in moving if m.kind != "memory" or _PEAK & set(words(m.name))] or moving
     walls = [m for m in metrics if m.name == "wall_seconds"]
     chosen, most = [], max((int(m.counted.sum()) for m in metrics), default=0)
     for kind in ("quality", "time", "memory"):
@@ -67,7 +68,7 @@ def _is_measured(data: Data, column: str) -> bool:
 
 def _merit(data: Data, metric: Metric, runs: int) -> tuple[object, ...]:
     """Of the metrics of one kind, the highest here is shown. It should have values in most of the `runs`."""
-    said = set(names.words(metric.name))
+    said = set(words(metric.name))
     stage = data.grid.stages.index(metric.stage) if metric.stage else 0
     rises = metric.goal == "max"
     common = np.isfinite(metric.values).sum() * 2 > runs, -metric.name.count(".")

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Literal
 
-from sweeps.spec.names import words as words
+from sweeps.spec.names import words
 
 Kind = Literal["time", "memory", "quality", "other"]
 Mode = Literal["min", "max"]
@@ -34,15 +34,26 @@ _TARGETS = _set("target best min max peak lowest highest reach threshold")
 _HARMS = _set("errors failure failures failed faults misses drops dropped retries timeouts stalls")
 _HARMS |= _set("crash crashes collapse divergence nan oom cost dollars joules")
 # Words that put a name's usual direction in doubt, by that direction.
-_REVERSED = _set("neg negative inv inverse saved free")
+_REVERSED = _set("neg negative minus inv inverse saved free")
 _AGAINST = {
     "min": _REVERSED | _set("remaining available gain improvement reduction survival uptime"),
     "max": _REVERSED | _set("std stdev stddev var variance drop gap delta diff jitter"),
 }
+# Phrases that do the same: `tokens_sec` may be a rate, and `total_flops` is a cost.
+_COUNTED = (
+    "tokens|tok|samples|examples|images|imgs?|frames|steps|iters|it|batches|requests|req|ops|bytes|[kmg]i?b"
+)
+_PHRASES_AGAINST = {
+    "min": re.compile(rf"\b({_COUNTED}) (s|sec|second)$"),
+    "max": re.compile(r"\b(total|num|n) .?flops|flops per (token|sample|example|image|step)"),
+}
 
 
 def is_counter(key: str) -> bool:
-    return words(key)[-1] in _COUNTERS and not {"per", "at", "to", "after"} & set(words(key))
+    """Whether it counts steps or epochs. Lightning's `train_loss_step` and `val_acc_epoch` do not."""
+    said = words(key)
+    measures = _QUALITY & set(said) and not _TARGETS & set(said)
+    return said[-1] in _COUNTERS and not measures and not {"per", "at", "to", "after"} & set(said)
 
 
 def is_parity(metric: str) -> bool:
@@ -110,8 +121,10 @@ def unit_in_seconds(metric: str) -> float | None:
 
 def better(metric: str) -> Mode | None:
     """Which way is better, where the name leaves no doubt: `accuracy` does, `accuracy_drop` does not."""
-    mode = _usual_direction(metric)
-    return None if mode is None or _AGAINST[mode] & set(words(metric)) else mode
+    mode, said = _usual_direction(metric), words(metric)
+    if mode is None or _AGAINST[mode] & set(said) or _PHRASES_AGAINST[mode].search(" ".join(said)):
+        return None
+    return mode
 
 
 def _usual_direction(metric: str) -> Mode | None:

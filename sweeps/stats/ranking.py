@@ -32,6 +32,11 @@ class Standing:
     def waiting(self) -> Mask:
         return ~(self.spoiled | self.stopped | self.whole)
 
+    def leaders(self, family: Ints) -> Ints:
+        """The group to choose in each family. It is not `whole` where none is."""
+        order = np.lexsort([self.scores, self.partial, ~self.whole, family])
+        return order[first_rows(family[order])]
+
 
 @dataclass(frozen=True)
 class Ranking:

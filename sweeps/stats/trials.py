@@ -37,24 +37,12 @@ def trials_of(data: Data, name: str) -> Trials:
     samples = take_samples(data, metric, [*keys, TRIAL, *search.space])
     points, found = samples.points, standing(samples, goal_of(metric, None))
     arm, number = group_ids(points, keys), points[TRIAL].to_numpy(dtype=np.intp)
-    order = np.lexsort([number, found.scores, found.partial, arm])
-    order = order[found.whole[order]]
     values = numbers(data.runs[metric.column])
-    reached = pd.Series(np.where(np.isfinite(values), values, np.nan)).groupby(samples.run_group).mean()
+    finite = pd.Series(np.where(np.isfinite(values), values, np.nan))
+    reached = finite.groupby(samples.run_group).mean().to_numpy(dtype=np.float64)
     stages = [f"{stage}.wall_seconds" for stage in data.grid.stages if stage not in data.grid.shared]
-    seconds = np.bincount(samples.run_group, data.runs[stages].sum(axis=1).to_numpy(dtype=float))
+    seconds = data.runs[stages].sum(axis=1).groupby(samples.run_group).sum().to_numpy(dtype=np.float64)
     arms = [describe(row_of(points[keys], row)) for row in first_rows(arm)]
-    winners = order[first_rows(arm[order])]
-    return Trials(
-        data,
-        metric,
-        arms,
-        list(search.space),
-        winners,
-        points,
-        arm,
-        number,
-        found,
-        np.asarray(reached, dtype=np.float64),
-        seconds.astype(float),
-    )
+    leaders = found.leaders(arm)
+    winners = leaders[found.whole[leaders]]
+    return Trials(data, metric, arms, [*search.space], winners, points, arm, number, found, reached, seconds)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import Names, first_rows, group_ids, is_number, word
+from sweeps.stats.grid import Names, group_ids, is_number, word
 from sweeps.stats.intent import CONFIRM, PHASE
 from sweeps.stats.intervals import Ints, Mask
 from sweeps.stats.ranking import goal_of, standing
@@ -84,13 +84,9 @@ def tuned(
     is_own = metric in (by.column, data.split(by.column)[1])
     arms = [key for key in data.grid.factors if key not in columns]
     samples = take_samples(data, by, [*arms, *columns])
-    found, arm = (
-        standing(samples, goal_of(by, mode if is_own else by.goal or mode)),
-        group_ids(samples.points, arms),
-    )
-    # An arm with no whole point still gets its row, with notes on what it lacks.
-    order = np.lexsort([found.scores, found.partial, ~found.whole, arm])
-    winners = order[first_rows(arm[order])]
+    found = standing(samples, goal_of(by, mode if is_own else by.goal or mode))
+    arm = group_ids(samples.points, arms)
+    winners = found.leaders(arm)  # an arm with no whole point still gets its row, with notes on what it lacks
     passed = found.spoiled & ~np.isin(np.arange(len(samples)), winners)
     choices = pd.DataFrame(
         {
@@ -101,14 +97,10 @@ def tuned(
         }
     )
     kept = _by_arm(np.isin(samples.run_group, winners), arm[samples.run_group])
-    return replace(
-        data.subset(kept),
-        grid=data.grid.without(columns),
-        selected_by=by.label
-        if is_own or by.goal
-        else f"the {'lowest' if mode == 'min' else 'highest'} {by.label}",
-        choices=choices.iloc[arm[samples.run_group[kept]]].reset_index(drop=True),
-    )
+    choices = choices.iloc[arm[samples.run_group[kept]]].reset_index(drop=True)
+    end = "" if is_own or by.goal else "the lowest " if mode == "min" else "the highest "
+    grid = data.grid.without(columns)
+    return replace(data.subset(kept), grid=grid, selected_by=end + by.label, choices=choices)
 
 
 def to_draw(
@@ -172,6 +164,6 @@ def end_of(span: Mapping[str, Any], value: float) -> str:
             return ""
         return "low" if share <= EDGE else "high" if share >= 1 - EDGE else ""
     listed = {item for item in span.get("values", ()) if isinstance(item, int | float)}
-    return (
-        "" if len(listed) < 3 else "low" if value <= min(listed) else "high" if value >= max(listed) else ""
-    )
+    if len(listed) < 3:
+        return ""
+    return "low" if value <= min(listed) else "high" if value >= max(listed) else ""

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Floats, Ints, choose, interval, means, unpaired
+from sweeps.stats import intervals
+from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Floats, Ints, choose, means, unpaired
 
 ROUNDING = 1e-12
 NO_BASELINE = -1
@@ -50,11 +51,9 @@ def judge(
     positive = ~np.isnan(log_ratio.center) & (not binary)
     judged = choose(positive, log_ratio, difference)
     tests = int((judged.samples >= MIN_SAMPLES).sum()) if tests is None else tests
-    # Three passes against three failures is no proof, though neither side has any spread.
-    no_proof = (judged.error == 0) & binary
-    (low, high), (gap_low, gap_high) = (
-        np.where(no_proof, np.nan, interval(estimate, tests * chances)) for estimate in (judged, difference)
-    )
+    interval = intervals.allowing_for_unseen if binary else intervals.interval
+    low, high = interval(judged, tests * chances)
+    gap_low, gap_high = interval(difference, tests * chances)
     with np.errstate(all="ignore"):
         of_means = np.where((base_mean > 0) & (mean >= 0), mean / base_mean, np.nan)
         ratio, ratio_low, ratio_high = np.where(positive, np.exp([log_ratio.center, low, high]), np.nan)

@@ -2,9 +2,6 @@
 
 import re
 
-from sweeps.store.files import open_own as open_own
-from sweeps.store.files import replacing as replacing
-
 JOURNAL = "journal.jsonl"
 LOCK = ".lock"
 MANIFEST = "manifest.json"

@@ -1,6 +1,8 @@
 """These tests need an NVIDIA GPU that nothing else is filling, and a CUDA build of torch."""
 
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,8 +20,9 @@ def card():
 
 
 @pytest.fixture
-def on_card(launch, card):
+def on_card(launch, card, tmp_path):
     """`launch` on an embedded Ray, which has to find the GPU by itself. Other GPUs are hidden by `mask`."""
+    shutil.copy(Path(__file__).with_name("probes.py"), tmp_path)
 
     def run(spec, *arguments, mask="0", env=None, **options):
         variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **(env or {})}

@@ -8,16 +8,13 @@ import pytest
 
 from support.launches import write
 
+pytestmark = pytest.mark.xdist_group("gpu")
+
 LOOK = """
 grid: {gpus: [0, auto], turn: [1, 2]}
 stages:
   look: {call: "probes:look", gpus: "{gpus}"}
 """
-
-
-@pytest.fixture(autouse=True)
-def probes(tmp_path):
-    shutil.copy(Path(__file__).with_name("probes.py"), tmp_path)
 
 
 def seen_by(launched):

@@ -1,16 +1,12 @@
 """Sharing a real GPU by memory, and what NVML tells of each stage."""
 
-import shutil
-from pathlib import Path
+import sys
 
 import pytest
 
+pytestmark = pytest.mark.xdist_group("gpu")
+
 GIB = 1 << 30
-
-
-@pytest.fixture(autouse=True)
-def probes(tmp_path):
-    shutil.copy(Path(__file__).with_name("probes.py"), tmp_path)
 
 
 def test_auto_learns_from_a_measured_peak_and_runs_alone_what_ran_out_beside_others(on_card):
@@ -33,9 +29,9 @@ def test_auto_learns_from_a_measured_peak_and_runs_alone_what_ran_out_beside_oth
 def test_a_commands_child_is_measured_and_a_cpu_stage_is_not(on_card):
     spec = """
     stages:
-      gpu: {command: [sh, -c, 'python3 -c "import probes; probes.hold(0.1)"; exit $?'], gpus: 1}
+      gpu: {command: [sh, -c, 'python3 -c "import probes; probes.hold(0.25)"; exit $?'], gpus: 1}
       cpu: {command: "true"}
     """
-    stages = on_card(spec).results.stages.set_index("stage")
+    stages = on_card(spec.replace("python3", sys.executable)).results.stages.set_index("stage")
     assert stages.peak_gpu_bytes["gpu"] > GIB and not stages.gpu_shared["gpu"], stages.to_string()
     assert stages.loc["cpu", ["peak_gpu_bytes", "gpu_shared"]].isna().all()

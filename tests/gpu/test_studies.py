@@ -2,11 +2,14 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from sweeps import measure
+
+pytestmark = pytest.mark.xdist_group("gpu")
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,14 +18,17 @@ def options(**values):
     return [word for name, value in values.items() for word in ("--set", f"{name}={value}")]
 
 
+def all_on_gpu(name):
+    text = (ROOT / "studies" / f"{name}.yaml").read_text().replace("project: ..", f"project: {ROOT}")
+    return re.sub(r"    call: tasks\.(train|optimizers):train\n", r"\g<0>    gpus: auto\n", text)
+
+
 @pytest.fixture
-def study(on_card, tmp_path):
+def study(on_card):
     """Runs a study with all of its training on the GPU. Returns its results and its summary."""
 
     def run(name, *arguments):
-        text = (ROOT / "studies" / f"{name}.yaml").read_text().replace("project: ..", f"project: {ROOT}")
-        text = text.replace("    call: tasks.train:train\n", "    call: tasks.train:train\n    gpus: auto\n")
-        launched = on_card(text, *arguments)
+        launched = on_card(all_on_gpu(name), *arguments)
         assert launched.code == 0, launched.results.runs.set_index("run").error.dropna().to_dict()
         assert set(launched.results.stages.query("stage == 'train'").device) == {"cuda:0"}
         assert (launched.dir / "summary.png").read_bytes().startswith(b"\x89PNG")
@@ -102,3 +108,12 @@ def test_depth_loops(study):
     results, summary = study("depth_loops", *options(steps=100, depth="[1, 2]", loops="[1, 2]"))
     assert len(summary["records"]) == 3 and set(results.runs["audit.device"]) == {"cuda:0"}
     assert results.runs["audit.accuracy_at_hop.1"].min() > 0.5  # chance is 1 in 16
+
+
+def test_optimizers(on_card):
+    launched = on_card(
+        all_on_gpu("optimizers").replace("trials: 60", "trials: 3"), *options(samples=1000, epochs=3)
+    )
+    assert launched.code == 0, launched.output
+    confirmed = launched.results.runs.query("`search.phase` == 'confirm'")
+    assert list(confirmed["train.device"]) == ["cuda:0"] * 16 and confirmed.test_loss.notna().all()

@@ -1,9 +1,11 @@
 """A cluster that grows and shrinks, under Ray's real autoscaler with its local provider."""
 
 import copy
+import functools
 import json
 import os
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -12,11 +14,12 @@ from support.clusters import RAY, Cluster
 from support.launches import write
 from support.processes import eventually, family, free_port
 
+pytestmark = pytest.mark.xdist_group("elastic")
+
 HEAD_ID = "f" * 51 + "00000"  # by which that provider knows the head
 CONFIG = {
     "cluster_name": "elastic",
     "max_workers": 4,
-    "idle_timeout_minutes": 0.25,  # a new node is idle until our agent has started there
     "provider": {
         "type": "external",  # by its own name it needs a file of defaults that Ray's wheel lacks
         "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
@@ -51,15 +54,21 @@ while not os.path.exists(f"go{n}"):
 """
 
 
-@pytest.fixture
-def elastic(request, isolated_as_root, tmp_path_factory):
+def configure(path, address, resources, idle_seconds=3600):
+    """The autoscaler reads this anew each second. A new node is idle until our agent is there, however long that takes."""
+    settings = copy.deepcopy(CONFIG) | {"idle_timeout_minutes": idle_seconds / 60}
+    settings["provider"]["gcs_address"] = address
+    settings["available_node_types"]["worker"]["resources"] |= resources
+    path.with_suffix(".new").write_text(json.dumps(settings))
+    path.with_suffix(".new").replace(path)
+
+
+@pytest.fixture(scope="module")
+def elastic(isolated_as_root, tmp_path_factory):
     """What Ray's `AutoscalingCluster` starts. That class itself begins by killing every Ray on the machine."""
     config, port = tmp_path_factory.mktemp("elastic") / "config.json", free_port()
     address = f"127.0.0.1:{port}"
-    settings = copy.deepcopy(CONFIG)
-    settings["provider"]["gcs_address"] = address
-    settings["available_node_types"]["worker"]["resources"] |= request.param
-    config.write_text(json.dumps(settings))
+    configure(config, address, {})
     variables = {
         "RAY_FAKE_CLUSTER": "1",
         "RAY_enable_autoscaler_v2": "1",
@@ -70,10 +79,15 @@ def elastic(request, isolated_as_root, tmp_path_factory):
         for name, value in variables.items():
             patch.setenv(name, value)
         cluster = Cluster("--num-cpus=0", "--num-gpus=0", f"--autoscaling-config={config}", f"--port={port}")
-        cluster.address = address
+        cluster.address, cluster.offer = address, functools.partial(configure, config, address)
     with cluster:
         yield cluster
-        print((cluster.folder / "session_latest/logs/monitor.log").read_text()[-3000:])  # shown on a failure
+
+
+@pytest.fixture(autouse=True)
+def autoscalers_log(elastic):
+    yield
+    print((elastic.folder / "session_latest/logs/monitor.log").read_text()[-3000:])  # shown on a failure
 
 
 def workers_of(cluster):
@@ -83,10 +97,10 @@ def workers_of(cluster):
         except psutil.NoSuchProcess:
             return False
 
+    time.sleep(0.3)  # looking at every process is dear
     return sum(map(is_raylet, family(cluster.head.pid))) - 1
 
 
-@pytest.mark.parametrize("elastic", [{"GPU": 1}], indirect=True, ids=["gpu"])
 def test_a_sweep_grows_a_cluster_from_nothing_survives_a_preemption_and_lets_it_shrink(
     start, elastic, tmp_path
 ):
@@ -101,6 +115,7 @@ def test_a_sweep_grows_a_cluster_from_nothing_survives_a_preemption_and_lets_it_
     def node_of(n):
         return (tmp_path / f"on{n}").exists() and (tmp_path / f"on{n}").read_text()
 
+    elastic.offer({"GPU": 1})
     assert workers_of(elastic) == 0
     running = start(spec, "--wait-for-nodes", "5m", on=elastic)
     doomed = running.until(lambda: node_of(0))
@@ -122,6 +137,7 @@ def test_a_sweep_grows_a_cluster_from_nothing_survives_a_preemption_and_lets_it_
 
     (tmp_path / "go1").touch()
     assert running.until(lambda: node_of(2)) == node_of(1)
+    elastic.offer({"GPU": 1}, idle_seconds=1)
     (tmp_path / "go2").touch()
     running.until(lambda: workers_of(elastic) == 1)  # while the launch goes on
     (tmp_path / "go0").touch()
@@ -135,7 +151,6 @@ def test_a_sweep_grows_a_cluster_from_nothing_survives_a_preemption_and_lets_it_
     assert len(warnings) == 1 and "draining" in warnings[0] and "other Ray jobs" not in running.output
 
 
-@pytest.mark.parametrize("elastic", [{"neuron_cores": 2}], indirect=True, ids=["neuron"])
 def test_a_pool_of_other_accelerators_is_no_gpu_for_auto_and_its_stages_get_their_mask(launch, elastic):
     spec = """
         stages:
@@ -145,6 +160,7 @@ def test_a_pool_of_other_accelerators_is_no_gpu_for_auto_and_its_stages_get_thei
             resources: {neuron_cores: 1}
             parse: 'cores=(?P<cores>.*)'
     """
+    elastic.offer({"neuron_cores": 2})
     done = launch(spec, "--wait-for-nodes", "1h", on=elastic)
     assert "has brought no GPU" in done.output
     assert done.results.runs[["work.device", "work.cores"]].values.tolist() == [["cpu", 0]]

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
 from itertools import combinations
@@ -47,6 +48,7 @@ def add_far_node(nodes, tmp_path):
 
 
 def get(nodes, url):
+    time.sleep(0.3)  # or polling takes the cores from what it waits for
     request = urllib.request.Request(url, headers={"Authorization": f"Bearer {nodes.env['RAY_AUTH_TOKEN']}"})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as reply:
         return reply.read().decode()
@@ -168,7 +170,7 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
             else None
         )
 
-    running = start(spec, on=nodes)
+    running = start(spec, on=nodes, env={"RAY_metrics_report_interval_ms": "1000"})
     failed = running.until(tasks)["code=7:work"]
     assert failed["state"] == "FAILED" and "exited with code 7" in failed["error_message"]
     # A task's state comes from the launcher, and its log's place from the worker: either may be first.
@@ -234,7 +236,7 @@ def test_a_submitted_job_keeps_its_results_out_of_rays_cache(nodes, tmp_path):
     }
     write(tmp_path, files)
     command = [*RAY, "job", "submit", "--address", nodes.dashboard, "--working-dir", tmp_path, "--"]
-    command += [sys.executable, "-m", "sweeps.launch", "job.yaml"]
+    command += ["env", "SWEEPS_TEST_NO_REPORT=1", sys.executable, "-m", "sweeps.launch", "job.yaml"]
     done = subprocess.run(command, env=os.environ | nodes.env, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stdout + done.stderr
     assert list(sweeps.load(nodes.folder / "home/ray-sweeps-results/job").runs["work.twice"]) == [2, 4]
@@ -338,3 +340,17 @@ def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, la
     assert list(pandas.read_parquet(running.dir / "runs.parquet").status) == ["ok", "lost"]
     (tmp_path / "go").touch()
     assert launch(spec, on="cluster").executed == ["file=go:work"]
+
+
+def test_an_update_brings_its_new_inputs_to_a_node_that_has_a_copy(start, nodes, add_far_node, tmp_path):
+    spec = """
+        grid: {n: %s}
+        stages: {go: {command: "sh go.sh {n}", inputs: ["{n}.txt"], labels: {zone: far}, parse: '(?P<said>.+)'}}
+    """
+    write(tmp_path, {"go.sh": "cat $1.txt; until [ -e 2.txt ]; do sleep 0.1; done", "1.txt": "one\n"})
+    add_far_node()
+    running = start(spec % [1], on=nodes)
+    running.until(lambda: running.executed)
+    write(tmp_path, {"2.txt": "two\n"})
+    assert start(spec % [1, 2], "--update", on=nodes).wait().code == 0
+    assert list(running.wait().results.runs["go.said"]) == ["one", "two"]

@@ -152,6 +152,14 @@ def test_losses_and_failures_have_their_own_allowances():
     assert sim.controller.is_done and sim.state.outcome(key)[0] == Status.FAILED
 
 
+def test_a_cancelled_attempt_that_never_started_is_recorded_as_cancelled():
+    sim, key = one_job()
+    sim.send(Cancel([key]))
+    sim.running.pop(key)
+    sim.send(Withdrawn(key))
+    assert sim.controller.is_done and sim.replayed().outcome(key)[0] == Status.CANCELLED
+
+
 def test_the_first_interrupt_stops_and_the_second_kills():
     sim, key = one_job()
     assert Kill() not in sim.send(Interrupt(2)) and sim.stopping == {key}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import time
 
 import pytest
 
-from support.launches import write
+from support.launches import ROOT, write
 from support.processes import family
 from sweeps.node.ranks import without_rank
 
@@ -126,38 +127,13 @@ UNDER_SRUN = {
     "PMI_RANK": "0", "PMI_SIZE": "2", "PMIX_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2", "MV2_COMM_WORLD_RANK": "0",
 }  # fmt: skip
 
-FIT = """
-    import os
-    import lightning, torch
-
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.layer, self.seen = torch.nn.Linear(1, 1), 0
-
-        def training_step(self, batch):
-            self.seen += len(batch)
-            return self.layer(batch).sum()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.1)
-
-    def fit(devices):
-        trainer = lightning.Trainer(
-            accelerator="cpu", strategy="ddp", devices=devices, max_epochs=1,
-            logger=False, enable_checkpointing=False, enable_progress_bar=False,
-        )
-        trainer.fit(model := Model(), torch.utils.data.DataLoader(torch.ones(64, 1), batch_size=8))
-        print(trainer.global_rank, trainer.world_size, model.seen, os.environ.get("TORCHELASTIC_RUN_ID"))
-"""
-
 
 def test_under_srun_lightning_takes_each_stage_for_a_job_of_its_own(launch, tmp_path):
-    write(tmp_path, {"fit.py": FIT})
+    shutil.copy(ROOT / "tests/support/lightning_fit.py", tmp_path / "fit.py")
     spec = """
         stages:
-          alone: {call: "fit:fit", params: {devices: 1}, preload: [torch, lightning]}
-          pair: {call: "fit:fit", params: {devices: 2}, preload: [torch, lightning], replicas: 2}
+          alone: {call: "fit:fit", preload: [torch, lightning]}
+          pair: {call: "fit:fit", preload: [torch, lightning], replicas: 2}
           shown: {command: env, pass_env: [SLURM_JOB_ID], replicas: 1}
     """
     done = launch(spec, env=UNDER_SRUN)
@@ -165,13 +141,13 @@ def test_under_srun_lightning_takes_each_stage_for_a_job_of_its_own(launch, tmp_
     *fits, shown = (
         (done.dir / name / "stdout.log").read_text().splitlines() for name in done.results.stages.dir
     )
-    alone, first, second = (lines[-1].split() for lines in fits)
-    secret, shown = first[3], dict(line.partition("=")[::2] for line in shown)
-    assert (alone, first, second) == (
-        ["0", "1", "64", "None"],
-        ["0", "2", "32", secret],
-        ["1", "2", "32", secret],
-    )
+    fits = [json.loads(lines[-1]) for lines in fits]
+    secret, shown = fits[1]["secret"], dict(line.partition("=")[::2] for line in shown)
+    assert [[fit[key] for key in ("rank", "world", "seen", "secret")] for fit in fits] == [
+        [0, 1, 64, None],
+        [0, 2, 32, secret],
+        [1, 2, 32, secret],
+    ]
     assert len(secret) == 32 and secret != shown["TORCHELASTIC_RUN_ID"]
     assert shown.keys() & UNDER_SRUN == {"SLURM_JOB_ID"} and shown["TORCHELASTIC_USE_AGENT_STORE"] == "False"
     record = [path for path in done.dir.rglob("*") if path.is_file() and path.name != "stdout.log"]

@@ -7,7 +7,8 @@ import zipfile
 from support.launches import write
 
 STAGE = """
-    import atexit, csv, ctypes, gzip, logging, multiprocessing, os, random, tempfile, threading, time, zipfile
+    import atexit, csv, ctypes, gzip, logging, multiprocessing, os, random, tempfile, threading, time
+    import weakref, zipfile
     from concurrent.futures import ThreadPoolExecutor
     import numpy, torch, sweeps
     import profile  # the project's, though torch has loaded the standard library's
@@ -22,6 +23,7 @@ STAGE = """
     }
     TABLE = csv.writer(open(FOLDER / "table.csv", "w"))
     atexit.register((FOLDER / "atexit").write_text, "ran")
+    weakref.finalize(numpy, (FOLDER / "finalizer").write_text, "ran")
 
     def square(x):
         return x * x
@@ -88,7 +90,7 @@ def test_a_fork_begins_and_ends_as_a_fresh_interpreter_does(launch, tmp_path):
     }
     assert {key: runs[f"work.same.{key}"][0] for key in expected} == expected
     for folder in (done.dir / name for name in stages.dir):
-        texts = dict.fromkeys(("atexit", "thread", "pool", "process"), "ran")
+        texts = dict.fromkeys(("atexit", "finalizer", "thread", "pool", "process"), "ran")
         texts |= {"table.csv": "1,2\n", "logged": "logged\n", "stdout.log": "from C", "held": "by a library"}
         assert {name: (folder / name).read_text() for name in texts} == texts
         assert gzip.decompress((folder / "packed.gz").read_bytes()) == b"packed"

@@ -42,6 +42,15 @@ def test_an_interrupted_one_goes_on_and_then_gives_its_secret_to_no_table(launch
     )
 
 
+def test_another_parse_reads_the_first_releases_output_anew(launch, release1):
+    spec = release1 / "spec.yaml"
+    spec.write_text(spec.read_text().replace("step=(?P<step>\\d+) loss=(?P<loss>", "step=1 loss=(?P<first>"))
+    done = launch(spec, out=release1 / "finished")
+    runs = done.results.runs
+    assert (done.code, done.executed) == (0, []) and not runs.stale.any()
+    assert list(runs["train.first"]) == [0.5, 1.5, 1, 2] and "train.loss" not in runs
+
+
 def test_what_needs_kept_code_says_that_the_first_release_kept_none(launch, release1):
     pinned = launch(release1 / "spec.yaml", "--stale", "pin", out=release1 / "stale")
     assert pinned.code == 2 and "no kept code" in pinned.output

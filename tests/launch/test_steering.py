@@ -117,7 +117,7 @@ def test_an_update_is_applied_whole_or_refused(project, tmp_path):
     assert "3 runs added, 2 removed, 1 running stage cancelled" in project.run("launch spec.yaml --update")
     project.reaches("ok running running running pending")
     assert "cancelled n6, n7" in project.run("cancel results/spec --only n=6 --only n=7")
-    project.run("launch spec.yaml --update")
+    assert "--cpus cannot change" in project.run("launch spec.yaml --update --cpus 3")
     project.open_gates(3, 6, 7)
     project.reaches("ok ok running cancelled cancelled")
     assert "stopping" in project.run("cancel results/spec")
@@ -130,6 +130,16 @@ def test_an_update_is_applied_whole_or_refused(project, tmp_path):
     assert "no launch is running" in project.run("cancel results/spec", expect=2)
     project.open_gates(5)
     assert "6 stages to execute" in project.run("launch spec.yaml --update")
+
+
+def test_an_update_with_rerun_takes_up_what_has_failed(project, tmp_path):
+    project.edit("[1, 2, 3, 4]", "[1, 2]")
+    project.edit('{call: "stage:audit", preload: [json]}', "{command: test -e gates/mended}")
+    project.run("launch spec.yaml --detach --cpus 2")
+    project.reaches("failed running")
+    project.open_gates("mended")
+    project.run("launch spec.yaml --update --only n=1 --rerun audit")
+    project.reaches("ok running")
 
 
 def test_a_launch_from_python_detaches_and_can_be_watched(project, tmp_path):

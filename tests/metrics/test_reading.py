@@ -58,6 +58,9 @@ def test_a_change_to_what_is_read_runs_nothing_again(launch, tmp_path):
     assert [each["name"] for each in same.results.manifest["grid"]["metrics"]] == list(best)
 
     other = spec_with(best, parse=r"acc (?P<loss>\S+)", read="*.json")
+    size = (same.dir / "journal.jsonl").stat().st_size
+    assert "`metrics_of`" in launch(other, "--dry-run").output
+    assert (same.dir / "journal.jsonl").stat().st_size == size
     refused = launch(other)
     assert refused.code == 2 and "2 finished stages went stale" in refused.output
     assert "`metrics_of`" in refused.output and refused.results.runs.equals(runs)

@@ -213,9 +213,13 @@ def test_rounding_is_no_difference(sweep):
     assert results.compare("loss")["verdict"].tolist() == ["unclear"]
 
 
-def test_three_passes_against_three_failures_are_no_proof(sweep):
-    results = sweep({"kind": ["a", "b"], "seed": [0, 1, 2]}, lambda kind, **_: {"solved": kind == "b"})
-    assert results.compare("solved")["verdict"].tolist() == ["unclear"]
+@pytest.mark.parametrize(("passes", "seeds"), [(3, 3), (4, 5), (5, 5), (6, 6), (9, 10), (30, 30)])
+def test_passes_against_failures_are_proof_just_when_a_sign_test_says_so(sweep, passes, seeds):
+    grid = {"kind": ["a", "b"], "seed": [*range(seeds)]}
+    results = sweep(grid, lambda kind, seed, **_: {"solved": kind == "b" and seed < passes})
+    proof = stats.binomtest(passes, passes).pvalue < 0.05
+    assert results.compare("solved")["verdict"].tolist() == ["higher" if proof else "unclear"]
+    assert ("| a | **" in results.table("solved", mode="max")) != proof
 
 
 @pytest.mark.parametrize(

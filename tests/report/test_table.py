@@ -72,6 +72,18 @@ def test_what_is_not_clearly_worse_is_bold_too_and_what_failed_never_is(sweep):
     assert "† Runs are left out (4 failed, 3 without a finite value, 3 pending)" in text
 
 
+def test_a_cell_with_too_few_seeds_is_not_bold_for_lack_of_evidence_against_it(sweep):
+    grid = {"x": [1, 2, 100], "seed": [0, 1, 2]}
+    text = sweep(grid, lambda x, seed, **_: {"loss": x + seed / 100}, edit=lambda p: p[:7]).table("loss")
+    assert [row[1] for row in cells(text)[1:]] == ["**1.010 ± 0.025**", "2.010 ± 0.025", "100"]
+    assert "A cell without an interval is not compared." in text
+
+
+def test_a_cell_that_no_seed_covers_whole_says_so(sweep):
+    results = sweep(GRID, train, edit=lambda points: [p for p in points if p["seed"] == p["lr"]])
+    assert [row[1] for row in cells(results.table("loss", "method"))[1:]] == ["no common seed"] * 2
+
+
 def test_single_runs_get_no_bold_and_a_point_outside_the_grid_a_dash(sweep):
     results = sweep({"a": [1, 2], "b": [1, 2]}, lambda a, b, **_: {"loss": a / 3 + b}, edit=lambda p: p[:3])
     text = results.table("loss", "a", "b")

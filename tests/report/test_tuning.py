@@ -149,7 +149,7 @@ def test_the_survivors_of_early_stopping_get_a_warning_and_no_verdict(sweep):
     def some_stop(x, seed, **_):
         return Ended({"loss": x + seed / 100}, "stopped" if x == 1 and seed > 2 else "ok")
 
+    results = sweep({"x": [2, 1], "seed": GRID["seed"]}, some_stop)
     with pytest.warns(UserWarning, match="left out 2 stopped. The mean is of the runs that were doing best"):
-        assert (
-            sweep({"x": [2, 1], "seed": GRID["seed"]}, some_stop).compare("loss")["verdict"][0] == "unclear"
-        )
+        assert results.compare("loss")["verdict"][0] == "unclear"
+    assert results.plot_ladder("loss").axes[0].texts[-1].get_text().endswith("unclear")

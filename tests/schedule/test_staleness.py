@@ -3,7 +3,8 @@
 import pytest
 
 from sweeps.plan.jobs import build_jobs
-from sweeps.project.staleness import DiskView, assess, definition_of, values_of
+from sweeps.project.definitions import definition_of, values_of
+from sweeps.project.staleness import DiskView, assess
 from sweeps.spec.load import load_plan
 from sweeps.status import Status
 from sweeps.store.state import State

@@ -267,3 +267,13 @@ def test_a_diverged_trial_cannot_win_and_a_second_confirmation_is_warned_of(laun
     assert name == "end=2,seed=5" and "same seeds" in second.output
     again = sweeps_command("reproduce", second.dir, name, env=os.environ | LOCAL)
     assert again.returncode == 0, again.stderr
+
+
+def test_max_failures_halts_a_search_that_has_nothing_queued(launch):
+    spec = """
+        max_parallel: 1
+        search: {space: {x: {from: 0, to: 1}}, method: random, trials: 50}
+        stages: {go: {command: "false {x}"}}
+    """
+    launched = launch(spec, "--max-failures", 2)
+    assert launched.code == 1 and len(launched.executed) == 2 and "--max-failures" in launched.output

@@ -79,3 +79,11 @@ def test_neither_a_trial_that_has_failed_nor_one_that_has_diverged_keeps_its_pla
     judge.end(crashed, rows(0), was_stopped=False, is_ok=False)
     healthy, diverged = verdicts(judge, rows(5, 4, 3), rows(1, math.nan, math.nan))
     assert healthy is None and "at epoch 3" in diverged
+
+
+def test_a_trial_that_is_taken_over_is_not_stopped_for_a_rung_that_it_had_passed():
+    for losses, reason in (((6, 2, 1), None), ((6, 5, 4), "at epoch 3")):
+        judge = stopper()
+        verdicts(judge, rows(5, 4, 3, 2))
+        said = judge.see(Trial(1, {}, []), 2, rows(*losses), is_taken_over=True)
+        assert (said and said[:10]) == reason

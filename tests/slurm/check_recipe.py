@@ -13,32 +13,8 @@ from support.slurm import NODES, Slurm
 RECIPE = ROOT / "examples/slurm/sweep.sbatch"
 SMALL = "--cpus-per-task=2", "--mem=4G"
 
-LIGHTNING = """
-    import os, socket
-    import lightning, torch
-
-    class Model(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.layer, self.seen = torch.nn.Linear(1, 1), 0
-
-        def training_step(self, batch):
-            self.seen += len(batch)
-            return self.layer(batch).sum()
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), 0.1)
-
-    world = int(os.environ.get("WORLD_SIZE", 1))
-    local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    trainer = lightning.Trainer(
-        accelerator="cpu", strategy="ddp", devices=local, num_nodes=world // local, max_epochs=1,
-        logger=False, enable_checkpointing=False, enable_progress_bar=False,
-    )
-    trainer.fit(model := Model(), torch.utils.data.DataLoader(torch.ones(64, 1), batch_size=8))
-    print(f"seen {model.seen} world {trainer.world_size} cores {len(os.sched_getaffinity(0))}")
-"""
-FIT = r"command: python fit.py, parse: 'seen (?P<seen>\d+) world (?P<world>\d+) cores (?P<cores>\d+)'"
+LIGHTNING = (ROOT / "tests/support/lightning_fit.py").read_text()
+FIT = "command: python fit.py, parse: jsonl"
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import os
 import pytest
 
 from sweeps.errors import SweepError
-from sweeps.store import derived, layout, lock
+from sweeps.store import derived, files, layout, lock
 from sweeps.store.journal import Journal, replay
 
 ELSEWHERE = {"host": "elsewhere", "pid": 1, "birth": "1", "user": "ada", "since": "noon"}
@@ -80,7 +80,7 @@ def test_a_link_is_never_written_through(tmp_path, name, content):
     with pytest.raises(SweepError, match=r"symbolic link|not the journal|holds other"), lock.locked(folder):
         Journal(folder, replay(folder))
     with pytest.raises(SweepError, match="symbolic link"):
-        layout.open_own(folder / name, os.O_WRONLY | os.O_CREAT)
+        files.open_own(folder / name, os.O_WRONLY | os.O_CREAT)
     assert (target.read_text() if target.exists() else None) == content
 
 

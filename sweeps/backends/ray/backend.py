@@ -107,6 +107,9 @@ class RayBackend(Backend):
             if node.library:
                 self.spawn(node.tell("stop", KILL_ALL))
 
+    async def ship(self, inputs: list[str]) -> None:
+        await self._cluster.ship(inputs)
+
     def demand(self, shapes: Collection[Shape]) -> None:
         self._elastic.wanted = list(shapes)
 

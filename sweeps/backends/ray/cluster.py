@@ -137,6 +137,21 @@ class Cluster:
         node.sees_project = project == here.project
         return Paths(project, bundle, here.results if node.sees_results else node.store)
 
+    async def ship(self, inputs: list[str]) -> None:
+        """After an update: send what is new or has changed to the nodes that have a copy of the project."""
+        self.launcher = self.launcher._replace(inputs=sorted({*self.launcher.inputs, *inputs}))
+        self._listing = None
+        for node in list(self.nodes.values()):
+            while not node.has_joined and not node.gone:  # it may be getting the old listing
+                await asyncio.sleep(0.1)
+            with contextlib.suppress(NodeGone):
+                if node.has_joined and not node.sees_project:
+                    node.shipped = await self._project_entries()
+                    lacking = await node.call("differing", node.paths.project, node.shipped)
+                    entries = [entry for entry in node.shipped if lacking is None or entry.path in lacking]
+                    here = transfer.Folder(None, self.launcher.paths.project)
+                    await transfer.copy(here, transfer.Folder(node, node.paths.project), entries)
+
     def _project_entries(self) -> asyncio.Future[list[Entry]]:
         """Nodes that join together share one listing; a later one gets the project as it is then."""
         if not self._listing or time.monotonic() > self._listing[0] + 5:

@@ -23,6 +23,7 @@ from sweeps.stats.findings import ADVICE
 from sweeps.stats.intervals import MIN_SAMPLES
 from sweeps.stats.main_metrics import main_metrics
 from sweeps.store import layout
+from sweeps.store.files import replacing
 from sweeps.wording import counted, duration
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
     folders = Folders([folder])
     page = render(folders, metrics)
     path = folders.first.folder / layout.REPORT
-    with layout.replacing(path) as draft:
+    with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
     # A launch that ended meanwhile drew the final page, which this one may just have replaced.
     if not folders.first.header["finished_utc"] and Folders([folder]).first.header["finished_utc"]:
@@ -112,12 +113,10 @@ def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
     doubts: dict[tuple[str, str], str] = {}
     for result in results:
         for kind, message in result.warnings.items():
-            doubts.setdefault(
-                (kind, "" if kind in ("missing", "hardware", "edge", "passed") else result.metric), message
-            )
-    return [said for (kind, _), said in doubts.items() if kind not in ("stale", "text")] + _text_warnings(
-        data
-    )
+            if kind not in ("stale", "text"):
+                of_runs = kind in ("missing", "hardware", "edge", "passed")
+                doubts.setdefault((kind, "" if of_runs else result.metric), message)
+    return [*doubts.values(), *_text_warnings(data)]
 
 
 def _text_warnings(data: Data) -> list[str]:
@@ -129,9 +128,9 @@ def _text_warnings(data: Data) -> list[str]:
         f"{column}: {counted(len(found), 'run')} gave text, such as {found.iloc[0]!r:.60}. {ADVICE['text']}"
         for column, found in texts.items()
     ]
-    return told[:MOST_TEXTS] + [f"The same goes for {counted(len(told) - MOST_TEXTS, 'more metric')}."] * (
-        len(told) > MOST_TEXTS
-    )
+    if len(told) > MOST_TEXTS:
+        told[MOST_TEXTS:] = [f"The same goes for {counted(len(told) - MOST_TEXTS, 'more metric')}."]
+    return told
 
 
 @functools.cache

@@ -36,6 +36,8 @@ class Failure:
 def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failure], int]:
     """The commonest causes, and how many runs had another."""
     bad = data.runs.loc[data.runs["status"].isin(_ORDER), ["run", "run_id", "status", "error"]].fillna("")
+    if bad.empty:
+        return [], 0
     # Messages that differ only in their numbers are one cause, but for exit codes and signals.
     cause = bad["error"].str.replace(r"(?i)((?:code|status|signal) \d+)|\d[\d.e+-]*", r"\1", regex=True)
     groups = bad.groupby([bad["status"], cause], sort=False).indices.values()
@@ -66,10 +68,12 @@ def _line(text: str) -> str:
 
 def stage_warnings(stages: pd.DataFrame) -> list[str]:
     """What the current attempts warned of, each warning once."""
-    warned = stages.loc[stages["warnings"].map(bool).astype(bool) & ~stages["superseded"]]
-    rows = warned[["run", "stage", "warnings"]].explode("warnings")
-    told = rows.groupby(["stage", "warnings"], sort=False)["run"].agg(["first", "size"]).reset_index()
+    told: dict[tuple[str, str], list[str]] = {}
+    columns = (stages[name].tolist() for name in ("run", "stage", "warnings", "superseded"))
+    for run, stage, warnings, superseded in zip(*columns, strict=True):
+        for warning in warnings if warnings and not superseded else ():
+            told.setdefault((stage, warning), []).append(run)
     return [
-        _line(f"{run}:{stage}{and_more(count - 1)}: {warning}")
-        for stage, warning, run, count in told.head(MOST_CAUSES).itertuples(index=False)
+        _line(f"{runs[0]}:{stage}{and_more(len(runs) - 1)}: {warning}")
+        for (stage, warning), runs in list(told.items())[:MOST_CAUSES]
     ]

@@ -4,12 +4,10 @@ import base64
 from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from sweeps.report.folders import Folders
-from sweeps.report.logged import read_logged
+from sweeps.report.logged import logged_keys, read_logged
 from sweeps.stats import names
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.tuning import arm_columns
@@ -23,26 +21,17 @@ MOST_CURVES = 2
 
 def embed(draw: Callable[[], "Figure"]) -> dict[str, str]:
     """The plot as an `<img>`'s attributes. In an image nothing in a label can run; fonts are the browser's."""
-    from matplotlib import rc_context, rcParamsDefault
+    from sweeps.report.plots.drawing import as_svg
 
-    from sweeps.report.plots.drawing import render
-
-    # The user's own style may be dark, or need LaTeX.
-    style: dict[Any, Any] = {
-        key: rcParamsDefault[key] for key in rcParamsDefault if key not in ("backend", "interactive")
-    }
-    with rc_context({**style, "svg.fonttype": "none"}), np.errstate(all="ignore"):
-        plot = draw()
-        image = render(plot, "svg", dpi=160, metadata={"Date": None, "Creator": None})
-    return {
-        "alt": plot.get_suptitle(),
-        "src": f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}",
-    }
+    title, image = as_svg(draw)
+    return {"alt": title, "src": f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"}
 
 
 def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
     """Functions that draw the metric as a ladder, as lines or as a heat map, by the grid's shape."""
-    if not data.varying(data.grid.factors if data.grid.tuned else data.grid.keys):
+    # Against seeds alone, a process's time shows nothing that the timeline does not.
+    by_seed = not data.grid.tuned and metric.name != "wall_seconds"
+    if not data.varying(data.grid.keys if by_seed else data.grid.factors):
         return []
     from sweeps.report.plots import drawing, heatmap, ladder, lines, means
 
@@ -63,6 +52,8 @@ def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
 
 def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     """Up to two learning curves: those behind the declared metrics, else a loss and a score."""
+    if not logged_keys(folders.snapshots):
+        return []
     declared = [(one.stage, one.key) for one in data.grid.intent.declared.values()]
     logged = read_logged(
         folders.snapshots, data, lambda keys: [k for _, k in declared if k in keys] + _varied(keys)

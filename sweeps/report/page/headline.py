@@ -9,12 +9,12 @@ import numpy as np
 from sweeps.report.formats import bounds, number, ratio_and_bounds
 from sweeps.stats import effects
 from sweeps.stats.data import Data, Metric
-from sweeps.stats.findings import Table
+from sweeps.stats.findings import Table, spoiled_points
 from sweeps.stats.grid import describe, row_of, word
 from sweeps.stats.intervals import MIN_SAMPLES
 from sweeps.stats.ranking import Ranking, pairs_among, rank, standing
 from sweeps.stats.samples import Samples, take_samples
-from sweeps.stats.summary import summarize_samples
+from sweeps.stats.summary import estimate_with_bounds
 from sweeps.wording import and_more, counted
 
 MOST_NAMED = 3
@@ -35,12 +35,12 @@ def headline(data: Data, metric: Metric, compared: Table | None, against: str) -
     data = effects.held_still(data, inert)
     metric, grid = data.metric(metric.column), data.grid
     samples = take_samples(data, metric, data.varying(grid.factors))
-    table, ranking = summarize_samples(samples), rank(samples, metric.goal or "max")
+    ranking = rank(samples, metric.goal or "max")
     said, order = Headline(), ranking.order
     if len(samples) == 1:
-        _name_winner(said, "Mean", table, 0)
+        _name_winner(said, "Mean", samples, 0)
     elif len(order) and metric.goal and not len(ranking.close):
-        _name_winner(said, "Lowest" if metric.goal == "min" else "Highest", table, order[0])
+        _name_winner(said, "Lowest" if metric.goal == "min" else "Highest", samples, order[0])
         others = "the other point" if len(order) == 2 else f"all {len(order) - 1:,} others"
         said.clear += [f"Clearly better than {others}."] * (len(order) > 1)
     found = [] if grid.intent.until_clear else effects.clear_effects(data, metric)
@@ -52,7 +52,7 @@ def headline(data: Data, metric: Metric, compared: Table | None, against: str) -
     elif compared is not None and (meant or worse < 1):
         said.clear += _verdicts(compared, against, grid.tuned)
     if len(ranking.close):
-        _say_what_is_open(said, samples, table, ranking)
+        _say_what_is_open(said, samples, ranking)
     if metric.goal is None and len(ranking.close) + 1 < len(order):
         said.doubts.append("The points differ, but nothing says which way is better: declare a `goal`.")
     if data.choices is not None and data.choices["tried"].max() > 1:
@@ -63,34 +63,29 @@ def headline(data: Data, metric: Metric, compared: Table | None, against: str) -
 
 def _unranked(data: Data, metric: Metric) -> list[str]:
     found = standing(take_samples(data, metric, data.grid.factors), "max")
-    causes = {
-        "with a failed run or without a finite value": found.spoiled,
-        "with no finished run": found.waiting,
-    }
-    counts = {
-        cause: int(points.sum()) for cause, points in causes.items() if points.any() and len(points) > 1
-    }
-    return [f"Not ranked: {counted(count, 'point')} {cause}." for cause, count in counts.items()]
+    spoiled, waiting = int(found.spoiled.sum()), int(found.waiting.sum())
+    said = {spoiled_points(spoiled): spoiled, f"{counted(waiting, 'point')} with no finished run": waiting}
+    return [f"Not ranked: {points}." for points, count in said.items() if count and len(found.scores) > 1]
 
 
-def _point(table: Table, row: int) -> str:
-    return describe(row_of(table.points, row))
+def _point(samples: Samples, group: int) -> str:
+    return describe(row_of(samples.shown, group))
 
 
-def _name_winner(said: Headline, title: str, table: Table, position: int) -> None:
-    row = row_of(table.rows, position)
-    said.value = number(row["mean"])
-    said.interval = bounds(row["ci_low"], row["ci_high"]) if row["ci_low"] < row["ci_high"] else ""
-    said.title = " at ".join(filter(None, [title, _point(table, position)]))
-    if row["samples"] < MIN_SAMPLES:
+def _name_winner(said: Headline, title: str, samples: Samples, group: int) -> None:
+    estimate, low, high = estimate_with_bounds(samples)
+    said.value = number(estimate.center[group])
+    said.interval = bounds(low[group], high[group]) if low[group] < high[group] else ""
+    said.title = " at ".join(filter(None, [title, _point(samples, group)]))
+    if estimate.samples[group] < MIN_SAMPLES:
         said.doubts.append("Too few samples for an interval.")
-    if row["n_missing"]:
-        said.doubts.append(f"It lacks {counted(int(row['n_missing']), 'run')}.")
+    if missing := int(samples.count(np.isnan(samples.metric.values))[group]):
+        said.doubts.append(f"It lacks {counted(missing, 'run')}.")
 
 
 def _add_effects(said: Headline, found: list[effects.Effect], samples: Samples) -> None:
     for effect in found:
-        side = "higher" if effect.center > effect.is_ratio else "lower"
+        side = "higher" if effect.center > (1 if effect.is_ratio else 0) else "lower"
         size = f"difference {bounds(effect.low, effect.high)}"
         if effect.is_ratio:
             size = _size(
@@ -124,10 +119,10 @@ def _verdicts(compared: Table, against: str, tuned: Sequence[str]) -> list[str]:
     return lines + [f"{counted(more, 'more comparison')} with a verdict: see Results."] * bool(more)
 
 
-def _say_what_is_open(said: Headline, samples: Samples, table: Table, ranking: Ranking) -> None:
+def _say_what_is_open(said: Headline, samples: Samples, ranking: Ranking) -> None:
     order, goal = ranking.order, samples.metric.goal
     leading = [order[0], *ranking.close]
-    means = table.rows["mean"].to_numpy()[leading]
+    means = estimate_with_bounds(samples)[0].center[leading]
     span = " to ".join(dict.fromkeys(map(number, (means.min(), means.max()))))
     rival, pair = leading[1], "the first two"
     if len(leading) == len(order) and not said.clear:
@@ -139,7 +134,7 @@ def _say_what_is_open(said: Headline, samples: Samples, table: Table, ranking: R
     elif len(leading) == len(order):
         said.doubts.append(f"No one point is clearly the best. Their means: {span}.")
     else:
-        named = "; ".join(_point(table, row) for row in leading[:MOST_NAMED])
+        named = "; ".join(_point(samples, row) for row in leading[:MOST_NAMED])
         said.clear.append(
             f"Clearly worse than the best: {len(order) - len(leading):,} of {len(order):,} points."
         )

@@ -4,13 +4,14 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
+from matplotlib import rc_context, rcParamsDefault
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
@@ -28,6 +29,7 @@ FAILED, MUTED, RULE = "#c62828", "#5f6b76", "#e3e7eb"
 MOST_ENTRIES = 12  # of a legend
 WIDTH = 8.6  # inches
 DENSE = 500  # more marks than this are drawn as pixels, which keeps a vector image small
+_NO_GLYPH = "Glyph .* missing"
 
 
 class Plot(Figure):
@@ -38,15 +40,23 @@ class Plot(Figure):
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
-        return render(self, "png")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _NO_GLYPH)
+            self.savefig(image := io.BytesIO(), format="png")
+        return image.getvalue()
 
 
-def render(figure: Figure, format: str, **options: Any) -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(buffer, format=format, **options)
-    return buffer.getvalue()
+def as_svg(draw: Callable[[], Figure]) -> tuple[str, bytes]:
+    """A plot's title and image. It is drawn in the default style: the user's may be dark, or need LaTeX."""
+    style: dict[Any, Any] = {k: v for k, v in rcParamsDefault.items() if k not in ("backend", "interactive")}
+    with rc_context({**style, "svg.fonttype": "none"}), np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _NO_GLYPH)
+        figure = FigureCanvasSVG(draw()).figure
+        if layout := figure.get_layout_engine():  # left in place, it would have everything drawn twice
+            layout.execute(figure)
+            figure.set_layout_engine(None)
+        figure.savefig(image := io.BytesIO(), format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    return figure.get_suptitle(), image.getvalue()
 
 
 def new_plot(

@@ -13,7 +13,7 @@ from sweeps.errors import SweepError
 from sweeps.report.formats import number, ratio_and_bounds
 from sweeps.report.plots.drawing import DENSE, MUTED, RULE, colour, label, new_plot, tick
 from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
-from sweeps.stats.comparison import judge
+from sweeps.stats.comparison import against_baselines
 from sweeps.stats.data import Data
 from sweeps.stats.grid import describe, equals, group_ids, row_of, word
 from sweeps.stats.intervals import Floats, Ints
@@ -47,7 +47,7 @@ def ladder(data: Data, metric: str, name: str | None, ax: Axes | None = None) ->
     names = zip(settings, map(word, samples.points[key]), strict=True)
     panel.set_yticks(place, [label(f"{setting}: {rung}" if setting else rung) for setting, rung in names])
     judged = order[bases != NO_BASELINE]
-    ratios = pd.DataFrame(judge(samples, judged, bases[bases != NO_BASELINE])).to_dict("records")
+    ratios = pd.DataFrame(against_baselines(samples, judged, bases[bases != NO_BASELINE])).to_dict("records")
     for at, row in zip(place[judged], ratios, strict=True):
         _write_ratio(panel, at, row)
     return figure
@@ -105,13 +105,5 @@ def _write_ratio(panel: Axes, at: float, row: Mapping[Any, Any]) -> None:
 def _write_beside(panel: Axes, at: float, text: str, align: str, ink: str) -> None:
     """Write to the right of a row, at a distance in points, so that the layout can make room."""
     place: dict[str, Any] = {"xycoords": panel.get_yaxis_transform(), "textcoords": "offset points"}
-    panel.annotate(
-        text,
-        (1, at),
-        (58 if align == "right" else 72, 0),
-        ha=align,
-        va="center",
-        size=8.5,
-        color=ink,
-        **place,
-    )
+    offset = 58 if align == "right" else 72
+    panel.annotate(text, (1, at), (offset, 0), ha=align, va="center", size=8.5, color=ink, **place)

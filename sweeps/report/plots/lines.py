@@ -121,17 +121,14 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
         }
         handles += panel.plot(position[rows], mean[rows], color=colour(index), **style)
     if len(empty := np.unique(position[np.isnan(mean)])):
-        floor = panel.get_xaxis_transform()
-        panel.plot(
-            empty,
-            np.full(len(empty), 0.03),
-            "x",
-            color=FAILED,
-            transform=floor,
-            rasterized=len(empty) > DENSE,
-        )
+        plot_on_floor(panel, empty, marker="x", ls="", color=FAILED, rasterized=len(empty) > DENSE)
     panel.set_xlabel(label(x, 30))
     return handles, [describe(row_of(samples.points[series], row)) for row in first_rows(line)]
+
+
+def plot_on_floor(panel: Axes, x: Floats, **style: Any) -> None:
+    """Marks just above the axis, for points that have no value."""
+    panel.plot(x, np.full(len(x), 0.03), transform=panel.get_xaxis_transform(), **style)
 
 
 def place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:

@@ -1,6 +1,7 @@
 """A search's progress against its budget, and its metric against each parameter."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -20,7 +21,7 @@ from sweeps.report.plots.drawing import (
     new_plot,
     scale_values,
 )
-from sweeps.report.plots.lines import MOST_PANELS, place
+from sweeps.report.plots.lines import MOST_PANELS, place, plot_on_floor
 from sweeps.stats.trials import Trials
 from sweeps.wording import counted
 
@@ -67,23 +68,16 @@ def parameters(trials: Trials) -> Figure:
     for panel, key in zip(panels, keys, strict=False):
         x, joined = place(panel, trials.data, trials.points[key])
         x = x if joined else x + (trials.arm - (len(trials.arms) - 1) / 2) * 0.4 / len(trials.arms)
-        floor = panel.get_xaxis_transform()
         for arm in range(len(trials.arms)):
             own = trials.arm == arm
-            style = {
-                "marker": marker(arm),
-                "ls": "",
-                "color": colour(arm),
-                "ms": 4.5,
-                "rasterized": len(x) > DENSE,
-            }
+            style: dict[str, Any] = {"marker": marker(arm), "color": colour(arm), "ls": "", "ms": 4.5}
+            style["rasterized"] = len(x) > DENSE
             done, stopped = own & found.whole, own & found.stopped & ~found.spoiled
-            panel.plot(x[done], trials.reached[done], **style)  # type: ignore[arg-type]
+            panel.plot(x[done], trials.reached[done], **style)
             style |= {"mfc": "none", "alpha": 0.6}
-            panel.plot(x[stopped], trials.reached[stopped], **style)  # type: ignore[arg-type]
-            unknown = x[stopped & np.isnan(trials.reached)]
-            panel.plot(unknown, np.full(len(unknown), 0.03), transform=floor, **style)  # type: ignore[arg-type]
-        panel.plot(x[found.spoiled], np.full(found.spoiled.sum(), 0.03), "x", color=FAILED, transform=floor)
+            panel.plot(x[stopped], trials.reached[stopped], **style)
+            plot_on_floor(panel, x[stopped & np.isnan(trials.reached)], **style)
+        plot_on_floor(panel, x[found.spoiled], marker="x", ls="", color=FAILED)
         panel.plot(x[trials.winners], trials.reached[trials.winners], "o", ms=12, mfc="none", color="black")
         panel.set_xlabel(label(key, 30))
         scale_values(panel, trials.reached[found.whole | found.stopped])

@@ -1,4 +1,7 @@
-"""`sweeps.measure` on CUDA, against the device's own clock and allocator."""
+"""`sweeps.measure` on CUDA, against the device's own clock and allocator.
+
+This file's name sorts last: it leaves pytest's own process on the GPU, which later stages would count as company.
+"""
 
 import subprocess
 import sys
@@ -7,6 +10,8 @@ import pytest
 import torch
 
 from sweeps import measure
+
+pytestmark = pytest.mark.xdist_group("gpu")
 
 CYCLES = 100_000_000  # some tens of milliseconds
 DEVICES = [None, "cuda", "cuda:0"]

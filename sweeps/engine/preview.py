@@ -1,0 +1,51 @@
+"""What a launch would find, for the checks before it and for `--dry-run`. It takes no lock and writes no results."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+from sweeps.engine.code import LaunchCode
+from sweeps.engine.options import Options
+from sweeps.engine.progress import View
+from sweeps.project import frozen
+from sweeps.spec.model import Plan
+from sweeps.store import layout, lock
+from sweeps.store.journal import replay
+from sweeps.store.state import State
+
+
+class Preview:
+    """For one spec. Within its `with` block the journal is read, and pinned code laid out, only once."""
+
+    def __init__(self, options: Options, view: View) -> None:
+        self.options, self.view = options, view
+        self._state: State | None = None
+        self._code: LaunchCode | None = None
+        self._temporary = contextlib.ExitStack()
+
+    def __enter__(self) -> "Preview":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._state = self._code = None  # a launch needs the memory
+        self._temporary.close()
+
+    def state(self, plan: Plan) -> State:
+        self._state = self._state or replay(self.options.results_folder(plan))
+        return self._state
+
+    def code(self, plan: Plan) -> LaunchCode:
+        if self._code:
+            return self._code
+        options, folder = self.options, self.options.results_folder(plan)
+        self._code = code = LaunchCode(plan.project, folder, self.view)
+        if options.update and lock.holder_of(folder) and (copy := frozen.project_in(folder / layout.FROZEN)):
+            code.runs_in = copy
+        elif options.pin or options.stale == "pin":
+            tree = self._temporary.enter_context(tempfile.TemporaryDirectory(prefix="sweeps-"))
+            code.take_pin(options, self.state(plan), Path(tree))
+        return code
+
+    def project(self, plan: Plan) -> contextlib.AbstractContextManager[Path]:
+        """For `load_plan`: the project's folder as the stages would see it."""
+        return contextlib.nullcontext(self.code(plan).runs_in)

@@ -39,9 +39,9 @@ def trials_of(data: Data, name: str) -> Trials:
     arm, number = group_ids(points, keys), points[TRIAL].to_numpy(dtype=np.intp)
     values = numbers(data.runs[metric.column])
     finite = pd.Series(np.where(np.isfinite(values), values, np.nan))
-    reached = finite.groupby(samples.run_group).mean().to_numpy(dtype=np.float64)
+    reached = numbers(finite.groupby(samples.run_group).mean())
     stages = [f"{stage}.wall_seconds" for stage in data.grid.stages if stage not in data.grid.shared]
-    seconds = data.runs[stages].sum(axis=1).groupby(samples.run_group).sum().to_numpy(dtype=np.float64)
+    seconds = numbers(data.runs[stages].sum(axis=1).groupby(samples.run_group).sum())
     arms = [describe(row_of(points[keys], row)) for row in first_rows(arm)]
     leaders = found.leaders(arm)
     winners = leaders[found.whole[leaders]]

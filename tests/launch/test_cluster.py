@@ -323,6 +323,20 @@ def test_a_node_that_dies_costs_no_result(start, nodes, add_far_node, tmp_path):
     assert [(running.dir / folder / "model").read_text() for folder in trained] == list("123456789")
 
 
+def test_an_update_brings_its_new_inputs_to_a_node_that_has_a_copy(start, nodes, add_far_node, tmp_path):
+    spec = """
+        grid: {n: %s}
+        stages: {go: {command: "sh go.sh {n}", inputs: ["{n}.txt"], labels: {zone: far}, parse: '(?P<said>.+)'}}
+    """
+    write(tmp_path, {"go.sh": "cat $1.txt; until [ -e 2.txt ]; do sleep 0.1; done", "1.txt": "one\n"})
+    add_far_node()
+    running = start(spec % [1], on=nodes)
+    running.until(lambda: running.executed)
+    write(tmp_path, {"2.txt": "two\n"})
+    assert start(spec % [1, 2], "--update", on=nodes).wait().code == 0
+    assert list(running.wait().results.runs["go.said"]) == ["one", "two"]
+
+
 def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, launch, nodes, tmp_path):
     """Last in this file: it takes the cluster with it."""
     if (
@@ -340,17 +354,3 @@ def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, la
     assert list(pandas.read_parquet(running.dir / "runs.parquet").status) == ["ok", "lost"]
     (tmp_path / "go").touch()
     assert launch(spec, on="cluster").executed == ["file=go:work"]
-
-
-def test_an_update_brings_its_new_inputs_to_a_node_that_has_a_copy(start, nodes, add_far_node, tmp_path):
-    spec = """
-        grid: {n: %s}
-        stages: {go: {command: "sh go.sh {n}", inputs: ["{n}.txt"], labels: {zone: far}, parse: '(?P<said>.+)'}}
-    """
-    write(tmp_path, {"go.sh": "cat $1.txt; until [ -e 2.txt ]; do sleep 0.1; done", "1.txt": "one\n"})
-    add_far_node()
-    running = start(spec % [1], on=nodes)
-    running.until(lambda: running.executed)
-    write(tmp_path, {"2.txt": "two\n"})
-    assert start(spec % [1, 2], "--update", on=nodes).wait().code == 0
-    assert list(running.wait().results.runs["go.said"]) == ["one", "two"]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import re
 import select
@@ -24,7 +25,7 @@ STDOUT, STDERR, UNKNOWN = "1", "2", "?"
 LOGS = {STDOUT: "stdout.log", STDERR: "stderr.log"}
 
 _LOOK_SECONDS = 0.01  # at least, between looks: a flood of output must not cost a core
-_NOTE_SECONDS = 1.0  # at most, until the growth of a single stream is noted
+_NOTE_SECONDS = 0.2  # between two notes of one stream that keeps growing; live rows wait for them
 _MOST_PUT_OFF = 10
 _CHUNK_BYTES = 1 << 18
 _IN_MODIFY = 2
@@ -77,7 +78,7 @@ class Recorder:
         anything = select.poll()
         for file in filter(None, (self._stopping, self._events)):
             anything.register(file, select.POLLIN)
-        held, held_since, last = "", 0.0, False  # a stream that grows alone is noted only now and then
+        held, noted_at, last = "", -math.inf, False  # a stream that grows alone is noted only now and then
         with contextlib.suppress(OSError):
             while not last:
                 last = bool(stopping.poll(1000 * _LOOK_SECONDS))
@@ -87,11 +88,10 @@ class Recorder:
                 if held and turns not in ("", held):
                     self._note(held, before)
                     held = ""
-                if turns and not held:
-                    held, held_since = turns, time.monotonic()
-                if held and (held not in LOGS or last or time.monotonic() - held_since >= _NOTE_SECONDS):
+                held = held or turns
+                if held and (held not in LOGS or last or time.monotonic() - noted_at >= _NOTE_SECONDS):
                     self._note(held, self._sizes)
-                    held = ""
+                    held, noted_at = "", time.monotonic()
 
     def _note(self, turns: str, sizes: list[int]) -> None:
         self._record.write(f"{turns} {sizes[0]} {sizes[1]}\n".encode())

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from support.processes import eventually
 from sweeps.metrics import order
 from sweeps.metrics.parsing import Parser
 
@@ -52,6 +53,14 @@ def test_rows_can_be_read_while_the_stage_runs(tmp_path, monkeypatch, inotify):
                 time.sleep(0.005)
             assert rows == [{"loss": loss}]
     assert losses(tmp_path) == ([0, 1, 2, 3], [])
+
+
+def test_a_line_after_a_silence_is_not_held_back_from_the_rule_that_stops_trials(tmp_path, monkeypatch):
+    monkeypatch.setattr(order, "_NOTE_SECONDS", 3600)
+    parser = Parser(str(tmp_path), PARSE)
+    with order.Recorder(str(tmp_path), PARSE):
+        (tmp_path / "stdout.log").write_text("loss=1\n")
+        assert eventually(lambda: list(parser.read())) == [{"loss": 1}]
 
 
 BAR = """

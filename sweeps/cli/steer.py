@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sweeps.engine.progress import View
     from sweeps.spec.model import Plan
 
+_ENDING_SECONDS = 120
 _FIXED = ("cpus", "gpus", "max_failures", "wait_for_nodes", "freeze")  # options that no update can change
 
 
@@ -26,7 +27,7 @@ def cancel(
         list[str] | None, Option(metavar="KEY=VALUE", help="Cancel just the matching runs.")
     ] = None,
 ) -> None:
-    """End a running launch as Ctrl-C would, or cancel some of its runs."""
+    """End a running launch as Ctrl-C would and wait for that, or cancel some of its runs."""
     from sweeps.store import requests
 
     body: dict[str, Any] = {"do": "end"}
@@ -34,7 +35,29 @@ def cancel(
         from sweeps.spec.overrides import parse_pairs
 
         body = {"do": "cancel", "only": parse_pairs("--only", only)}
-    say(make_console(), "\n".join(requests.ask(folder.expanduser(), body)))
+    console, folder = make_console(), folder.expanduser()
+    say(console, "\n".join(requests.ask(folder, body)))
+    if not only:
+        has_ended = _await_end(folder, _ENDING_SECONDS)
+        say(
+            console,
+            "It has ended. Launch again to resume." if has_ended else "It is still writing its results.",
+        )
+
+
+def _await_end(folder: Path, seconds: float) -> bool:
+    """Until then, the next launch would be refused."""
+    from sweeps.store import lock
+
+    def pid() -> int | None:
+        return (lock.holder_of(folder) or {}).get("pid")
+
+    deadline, ending = time.monotonic() + seconds, pid()
+    while ending and pid() == ending:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True
 
 
 def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
@@ -54,9 +77,7 @@ def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
     try:
         view.say("\n".join(requests.ask(folder, body)))
     except requests.NoLaunch:
-        deadline = time.monotonic() + lock.SILENCE_SECONDS
-        while lock.holder_of(folder) and time.monotonic() < deadline:  # it is writing its last files
-            time.sleep(0.1)
+        _await_end(folder, lock.SILENCE_SECONDS)  # it may be writing its last files
         return False
     return True
 

@@ -18,6 +18,7 @@ from sweeps.engine.shell import Shell
 from sweeps.engine.watchers import watchers_for
 from sweeps.engine.work import Work, inputs_of, work_for
 from sweeps.errors import SweepError
+from sweeps.plan.description import budget_text
 from sweeps.schedule import fit
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Plan
@@ -115,7 +116,7 @@ def _changes(agenda: Agenda, work: Work) -> str:
     said = f"updated: {counted(len(after - before), 'run')} added, {len(before - after):,} removed"
     if cancelled := agenda.state.running.keys() - {job.key for job in work.jobs}:
         said += f", {counted(len(cancelled), 'running stage')} cancelled"
-    return said
+    return f"{said}; {budget_text(work.plan)}" if work.plan.grows else said
 
 
 def _passed_over(agenda: Agenda, request: dict[str, Any]) -> Iterator[str]:

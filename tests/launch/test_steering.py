@@ -13,7 +13,7 @@ import pytest
 import sweeps
 from support.launches import LOCAL, sweeps_command, write
 from support.processes import eventually, is_alive, kill_family
-from sweeps.store import requests
+from sweeps.store import lock, requests
 
 STAGE = """
     import os, time, sweeps
@@ -73,6 +73,7 @@ def test_the_whole_story_on_real_ray(project, cluster, tmp_path):
     assert "sweeps status results/spec --watch" in project.run("launch spec.yaml --detach --freeze")
     (tmp_path / "stage.py").write_text("def train(:")
     project.reaches("ok running running pending")
+    eventually(lambda: len([*project.out.glob("runs/*/*/model.pt")]) == 3)  # Ray may start a task late
     assert "cancelled n2" in project.run("cancel results/spec --only n=2")
     project.edit("4]", "4, 0]")
     assert "1 run added, 0 removed" in project.run("launch spec.yaml --update")
@@ -120,7 +121,7 @@ def test_an_update_is_applied_whole_or_refused(project, tmp_path):
     assert "--cpus cannot change" in project.run("launch spec.yaml --update --cpus 3")
     project.open_gates(3, 6, 7)
     project.reaches("ok ok running cancelled cancelled")
-    assert "stopping" in project.run("cancel results/spec")
+    assert "It has ended" in project.run("cancel results/spec") and not lock.holder_of(project.out)
     eventually(lambda: not is_alive(project.pid))
     assert (
         " ".join(sweeps.load(project.out, all=True).runs.status)

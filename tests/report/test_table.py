@@ -80,7 +80,7 @@ def test_a_cell_with_too_few_seeds_is_not_bold_for_lack_of_evidence_against_it(s
 
 
 def test_a_cell_that_no_seed_covers_whole_says_so(sweep):
-    results = sweep(GRID, train, edit=lambda points: [p for p in points if p["seed"] == p["lr"]])
+    results = sweep(GRID, train, edit=lambda points: [p for p in points if p["lr"] - p["seed"] in (0, 1)])
     assert [row[1] for row in cells(results.table("loss", "method"))[1:]] == ["no common seed"] * 2
 
 

@@ -96,7 +96,8 @@ def test_an_update_raises_the_trials_of_a_running_search(start, tmp_path):
     write(tmp_path, {"bowl.py": BOWL, "hold": ""})
     running = start(spec % 15)
     running.until((tmp_path / "held").exists)
-    assert start(spec % 18, "--update").wait().code == 0
+    update = start(spec % 18, "--update").wait()
+    assert update.code == 0 and "search of 18 trials" in update.output
     (tmp_path / "hold").unlink()
     assert running.wait().code == 0
     assert list(running.results.runs["search.trial"]) == list(range(18))

@@ -17,6 +17,7 @@ from sweeps.store import follower, layout
 
 _SECONDS = float(os.environ.get("SWEEPS_TEST_REPORT_SECONDS", 60))  # at least, between two drawings
 _PACE = 50  # drawing takes at most a fiftieth of the time
+_MOST_RUNS_TO_WARM_UP = 10_000  # a larger sweep has more use for the libraries' 100 MB than for their second
 
 IS_DRAWN = "SWEEPS_TEST_NO_REPORT" not in os.environ
 
@@ -55,7 +56,7 @@ def main() -> None:
 
 
 def warm_up(runs: int) -> None:
-    if IS_DRAWN:
+    if IS_DRAWN and runs <= _MOST_RUNS_TO_WARM_UP:
         from sweeps.report import page
 
         page.warm_up(runs)

@@ -18,6 +18,10 @@ from sweeps.store import lock
 from sweeps.store.follower import Follower
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.ENOENT)
+_PATIENCE_SECONDS = 10
+_STILL_WRITING = (
+    "still writing the tables. All results are safe: Ctrl-C leaves the tables to the next launch."
+)
 
 
 def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], None] | None = None) -> int:
@@ -71,8 +75,9 @@ def run_sweep(
             if has_work:
                 status = execute(agenda, environment, under_way)
             agenda.close()
-            for warning in follower.finish(agenda.state):
-                view.warn(warning)
+            with signals.raising_after(_PATIENCE_SECONDS, lambda: view.say(_STILL_WRITING)):
+                for warning in follower.finish(agenda.state):
+                    view.warn(warning)
             if not status:
                 settled.note(agenda.work, agenda.state, folder)
     except OSError as error:

@@ -1,6 +1,9 @@
 """The signals that stop a launch, outside the time in which the shell catches them."""
 
+import contextlib
 import signal
+import threading
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 
@@ -25,3 +28,25 @@ def raise_on_them() -> None:
 def ignore_them() -> None:
     for signum in stopping():
         signal.signal(signum, signal.SIG_IGN)
+
+
+@contextlib.contextmanager
+def raising_after(seconds: float, tell: Callable[[], None]) -> Iterator[None]:
+    """Spares a short block an impatient Ctrl-C. Once it has taken that long, `tell` is called and signals raise."""
+    is_long = threading.Event()
+
+    def interrupt(signum: int, _: object) -> None:
+        if is_long.is_set():
+            raise Interrupted(signum)
+
+    def give_way() -> None:
+        is_long.set()
+        tell()
+
+    for signum in stopping():
+        signal.signal(signum, interrupt)
+    (timer := threading.Timer(seconds, give_way)).start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -245,3 +245,21 @@ def test_an_unexpected_error_says_where_the_details_are(launch, tmp_path):
     assert done.code == 1 and "Traceback" not in done.output and "out/diagnostics.log" in done.output
     log = (done.dir / "diagnostics.log").read_text()
     assert "work.1 starts on" in log and "ZeroDivisionError" in log and "in end_events" in log
+
+
+def test_ctrl_c_leaves_tables_that_take_long_to_the_next_launch(start, launch, tmp_path):
+    """They take long here because the second stage puts a pipe in place of the first one's rows."""
+    spec = """
+        stages:
+          log: {command: "echo loss=1", parse: 'loss=(?P<loss>.+)'}
+          hide: {command: [sh, -c, "mv $0 hidden; mkfifo $0", "{log.dir}/metrics.jsonl"]}
+    """
+    running = start(spec)
+    running.until(lambda: "still writing the tables" in running.output)
+    running.process.send_signal(signal.SIGINT)
+    assert running.wait().code == 130 and "Traceback" not in running.output
+    (tmp_path / "hidden").rename(next(running.dir.glob("runs/*/log.1")) / "metrics.jsonl")
+    assert list(running.results.metrics.loss) == [1]
+    again = launch(spec)
+    assert again.code == 0 and "nothing to do" in again.output
+    assert list(pandas.read_parquet(again.dir / "metrics.parquet").loss) == [1]

@@ -81,8 +81,8 @@ class Soak:
         # A new launcher costs a new Ray, so a long soak kills fewer of them.
         self.weights = [min(1, 200 / args.kills), 1, 1, 1]
 
-    def grow(self) -> None:
-        self.size += 6
+    def grow(self, runs: int = 6) -> None:
+        self.size += runs
         (self.folder / "next.json").write_text(json.dumps(spec_of(self.size, self.search)))
         os.replace(self.folder / "next.json", self.folder / "spec.json")
 
@@ -145,7 +145,9 @@ class Soak:
         ]
         eventually(lambda: not any(map(is_alive, seen)), seconds=10)
         if status >= 0:
-            self.grow()
+            # Enough work for the kills that are left: a few trials that are stopped early end before one is hit.
+            self.grow(max(6, (self.wanted - kills.total()) // 5))
+        print(f"{kills.total()} of {self.wanted} kills, {self.size} points", file=sys.stderr)
 
 
 def check_equal(soaked: Any, unbroken: Any, search: bool) -> None:

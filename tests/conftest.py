@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,11 @@ ISOLATED_AS_ROOT = network.isolate() and os.geteuid() == 0
 # Without bytecode, each of a launch's processes would compile the package again.
 for name in ("RAY_ADDRESS", "CUDA_VISIBLE_DEVICES", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(name, None)
+
+# Under nohup or `&`, launches would inherit ignored signals. A handler is not inherited.
+for signum in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(signum) == signal.SIG_IGN:
+        signal.signal(signum, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

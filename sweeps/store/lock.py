@@ -42,6 +42,11 @@ def holder_of(folder: Path) -> dict[str, Any] | None:
     return None if holder is None or is_gone(holder) else holder
 
 
+def signature(path: str) -> str:
+    """The text in a lock file that names its holder. Unlike the beat that follows it, it never changes."""
+    return Path(path).read_text().partition(', "beat": ')[0].strip()
+
+
 def check_usable(folder: Path) -> None:
     refresh(folder, layout.JOURNAL)
     if (folder / layout.JOURNAL).exists():

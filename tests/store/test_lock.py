@@ -7,7 +7,9 @@ import os
 
 import pytest
 
+from support.processes import eventually
 from sweeps.errors import SweepError
+from sweeps.node.mirror import holds
 from sweeps.store import derived, files, layout, lock
 from sweeps.store.journal import Journal, replay
 
@@ -93,3 +95,13 @@ def test_links_in_place_of_tables_and_drafts_are_not_followed(sweep_in, tmp_path
         (sweep.folder / f".{name}.{os.getpid()}.draft").symlink_to(target)
     derived.write_all(sweep.folder, sweep.state)
     assert target.read_text() == "precious" and derived.all_current(sweep.folder, sweep.state.size)
+
+
+def test_a_node_knows_the_folder_by_its_lock_though_that_beats_meanwhile(tmp_path):
+    path = tmp_path / layout.LOCK
+    with lock.locked(tmp_path):
+        signature = lock.signature(str(path))
+        before = path.read_text()
+        eventually(lambda: path.read_text() != before)
+        assert f'"pid": {os.getpid()},' in signature and holds(str(path), signature)
+    assert not holds(str(path), signature)

@@ -24,7 +24,7 @@ from sweeps.node.mirror import Entry, differing, entry_of
 from sweeps.node.sources import Paths
 from sweeps.project import shipping
 from sweeps.schedule.ledger import Node
-from sweeps.store import layout
+from sweeps.store import layout, lock
 
 _REJOIN_SECONDS = 20
 
@@ -125,9 +125,9 @@ class Cluster:
     async def _reach(self, node: RayNode, scratch: str) -> Paths:
         """Where the node has our folders: at the same paths if it proves that it sees them, else as copies."""
         here = self.launcher.paths
-        lock = os.path.join(here.results, layout.LOCK)
-        with open(lock) as file:  # it names this very process, so no copy of the folder can pass for it
-            node.sees_results = await node.call("holds", lock, file.read().strip())
+        note = os.path.join(here.results, layout.LOCK)
+        # It names this very process, so no copy of the folder can pass for it.
+        node.sees_results = await node.call("holds", note, lock.signature(note))
         node.store = await node.call("store_for", self.launcher.sweep_id, node.address)
         bundled = [str(path.relative_to(here.bundle)) for path in bundle_files() if self.launcher.bundled]
         node.shipped = await self._project_entries()

@@ -40,6 +40,8 @@ class Declared(NamedTuple):
     at: Declared | None = None  # of this stage or an earlier one
     goal: str | None = None
     label: str | None = None
+    scale: str | None = None  # `ratio` or `difference`: what a verdict is on
+    if_failed: float | None = None  # what a failed or diverged run counts as in the analysis
 
     @property
     def identity(self) -> str:

@@ -1,6 +1,7 @@
 """Checks a spec's `metrics`, and gives them as `Declared`."""
 
 import re
+import sys
 from typing import Any
 
 from sweeps.metrics.declared import Declared
@@ -57,9 +58,10 @@ def _declared(
     if when and re.search(r"[^\W\d]\w*/[^\W\d]", re.sub(r"""(["']).*?\1""", "", when.text)):
         problems.warn((*key, "when"), "a / divides. For a name that holds one, write param('val/acc').")
     last = int(keys["last"]) if "last" in keys else None
-    return Declared(
-        name, stage, metric, keys.get("take", "last"), last, when, None, keys.get("goal"), keys.get("label")
-    )
+    if not abs(keys.get("if_failed", 0)) <= sys.float_info.max:
+        problems.error((*key, "if_failed"), "this must be a finite number, such as the score of guessing.")
+    for_analysis = {each: keys.get(each) for each in ("goal", "label", "scale", "if_failed")}
+    return Declared(name, stage, metric, keys.get("take", "last"), last, when, **for_analysis)
 
 
 def check_names(plan: Plan, problems: Problems) -> None:

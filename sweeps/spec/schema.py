@@ -175,6 +175,10 @@ _METRIC = _record(
         "at": _value("string", "another declared metric", "The value at the row where that one was taken."),
         "goal": _value("string", "min or max", "Which way is better.", enum=["min", "max"]),
         "label": _value("string", "text", "What plots and tables call it.", minLength=1),
+        "scale": _value(
+            "string", "ratio or difference", "What a verdict is on.", enum=["ratio", "difference"]
+        ),
+        "if_failed": _value("number", "a number", "The value that a failed or diverged run counts as."),
     },
     required=["of"],
 )

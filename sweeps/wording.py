@@ -20,7 +20,7 @@ def suggest(word: object, known: Iterable[str]) -> str:
 
 def counted(number: float, noun: str) -> str:
     digits = f"{number:,}" if isinstance(number, int) else f"{number:g}"
-    return f"{digits} {noun}{'' if number == 1 else 's'}"
+    return f"{digits} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def and_more(count: int) -> str:

@@ -31,6 +31,12 @@ class PaperFormat(str, Enum):
     csv = "csv"
 
 
+class Bold(str, Enum):
+    column = "column"
+    row = "row"
+    none = "none"
+
+
 class Mode(str, Enum):
     min = "min"
     max = "max"
@@ -54,16 +60,17 @@ Printed = Annotated[Format, typer.Option(help="How to print the table.")]
 def summary(
     dirs: Dirs,
     metric: MetricName = None,
-    by: Annotated[list[str] | None, _axes("A row for each value. Default: every axis but the seeds.")] = None,
+    by: Annotated[list[str] | None, _axes("A row for each value. Default: all but seeds and folds.")] = None,
     where: Where = None,
     format: Printed = Format.table,
 ) -> None:
     """Show each point's mean over seeds and repeats, with its interval."""
     from sweeps.report.formats import summary_table
     from sweeps.stats.summary import summarize
-    from sweeps.stats.tuning import confirmed
+    from sweeps.stats.tuning import reported
 
-    data = confirmed(_load(dirs, "summarize").where(_assignments(where, "--where")))
+    data = _load(dirs, "summarize").where(_assignments(where, "--where"))
+    data = reported(data, data.grid.resolve(_names(by) or [], "by"))
     table = summarize(data, data.metric(metric or _main_metrics(data)[0]), _names(by))
     _print(", ".join(filter(None, [table.metric, data.choice])), table, summary_table(table), format)
     _warn(table.warnings().values())
@@ -101,7 +108,9 @@ def compare(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Default: the spec's reference, else the first point."),
     ] = None,
-    over: Annotated[list[str] | None, _axes("Pool this axis; '' for none. Default: the seeds.")] = None,
+    over: Annotated[
+        list[str] | None, _axes("Pool this axis too, beside the seeds; '' for none at all.")
+    ] = None,
     where: Where = None,
     format: Printed = Format.table,
     tune: Tune = None,
@@ -111,7 +120,7 @@ def compare(
         float | None, typer.Option(metavar="SHARE", help="Say `same` within this share, such as 0.01.")
     ] = None,
 ) -> None:
-    """Compare each point with its baseline: ratio, interval and verdict."""
+    """Compare each point with its baseline: ratio or difference, interval and verdict."""
     from sweeps.report.formats import comparison_table
     from sweeps.stats import comparison
     from sweeps.stats.tuning import tuned
@@ -136,7 +145,8 @@ def compare(
     axes = comparison.pooled_axes(data, against, pooled)
     _print(f"{table.metric} {comparison.title(data, against, axes)}", table, comparison_table(table), format)
     wider = data.varying(comparison.matched_axes(data, against))
-    if format is Format.table and table.rows["difference_low"].isna().all() and set(wider) - set(axes):
+    is_few = (table.rows["samples"] < 2).all() and not data.is_of_searches
+    if format is Format.table and is_few and set(wider) - set(axes):
         print(printable(f"To compare across the other axes instead, add: --over {','.join(wider)}"))
     _warn(table.warnings().values())
 
@@ -154,6 +164,9 @@ def table(
     mode: Better = None,
     where: Where = None,
     format: Annotated[PaperFormat, typer.Option(help="How to print the table.")] = PaperFormat.markdown,
+    bold: Annotated[
+        Bold | None, typer.Option(help="Among which cells. Default: those of a task, else of a column.")
+    ] = None,
 ) -> None:
     """Print the table of a paper: means with intervals, the best in bold, and a caption."""
     from sweeps.report import paper_text
@@ -162,7 +175,15 @@ def table(
     data, values = _load(dirs, "tabulate"), _assignments(where, "--where")
     names = metric or _main_metrics(data)[:1]
     made = paper_table(
-        data, names, _names(rows), _names(columns), _names(tune), select, mode and mode.value, values
+        data,
+        names,
+        _names(rows),
+        _names(columns),
+        _names(tune),
+        select,
+        mode and mode.value,
+        values,
+        bold and bold.value,
     )
     is_csv = format is PaperFormat.csv
     print(paper_text.as_csv(made, sys.stdout.isatty()) if is_csv else paper_text.WRITERS[format.value](made))

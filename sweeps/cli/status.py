@@ -1,6 +1,5 @@
 """`sweeps status`, whose table a launch also ends with."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from sweeps.cli.text import brief, make_console, print_table, say, short_path
+from sweeps.errors import SweepError
 from sweeps.report.errors import gist
 from sweeps.stats import names
 from sweeps.status import Status
@@ -88,8 +88,19 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
         f"results: {short_path(snapshot.folder)}"
         + (f"\nreport:  {short_path(report)}" if report.exists() else ""),
     )
-    if is_confirmed:
-        say(console, f"the verdict: sweeps compare {shlex.quote(short_path(snapshot.folder))}")
+    if is_confirmed or header["grid"].get("until_clear"):
+        _print_verdicts(console, snapshot)
+
+
+def _print_verdicts(console: Console, snapshot: "Snapshot") -> None:
+    from sweeps.report.ranking import verdicts
+
+    try:
+        sentences = verdicts(snapshot.folder)
+    except SweepError as error:
+        sentences = [f"There is no verdict: {error}"]
+    for sentence in sentences:
+        say(console, f"\n{printable(sentence)}")
 
 
 def _fitting_columns(

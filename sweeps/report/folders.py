@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from sweeps.errors import SweepError
 from sweeps.report.frames import join, to_frame
+from sweeps.stats.budgets import budgets_of
 from sweeps.stats.conditions import conditions, stage_statuses
 from sweeps.stats.data import Data
 from sweeps.stats.grid import SWEEP, read_grid
@@ -42,9 +43,8 @@ class Folders:
         runs = self.runs.reset_index(drop=True)
         grid = read_grid([snapshot.header for snapshot in self.snapshots.values()], runs)
         statuses = stage_statuses(runs, lambda: self.stages, grid)
-        return Data(
-            runs, grid, statuses, functools.cache(lambda stage: conditions(runs, self.stages, grid, stage))
-        )
+        of_stage = functools.cache(lambda stage: conditions(runs, self.stages, grid, stage))
+        return Data(runs, grid, statuses, of_stage, budgets_of(runs, grid))
 
     def run_folders(self, runs: pd.DataFrame) -> list[Path]:
         """Where these runs' latest attempts lie. A run's name may have changed since they were made."""

@@ -12,13 +12,14 @@ import pandas as pd
 
 from sweeps.stats.findings import Table
 from sweeps.stats.grid import row_of, word
+from sweeps.stats.samples import Samples
 from sweeps.status import Status
 from sweeps.values import printable, strict
 from sweeps.wording import counted
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
-_NO_INTERVAL = "An interval takes three seeds or repeats."
+_NO_INTERVAL = "An interval takes three seeds, repeats or searches, with some spread among them."
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -31,18 +32,34 @@ def bounds(low: float, high: float) -> str:
     return "" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
 
 
-def ratio_and_bounds(row: Mapping[Any, Any]) -> tuple[str, str]:
-    """A comparison's ratio and interval, with enough decimals that a bound which excludes 1 is not 1."""
-    values = row["ratio"], row["ci_low"], row["ci_high"]
-    deciding = values if row["verdict"] in ("lower", "higher") else ()
+def estimate_and_bounds(row: Mapping[Any, Any], on_tasks: bool = False) -> tuple[str, str, str]:
+    """Return a comparison's ratio or difference, as its `scale` says, and the bounds: those `on_tasks` like these.
+
+    A ratio has enough decimals that a bound which excludes 1 is not 1.
+    """
+    is_ratio = row["scale"] == "ratio"
+    prefix = "tasks" if on_tasks else "ci" if is_ratio else "difference"
+    values = row[row["scale"]], row[f"{prefix}_low"], row[f"{prefix}_high"]
+    deciding = values if row["tasks_verdict" if on_tasks else "verdict"] in ("lower", "higher") else ()
     gap = min((abs(value - 1) for value in deciding if abs(value - 1) > 1e-12), default=1)
     decimals = max(3, math.ceil(-math.log10(gap))) if gap < 1 else 3
-    ratio, low, high = (
-        f"{value:.{decimals}f}" if 0.01 <= value < 100 else number(value, 3) for value in values
+    center, low, high = (
+        f"{value:.{decimals}f}" if is_ratio and 0.01 <= value < 100 else number(value, 3) for value in values
     )
-    if not low and not math.isnan(row["difference_low"]):
-        return ratio, f"difference {bounds(row['difference_low'], row['difference_high'])}"
-    return ratio, f"[{low}, {high}]" if low else ""
+    return center, low, high
+
+
+def interval_text(row: Mapping[Any, Any], on_tasks: bool = False) -> str:
+    _, low, high = estimate_and_bounds(row, on_tasks)
+    return f"[{low}, {high}]" if low else ""
+
+
+def samples_noun(samples: Samples) -> str:
+    """Name one sample."""
+    design = samples.design
+    if design.unit == "setting" and set(design.pooled) <= set(samples.data.grid.tasks):
+        return "task"
+    return "sample" if design.unit == "repeat" and not design.by_repeat.any() else design.unit
 
 
 def outcome(header: Mapping[str, Any]) -> str:
@@ -88,16 +105,35 @@ def summary_table(table: Table, more: Sequence[str] = ()) -> TextTable:
 
 
 def comparison_table(table: Table, most: int | None = None) -> TextTable:
-    cells = [
-        [
-            *(number(row["mean"]), number(row["baseline_mean"]), *ratio_and_bounds(row), row["verdict"]),
-            f"{row['samples']}{' paired' if row['paired'] and row['samples'] > 1 else ''}",
-        ]
-        for row in table.rows[:most].to_dict("records")
-    ]
+    """Show the ratios where any verdict is on one, else the differences."""
+    scale = "ratio" if (table.rows["scale"] == "ratio").any() else "difference"
+    has_tasks = "tasks_verdict" in table.rows
+    cells = []
+    for row in table.rows[:most].to_dict("records"):
+        other = "difference " * bool(row["scale"] != scale and interval_text(row))
+        size = estimate_and_bounds({**row, "scale": scale})[0], other + interval_text(row)
+        samples = f"{row['samples']}{' paired' if row['paired'] and row['samples'] > 1 else ''}"
+        wider = [f"{interval_text(row, True)} {row['tasks_verdict']}".strip()] if has_tasks else []
+        cells.append(
+            [number(row["mean"]), number(row["baseline_mean"]), *size, row["verdict"], samples, *wider]
+        )
     tested = int(table.rows["difference_low"].notna().sum())
     method = f"The {tested:,} intervals hold together, at 95%." if tested > 1 else "The interval is at 95%."
-    titles = ["mean", "baseline", "ratio", "interval", "verdict", "samples"]
+    if has_tasks:
+        method += (
+            f" The verdict is on these {counted(int(table.rows['tasks'].max()), 'task')}, equally weighted."
+        )
+    if (table.rows["about"] == "configurations").any():
+        method += " It is about these configurations, not the methods: another search may find others."
+    titles = [
+        "mean",
+        "baseline",
+        scale,
+        "interval",
+        "verdict",
+        "samples",
+        *["on tasks like these"] * has_tasks,
+    ]
     return _text_table(table, titles, cells, method if tested else _NO_INTERVAL)
 
 

@@ -1,6 +1,5 @@
-"""The table of a paper: which number goes in which cell, which are bold, and the caption."""
+"""The table of a paper: which number goes in which cell, and which are bold."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,19 +8,20 @@ import numpy as np
 import pandas as pd
 
 from sweeps.errors import SweepError
-from sweeps.stats.checks import causes_of_missing, diverged_runs
+from sweeps.report.captions import DIVERGED, LACKS, TWO_PEAKS, Part, caption
+from sweeps.stats.checks import causes_of_missing, diverged_runs, two_peaked
 from sweeps.stats.data import Data
-from sweeps.stats.findings import Table, spoiled_points
+from sweeps.stats.findings import Table
 from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, word
-from sweeps.stats.intervals import MIN_SAMPLES, Ints, Mask
+from sweeps.stats.intervals import Ints, Mask
 from sweeps.stats.ranking import goal_of, rank
-from sweeps.stats.samples import Samples, averaged_samples
+from sweeps.stats.samples import Samples, shown_points, take_samples
 from sweeps.stats.summary import summarize_samples
 from sweeps.stats.tuning import tuned
-from sweeps.wording import counted
+from sweeps.wording import suggest
 
 MOST_CELLS = 10_000
-LACKS, DIVERGED = "\N{DAGGER}", "\N{DOUBLE DAGGER}"
+BOLD = ("column", "row", "none")
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,15 @@ def paper_table(
     select: str | None,
     mode: str | None,
     where: Mapping[str, Any] | None,
+    bold: str | None = None,
 ) -> PaperTable:
     """See `Results.table`."""
     data = data.where(where)
     down, across = data.grid.resolve(rows or [], "rows"), data.grid.resolve(columns or [], "columns")
     if both := [key for key in down if key in across]:
         raise SweepError(f"columns: '{both[0]}' is also in `rows`. Drop one of the two.")
+    if bold is not None and bold not in BOLD:
+        raise SweepError(f"bold: there is no '{bold}'. {suggest(bold, BOLD)}")
     if not metrics:
         raise SweepError("metric: name at least one.")
 
@@ -80,6 +83,7 @@ def paper_table(
             f"select: say which is better for '{other.column}', with a `goal` under `metrics` in the spec."
         )
     data = tuned(data, metrics[0], tune, select, own_mode(metrics[0]), [*down, *across])
+    across += data.splitting([*down, *across], data.grid.tasks)  # tasks are never averaged
     if rows is None:
         down = data.splitting(across, data.grid.factors)
     if (size := data.count(down) * data.count(across) * len(metrics)) > MOST_CELLS:
@@ -88,40 +92,51 @@ def paper_table(
         )
     points = distinct(data.runs, [*down, *across])
     row, column = _places(points, down), _places(points, across)
+    family, among = _rivals(data, down, across, bold)
+    family = [key for key in family if key in points]
     made: list[Column] = []
-    ragged = _ragged(data, [*down, *across], across if row.any() else [])
-    parts, warnings = [], {}
-    bolded: dict[str, str] = {}
+    parts, warnings, ragged = [], {}, ""
     for name in metrics:
-        samples = averaged_samples(data, data.metric(name), [*down, *across])
+        samples = take_samples(data, data.metric(name), [*down, *across])
         table, metric = summarize_samples(samples), samples.metric
-        bold = np.zeros(len(samples), dtype=bool)
-        if own_mode(name) or metric.goal:
-            goal = goal_of(metric, own_mode(name))
-            bold = _bold(samples, goal, column if row.any() else row) & (not ragged)
-            bolded |= {metric.label: goal} if bold.any() else {}
-        else:
+        goal = goal_of(metric, own_mode(name)) if own_mode(name) or metric.goal else None
+        part = Part(samples, table, goal, np.zeros(len(samples), dtype=bool), 0)
+        if bold != "none" and not goal:
             warnings[name] = (
                 f"{metric.column}: no cell is bold. Say which is better, with mode='min' or mode='max'."
             )
+        elif bold != "none" and (uneven := _ragged(samples, family)):
+            ragged = uneven
+        elif bold != "none":
+            part = _with_bold(part, group_ids(points, family))
         warnings |= {f"{name} {kind}": message for kind, message in table.warnings().items()}
-        cells = _cells(samples, table, bold)
+        cells = _cells(samples, table, part.bold)
         for index in range(column.max() + 1):
             groups = np.flatnonzero(column == index)
             titles = _titles(metric.label, row_of(points[across], groups[0]), len(metrics) > 1)
             made.append(Column(*titles, {int(row[group]): cells[group] for group in groups}))
-        parts.append((samples, table))
-    chosen = [key for key in data.grid.tuned if not across and not data.splitting(down, [key])]
-    stub = distinct(data.runs, [*down, *across, *chosen]).iloc[np.unique(row, return_index=True)[1]]
-    caption = _caption(parts, where, bolded, "its column" if row.any() else "the row")
+        parts.append(part)
+    stub = (points[down] if across else shown_points(data, down)).iloc[first_rows(row)]
     told = [*warnings.values(), *filter(None, [ragged])]
-    return PaperTable(stub[[*down, *chosen]], made, f"{caption} {ragged}".strip(), told)
+    return PaperTable(stub, made, f"{caption(parts, where, among)} {ragged}".strip(), told)
 
 
-def _ragged(data: Data, cell: list[str], family: list[str]) -> str:
-    """A sentence, if cells that stand to be compared are averages over different values of the other axes."""
-    pooled = data.splitting(cell, data.grid.factors)
-    points = distinct(data.runs, [*cell, *pooled])
+def _rivals(data: Data, down: list[str], across: list[str], bold: str | None) -> tuple[list[str], str]:
+    """Return the columns on which cells agree that compete for the bold, and words for that. Tasks never compete."""
+    tasks = data.varying(data.grid.tasks)
+    if bold is None and tasks:
+        return tasks, "on its task"
+    if bold == "row" or (bold is None and data.count(down) == 1):
+        return [*down, *tasks], "in its row" if data.count(down) > 1 else "in the row"
+    return [*across, *tasks], "in its column"
+
+
+def _ragged(samples: Samples, family: list[str]) -> str:
+    """Return a sentence, if cells that stand to be compared are averages over different values of the other axes."""
+    cell, pooled = list(samples.points.columns), samples.design.pooled
+    points = distinct(
+        samples.data.runs[~np.isnan(samples.metric.values) | samples.metric.failed], [*cell, *pooled]
+    )
     own, together = group_ids(points, cell), group_ids(points, family)
     known = np.bincount(together[first_rows(group_ids(points, [*family, *pooled]))])
     if (np.bincount(own)[own] < known[together]).any():
@@ -145,18 +160,19 @@ def _titles(label: str, values: dict[str, Any], several_metrics: bool) -> tuple[
     return title, ", ".join([*above, last.removeprefix("params.")]), word(values[last])
 
 
-def _bold(samples: Samples, goal: str, family: Ints) -> Mask:
-    """The best of each family and those not clearly worse. Without an interval there is nothing to claim."""
-    ranking = rank(samples, goal, family)
+def _with_bold(part: Part, family: Ints) -> Part:
+    """Mark the best of each family and those not clearly worse. Without a comparison there is nothing to claim."""
+    assert part.goal
+    ranking = rank(part.samples, part.goal, family)
     close = np.intersect1d(ranking.close, ranking.judged)
-    leading = np.isin(np.arange(len(samples)), [*ranking.winners, *close])
-    return leading & np.isin(family, family[ranking.judged])
+    leading = np.isin(np.arange(len(family)), [*ranking.winners, *close])
+    return part._replace(bold=leading & np.isin(family, family[ranking.judged]), pairs=ranking.pairs)
 
 
 def _cells(samples: Samples, table: Table, bold: Mask) -> list[Cell]:
     missing = np.isnan(samples.metric.values)
     causes = dict(zip(samples.run_group[missing], causes_of_missing(samples)[missing], strict=True))
-    diverged = samples.count(diverged_runs(samples)) > 0
+    diverged, peaked = samples.count(diverged_runs(samples)) > 0, two_peaked(samples)
     return [
         Cell(
             mean,
@@ -164,60 +180,9 @@ def _cells(samples: Samples, table: Table, bold: Mask) -> list[Cell]:
             high,
             samples.metric.binary,
             bool(bold[group]),
-            LACKS * (group in causes) + DIVERGED * int(diverged[group]),
+            LACKS * (group in causes) + DIVERGED * int(diverged[group]) + TWO_PEAKS * int(peaked[group]),
             str(causes.get(group, "no common seed")).replace("without a finite", "no"),
             "; ".join(table.notes(group)),
         )
         for group, (mean, low, high) in enumerate(table.rows[["mean", "ci_low", "ci_high"]].to_numpy())
     ]
-
-
-def _caption(
-    parts: list[tuple[Samples, Table]], where: Mapping[str, Any] | None, bolded: dict[str, str], among: str
-) -> str:
-    samples = parts[0][0]
-    data, by = samples.data, list(samples.points.columns)
-    counts = sorted({int(count) for _, table in parts for count in table.rows["samples"] if count} or {0})
-    noun = (
-        "seed" if data.splitting(by, data.grid.seeds) else "repeat" if samples.by_repeat.any() else "sample"
-    )
-    over = f"{counts[0]} to " * (len(counts) > 1) + counted(counts[-1], noun)
-    if pooled := data.splitting(by, data.grid.factors):
-        over += f", each averaged over {', '.join(pooled)}"
-    has_bounds = any(table.rows["ci_low"].notna().any() for _, table in parts)
-    bounds = ", with its 95% confidence interval" if has_bounds else ", too few for an interval"
-    subject = ", ".join(one.metric.label for one, _ in parts) + (f" at {describe(where)}" if where else "")
-    said = [f"{subject}: the mean over {over}{bounds}."]
-    if data.choice:
-        tried = 1 if data.choices is None else int(data.choices["tried"].max())
-        most = "up to " * (data.choices is not None and data.choices["tried"].nunique() > 1)
-        allowed = f", of {most}{tried:,} tried; the intervals allow for that choice" * (
-            tried > 1 and has_bounds
-        )
-        said.append(f"{data.choice_sentence[:-1]}{allowed}.")
-    if data.grid.intent.until_clear and has_bounds:
-        said.append("The intervals allow for samples having been added until the verdicts were clear.")
-    if bolded:
-        best = "best" if len(parts) > 1 else "lowest" if "min" in bolded.values() else "highest"
-        paired = " seed by seed" * (noun == "seed")
-        said.append(f"Bold: the {best} in {among}, and any that is not clearly worse{paired}.")
-        if counts[0] < MIN_SAMPLES:
-            said.append("A cell without an interval is not compared.")
-    return " ".join(said + _doubts([one for one, _ in parts]))
-
-
-def _doubts(parts: list[Samples]) -> list[str]:
-    data = parts[0].data
-    lacking: dict[int, str] = {}
-    for one in parts:
-        runs = np.flatnonzero(np.isnan(one.metric.values))
-        lacking |= dict(zip(runs, causes_of_missing(one)[runs], strict=True))
-    causes = ", ".join(f"{count:,} {cause}" for cause, count in Counter(lacking.values()).items())
-    passed = 0 if data.choices is None else int(data.choices.drop_duplicates("arm")["passed"].sum())
-    doubts = {
-        f"{LACKS} Runs are left out ({causes}); a cell with a failed run is never bold.": lacking,
-        f"{DIVERGED} Counts a run that diverged.": any(diverged_runs(one).any() for one in parts),
-        f"Tuning passed over {spoiled_points(passed)}.": passed,
-        "Some runs are stale.": data.runs["stale"].any(),
-    }
-    return [text for text, applies in doubts.items() if applies]

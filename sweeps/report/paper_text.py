@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sweeps.report import formats, latex
-from sweeps.report.paper import DIVERGED, LACKS, Cell, PaperTable
+from sweeps.report.captions import DIVERGED, LACKS, TWO_PEAKS
+from sweeps.report.paper import Cell, PaperTable
 from sweeps.stats.grid import word
 
 MOST_DIGITS = 9
 PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
-_MARKS = str.maketrans({LACKS: r"\dag{}", DIVERGED: r"\ddag{}"})
+_MARKS = str.maketrans({LACKS: r"\dag{}", DIVERGED: r"\ddag{}", TWO_PEAKS: r"\S{}"})
 
 
 class Rounded(NamedTuple):
@@ -27,9 +28,9 @@ def rounded(cell: Cell) -> Rounded:
     """To the half-width's first digit, or its second after a 1 or a 2. Without a width, to three digits."""
     half = (cell.high - cell.low) / 2
     size = _magnitude(max(abs(cell.mean), half if half > 0 else 0))
-    last = _magnitude(half / 2.95) if half > 0 else size - (5 if half == 0 else 2)
+    last = _magnitude(half / 2.95) if half > 0 else size - (MOST_DIGITS if half == 0 else 2)
     last = max(last, size - MOST_DIGITS + 1)
-    power = size if size >= 6 or size < -3 else 0
+    power = size if size >= (MOST_DIGITS if half == 0 else 6) or size < -3 else 0
     if math.isnan(half) and not power:
         last = min(last, 0)
 
@@ -48,6 +49,7 @@ def _magnitude(value: float) -> int:
 
 def _quantity(cell: Cell, sign: str, times: Callable[[int], str], space: str = " ") -> str:
     mean, half, low, high, power = rounded(cell)
+    half = half if cell.low < cell.high else ""  # an exact quantity stands alone
     text = mean if not half else f"{mean}{space}[{low}, {high}]" if cell.lopsided else f"{mean} {sign} {half}"
     return text if not power else f"({text}){times(power)}" if half else f"{text}{times(power)}"
 

@@ -9,15 +9,16 @@ import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.report.folders import Folders
+from sweeps.report.headline import for_headline, headline
 from sweeps.stats import until_clear
 from sweeps.stats.best import best
 from sweeps.stats.data import Data
 from sweeps.stats.findings import Table
 from sweeps.stats.grid import Names, describe, first_rows, group_ids, row_of
-from sweeps.stats.main_metrics import ranking_metric
+from sweeps.stats.main_metrics import main_metrics, ranking_metric
 from sweeps.stats.ranking import rank
 from sweeps.stats.samples import take_samples
-from sweeps.stats.tuning import arm_columns, is_confirmation
+from sweeps.stats.tuning import is_confirmation, search_columns
 
 
 class BestPoints(NamedTuple):
@@ -37,7 +38,7 @@ def best_table(
 
 
 def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
-    """Up to `count` points by `ranking_metric`, and in a search each arm's winner too.
+    """Return up to `count` points on each task by `ranking_metric`, and the winner of each search too.
 
     One with a failed or stopped run is never among them.
     """
@@ -51,6 +52,7 @@ def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
         )
     search, confirming = data.grid.intent.search, is_confirmation(data)
     keys = [key for key in data.grid.factors if not search or key not in search.overrides]
+    keys += [key for key in search_columns(data) if key not in keys]
     point, ranked = group_ids(data.runs, keys), []
     for phase in (rows for rows in (confirming, ~confirming) if rows.any()):  # confirmed winners come first
         part = data.subset(phase)
@@ -61,12 +63,19 @@ def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
     if not ranked:
         raise SweepError(f"there is no best point: none has a finite '{metric.column}' in all its runs.")
     ranked = list(dict.fromkeys(ranked))
-    kept = set(ranked[:count])
-    if search:
-        arm = group_ids(data.runs, arm_columns(data))[first_rows(point)]
-        kept |= set({arm[index]: index for index in reversed(ranked)}.values())
+    kept: set[int] = set()
+    for columns, most in [(data.grid.tasks, count), *[(search_columns(data), 1)] * bool(search)]:
+        family = group_ids(data.runs, columns)[first_rows(point)]
+        kept.update(pd.Series(ranked).groupby(family[ranked]).head(most))
     own = (data.runs[point == index] for index in ranked if index in kept)
     return BestPoints(metric.column, metric.goal, {describe(row_of(r[keys], 0)): [*r["run_id"]] for r in own})
+
+
+def verdicts(folder: str | os.PathLike[str]) -> list[str]:
+    """Return the headline of each main metric, as the report has them."""
+    data = Folders([folder]).data()
+    said = (headline(*for_headline(data, metric)) for metric in main_metrics(data) if data.has_results)
+    return [each.sentence for each in said if each]
 
 
 def unclear_runs(folder: str | os.PathLike[str]) -> set[str]:

@@ -20,7 +20,7 @@ from sweeps.stats.data import Data
 from sweeps.stats.findings import warn
 from sweeps.stats.grid import Names, row_of
 from sweeps.stats.names import Mode
-from sweeps.stats.tuning import confirmed, to_draw, tuned
+from sweeps.stats.tuning import reported, to_draw, tuned
 from sweeps.values import printable
 from sweeps.wording import and_more, suggest
 
@@ -79,8 +79,9 @@ class Results:
         return self._folders.metrics
 
     def summary(self, metric: str, by: Names | None = None, *, where: Values | None = None) -> pd.DataFrame:
-        """A row a group, with the 95% interval of its mean. By default, of every axis but the seeds."""
-        data = confirmed(self._data(where))
+        """A row a group, with the 95% interval of its mean. By default, of every axis but seeds and folds."""
+        data = self._data(where)
+        data = reported(data, data.grid.resolve(by or [], "by"))
         table = summary.summarize(data, data.metric(metric), by)
         warn(table.warnings().values())
         return table.rows
@@ -97,10 +98,10 @@ class Results:
         mode: Mode | None = None,
         margin: float | None = None,
     ) -> pd.DataFrame:
-        """A row for each other point: its ratio to its baseline, an interval and a verdict.
+        """A row for each other point: its ratio and difference to its baseline, intervals and a verdict.
 
         A point's baseline has the same axis values but for those in `baseline` (by default the spec's
-        `reference`, else the first point). Repeats and the `over` axes (by default the seeds) are pooled.
+        `reference`, else the first point). Repeats, seeds, folds and the `over` axes are pooled.
         The intervals hold for all rows at once, with 95% confidence. The verdict is `same` if the interval
         lies within `margin`, a share of the baseline.
         """
@@ -126,11 +127,14 @@ class Results:
     ) -> "pd.Series | pd.DataFrame":
         """The point with the best mean: its row of `summary`, with its first run and that run's folder, `dir`.
 
-        With `by`, a DataFrame with the best point of each group.
+        With `by`, or several tasks, a DataFrame with the best point of each.
         """
-        table, messages = best_table(self._folders, self._data(where), metric, mode, by or ())
+        data = self._data(where)
+        table, messages = best_table(self._folders, data, metric, mode, by or ())
         warn(messages)
-        return pd.Series(row_of(table.rows, 0), name=table.metric, dtype=object) if by is None else table.rows
+        if by is None and not data.varying(data.grid.tasks):
+            return pd.Series(row_of(table.rows, 0), name=table.metric, dtype=object)
+        return table.rows
 
     def table(
         self,
@@ -143,15 +147,17 @@ class Results:
         tune: Names | None = None,
         select: str | None = None,
         mode: Mode | None = None,
+        bold: Literal["column", "row", "none"] | None = None,
     ) -> str:
-        """The table of a paper: means with their intervals, the best of each column in bold, and a caption.
+        """The table of a paper: means with their intervals, the best in bold, and a caption.
 
-        Several metrics stand side by side. `rows` is by default every axis that is left; any other is averaged.
+        Several metrics stand side by side. `rows` is by default every axis that is left; any other is averaged,
+        but for tasks, which become columns. `bold` is by default among the cells of one task, else of one column.
         """
         if format not in WRITERS:
             raise SweepError(f"format: there is no '{format}'. {suggest(format, WRITERS)}")
         metrics = [metric] if isinstance(metric, str) else list(metric)
-        made = paper_table(self._folders.data(), metrics, rows, columns, tune, select, mode, where)
+        made = paper_table(self._folders.data(), metrics, rows, columns, tune, select, mode, where, bold)
         warn(made.warnings)
         return WRITERS[format](made) + "\n"
 

@@ -1,5 +1,6 @@
 """The best point, of all or of each group, and whether it is clearly so."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,14 @@ import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.stats.data import Data
-from sweeps.stats.findings import ADVICE, Finding, Table, spoiled_points
+from sweeps.stats.findings import ADVICE, Finding, Table, spoiled_points, tabulate
 from sweeps.stats.grid import Names, describe, first_rows, group_ids, row_of
+from sweeps.stats.intent import INDEX
 from sweeps.stats.intervals import Ints
-from sweeps.stats.ranking import Ranking, goal_of, rank
-from sweeps.stats.samples import Samples, take_samples
+from sweeps.stats.ranking import Ranking, goal_of, rank, standing
+from sweeps.stats.samples import Samples, take_samples, with_tasks
 from sweeps.stats.summary import summarize_samples
-from sweeps.stats.tuning import confirmed, is_confirmation
+from sweeps.stats.tuning import is_confirmation, reported
 from sweeps.wording import and_more, counted
 
 # Every point is weighed against the winner, so these findings concern it wherever they are.
@@ -21,9 +23,9 @@ _ANYWHERE = ("stale", "hardware", "text", "waited", "paused", "gpu_shared")
 
 
 def best(data: Data, name: str, mode: str | None, by: Names = ()) -> tuple[Table, pd.DataFrame, list[str]]:
-    """The summary's rows for the best point of each group; the first run of each; and warnings."""
-    data = confirmed(data)
-    metric, columns = data.metric(name), data.grid.resolve(by, "by")
+    """Return the summary's rows for the best point of each group and task, the first run of each, and warnings."""
+    data = reported(data, data.grid.resolve(by, "by"))
+    metric, columns = data.metric(name), with_tasks(data, data.grid.resolve(by, "by"))
     samples = take_samples(data, metric, [*dict.fromkeys([*columns, *data.grid.factors])])
     family = group_ids(samples.points, columns)
     ranking = rank(samples, goal_of(metric, mode), family, choosing=True)
@@ -37,14 +39,38 @@ def best(data: Data, name: str, mode: str | None, by: Names = ()) -> tuple[Table
     messages = table.warnings() | {
         kind: text for kind, text in everything.warnings().items() if kind in _ANYWHERE
     }
-    usable = np.flatnonzero(~np.isnan(metric.values))
+    usable = np.flatnonzero(~np.isnan(metric.values) & ~metric.failed)
+    if data.is_of_searches:
+        usable = usable[np.isin(usable, _runs_of_best_search(samples, goal_of(metric, mode)))]
     first = np.zeros(len(samples), dtype=np.intp)
     first[np.unique(samples.run_group[usable])] = usable[first_rows(samples.run_group[usable])]
     doubts = _doubts(samples, ranking, columns, family)
     if data.grid.intent.search and not is_confirmation(data)[first[winners]].all():
         doubts.append(f"the best of a search's trials is flattered by selection. {ADVICE['flattered']}")
     runs = data.runs.iloc[first[winners]].reset_index(drop=True)
+    table = _at_one_search(table, runs, data.grid.tuned) if data.is_of_searches else table
     return table, runs, [*messages.values(), *(f"{metric.column}: {doubt}" for doubt in doubts)]
+
+
+def _runs_of_best_search(samples: Samples, goal: str) -> Ints:
+    """Return the runs of each group's best search, by the search's own metric."""
+    data, by = samples.data, list(samples.points.columns)
+    search = data.grid.intent.search
+    metric = data.metric(search.metric) if search and search.metric else samples.metric
+    each = take_samples(data, metric, [*by, INDEX])
+    leaders = standing(each, metric.goal or goal).leaders(group_ids(each.points, by))
+    return np.flatnonzero(np.isin(each.run_group, leaders))
+
+
+def _at_one_search(table: Table, runs: pd.DataFrame, tuned: Sequence[str]) -> Table:
+    """Show the values of these runs, which one can use, and move the range of all winners to the notes."""
+    keys = [str(key) for key in table.points if key in tuned]
+    spans = [describe(row_of(table.points[keys], row)) for row in range(len(runs))]
+    said = [f"the mean is over all searches, whose winners have {span}" for span in spans]
+    finding = Finding("searches", dict(enumerate(said)) if keys else {})
+    values = table.rows.iloc[:, table.points.shape[1] : -1]
+    points = table.points.assign(**{key: runs[key] for key in keys})
+    return tabulate(points, table.metric, {str(c): values[c] for c in values}, [finding, *table.findings])
 
 
 def _rows(table: Table, kept: Ints) -> Table:
@@ -72,5 +98,6 @@ def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints
     if len(close := ranking.close):
         rivals = describe(row_of(samples.points, close[0])) + and_more(len(close) - 1)
         whose = "the best of its group" if columns else "the best"
-        doubts.append(f"{whose} is not clearly better than {rivals}. More seeds or repeats would tell.")
+        more = "searches" if samples.design.unit == "search" else "seeds or repeats"
+        doubts.append(f"{whose} is not clearly better than {rivals}. More {more} would tell.")
     return doubts

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from sweeps.spec.names import words
 from sweeps.stats.conditions import identity
-from sweeps.stats.data import DIVERGED, numbers, text_among_numbers
+from sweeps.stats.data import numbers, text_among_numbers
 from sweeps.stats.findings import Finding, flag, spoiled_points
 from sweeps.stats.grid import group_ids
 from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
@@ -21,6 +22,8 @@ SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
 SHORT_TIMER = 0.01  # seconds; the scheduler's time slice is a few milliseconds
 OUTLIER_DEVIATIONS = 8
 OUTLIER_SHARE = 0.1
+PEAKS_APART = 5  # times the width of the wider peak
+PEAKS_UNDER = 20  # samples; with more, a mean's interval holds for two peaks too
 DRIFT_ALPHA = 0.01
 DRIFT_SHARE = 0.05
 _DISTURBANCES = {
@@ -45,6 +48,7 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
     stale = samples.count(runs["stale"].to_numpy(dtype=bool, na_value=False) & ~np.isnan(metric.values))
     findings = [
         *_missing(samples),
+        _replaced(samples),
         _diverged(samples),
         *_chosen(samples),
         _text(samples),
@@ -52,6 +56,8 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
         flag("stale", stale > 0, lambda row: f"{stale[row]} kept though stale"),
         _mixed_hardware(conditions),
         _outliers(samples),
+        flag("two_peaks", two_peaked(samples), lambda _: "its samples fall into two groups"),
+        flag("peeks", np.full(len(samples), peeks(samples)), lambda _: "the best of each run's test values"),
     ]
     if metric.kind == "time":
         findings += [*_disturbed(conditions), _too_short(samples)]
@@ -59,7 +65,9 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
         findings.append(_drift(samples))
     if metric.kind in ("other", "quality") and samples.data.grid.seeded:
         several = samples.count(~np.isnan(metric.values)) > 1
-        findings.append(flag("one_seed", samples.by_repeat & several, lambda _: "all repeats share one seed"))
+        findings.append(
+            flag("one_seed", samples.design.by_repeat & several, lambda _: "all repeats share one seed")
+        )
     return findings
 
 
@@ -69,6 +77,12 @@ def too_few(samples: Ints, merged: Mask) -> Finding:
         return f"too few samples for an interval ({samples[row]} of {MIN_SAMPLES}{why})"
 
     return flag("too_few", samples < MIN_SAMPLES, note)
+
+
+def no_spread(samples: Samples, rows: Mask) -> Finding:
+    """Note the rows whose samples are all equal. Where those are seeds, that is a reason to warn."""
+    kind = "ignored_seed" if samples.design.unit == "seed" else "no_spread"
+    return flag(kind, rows, lambda _: "all samples are equal, so there is no interval")
 
 
 def causes_of_missing(samples: Samples) -> NDArray[Any]:
@@ -88,9 +102,41 @@ def _missing(samples: Samples) -> list[Finding]:
 
 def diverged_runs(samples: Samples) -> Mask:
     """The counted runs whose declared metric is finite, though what it was taken from was not always."""
-    column = samples.data.runs.get(samples.metric.column + DIVERGED)
-    flagged = False if column is None else column.to_numpy(dtype=bool, na_value=False)
-    return np.asarray(flagged & ~np.isnan(samples.metric.values))
+    metric = samples.metric
+    return np.asarray(samples.data.diverged(metric.column) & ~np.isnan(metric.values) & ~metric.failed)
+
+
+def replaced_runs(samples: Samples) -> Mask:
+    """Return the failed or diverged runs for which `if_failed` stands in."""
+    return np.asarray(samples.metric.failed & ~np.isnan(samples.metric.values))
+
+
+def _replaced(samples: Samples) -> Finding:
+    counts, value = samples.count(replaced_runs(samples)), samples.metric.if_failed
+    return flag("if_failed", counts > 0, lambda row: f"counted {counts[row]} failed or diverged as {value:g}")
+
+
+def peeks(samples: Samples) -> bool:
+    """Whether the metric is each run's best value on the test set, which makes that set choose the checkpoint."""
+    declared = samples.data.grid.intent.declared.get(samples.metric.column)
+    is_test = declared is not None and "test" in words(declared.key) and samples.metric.kind == "quality"
+    return bool(declared and declared.is_extreme and is_test)
+
+
+def two_peaked(samples: Samples) -> Mask:
+    """Return the groups whose few samples lie in two clusters, far apart by their widths and in proportion."""
+    group, _, value, _ = samples.values
+    sizes, found = np.bincount(group, minlength=len(samples)), np.zeros(len(samples), dtype=bool)
+    if samples.metric.binary or samples.design.unit == "setting":
+        return found
+    order = np.lexsort([value, group])
+    for size in np.unique(sizes[(sizes >= 5) & (sizes < PEAKS_UNDER)]):
+        rows = value[order][sizes[group[order]] == size].reshape(-1, size)
+        below, above = rows[:, 1:-2], rows[:, 2:-1]  # beside each gap that leaves two samples on either side
+        width = np.maximum(below - rows[:, :1], rows[:, -1:] - above)
+        least = np.maximum(PEAKS_APART * width, OUTLIER_SHARE * np.abs(rows).max(axis=1, keepdims=True))
+        found[sizes == size] = (above - below > least).any(axis=1)
+    return found
 
 
 def _diverged(samples: Samples) -> Finding:
@@ -115,7 +161,8 @@ def _chosen(samples: Samples) -> list[Finding]:
 def unfinished_stages(samples: Samples) -> tuple[Ints, list[str]]:
     """For each stage that a counted run has yet to finish: that run, and words such as "eval pending"."""
     statuses = samples.data.statuses
-    waiting = ~statuses.isin([Status.OK]).to_numpy() & ~np.isnan(samples.metric.values)[:, None]
+    counts = ~np.isnan(samples.metric.values) & ~samples.metric.failed
+    waiting = ~statuses.isin([Status.OK]).to_numpy() & counts[:, None]
     runs, stages = np.nonzero(waiting)
     return runs, list(map("{} {}".format, statuses.columns.to_numpy()[stages], statuses.to_numpy()[waiting]))
 
@@ -170,8 +217,8 @@ def _too_short(samples: Samples) -> Finding:
 
 def _outliers(samples: Samples) -> Finding:
     """Finds runs far from the median of their own point, both by the spread there and in proportion."""
-    runs, values = samples.data.runs, pd.Series(samples.metric.values)
-    point = group_ids(runs, samples.data.grid.factors)
+    runs, values = samples.data.runs, pd.Series(samples.metric.values).mask(samples.metric.failed)
+    point = group_ids(runs, [*samples.data.grid.factors, *samples.data.grid.tuned])
     median = values.groupby(point).transform("median")
     distance = (values - median).abs()
     deviation = 1.4826 * distance.groupby(point).transform("median")  # a robust standard deviation

@@ -1,4 +1,4 @@
-"""Compares each point with its baseline: the ratio, its interval and a verdict."""
+"""Compares each point with its baseline: the ratio or the difference, its interval and a verdict."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,25 +8,23 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sweeps.errors import SweepError
-from sweeps.stats import verdicts
-from sweeps.stats.checks import causes_of_missing, check, run_conditions, too_few
+from sweeps.stats.checks import check, no_spread, run_conditions, too_few
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import Finding, Table, flag, tabulate
 from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, select
-from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints
+from sweeps.stats.intent import INDEX
+from sweeps.stats.intervals import MIN_SAMPLES, Ints
+from sweeps.stats.judging import Judgement, budgets, judge
 from sweeps.stats.samples import Samples, take_samples
 from sweeps.stats.verdicts import NO_BASELINE
-from sweeps.status import Status
 from sweeps.wording import counted
 
 
 def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | None) -> list[str]:
-    """The columns whose values supply a comparison's samples: those of `over`, by default the seeds."""
+    """Return the columns that a comparison pools: those of `over`, and the seeds and folds unless it is empty."""
     grid = data.grid
     named = grid.moving_with(grid.column(name, "baseline") for name in baseline or {})
-    if over is None:
-        return [seed for seed in grid.seeds if seed not in named]
-    columns = grid.resolve(over, "over")
+    columns = [column for column in grid.resolve(over or [], "over") if column != INDEX]
     if loose := data.varying([column for column in columns if not grid.axis_of(column)]):
         raise SweepError(f"over: '{loose[0]}' is derived. Name the axes that it comes from.")
     pooled = grid.moving_with(columns)
@@ -34,7 +32,8 @@ def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | No
         raise SweepError(
             f"over: '{both[0]}' also picks the baseline, so it cannot be pooled. Drop one of the two."
         )
-    return pooled
+    random = [key for key in grid.random if key not in (*named, *pooled)]
+    return pooled + random * (over is None or bool(over) or data.is_of_searches)
 
 
 def matched_axes(data: Data, baseline: Mapping[str, Any]) -> list[str]:
@@ -47,7 +46,7 @@ def matched_axes(data: Data, baseline: Mapping[str, Any]) -> list[str]:
 def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
     """The baseline when none is named: the spec's `reference`, else the first point."""
     grid = data.grid
-    pooled = pooled_axes(data, None, over)
+    pooled = [*pooled_axes(data, None, over), *grid.tasks]
     reference = {
         n: v for n, v in (grid.reference or {}).items() if grid.columns.get(n) not in (*pooled, *grid.tuned)
     }
@@ -73,7 +72,12 @@ def match(
     if loose := data.varying([column for column in named if not grid.axis_of(column)]):
         raise SweepError(f"baseline: '{loose[0]}' is derived. Name the axes that it comes from.")
     pooled, moving = pooled_axes(data, baseline, over), grid.moving_with(named)
-    samples = take_samples(data, metric, [key for key in grid.keys if key not in pooled])
+    if tasks := data.varying([key for key in moving if key in grid.tasks]):
+        raise SweepError(
+            f"baseline: '{tasks[0]}' holds tasks, which are not compared with each other. "
+            "Name a method instead, and pick a task with `where`."
+        )
+    samples = take_samples(data, metric, [key for key in grid.keys if key not in pooled], across_tasks=True)
 
     family = group_ids(samples.points, [key for key in samples.points.columns if key not in moving])
     bases = np.flatnonzero(samples.count(is_baseline))
@@ -93,48 +97,12 @@ def all_alike(table: Table) -> bool:
 
 
 def title(data: Data, baseline: Mapping[str, Any], pooled: list[str]) -> str:
+    """Say what a comparison is against, what it pools, and on which runs."""
     axes = data.varying(pooled)
+    if data.is_of_searches:
+        axes = [*(key for key in axes if data.grid.role(key) != "seed"), "searches"]
     over = f", over {', '.join(axes)}" if axes else ""
     return ", ".join(filter(None, [f"against {describe(baseline)}{over}", data.choice]))
-
-
-def judge(
-    samples: Samples,
-    groups: Ints,
-    bases: Ints,
-    tests: Floats | int | None = None,
-    margin: float | None = None,
-) -> dict[str, Any]:
-    """`verdicts.judge` on these samples. Luck can favour a side only as far as that side had chances."""
-    chances = np.append(samples.chances, 1)
-    return verdicts.judge(
-        samples.value,
-        samples.group,
-        samples.key,
-        groups,
-        bases,
-        binary=samples.metric.binary,
-        tests=tests,
-        chances=np.maximum(chances[groups], chances[bases]),
-        margin=margin,
-    )
-
-
-def against_baselines(
-    samples: Samples, groups: Ints, bases: Ints, margin: float | None = None
-) -> dict[str, Any]:
-    """Every verdict that is shown: `judge`, with the rules of `until_clear` and of early stopping."""
-    if margin is not None and not (isinstance(margin, int | float) and 0 < margin < 1):
-        raise SweepError(f"margin: expected a share between 0 and 1, such as 0.01 for 1%, not {margin!r}.")
-    tests = None
-    if until := samples.data.grid.intent.until_clear:
-        tests = int((bases != NO_BASELINE).sum())  # so that no verdict changes as others gain an interval
-        if margin is None and until.metric == samples.metric.column:
-            margin = until.margin
-    found = judge(samples, groups, bases, tests, margin)
-    stopped = np.append(samples.count(causes_of_missing(samples) == Status.STOPPED.value), 0) > 0
-    found["verdict"][stopped[groups] | stopped[bases]] = "unclear"
-    return found
 
 
 def compare(
@@ -142,7 +110,8 @@ def compare(
 ) -> Table:
     """A row for each point that is not a baseline, with the reasons to doubt it; see `Results.compare`."""
     samples, groups, bases = match(data, metric, baseline, over)
-    columns = against_baselines(samples, groups, bases, margin)
+    judged = judge(samples, groups, bases, margin=margin)
+    columns = judged.columns
 
     def both_sides(by_group: NDArray[Any]) -> NDArray[Any]:
         padded = np.append(by_group, 0)
@@ -150,13 +119,11 @@ def compare(
 
     columns["n_missing"] = both_sides(samples.count(np.isnan(samples.metric.values)))
     used, found = columns["samples"], bases != NO_BASELINE
-    available = both_sides(np.bincount(samples.group, minlength=len(samples)))
-    unmatched = np.where(columns["paired"], available - 2 * used, 0)
+    unmatched = np.where(columns["paired"], both_sides(samples.estimate.fewest) - 2 * used, 0)
     if data.grid.intent.until_clear:  # a baseline has as many samples as its neediest point
         unmatched *= columns["n_missing"] > 0
     shown = samples.shown
     tuned = shown[shown.columns.difference(samples.points.columns, sort=False)]
-    enough, flat = used >= MIN_SAMPLES, columns["difference_high"] == columns["difference_low"]
     conditions = run_conditions(samples)
     findings = [
         flag("no_baseline", ~found, lambda _: "its baseline is not in the grid"),
@@ -165,19 +132,40 @@ def compare(
             found & (not tuned.empty),
             lambda row: f"baseline at {describe(row_of(tuned, bases[row]))}",
         ),
-        too_few(np.where(found, used, MIN_SAMPLES), both_sides(samples.merged) > 0),
+        too_few(np.where(found, used, MIN_SAMPLES), both_sides(samples.design.merged) > 0),
         flag("unmatched", unmatched > 0, lambda row: f"{counted(int(unmatched[row]), 'sample')} had no pair"),
         flag(
             "signed",
-            enough & np.isnan(columns["ci_low"]),
+            (used >= MIN_SAMPLES) & (columns["scale"] != metric.scale),
             lambda _: "judged by the difference, not the ratio",
         ),
-        flag("no_spread", flat, lambda _: "all samples agree exactly"),
+        *_withheld(samples, judged, groups, bases),
         *(_on_either_side(finding, groups, bases) for finding in check(samples, conditions)),
         *_between_sides(samples, conditions, groups, bases),
     ]
     points = shown.iloc[groups].reset_index(drop=True)
     return tabulate(points, metric.column, columns, findings)
+
+
+def _withheld(samples: Samples, judged: Judgement, groups: Ints, bases: Ints) -> list[Finding]:
+    """Note why rows have no verdict, and where one rests on settings and not on noise."""
+    trials, why = budgets(samples)[0], judged.withheld
+    by_setting = (why == "") & (samples.design.unit == "setting") & (not samples.metric.is_cost)
+    return [
+        flag("failed", why == "failed", lambda _: "no verdict, as runs failed or diverged"),
+        flag(
+            "budgets",
+            why == "budgets",
+            lambda row: (
+                f"no verdict, as it had {trials[groups[row]]:g} trials against {trials[bases[row]]:g}"
+            ),
+        ),
+        no_spread(samples, why == "no_spread"),
+        flag("disagree", why == "disagree", lambda _: "no verdict, as the ratio and the means disagree"),
+        flag(
+            "settings", by_setting, lambda _: "the samples are settings; the noise of seeds was not measured"
+        ),
+    ]
 
 
 def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
@@ -186,7 +174,7 @@ def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
     concerned = np.isin(groups, list(finding.notes)) | np.isin(bases, list(finding.notes))
     for row in np.flatnonzero(concerned).tolist():
         own, base = finding.notes.get(groups[row]), finding.notes.get(bases[row])
-        same = own == base and finding.kind in ("drift", "one_seed", "chosen")
+        same = own == base and finding.kind in ("drift", "one_seed", "chosen", "peeks")
         notes[row] = "; ".join(filter(None, [own, f"baseline: {base}" if base and not same else None]))
     return Finding(finding.kind, notes)
 

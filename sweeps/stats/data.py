@@ -14,10 +14,10 @@ from sweeps.errors import SweepError
 from sweeps.stats import names
 from sweeps.stats.conditions import FAILURES
 from sweeps.stats.grid import SWEEP, Grid, group_ids, select
-from sweeps.stats.intent import CONFIRM, PHASE, TRIAL
+from sweeps.stats.intent import CONFIRM, INDEX, PHASE, TRIAL
 from sweeps.stats.intervals import Floats, Ints, Mask
 from sweeps.status import Status
-from sweeps.wording import suggest
+from sweeps.wording import counted, suggest
 
 BOOKKEEPING = ("returncode", "node", "device")
 _NOT_METRICS = {"run", "run_id", "repeat", "status", "reference_run_id", "stale", "error"}
@@ -34,12 +34,24 @@ class Metric:
     label: str
     goal: names.Mode | None
     counted: Mask  # by run: whether its stages have come far enough for this metric to count
-    values: Floats  # by run: NaN unless it counts and is finite
+    failed: Mask  # by run: whether it failed, or ended without a finite value
+    values: Floats  # by run: NaN unless it counts and is finite, or `if_failed` stands in
     binary: bool
+    scale: names.Scale
+    if_failed: float | None
 
     @property
     def kind(self) -> names.Kind:
         return names.kind_of(self.name)
+
+    @property
+    def is_exact(self) -> bool:
+        return names.is_exact(self.name)
+
+    @property
+    def is_cost(self) -> bool:
+        """Whether it is a time or a size, which repeats measure anew even under one seed."""
+        return self.kind == "time" or self.is_exact
 
 
 @dataclass(frozen=True)
@@ -51,17 +63,40 @@ class Data:
     statuses: pd.DataFrame  # see `stage_statuses`
     # By stage, or None for all: a row for each run that finished it. See `conditions`.
     conditions: Callable[[str | None], pd.DataFrame]
+    budgets: pd.DataFrame | None = None  # see `budgets_of`
     # After `tuning.tuned`: by run, its `arm`, how many points that `tried` and `passed` over, and words on an `edge`.
     choices: pd.DataFrame | None = None
     selected_by: str = ""
 
     def where(self, values: Mapping[str, Any] | None) -> "Data":
-        return self.subset(select(self.runs, self.grid, values, "where")) if values else self
+        if not values:
+            return self
+        data, intent = self.subset(select(self.runs, self.grid, values, "where")), self.grid.intent
+        if intent.search and INDEX in values:
+            intent = replace(intent, search=replace(intent.search, searches=data.count([INDEX])))
+        return replace(data, grid=replace(data.grid, intent=intent))
 
     def subset(self, chosen: Mask | Ints) -> "Data":
         runs = self.runs.iloc[chosen].reset_index(drop=True)
-        choices = None if self.choices is None else self.choices.iloc[chosen]
-        return replace(self, runs=runs, statuses=self.statuses.iloc[chosen], choices=choices)
+        budgets, choices = (
+            None if each is None else each.iloc[chosen] for each in (self.budgets, self.choices)
+        )
+        return replace(self, runs=runs, statuses=self.statuses.iloc[chosen], budgets=budgets, choices=choices)
+
+    def has_status(self, *statuses: Status) -> Mask:
+        """Return the runs in which any stage has one of these statuses."""
+        return np.asarray(self.statuses.isin(statuses).to_numpy().any(axis=1))
+
+    @cached_property
+    def has_searches(self) -> bool:
+        """Whether each arm is searched several times."""
+        search = self.grid.intent.search
+        return bool(search and INDEX in self.runs and max(search.searches, self.runs[INDEX].nunique()) > 1)
+
+    @property
+    def is_of_searches(self) -> bool:
+        """Whether these are the winners of several searches, each of which is then one sample."""
+        return self.choices is not None and self.has_searches
 
     def varying(self, columns: Sequence[str]) -> list[str]:
         return self.splitting([], columns)
@@ -82,17 +117,35 @@ class Data:
         A column that the user added may come from any stage, so under None are the runs that are wholly ok.
         """
         ok = self.statuses.isin([Status.OK]).to_numpy()
-        sound = ~self.statuses.isin(FAILURES).to_numpy().any(axis=1)
+        sound = ~self.has_status(*FAILURES)
         return {None: np.asarray(ok.all(axis=1)), **dict(zip(self.grid.stages, ok.T & sound, strict=True))}
 
     @property
     def choice(self) -> str:
         """Words on how these runs were chosen from the sweep's, if they were."""
         phases = set(self.runs[PHASE]) if PHASE in self.runs else set()
-        if phases == {CONFIRM}:
-            return "on the confirmation runs"
         tuned = ", ".join(self.grid.tuned)
-        return tuned and f"each at its best {tuned} by {self.selected_by}"
+        chosen = tuned and f"each at its best {tuned} by {self.selected_by}"
+        chosen = "on the confirmation runs" if phases == {CONFIRM} else chosen
+        if not chosen or not self.budget:
+            return chosen
+        if self.is_about_methods:
+            return f"{chosen}, when each is tuned with {self.budget}"
+        return f"{chosen}, for the configurations that one search found with {self.budget}"
+
+    @property
+    def budget(self) -> str:
+        """Words on what each search was given, such as "20 trials and early stopping"."""
+        search = self.grid.intent.search
+        if not search or self.budgets is None or not (trials := sorted({*self.budgets["trials"]} - {0})):
+            return ""
+        fewest = f"{trials[0]:,} to " * (len(trials) > 1)
+        return f"{fewest}{counted(int(trials[-1]), 'trial')}{' and early stopping' * search.stops_early}"
+
+    @property
+    def is_about_methods(self) -> bool:
+        """Whether no search's luck is left out of the intervals: there were several, or all values were tried."""
+        return self.is_of_searches or self.budgets is None or bool(self.budgets["all_values"].all())
 
     @property
     def choice_sentence(self) -> str:
@@ -104,7 +157,7 @@ class Data:
 
     @cached_property
     def metric_columns(self) -> list[str]:
-        taken = {*_NOT_METRICS, SWEEP, TRIAL, PHASE, *self.grid.columns.values()}
+        taken = {*_NOT_METRICS, SWEEP, TRIAL, PHASE, INDEX, *self.grid.columns.values()}
         taken |= {f"{stage}.{name}" for stage in self.grid.stages for name in BOOKKEEPING}
         taken |= {column + DIVERGED for column in self.grid.intent.declared}
         return [column for column in self.runs.columns if column not in taken]
@@ -135,11 +188,27 @@ class Data:
             raise SweepError(
                 f"{argument}: '{found[0]}' holds no numbers; its first value is {column.dropna().iloc[0]!r}."
             )
-        stage = self.split(found[0])[0]
-        values = np.where(self.counted[stage] & np.isfinite(values), values, np.nan)
-        return Metric(
-            found[0], stage, *self._meaning(found[0]), self.counted[stage], values, is_bool_dtype(column)
+        return self.metric_of(found[0], values, is_bool_dtype(column))
+
+    def metric_of(self, column: str, values: Floats, binary: bool = False) -> Metric:
+        """Return the metric that has these values, one a run, with what the spec or its name says of it."""
+        stage, (name, label, goal) = self.split(column)[0], self._meaning(column)
+        declared, counts = self.grid.intent.declared.get(column), self.counted[stage]
+        failed = (counts & ~np.isfinite(values)) | self.has_status(Status.FAILED, Status.TIMEOUT)
+        values, if_failed = (
+            np.where(counts & ~failed, values, np.nan),
+            declared.if_failed if declared else None,
         )
+        if if_failed is not None:
+            failed |= self.diverged(column) & counts
+            values[failed], binary = if_failed, binary and if_failed in (0, 1)
+        scale = (declared and declared.scale) or names.scale_of(name)
+        return Metric(column, stage, name, label, goal, counts, failed, values, binary, scale, if_failed)
+
+    def diverged(self, column: str) -> Mask:
+        """Return the runs in which a declared metric is finite, though what it was taken from was not always."""
+        flags = self.runs.get(column + DIVERGED)
+        return np.zeros(len(self.runs), bool) if flags is None else flags.to_numpy(dtype=bool, na_value=False)
 
     def _meaning(self, column: str) -> tuple[str, str, names.Mode | None]:
         """A metric's name, label and goal. What the spec says of it replaces any guess."""

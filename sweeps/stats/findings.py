@@ -12,7 +12,15 @@ from sweeps.stats.intervals import Mask
 from sweeps.wording import counted
 
 ADVICE = {
-    "missing": "Only ok runs with a finite value are counted, and those may be the lucky ones.",
+    "missing": (
+        "Only ok runs with a finite value are counted, and those may be the lucky ones. "
+        "Where runs failed there is no verdict, unless the metric declares `if_failed`."
+    ),
+    "budgets": "The one with more trials may win by those alone. Launch without --only, to give all the same.",
+    "ignored_seed": "If the script ignores its seed, or the metric is capped, its noise was not measured.",
+    "disagree": "A few large values carry the means. If an axis holds tasks, say so in `roles`; or set `scale`.",
+    "two_peaks": "With so few, the interval may miss the mean. Show the runs themselves, or take 20 seeds.",
+    "peeks": "The test set then picks the checkpoint, which flatters it. Take it `at:` a validation metric.",
     "survivors": "The mean is of the runs that were doing best, so it is flattered and gets no verdict.",
     "diverged": "Their rows hold NaN or infinity, and the value comes from the others, so it flatters them.",
     "flattered": "For a value to quote, run the winners on fresh seeds with `confirm`.",
@@ -67,7 +75,7 @@ class Table:
 
     def _first_note(self, finding: Finding) -> str:
         row, note = min(finding.notes.items())
-        if finding.kind == "drift" or self.points.columns.empty:  # it concerns no one point
+        if finding.kind in ("drift", "peeks") or self.points.columns.empty:  # it concerns no one point
             return f"{self.metric}: {note}"
         others = f" (and {len(finding.notes) - 1:,} more like it)" if len(finding.notes) > 1 else ""
         return f"{self.metric} at {describe(row_of(self.points, row))}: {note}{others}"

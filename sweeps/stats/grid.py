@@ -10,8 +10,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from sweeps.errors import SweepError
-from sweeps.spec.names import is_seed
-from sweeps.stats.intent import PHASE, TRIAL, Intent, read_intent
+from sweeps.stats.intent import INDEX, PHASE, TRIAL, Intent, read_intent
 from sweeps.stats.intervals import Ints, Mask
 from sweeps.values import as_text, as_word, plain
 from sweeps.wording import suggest
@@ -46,24 +45,37 @@ class Grid:
     def keys(self) -> list[str]:
         return [key for axis in self.axes for key in axis.keys]
 
+    def role(self, column: str) -> str:
+        """Return `seed`, `fold`, `task` or `factor`. A seed that is zipped with a factor moves with that."""
+        axis = self.axis_of(column)
+        roles = {self.intent.roles.get(key, "factor") for key in (axis.keys if axis else [column])}
+        if axis and axis.keys == (SWEEP,) and self.joined:
+            return self.intent.roles.get(column, "factor")
+        return next(role for role in ("task", "factor", "fold", "seed") if role in roles)
+
     @property
-    def seeds(self) -> list[str]:
-        pooled = self.intent.pooled
-        return [
-            key
-            for axis in self.axes
-            if all(is_seed(k) or k in pooled for k in axis.keys)
-            for key in axis.keys
-        ]
+    def random(self) -> list[str]:
+        """The seeds and folds."""
+        return [key for key in self.keys if self.role(key) in ("seed", "fold")]
+
+    @property
+    def tasks(self) -> list[str]:
+        return [key for key in self.keys if self.role(key) == "task"]
 
     @property
     def factors(self) -> list[str]:
-        """What a sweep sets out to study: every axis but the seeds."""
-        return [key for key in self.keys if key not in self.seeds]
+        """The axes that tell points apart: all but the seeds and folds, and so the tasks too."""
+        return [key for key in self.keys if self.role(key) in ("factor", "task")]
+
+    @property
+    def arms(self) -> list[str]:
+        """The axes that tell a search's arms apart."""
+        search = self.intent.search
+        return [key for key in self.factors if not search or key not in search.columns]
 
     @property
     def seeded(self) -> bool:
-        return any(map(is_seed, self.columns))
+        return "seed" in self.intent.roles.values()
 
     def without(self, tuned: Sequence[str]) -> "Grid":
         axes = (replace(axis, keys=tuple(key for key in axis.keys if key not in tuned)) for axis in self.axes)
@@ -74,7 +86,7 @@ class Grid:
         return next(iter(owners + [axis for axis in self.axes if column in axis.sets]), None)
 
     def column(self, name: str, argument: str) -> str:
-        if (self.joined and name == SWEEP) or (self.intent.search and name in (TRIAL, PHASE)):
+        if (self.joined and name == SWEEP) or (self.intent.search and name in (TRIAL, PHASE, INDEX)):
             return name
         if name in self.columns:
             return self.columns[name]
@@ -162,6 +174,13 @@ def group_ids(frame: pd.DataFrame, columns: Sequence[str]) -> Ints:
         codes, values = pd.factorize(frame[column], use_na_sentinel=False)
         ids = pd.factorize(ids * len(values) + codes)[0]
     return ids
+
+
+def joint_ids(first: Ints, *others: Ints) -> Ints:
+    """Number each combination of these numbers, from 0 in order of first appearance."""
+    for ids in others:
+        first = pd.factorize(first * (ids.max(initial=0) + 1) + ids)[0]
+    return first
 
 
 def first_rows(ids: Ints) -> Ints:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sweeps.stats.names import Mode
+from sweeps.spec.names import default_role
+from sweeps.stats.names import Mode, Scale
 
-TRIAL, PHASE = "search.trial", "search.phase"
+TRIAL, PHASE, INDEX = "search.trial", "search.phase", "search.index"
 SEARCH, CONFIRM = "search", "confirm"
 REPEATS = "repeats"
 
@@ -19,6 +20,9 @@ class Declared:
     key: str  # the logged or returned metric that it is made from
     goal: Mode | None
     label: str | None
+    scale: Scale | None
+    if_failed: float | None
+    is_extreme: bool  # whether it is the best of a run's own values, by `take: min` or `max`
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class Search:
     metric: str | None  # a search that learns nothing from its trials needs none
     goal: Mode | None
     confirms: bool
+    searches: int  # in each arm, at first
+    stops_early: bool
+    sizes: list[tuple[dict[str, Any], int]]  # arms, by column, that have only so many points to try
 
     @property
     def columns(self) -> list[str]:
@@ -48,7 +55,7 @@ class Intent:
     declared: dict[str, Declared]  # by column, in the spec's order
     search: Search | None
     until_clear: UntilClear | None
-    pooled: tuple[str, ...]  # columns that serve as seeds, whatever their names
+    roles: dict[str, str]  # by column: `seed`, `fold`, `task` or `factor`
 
     @property
     def metrics(self) -> list[str]:
@@ -58,30 +65,52 @@ class Intent:
 
 
 def read_intent(grids: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> Intent:
-    """From the `grid` of each manifest. Of joined sweeps, the first that says a thing is followed."""
+    """Read the `grid` of each manifest. Of joined sweeps, the first that says a thing is followed."""
     declared: dict[str, Declared] = {}
+    roles: dict[str, str] = {}
     for grid in grids:
         for said in grid.get("metrics", ()):
-            entry = Declared(said["stage"], said["key"], said["goal"], said["label"])
-            declared.setdefault(said["name"], entry)
+            declared.setdefault(said["name"], _declared(said))
+        roles = _roles(grid) | roles
     searches, untils = ([grid[key] for grid in grids if grid.get(key)] for key in ("search", "until_clear"))
-    pooled = [name for search in searches for name in search["pooled"]] + [until["over"] for until in untils]
-    search = until_clear = None
-    if searches:
-        space = {name: span for search in searches for name, span in search["space"].items()}
-        overrides = {
-            name: None for search in searches for name in search["confirm"] or () if name not in pooled
-        }
-        search = Search(
-            {columns[name]: span for name, span in space.items() if name in columns},
-            tuple(columns[name] for name in overrides if name in columns),
-            searches[0]["metric"],
-            searches[0]["goal"],
-            bool(searches[0]["confirm"]),
-        )
+    until_clear = None
     if untils:
         looks = max(len(until["looks"]) for until in untils)
         until_clear = UntilClear(
             untils[0]["metric"], untils[0]["over"] == REPEATS, untils[0]["margin"], looks
         )
-    return Intent(declared, search, until_clear, tuple(columns[name] for name in pooled if name in columns))
+    by_column = {column: roles.get(name) or default_role(name) for name, column in columns.items()}
+    return Intent(declared, _search(searches, columns) if searches else None, until_clear, by_column)
+
+
+def _declared(said: Mapping[str, Any]) -> Declared:
+    is_extreme = said.get("take") in ("min", "max") and said["goal"] in (None, said["take"])
+    meaning = said["goal"], said["label"], said.get("scale"), said.get("if_failed")
+    return Declared(said["stage"], said["key"], *meaning, is_extreme)
+
+
+def _roles(grid: Mapping[str, Any]) -> dict[str, str]:
+    """Return the roles that do not follow from the names. A folder that recorded none shows them by its search."""
+    search, until = grid.get("search") or {}, grid.get("until_clear") or {}
+    drawn = [*search.get("pooled", ()), *filter(None, [until.get("over")])]
+    roles = dict.fromkeys(drawn, "seed")
+    roles |= dict.fromkeys([*search.get("arms", ()), *search.get("space", ())], "factor")
+    return roles | dict(grid.get("roles", {}))
+
+
+def _search(searches: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> Search:
+    def by_column(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {columns[name]: value for name, value in values.items() if name in columns}
+
+    pooled = {name for search in searches for name in search["pooled"]}
+    overrides = {name: None for search in searches for name in search["confirm"] or () if name not in pooled}
+    return Search(
+        space=by_column({name: span for search in searches for name, span in search["space"].items()}),
+        overrides=tuple(by_column(overrides)),
+        metric=searches[0]["metric"],
+        goal=searches[0]["goal"],
+        confirms=bool(searches[0]["confirm"]),
+        searches=max(search.get("searches", 1) for search in searches),
+        stops_early=any(search.get("stop_early") for search in searches),
+        sizes=[(by_column(arm), size) for arm, size in searches[0].get("sizes", ())],
+    )

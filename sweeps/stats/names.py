@@ -8,6 +8,7 @@ from sweeps.spec.names import words
 
 Kind = Literal["time", "memory", "quality", "other"]
 Mode = Literal["min", "max"]
+Scale = Literal["ratio", "difference"]
 
 
 def _set(text: str) -> set[str]:
@@ -20,6 +21,7 @@ _RATES = _set("throughput fps qps flops gflops tflops")
 _MEMORY = _set("bytes kb mb gb kib mib gib memory rss allocations")
 _LOSSES = _set("loss error err mse rmse mae nll perplexity ppl wer")
 _QUALITY = _LOSSES | _set("accuracy acc auc f1 precision recall bleu reward return")
+_SIZES = _set("params parameters weights flops macs")
 _PLAIN = _set("train val valid validation test eval mean avg average median final total top1")
 _PARITY = _set("abs rel diff difference tolerance atol rtol mismatch mismatches")
 _HELD_OUT = _set("test val valid validation eval heldout")
@@ -109,6 +111,19 @@ def kind_of(metric: str) -> Kind:
     if _MEMORY & set(head):
         return "memory"
     return "quality" if _QUALITY & set(head) else "other"
+
+
+def scale_of(metric: str) -> Scale:
+    """Return what a verdict is on by default: the ratio for times, memory and losses, else the difference."""
+    kind = kind_of(metric)
+    is_loss = kind == "quality" and bool(_LOSSES & set(_parts(metric)[0]))
+    return "ratio" if is_loss or kind in ("time", "memory") else "difference"
+
+
+def is_exact(metric: str) -> bool:
+    """Whether it counts what no seed or repeat changes, such as bytes or parameters."""
+    head, link, rest = _parts(metric)
+    return kind_of(metric) == "memory" or (head[-1] in _SIZES and not (link and _SPANS & set(rest)))
 
 
 def unit_in_seconds(metric: str) -> float | None:

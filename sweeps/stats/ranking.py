@@ -6,10 +6,10 @@ import numpy as np
 
 from sweeps.errors import SweepError
 from sweeps.stats.checks import diverged_runs
-from sweeps.stats.comparison import judge
 from sweeps.stats.data import Metric
 from sweeps.stats.grid import first_rows
-from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints, Mask, means
+from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints, Mask
+from sweeps.stats.judging import judge
 from sweeps.stats.samples import Samples
 from sweeps.status import Status
 
@@ -44,7 +44,8 @@ class Ranking:
     order: Ints  # the groups that can win: family by family, best first
     winners: Ints  # of each family that has one
     close: Ints  # the other groups that are not clearly worse than their winner, in that order
-    judged: Ints  # the groups whose comparison with their winner has an interval
+    judged: Ints  # the groups whose comparison with their winner can bear a verdict
+    pairs: int  # how many comparisons the intervals allow for
 
 
 def goal_of(metric: Metric, mode: str | None) -> str:
@@ -58,15 +59,11 @@ def goal_of(metric: Metric, mode: str | None) -> str:
 
 
 def standing(samples: Samples, mode: str) -> Standing:
-    statuses, lacking = samples.data.statuses, np.isnan(samples.metric.values)
-    failed, stopped = (
-        statuses.isin(some).to_numpy().any(axis=1)
-        for some in ([Status.FAILED, Status.TIMEOUT], [Status.STOPPED])
-    )
+    lacking = np.isnan(samples.metric.values)
     return Standing(
-        means(samples.value, samples.group, len(samples)).center * (1 if mode == "min" else -1),
-        samples.count((samples.metric.counted | failed) & lacking) > 0,
-        samples.count(stopped & lacking) > 0,
+        samples.estimate.center * (1 if mode == "min" else -1),
+        samples.count(samples.metric.failed & lacking) > 0,
+        samples.count(samples.data.has_status(Status.STOPPED) & lacking) > 0,
         samples.count(lacking | diverged_runs(samples)) > 0,
     )
 
@@ -83,13 +80,14 @@ def rank(samples: Samples, mode: str, family: Ints | None = None, choosing: bool
     winners = order[first_rows(family[order])]
     others = order[~np.isin(order, winners)]
     theirs = winners[np.searchsorted(family[winners], family[others])]
-    # Any group could have come first, so the intervals must hold for every pair of its family.
-    enough = found.whole & (np.bincount(samples.group, minlength=len(samples)) >= MIN_SAMPLES)
-    rivals = np.bincount(family, enough).astype(float)[family[others]]
-    compared = judge(samples, others, theirs, tests=pairs_among(rivals))
-    worse = compared["verdict"] == ("higher" if mode == "min" else "lower")
-    return Ranking(found, order, winners, others[~worse], others[compared["samples"] >= MIN_SAMPLES])
-
-
-def pairs_among(counts: Floats) -> Floats:
-    return np.maximum(counts * (counts - 1) / 2, 1)
+    # Any group could have come first, so the intervals must hold for every pair of every family.
+    has_interval = (samples.estimate.fewest >= MIN_SAMPLES) | bool(samples.data.grid.intent.until_clear)
+    rivals = np.bincount(family[has_interval])
+    pairs = max(int((rivals * (rivals - 1) // 2).sum()), 1)
+    compared = judge(samples, others, theirs, tests=pairs)
+    worse = compared.columns["verdict"] == ("higher" if mode == "min" else "lower")
+    # One that equals the winner cannot be worse, even where neither has any spread.
+    is_tie = (compared.withheld == "no_spread") & (compared.columns["difference"] == 0)
+    is_judged = compared.withheld == ""
+    is_judged |= is_tie & np.isin(theirs, theirs[is_judged])
+    return Ranking(found, order, winners, others[~worse], others[is_judged], pairs)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from sweeps.stats.checks import check, run_conditions, too_few
+from sweeps.stats.checks import check, no_spread, run_conditions, too_few
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import Finding, Table, flag, tabulate
 from sweeps.stats.grid import Names, first_rows, group_ids
-from sweeps.stats.intervals import Estimate, Floats, interval, means, proportion_interval
+from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Floats, Mask, interval, proportion_interval
 from sweeps.stats.samples import Samples, take_samples
 
 
@@ -17,8 +17,16 @@ def summarize(data: Data, metric: Metric, by: Names | None) -> Table:
 
 
 def estimate_with_bounds(samples: Samples) -> tuple[Estimate, Floats, Floats]:
-    estimate = means(samples.value, samples.group, len(samples))
-    return estimate, *(proportion_interval if samples.metric.binary else interval)(estimate, samples.chances)
+    """Return each group's mean and its interval. Samples without spread give none, but for an exact quantity."""
+    estimate, metric = samples.estimate, samples.metric
+    bounds = (proportion_interval if metric.binary else interval)(estimate, samples.chances)
+    low, high = np.where(lacks_spread(samples), np.nan, bounds)
+    return estimate, low, high
+
+
+def lacks_spread(samples: Samples) -> Mask:
+    """Return the groups whose samples are all equal, and so say nothing of the noise."""
+    return samples.estimate.is_flat & (not (samples.metric.is_exact or samples.metric.binary))
 
 
 def summarize_samples(samples: Samples) -> Table:
@@ -33,11 +41,14 @@ def summarize_samples(samples: Samples) -> Table:
         "mean": estimate.center,
         "ci_low": low,
         "ci_high": high,
-        "samples": estimate.samples,
+        "samples": estimate.fewest,
     }
     findings = [
-        too_few(estimate.samples, samples.merged),
-        flag("no_spread", low == high, lambda _: "all samples are equal"),
+        too_few(estimate.fewest, samples.design.merged),
+        no_spread(samples, lacks_spread(samples) & (estimate.fewest >= MIN_SAMPLES)),
+        flag(
+            "uncovered", (estimate.samples == 0) & (samples.count(~missing) > 0), lambda _: "no common seed"
+        ),
         _pooled(samples),
         *check(samples, run_conditions(samples)),
     ]
@@ -45,11 +56,12 @@ def summarize_samples(samples: Samples) -> Table:
 
 
 def _pooled(samples: Samples) -> Finding:
-    """Notes the other axes that a group spans, since its spread is theirs as much as noise."""
+    """Note the other axes that a group spans. Where their settings are the samples, the spread is theirs."""
     runs, by = samples.data.runs, list(samples.points.columns)
     notes: dict[int, str] = {}
-    for key in samples.data.grid.factors:
+    verb = "pools over" if samples.design.unit == "setting" else "averaged over"
+    for key in samples.design.pooled:
         kinds = np.bincount(samples.run_group[first_rows(group_ids(runs, [*by, key]))])
         for row in np.flatnonzero(kinds > 1).tolist():
-            notes[row] = f"{notes[row]}, {key}" if row in notes else f"pools over {key}"
+            notes[row] = f"{notes[row]}, {key}" if row in notes else f"{verb} {key}"
     return Finding("pooled", notes)

@@ -1,5 +1,6 @@
 """Narrows the runs to each arm's best point: by `tune`, or as a search found and confirmed it."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,8 +10,8 @@ import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import Names, group_ids, is_number, word
-from sweeps.stats.intent import CONFIRM, PHASE
+from sweeps.stats.grid import Names, first_rows, group_ids, is_number, word
+from sweeps.stats.intent import CONFIRM, INDEX, PHASE, TRIAL
 from sweeps.stats.intervals import Ints, Mask
 from sweeps.stats.ranking import goal_of, standing
 from sweeps.stats.samples import take_samples
@@ -19,10 +20,9 @@ from sweeps.status import Status
 EDGE = 0.05  # of a continuous range, at either end
 
 
-def arm_columns(data: Data) -> list[str]:
-    """The axes that tell a search's arms apart."""
-    search = data.grid.intent.search
-    return [key for key in data.grid.factors if not search or key not in search.columns]
+def search_columns(data: Data) -> list[str]:
+    """Return the columns that tell one search from another: the arm's, and its number if there are several."""
+    return [*data.grid.arms, *([INDEX] if data.has_searches else [])]
 
 
 def is_confirmation(data: Data) -> Mask:
@@ -38,16 +38,40 @@ def trials(data: Data) -> Data:
 
 
 def confirmed(data: Data) -> Data:
-    """Of each arm of a search, its confirmation runs once one has ended, and until then its trials."""
+    """Return each arm's confirmation runs once one has ended, and until then its trials.
+
+    A search in which every trial failed has nothing to confirm. Its trials stay, as it must not go unseen.
+    """
     search, confirming = data.grid.intent.search, is_confirmation(data)
     if not search or not confirming.any() or confirming.all():
         return data
-    arm, status = group_ids(data.runs, arm_columns(data)), data.runs["status"]
+    arm, status = group_ids(data.runs, data.grid.arms), data.runs["status"]
     ready = np.isin(arm, arm[confirming & ~status.isin([Status.PENDING, Status.RUNNING]).to_numpy()])
     # Where `confirm` trains for longer, say, a confirmation must not be weighed against a trial.
     if search.overrides and (status.isin([Status.OK]).to_numpy() & ~ready).any():
         ready[:] = False
-    return data.subset(_by_arm(confirming == ready, arm))
+    own = group_ids(data.runs, search_columns(data))
+    in_vain = ~np.isin(own, own[confirming | ~_ended_without_value(data)])
+    return data.subset(_by_arm((confirming == ready) | in_vain, arm))
+
+
+def _ended_without_value(data: Data) -> Mask:
+    """Return the runs of the trials that cannot win."""
+    search = data.grid.intent.search
+    assert search
+    lost = data.has_status(Status.STOPPED, Status.FAILED, Status.TIMEOUT)
+    if search.metric and search.metric in data.runs:
+        lost = lost | data.metric(search.metric).failed | data.diverged(search.metric)
+    trial = group_ids(data.runs, [*search_columns(data), TRIAL])
+    return np.isin(trial, trial[lost])
+
+
+def reported(data: Data, named: Sequence[str] = ()) -> Data:
+    """Return the runs that `summary` and `best` go by: `confirmed`, and of several searches their winners."""
+    search, data = data.grid.intent.search, confirmed(data)
+    if search and search.metric and data.has_searches and is_confirmation(data).any():
+        return tuned(data, search.metric, named=named)
+    return data
 
 
 def _by_arm(kept: Mask, arm: Ints) -> Ints:
@@ -71,27 +95,29 @@ def tuned(
     """
     data, search = confirmed(data), data.grid.intent.search
     columns = _tuned_columns(data, [] if tune is None else tune, named)
-    if search and (columns or named or data.varying(arm_columns(data))):
+    is_repeated = data.has_searches and bool(is_confirmation(data).any() or data.varying(data.grid.arms))
+    if search and (columns or named or is_repeated or data.varying(data.grid.arms)):
         columns += [
             key for key in data.grid.factors if key in search.columns and key not in (*named, *columns)
         ]
         select = select or search.metric
-    if not columns:
+    if not columns and not is_repeated:
         if select and not search:
             raise SweepError("select: it chooses among the values of `tune`. Name those, as in tune=['lr'].")
         return data
     by = data.metric(select, "select") if select else data.metric(metric)
     is_own = metric in (by.column, data.split(by.column)[1])
     arms = [key for key in data.grid.factors if key not in columns]
-    samples = take_samples(data, by, [*arms, *columns])
+    searches = [*arms, *([INDEX] if data.has_searches else [])]
+    samples = take_samples(data, by, [*searches, *columns])
     found = standing(samples, goal_of(by, mode if is_own else by.goal or mode))
-    arm = group_ids(samples.points, arms)
-    winners = found.leaders(arm)  # an arm with no whole point still gets its row, with notes on what it lacks
+    arm, own = (group_ids(samples.points, keys) for keys in (arms, searches))
+    winners = found.leaders(own)  # an arm with no whole point still gets its row, with notes on what it lacks
     passed = found.spoiled & ~np.isin(np.arange(len(samples)), winners)
     choices = pd.DataFrame(
         {
-            "arm": np.arange(len(winners)),
-            "tried": np.bincount(arm),
+            "arm": np.arange(arm.max() + 1),
+            "tried": pd.Series(np.bincount(own)).groupby(arm[first_rows(own)]).max(),
             "passed": np.bincount(arm, passed).astype(int),
             "edge": _edges(data, samples.points, columns, arm, winners),
         }
@@ -127,9 +153,11 @@ def _tuned_columns(data: Data, tune: Names, named: Sequence[str]) -> list[str]:
     if loose := data.varying([column for column in asked if not grid.axis_of(column)]):
         raise SweepError(f"tune: '{loose[0]}' is derived. Name the axes that it comes from.")
     columns = [key for key in grid.moving_with(asked) if key in asked or not data.splitting([key], asked)]
-    if seeds := [column for column in columns if column in grid.seeds]:
+    if others := [column for column in columns if grid.role(column) != "factor"]:
+        role = grid.role(others[0])
+        why = "easiest" if role == "task" else "luckiest"
         raise SweepError(
-            f"tune: '{seeds[0]}' is a seed, and the best seed is only the luckiest. Leave it out."
+            f"tune: '{others[0]}' is a {role}, and the best {role} is only the {why}. Leave it out."
         )
     if both := [column for column in columns if column in named]:
         raise SweepError(
@@ -141,17 +169,18 @@ def _tuned_columns(data: Data, tune: Names, named: Sequence[str]) -> list[str]:
 
 
 def _edges(data: Data, points: pd.DataFrame, columns: list[str], arm: Ints, winners: Ints) -> list[str]:
-    """For each arm, words on the winner's values that lie at an end of their range."""
+    """Return words for each arm on the values that lie at an end of their range, in most of its searches."""
     search = data.grid.intent.search
-    said: list[list[str]] = [[] for _ in winners]
+    said: list[list[str]] = [[] for _ in range(arm.max() + 1)]
     for column in (column for column in columns if is_number(points[column])):
         values = numbers(points[column])
-        for index, winner in enumerate(winners):
+        for index, own in pd.Series(winners).groupby(arm[winners]):
             span = search.space.get(column, {}) if search else {"values": values[arm == index]}
-            if end := end_of(span, values[winner]):
-                said[index].append(
-                    f"{column}={word(points[column].iloc[winner])} is at the {end} end of its range"
-                )
+            ends = [end_of(span, value) for value in values[own]]
+            ((end, count),) = Counter(ends).most_common(1)
+            if end and 2 * count > len(own):
+                value = word(points[column].iloc[own.iloc[ends.index(end)]])
+                said[arm[own.iloc[0]]].append(f"{column}={value} is at the {end} end of its range")
     return ["; ".join(words) for words in said]
 
 

@@ -4,20 +4,22 @@ import numpy as np
 
 from sweeps.stats import comparison
 from sweeps.stats.data import Data
+from sweeps.stats.judging import judge
 from sweeps.stats.tuning import tuned
 from sweeps.stats.verdicts import NO_BASELINE
 
 
 def unclear_runs(data: Data) -> set[str]:
-    """The ids of the runs of each point whose verdict is `unclear`, and of its baseline.
+    """Return the ids of the runs of each point whose verdict is `unclear`, and of its baseline.
 
-    Where either side has no value at all, more of the same would not help.
+    Where a side has no value at all, has failed runs or had fewer trials, more of the same would not help.
     """
     until = data.grid.intent.until_clear
     assert until is not None
     data = tuned(data, until.metric)
     baseline = comparison.default_baseline(data, None)
     samples, groups, bases = comparison.match(data, data.metric(until.metric), baseline, None)
-    has_values = np.isin(groups, samples.group) & np.isin(bases, samples.group) & (bases != NO_BASELINE)
-    needy = has_values & (comparison.against_baselines(samples, groups, bases)["verdict"] == "unclear")
+    judged, valued = judge(samples, groups, bases), samples.values.group
+    needy = np.isin(groups, valued) & np.isin(bases, valued) & (bases != NO_BASELINE)
+    needy &= (judged.columns["verdict"] == "unclear") & ~np.isin(judged.withheld, ["failed", "budgets"])
     return set(data.runs["run_id"][np.isin(samples.run_group, [*groups[needy], *bases[needy]])])

@@ -1,91 +1,119 @@
 """The arithmetic of a comparison, on arrays."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sweeps.stats import intervals
-from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Floats, Ints, choose, means, unpaired
+from sweeps.stats.data import Metric
+from sweeps.stats.design import Values
+from sweeps.stats.grid import joint_ids
+from sweeps.stats.intervals import (
+    MIN_SAMPLES,
+    ROUNDING,
+    Estimate,
+    Floats,
+    Ints,
+    Margin,
+    Mask,
+    choose,
+    mean_of_samples,
+    unpaired,
+)
 
-ROUNDING = 1e-12
 NO_BASELINE = -1
 
 
-def judge(
-    value: Floats,
-    group: Ints,
-    key: Ints,
-    groups: Ints,
-    bases: Ints,
-    *,
-    binary: bool = False,
-    tests: Floats | int | None = None,
-    chances: Floats | int = 1,
-    margin: float | None = None,
-) -> dict[str, Any]:
-    """The numbers of a comparison: an entry for each of `groups`, against the one at its place in `bases`.
+class Gaps(NamedTuple):
+    """What the samples say of each point against its baseline. Each part has an entry a comparison."""
 
-    The first three have an entry a sample; samples with one `key` are paired. The intervals hold for `tests`
-    comparisons at once (by default those that have one), each of which had so many `chances` to look good.
-    """
-    # One more group, an empty one, is where NO_BASELINE (-1) points.
-    size = int(max(ids.max(initial=0) for ids in (group, groups, bases))) + 2
-    rows, own, theirs = _pairs(group, key, groups, bases, size)
-    counts = np.bincount(group, minlength=size)
-    pairs = np.bincount(rows, minlength=len(groups))
-    paired = (pairs > 0) & (pairs >= np.minimum(MIN_SAMPLES, np.minimum(counts[groups], counts[bases])))
+    difference: Estimate
+    log_ratio: Estimate  # NaN unless all values are positive
+    mean: Floats
+    baseline_mean: Floats
+    paired: Mask
+    flat: Mask  # neither side has any spread, though the metric is no exact quantity
 
-    def sides(values: Floats) -> tuple[Estimate, Floats, Floats]:
-        """The difference, and each side's mean over the samples that it rests on."""
-        whole = means(values, group, size)
-        mine, other = (means(values[side], rows, len(groups)) for side in (own, theirs))
-        gap = means(values[own] - values[theirs], rows, len(groups))
-        return (
-            choose(paired, gap, unpaired(whole[groups], whole[bases])),
-            choose(paired, mine, whole[groups]).center,
-            choose(paired, other, whole[bases]).center,
-        )
 
-    difference, mean, base_mean = sides(value)
-    log_ratio, _, _ = sides(np.log(np.where(value > 0, value, np.nan)))
-    positive = ~np.isnan(log_ratio.center) & (not binary)
-    judged = choose(positive, log_ratio, difference)
-    tests = int((judged.samples >= MIN_SAMPLES).sum()) if tests is None else tests
-    interval = intervals.allowing_for_unseen if binary else intervals.interval
-    low, high = interval(judged, tests * chances)
-    gap_low, gap_high = interval(difference, tests * chances)
+def gaps_of(sides: Values, rows: int, margins: Sequence[Margin], metric: Metric) -> Gaps:
+    """Weigh the samples of group 2k, a point, against those of group 2k + 1, its baseline, for each row k."""
+    own, theirs = _pairs(sides)
+    row, key = sides.group[own] // 2, sides.key[own]
+    points, bases = 2 * np.arange(rows), 2 * np.arange(rows) + 1
+
+    def of_pairs(values: Floats) -> Estimate:
+        return mean_of_samples(values, row, key, rows, margins)
+
+    whole, logs = (mean_of_samples(v, sides.group, sides.key, 2 * rows, margins) for v in sides[2:])
+    gap, log_gap = (of_pairs(values[own] - values[theirs]) for values in sides[2:])
+    fewest = np.minimum(whole.samples[points], whole.samples[bases])
+    paired = (gap.samples > 0) & (gap.samples >= np.minimum(MIN_SAMPLES, fewest))
+    can_be_flat = not (metric.is_exact or metric.binary)
+    flat = whole.is_flat[points] & whole.is_flat[bases] & can_be_flat
+    # Counts may differ by the same amount in every pair by chance. The sides' own spread is then all there is.
+    constant = gap.is_flat & (np.abs(gap.center) > ROUNDING * np.abs(whole.center[bases])) & can_be_flat
+    return Gaps(
+        choose(paired & ~constant, gap, unpaired(whole[points], whole[bases])),
+        choose(paired, log_gap, unpaired(logs[points], logs[bases])),
+        np.where(paired & ~constant, of_pairs(sides.value[own]).center, whole.center[points]),
+        np.where(paired & ~constant, of_pairs(sides.value[theirs]).center, whole.center[bases]),
+        paired & ~(constant & ((metric.scale != "ratio") | np.isnan(log_gap.center))),
+        flat,
+    )
+
+
+def columns_of(gaps: Gaps, metric: Metric, comparisons: Floats, margin: float | None) -> dict[str, Any]:
+    """Return the columns of `compare`. Each interval holds for so many `comparisons` at once."""
+    positive = ~np.isnan(gaps.log_ratio.center) & (not metric.binary)
+    is_ratio = positive & (metric.scale == "ratio")
+    interval = intervals.allowing_for_unseen if metric.binary else intervals.interval
+    difference = np.where(gaps.flat, np.nan, interval(gaps.difference, comparisons))
+    logs = np.where(positive & ~gaps.flat, intervals.interval(gaps.log_ratio, comparisons), np.nan)
     with np.errstate(all="ignore"):
-        of_means = np.where((base_mean > 0) & (mean >= 0), mean / base_mean, np.nan)
-        ratio, ratio_low, ratio_high = np.where(positive, np.exp([log_ratio.center, low, high]), np.nan)
-        share = np.where(positive, np.expm1([low, high]), np.array([low, high]) / np.abs(base_mean))
-    rounding = ROUNDING * np.where(positive, 1, np.abs(base_mean))
-    same = (np.abs(share) <= (np.nan if margin is None else margin)).all(axis=0)
-    return {
-        "ratio": np.where(positive, ratio, of_means),
-        "ci_low": ratio_low,
-        "ci_high": ratio_high,
-        "verdict": np.select(
-            [same, high < -rounding, low > rounding], ["same", "lower", "higher"], "unclear"
-        ),
-        "mean": mean,
-        "baseline_mean": base_mean,
-        "difference": difference.center,
-        "difference_low": gap_low,
-        "difference_high": gap_high,
-        "samples": judged.samples,
-        "paired": paired,
+        of_means = np.where(
+            (gaps.baseline_mean > 0) & (gaps.mean >= 0), gaps.mean / gaps.baseline_mean, np.nan
+        )
+        ratio, bounds = np.where(positive, np.exp(gaps.log_ratio.center), of_means), np.exp(logs)
+    columns = {
+        "ratio": ratio,
+        "ci_low": bounds[0],
+        "ci_high": bounds[1],
+        "verdict": None,
+        "scale": np.where(is_ratio, "ratio", "difference"),
+        "mean": gaps.mean,
+        "baseline_mean": gaps.baseline_mean,
+        "difference": gaps.difference.center,
+        "difference_low": difference[0],
+        "difference_high": difference[1],
+        "samples": choose(is_ratio, gaps.log_ratio, gaps.difference).fewest,
+        "paired": gaps.paired,
     }
+    return columns | {"verdict": verdict_of(*bounds_of(columns), columns, margin)}
 
 
-def _pairs(group: Ints, key: Ints, groups: Ints, bases: Ints, size: int) -> tuple[Ints, Ints, Ints]:
-    """For each pair of samples with one seed or round: its row, the point's sample and the baseline's."""
-    row_of_group = np.full(size, -1)
-    row_of_group[groups] = np.arange(len(groups))
-    own = np.flatnonzero(row_of_group[group] >= 0)
-    rows = row_of_group[group[own]]
-    keys, key = np.unique(key, return_inverse=True)
-    codes, wanted = group * len(keys) + key, bases[rows] * len(keys) + key[own]
-    order = np.argsort(codes)
-    theirs = order[np.searchsorted(codes, wanted, sorter=order) % max(len(codes), 1)]
-    found = codes[theirs] == wanted
-    return rows[found], own[found], theirs[found]
+def bounds_of(columns: dict[str, Any]) -> tuple[Floats, Floats]:
+    """Return the interval that each verdict rests on: that of the ratio, or of the difference."""
+    is_ratio = columns["scale"] == "ratio"
+    low, high = (np.where(is_ratio, columns[f"ci_{e}"], columns[f"difference_{e}"]) for e in ("low", "high"))
+    return low, high
+
+
+def verdict_of(low: Floats, high: Floats, columns: dict[str, Any], margin: float | None) -> Any:
+    """Return the verdicts for these bounds, which are on each row's `scale`."""
+    is_ratio, bounds = columns["scale"] == "ratio", np.array([low, high])
+    with np.errstate(all="ignore"):
+        share = np.where(is_ratio, bounds - 1, bounds / np.abs(columns["baseline_mean"]))
+    same = (np.abs(share) <= (np.nan if margin is None else margin)).all(axis=0)
+    return np.select(
+        [same, share[1] < -ROUNDING, share[0] > ROUNDING], ["same", "lower", "higher"], "unclear"
+    )
+
+
+def _pairs(sides: Values) -> tuple[Ints, Ints]:
+    """Return the samples that have a partner with the same key: those of the points, and of the baselines."""
+    pair, is_base = joint_ids(sides.group // 2, sides.key), sides.group % 2 == 1
+    partner = np.full(len(pair), -1)
+    partner[pair[is_base]] = np.flatnonzero(is_base)
+    own = np.flatnonzero(~is_base & (partner[pair] >= 0))
+    return own, partner[pair[own]]

@@ -75,7 +75,7 @@ def write_sweep(
 ) -> Path:
     """One launch. A stage gets a run's parameters and `repeat`; `edit` changes the list of points.
 
-    A search's points hold their `trial`, as (number, phase). `intent` is added to the manifest's `grid`.
+    A search's points hold their `trial`, as (number, phase) or (number, phase, search). `intent` is added to the manifest's `grid`.
     Called again with the same folder, it executes only the runs that are new.
     """
     axes = [_axis(name, given) for name, given in grid.items()]
@@ -127,7 +127,8 @@ def write_sweep(
     journal.write(launch, sync=False)
     journal.write({"event": "node", "name": "box", "hardware": NODE}, sync=False)
     listed = {"event": "runs", "rows": rows, "stages": list(stages), "digest": digest(rows)}
-    journal.write(listed | ({"trials": trials} if trials else {}), sync=False)
+    searched = {"trials": [t[:2] for t in trials], "searches": [(*t, 0)[2] for t in trials]}
+    journal.write(listed | (searched if trials else {}), sync=False)
     clocks, stale = [now, now], []
     for run in sorted(journal.state.grid, key=lambda run: run.repeat):
         for stage, function in stages.items():

@@ -120,7 +120,11 @@ def test_a_failed_seed_takes_its_pair_with_it_and_is_shown(sweep):
     row = results.compare("loss").iloc[0]
     assert bounds(row) == paired_bounds([0, 2, 3, 4])
     assert row["mean"] == pytest.approx(TIMES["b"][[0, 2, 3, 4]].mean())
-    assert (row["n_missing"], row["notes"]) == (1, "1 sample had no pair; baseline: left out 1 failed")
+    assert (row["n_missing"], row["verdict"]) == (1, "unclear")
+    assert (
+        row["notes"]
+        == "1 sample had no pair; no verdict, as runs failed or diverged; baseline: left out 1 failed"
+    )
 
 
 def test_repeats_of_each_seed_add_no_samples(sweep):

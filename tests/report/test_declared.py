@@ -46,5 +46,5 @@ def test_declared_metrics_lead_and_nothing_is_guessed_from_their_names(launch, t
 
     top = words(write_report(results.dir).read_text(), "outcome")
     assert top.index("Worst error") < top.index("least_error") < top.index("accuracy")
-    assert "Highest at lr=1" in top and "Highest at lr=2" not in top and "wall_seconds" not in top
+    assert "Worst error is lower with lr=2 than with lr=1" in top and "wall_seconds" not in top
     assert "counted 1 that diverged" in top

@@ -47,7 +47,7 @@ def test_the_outcome_comes_first_then_failures_grouped_with_their_last_lines(tmp
         "provenance",
     ]
     assert "6 of 9 runs ok, 3 failed" in words(page, "outcome")
-    assert "train.loss 1.01 [0.9852, 1.035] Lowest at lr=1" in words(page, "outcome")
+    assert "train.loss is lowest with lr=1 (mean 1.01, over 3 seeds)" in words(page, "outcome")
     told = words(page, "failures")
     assert "3 failed train: ValueError: nan at step 0" in told
     assert "line 4999 99% It diverged." in told and "line 4900" not in told

@@ -67,9 +67,12 @@ def test_the_statistics_use_the_confirmation_runs_with_no_correction_for_the_sea
     expected = np.exp(stats.ttest_rel(np.log(adam), np.log(sgd)).confidence_interval())
     assert (row["ci_low"], row["ci_high"]) == pytest.approx(expected)
     assert results.best("score")["mean"] == pytest.approx(adam.mean())
-    assert "| adam | 0.01 | **1.5" in results.table("score") and "On the confirmation runs." in results.table(
-        "score"
+    assert (
+        "| adam | 0.01 | **1.5" in results.table("score")
+        and "On the confirmation runs, for the configurations that one search found with 4 trials."
+        in results.table("score")
     )
+    assert row["about"] == "configurations"
     curves = results.plot_curves("score", band=True).axes[0].lines
     assert [line.get_ydata()[-1] for line in curves] == pytest.approx([sgd.mean(), adam.mean()])
 
@@ -105,8 +108,8 @@ def test_the_page_of_a_search(results):
     page = write_report(results.dir).read_text()
     assert 'class="problem"' not in page
     top, section = words(page, "outcome"), words(page, "search")
-    assert "Lowest at optimizer=adam, lr=0.01" in top and "flattered" not in top
-    assert "optimizer=adam is lower than optimizer=sgd: 0.6" in top
+    assert "is lower with optimizer=adam, lr=0.01 than with optimizer=sgd, lr=0.9 (difference -0.99" in top
+    assert "this is no verdict on the methods" in top and "flattered" not in top
     assert "lr=0.9 is at the high end of its range" in top and "lr=0.01 is at" not in top
     assert "optimizer=adam lr=0.01 1.007 1.5" in section and "] 4 1 1" in section
     assert "Runs stopped early: 4." in section and "optimizer=sgd-seed=1-2-search-rep0" in section
@@ -134,7 +137,7 @@ def test_one_arms_confirmation_is_not_weighed_against_a_shorter_trial(tmp_path, 
 
 def test_a_search_without_a_metric_ranks_by_none_that_it_would_have_to_guess(tmp_path, undrawn):
     page = write_report(search(tmp_path, confirmed=(), metric=None, goal=None).dir).read_text()
-    assert 'class="problem"' not in page and "Lowest" not in words(page, "outcome")
+    assert 'class="problem"' not in page and "lowest" not in words(page, "outcome")
 
 
 @pytest.mark.parametrize(
@@ -170,7 +173,7 @@ def test_until_clear_allows_for_its_looks_and_the_launcher_gets_the_same_verdict
     expected = stats.ttest_1samp(np.log((5 + NOISE[:3]) / 10), 0).confidence_interval(1 - 0.05 / 4 / 4)
     assert table[["ci_low", "ci_high"]].iloc[0].tolist() == pytest.approx(np.exp(expected))
     assert unclear_runs(results.dir) == set(results.runs["run_id"][results.runs["x"].isin(["base", "open"])])
-    assert "x=alike is the same, within the margin, as x=base" in write_report(results.dir).read_text()
+    assert "is lower in 1, the same within the margin in 1" in write_report(results.dir).read_text()
 
 
 def test_until_clear_over_repeats_takes_them_as_paired_samples(sweep):

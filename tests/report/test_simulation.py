@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from report.folders import write_sweep
 
-from sweeps.report.folders import Folders
-from sweeps.stats.comparison import judge, match
+from sweeps.stats.comparison import match
 from sweeps.stats.data import Data
 from sweeps.stats.grid import Axis, Grid
 from sweeps.stats.intent import read_intent
+from sweeps.stats.judging import judge
 from sweeps.stats.ranking import rank
 from sweeps.stats.samples import take_samples
 from sweeps.stats.tuning import tuned
@@ -24,28 +23,26 @@ SKEWED = {
 }
 
 
-def simulate(folder, truths, repeats, order, noise, trials=TRIALS):
-    """Each column of the comparison with point 0, as an array of trials by points."""
-    grid = {"point": list(range(len(truths)))}
-    data = Folders(
-        [write_sweep(folder, grid, lambda **_: {"seconds": 1.0}, repeats=repeats, order=order)]
-    ).data()
-    samples = take_samples(data, data.metric("seconds"), ["point"])
-    others, rng = np.arange(1, len(truths)), np.random.default_rng(repeats)
-    draws = np.array(truths)[samples.group] * noise(rng, (trials, len(samples.group)))
-    # All trials in one call, as groups of their own. Each is still corrected for its own comparisons alone.
-    starts = len(truths) * np.arange(trials)[:, None]
-    stacked = replace(
-        samples,
-        points=pd.DataFrame(index=range(trials * len(truths))),
-        run_group=(starts + samples.run_group).ravel(),
-        group=(starts + samples.group).ravel(),
-        key=np.tile(samples.key, trials),
-        value=draws.ravel(),
-    )
-    found = judge(stacked, (starts + others).ravel(), np.repeat(starts, len(others)), tests=len(others))
+def data_of(runs, keys, rotated=True):
+    columns = {name: name for name in keys}
+    axes = tuple(Axis(name, "list", (name,)) for name in columns)
+    grid = Grid(axes, columns, ("train",), {}, rotated, False, None, read_intent([], columns))
+    return Data(runs, grid, pd.DataFrame({"train": ["ok"] * len(runs)}), None)
+
+
+def simulate(truths, repeats, order, noise, trials=TRIALS):
+    """Each column of the comparison with point 0, as an array of trials by points.
+
+    All trials are one sweep. Each is still corrected for its own comparisons alone.
+    """
+    trial, point, repeat = np.indices((trials, len(truths), repeats)).reshape(3, -1)
+    seconds = np.array(truths)[point] * noise(np.random.default_rng(repeats), len(trial))
+    runs = pd.DataFrame({"trial": trial, "point": point, "repeat": repeat, "seconds": seconds})
+    data = data_of(runs, ["trial", "point"], order == "rotated")
+    found = judge(*match(data, data.metric("seconds"), {"point": 0}, None), tests=len(truths) - 1).columns
+    last = data.where({"trial": trials - 1})
+    alone = judge(*match(last, last.metric("seconds"), {"point": 0}, None)).columns
     found = {name: column.reshape(trials, -1) for name, column in found.items()}
-    alone = judge(replace(samples, value=draws[-1]), others, np.zeros_like(others))
     np.testing.assert_equal({name: column[-1] for name, column in found.items()}, alone)
     return found
 
@@ -53,8 +50,8 @@ def simulate(folder, truths, repeats, order, noise, trials=TRIALS):
 @pytest.mark.parametrize("order", ["rotated", "listed"])
 @pytest.mark.parametrize("repeats", [3, 6, 20])
 @pytest.mark.parametrize("noise", SKEWED)
-def test_intervals_of_ratios_cover_the_truth(tmp_path, noise, repeats, order):
-    found = simulate(tmp_path, [2.0, 2.6], repeats, order, SKEWED[noise])
+def test_intervals_of_ratios_cover_the_truth(noise, repeats, order):
+    found = simulate([2.0, 2.6], repeats, order, SKEWED[noise])
     assert found["paired"].all() == (order == "rotated")
     assert ((found["ci_low"] <= 1.3) & (found["ci_high"] >= 1.3)).mean() >= 0.93
 
@@ -62,16 +59,16 @@ def test_intervals_of_ratios_cover_the_truth(tmp_path, noise, repeats, order):
 @pytest.mark.parametrize("order", ["rotated", "listed"])
 @pytest.mark.parametrize("repeats", [3, 6, 20])
 @pytest.mark.parametrize("others", [1, 10])
-def test_identical_points_are_seldom_called_different(tmp_path, others, repeats, order):
-    found = simulate(tmp_path, [1.0] * (others + 1), repeats, order, SKEWED["exponential"])
+def test_identical_points_are_seldom_called_different(others, repeats, order):
+    found = simulate([1.0] * (others + 1), repeats, order, SKEWED["exponential"])
     assert (found["verdict"] != "unclear").any(axis=1).mean() <= 0.07
 
 
 @pytest.mark.parametrize("order", ["rotated", "listed"])
 @pytest.mark.parametrize("others", [0, 8])
-def test_a_fifth_is_found_under_three_percent_of_noise_with_six_repeats(tmp_path, others, order):
+def test_a_fifth_is_found_under_three_percent_of_noise_with_six_repeats(others, order):
     truths = [1.0, 1.2, 0.8] + [1.0] * others
-    found = simulate(tmp_path, truths, 6, order, lambda rng, size: rng.lognormal(0, 0.03, size), trials=300)
+    found = simulate(truths, 6, order, lambda rng, size: rng.lognormal(0, 0.03, size), trials=300)
     assert (found["verdict"][:, :2] == ["higher", "lower"]).mean() >= 0.99
 
 
@@ -90,16 +87,13 @@ def studies(truths, seeds, spreads=1.0, trials=TRIALS):
         trial=trial, seed=seed, repeat=0
     )
     runs = runs.assign(loss=truth + own, val_loss=truth + (own + other) / np.sqrt(2))
-    columns = {name: name for name in ("trial", "arm", "lr", "seed")}
-    axes = tuple(Axis(name, "list", (name,)) for name in columns)
-    grid = Grid(axes, columns, ("train",), {}, True, False, None, read_intent([], columns))
-    return Data(runs, grid, pd.DataFrame({"train": ["ok"] * len(runs)}), None)
+    return data_of(runs, ["trial", "arm", "lr", "seed"])
 
 
 def tuned_verdicts(data, select=None, allow=True):
     data = tuned(data, "loss", "lr", select)
     data = data if allow else replace(data, choices=None)
-    return judge(*match(data, data.metric("loss"), {"arm": 0}, None), tests=1)["verdict"]
+    return judge(*match(data, data.metric("loss"), {"arm": 0}, None), tests=1).columns["verdict"]
 
 
 FLAT = [0.0] * 20
@@ -127,4 +121,9 @@ def test_of_equal_points_one_is_seldom_called_worse_than_the_best(points):
     data = studies([FLAT[:points]], 5)
     samples = take_samples(data, data.metric("loss"), ["trial", "lr"])
     trial = samples.points["trial"].to_numpy()
-    assert (np.bincount(trial[rank(samples, "min", trial).close]) < points - 1).mean() <= 0.05
+    means = samples.estimate.center.reshape(-1, points)
+    best = means.argmin(axis=1)[trial] + trial * points
+    others = np.flatnonzero(best != np.arange(len(best)))
+    pairs = rank(take_samples(one := data.where({"trial": 0}), one.metric("loss"), ["lr"]), "min").pairs
+    worse = judge(samples, others, best[others], pairs).columns["verdict"] == "higher"
+    assert worse.reshape(-1, points - 1).any(axis=1).mean() <= 0.05

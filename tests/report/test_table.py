@@ -46,8 +46,8 @@ def test_tuned_rows_show_their_values_and_several_metrics_share_the_first_ones_c
     text = results.table(["loss", "val_acc"], tune="lr")
     assert cells(text) == [
         ["method", "lr", "train.loss", "train.val_acc"],
-        ["a", "2", "1.00 ± 0.04", "**0.909091 ± 0**"],
-        ["b", "3", "**0.81 ± 0.04**", "0.47619 ± 0"],
+        ["a", "2", "1.00 ± 0.04", "0.909"],
+        ["b", "3", "**0.81 ± 0.04**", "0.476"],
     ]
     assert "Each at its best lr by train.loss, of 4 tried; the intervals allow for that choice." in text
 
@@ -76,12 +76,13 @@ def test_a_cell_with_too_few_seeds_is_not_bold_for_lack_of_evidence_against_it(s
     grid = {"x": [1, 2, 100], "seed": [0, 1, 2]}
     text = sweep(grid, lambda x, seed, **_: {"loss": x + seed / 100}, edit=lambda p: p[:7]).table("loss")
     assert [row[1] for row in cells(text)[1:]] == ["**1.010 ± 0.025**", "2.010 ± 0.025", "100"]
-    assert "A cell without an interval is not compared." in text
+    assert "A cell with too few samples is not compared." in text
 
 
 def test_a_cell_that_no_seed_covers_whole_says_so(sweep):
-    results = sweep(GRID, train, edit=lambda points: [p for p in points if p["lr"] - p["seed"] in (0, 1)])
-    assert [row[1] for row in cells(results.table("loss", "method"))[1:]] == ["no common seed"] * 2
+    results = sweep(GRID, lambda **p: train(**p) if p["lr"] - p["seed"] in (0, 1) else failed())
+    assert [row[1] for row in cells(results.table("loss", "method"))[1:]] == ["failed†"] * 2
+    assert results.summary("loss", "method")["notes"].str.contains("no common seed").all()
 
 
 def test_single_runs_get_no_bold_and_a_point_outside_the_grid_a_dash(sweep):

@@ -94,7 +94,7 @@ def test_pooled_arms_are_each_tuned_and_every_choice_is_allowed_for(sweep):
     row = sweep({"task": [0, 1], **GRID}, by_task).compare(
         "loss", {"method": "a"}, ["task", "seed"], tune="lr"
     )
-    a, b = (np.log([loss(m, lr, seed) for seed in range(5)] * 2) for m, lr in (("a", 2), ("b", 3)))
+    a, b = (np.log([loss(m, lr, seed) for seed in range(5)]) for m, lr in (("a", 2), ("b", 3)))
     expected = np.exp(stats.ttest_rel(b, a).confidence_interval(1 - 0.05 / 16))
     assert row[["ci_low", "ci_high"]].iloc[0].tolist() == pytest.approx(expected)
 

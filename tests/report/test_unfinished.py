@@ -35,7 +35,7 @@ def test_a_stage_added_for_one_run_takes_nothing_from_the_others(tmp_path, undra
     assert after.summary("loss", where={"lr": 2})["notes"].tolist() == ["counted 3 with audit pending"]
     assert "Counted with audit pending." in after.plot("loss").get_supxlabel()
     assert after.summary("test_accuracy")[["n", "n_missing"]].to_numpy().tolist() == [[1, 2], [0, 3]]
-    assert "Lowest at lr=1" in page.write_report(tmp_path).read_text()
+    assert "train.loss is higher with lr=2 than with lr=1" in page.write_report(tmp_path).read_text()
 
 
 @pytest.mark.parametrize("per", [None, ["seed"]])

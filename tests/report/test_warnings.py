@@ -201,4 +201,4 @@ def test_text_among_numbers_is_warned_of_wherever_the_metric_is_used(sweep, undr
         assert any("at kind=b: 1 gave text, such as '12,500'" in str(warning.message) for warning in caught)
     page = html.unescape(write_report(results.dir).read_text())
     assert re.findall(r"<li>(\S+): 1 run gave text", page) == ["train.loss", "train.count"]
-    assert "Lowest at kind=a" in page
+    assert "cannot be compared between kind=b and kind=a" in page

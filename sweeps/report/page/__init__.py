@@ -105,7 +105,9 @@ def render(folders: Folders, names: Sequence[str]) -> str:
 def _cards(results: list[MetricSection], in_order: bool) -> list[MetricSection]:
     """The metrics that have a headline. Unless the user gave their order, those with a clear difference lead."""
     cards = [result for result in results if result.headline]
-    return cards if in_order else sorted(cards, key=lambda card: not (card.headline and card.headline.clear))
+    return (
+        cards if in_order else sorted(cards, key=lambda card: not (card.headline and card.headline.is_clear))
+    )
 
 
 def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
@@ -114,7 +116,7 @@ def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
     for result in results:
         for kind, message in result.warnings.items():
             if kind not in ("stale", "text"):
-                of_runs = kind in ("missing", "hardware", "edge", "passed")
+                of_runs = kind in ("missing", "hardware", "edge", "passed", "budgets")
                 doubts.setdefault((kind, "" if of_runs else result.metric), message)
     return [*doubts.values(), *_text_warnings(data)]
 

@@ -10,7 +10,6 @@ from sweeps.report.folders import Folders
 from sweeps.report.logged import logged_keys, read_logged
 from sweeps.stats import names
 from sweeps.stats.data import Data, Metric
-from sweeps.stats.tuning import arm_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,6 +37,8 @@ def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
     name, axes = metric.column, means.drawn_axes(data)
     kinds = {axis.kind for key in axes if (axis := data.grid.axis_of(key))}
     points, labelled = data.count(axes), kinds & {"ladder", "cases"}
+    if tasks := data.varying(data.grid.tasks):
+        return [lambda: lines.line_plot(data, name, tasks[0], None)]
     if points <= MOST_RUNGS and ("ladder" in kinds or (labelled and len(axes) <= 2)):
         return [lambda: ladder.ladder(data, name, None)]
     if len(axes) == 1 or "one_at_a_time" in kinds:
@@ -69,7 +70,7 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     firsts = {names.better(data.split(name)[1]): name for name in reversed(ranked)}
     named = [name for name in dict.fromkeys(map(".".join, declared)) if name in found]
     chosen = named or sorted(firsts.values(), key=ranked.index) or found
-    by = arm_columns(data) if data.grid.intent.search else None
+    by = data.grid.arms if data.grid.intent.search else None
     return [embed(partial(curves, logged.curve(name), by)) for name in chosen[:MOST_CURVES]]
 
 

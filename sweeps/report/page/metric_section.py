@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from sweeps.report.formats import TextTable, comparison_table
+from sweeps.report.headline import Headline, for_headline, headline
 from sweeps.report.page.figures import embed, suitable_plots
-from sweeps.report.page.headline import Headline, headline
 from sweeps.stats import comparison, summary
 from sweeps.stats.data import Data, Metric
-from sweeps.stats.findings import Table
-from sweeps.stats.grid import describe
 from sweeps.stats.intervals import MIN_SAMPLES
-from sweeps.stats.tuning import tuned
 
 MOST_COMPARISONS = 24
 
@@ -27,7 +24,6 @@ class MetricSection:
     metric: str
     headline: Headline | None = None
     pictures: list[dict[str, str]] = field(default_factory=list)
-    baseline: str = ""
     against: str = ""
     sheet: TextTable | None = None
     comparisons: int = 0
@@ -44,42 +40,39 @@ def metric_section(
     section, name = MetricSection(metric.label), metric.column
     if len(data.runs) == 1 or np.isnan(metric.values).all():
         return section
-    if (search := data.grid.intent.search) and select:
-        if not (arms := attempt("The winners", partial(tuned, data, name, search.space, select))):
+    if select:
+        if not (winners := attempt("The winners", partial(for_headline, data, metric, select))):
             return section
-        data, metric = arms, arms.metric(name)
+        data, metric = winners
     section.warnings = (
         attempt(f"The summary of {name}", lambda: summary.summarize(data, metric, None).warnings()) or {}
     )
-    compared = attempt(f"The comparison of {name}", lambda: _add_comparison(section, data, metric))
-    section.headline = attempt(
-        f"The headline of {name}", lambda: headline(data, metric, compared, section.baseline)
-    )
+    attempt(f"The comparison of {name}", lambda: _add_comparison(section, data, metric))
+    section.headline = attempt(f"The headline of {name}", lambda: headline(data, metric))
     for draw in suitable_plots(data, metric):
         if picture := attempt(f"A plot of {name}", partial(embed, draw)):
             section.pictures.append(picture)
     return section
 
 
-def _add_comparison(section: MetricSection, data: Data, metric: Metric) -> Table | None:
-    """Returns the comparison if it is of single points, not pooled over other axes."""
-    if not data.varying(data.grid.factors):
-        return None
+def _add_comparison(section: MetricSection, data: Data, metric: Metric) -> None:
+    grid = data.grid
+    if not data.varying([key for key in grid.factors if key not in grid.tasks]):
+        return
     baseline = comparison.default_baseline(data, None)
-    over = seeds = comparison.pooled_axes(data, baseline, None)
-    others = comparison.matched_axes(data, baseline)
-    points, intent = data.count([key for key in data.grid.keys if key not in over]), data.grid.intent
-    crowded = points > 2 * MOST_COMPARISONS or len(data.runs) < MIN_SAMPLES * points
+    over = comparison.pooled_axes(data, baseline, None)
+    points, intent = data.count([key for key in grid.keys if key not in over]), grid.intent
+    crowded = points > 2 * MOST_COMPARISONS or (len(data.runs) < MIN_SAMPLES * points and metric.is_cost)
     if crowded and not (intent.until_clear or intent.search):
-        # There are too many points to read, or too few runs at each. The other axes then supply the pairs.
-        over, points = others, data.count([key for key in data.grid.keys if key not in others])
+        # There are too many points to read, or a cost has too few runs at each. The other axes are then pooled.
+        over = comparison.matched_axes(data, baseline)
+        points = data.count([key for key in grid.keys if key not in over])
     if len(data.runs) < MIN_SAMPLES * points and not intent.until_clear:
-        return None
+        return
     table = comparison.compare(data, metric, baseline, over)
     if table.rows["difference_low"].isna().all() or (comparison.all_alike(table) and not intent.until_clear):
-        return None
-    section.baseline, section.against = describe(baseline), comparison.title(data, baseline, over)
+        return
+    section.against = comparison.title(data, baseline, over)
     section.sheet, section.comparisons = comparison_table(table, MOST_COMPARISONS), len(table.rows)
     for kind, message in table.warnings().items():
         section.warnings.setdefault(kind, message)
-    return table if set(data.varying(over)) <= set(seeds) else None

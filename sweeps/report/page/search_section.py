@@ -6,15 +6,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sweeps.report.formats import bounds, number
 from sweeps.report.page.figures import embed
 from sweeps.stats.data import Data, Metric
 from sweeps.stats.findings import ADVICE
 from sweeps.stats.grid import describe, row_of
+from sweeps.stats.samples import agreement
 from sweeps.stats.summary import summarize
 from sweeps.stats.trials import Trials, trials_of
-from sweeps.stats.tuning import arm_columns, is_confirmation
+from sweeps.stats.tuning import is_confirmation, reported
 from sweeps.status import Status
 
 MOST_ARMS = 48
@@ -44,7 +46,15 @@ def search_section(
     from sweeps.report.plots.search import parameters, progress
 
     trials, confirmations = trials_of(data, metric), _confirmations(data, metric)
-    header = ["arm", "winner", "in the search", "confirmed", "trials", "stopped", "failed"]
+    header = [
+        "arm",
+        "winners" if data.has_searches else "winner",
+        "in the search",
+        "confirmed",
+        "trials",
+        "stopped",
+        "failed",
+    ]
     rows = [header, *(_row(trials, arm, confirmations) for arm in range(len(trials.arms))[:MOST_ARMS])]
     doubts, search = [], data.grid.intent.search
     if any(trials.arms[arm] not in confirmations for arm in trials.arm[trials.winners]):
@@ -71,14 +81,14 @@ def search_section(
 
 def _confirmations(data: Data, metric: str) -> dict[str, str]:
     """The mean and interval of each arm's confirmation runs, by the arm's name."""
-    keys = data.varying(arm_columns(data))
+    keys = data.varying(data.grid.arms)
     if not (confirming := is_confirmation(data)).any():
         return {}
-    data = data.subset(confirming)
+    data = reported(data.subset(confirming))
     table = summarize(data, data.metric(metric), keys)
     found = table.rows[["mean", "ci_low", "ci_high", "n", "n_missing"]].itertuples(index=False)
     return {
-        describe(row_of(table.points, row)): f"{number(mean)} {bounds(low, high)}"
+        describe(row_of(table.points[keys], row)): f"{number(mean)} {bounds(low, high)}"
         + f" ({n} of {n + missing} runs)" * bool(missing)
         for row, (mean, low, high, n, missing) in enumerate(found)
         if n
@@ -87,9 +97,10 @@ def _confirmations(data: Data, metric: str) -> dict[str, str]:
 
 def _row(trials: Trials, arm: int, confirmations: dict[str, str]) -> list[str]:
     own, found = trials.arm == arm, trials.standing
-    winner = ["none", ""]
-    for row in trials.winners[own[trials.winners]]:
-        winner = [describe(row_of(trials.points[trials.space], row)), number(trials.reached[row])]
+    winner, rows = ["none", ""], trials.winners[own[trials.winners]]
+    if len(rows):
+        values = {key: agreement(trials.points[key].iloc[rows]) for key in trials.space}
+        winner = [describe(values), agreement(pd.Series(trials.reached[rows]), number)]
     counts = (own & ~found.waiting, own & found.stopped & ~found.spoiled, own & found.spoiled)
     return [
         trials.arms[arm],

@@ -4,18 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sweeps.report.logged import MOST_ROWS, Curve
 from sweeps.report.plots.curves import default_series, finish_panel
 from sweeps.report.plots.drawing import add_legend, colour, dashes, new_plot, scale_values, spans_decades
-from sweeps.stats import names
+from sweeps.report.plots.means import averaged_over
 from sweeps.stats.data import numbers
-from sweeps.stats.grid import Names, describe, group_ids, row_of
-from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints, interval, means
-from sweeps.stats.samples import chances_of, shown_points
+from sweeps.stats.grid import Names, describe, row_of
+from sweeps.stats.intervals import MIN_SAMPLES, Floats, interval, mean_of_samples
+from sweeps.stats.samples import Samples, shown_points, take_samples, with_tasks
 from sweeps.status import Status
 from sweeps.wording import counted
 
@@ -31,37 +30,38 @@ class Band:
     interpolated: bool
 
 
-def band_of(lines: list[Line], sample: Ints, chances: float = 1) -> Band:
-    """The mean where all the lines have values: one over fewer would jump, and speak only for the survivors.
-
-    Lines with the same `sample` are averaged first.
-    """
-    steps = np.unique(np.concatenate([x for x, _ in lines]))
-    steps = steps[(steps >= max(x[0] for x, _ in lines)) & (steps <= min(x[-1] for x, _ in lines))]
-    interpolated = not all(np.isin(steps, x).all() for x, _ in lines)
+def band_of(lines: dict[int, Line], samples: Samples, chances: float = 1) -> Band:
+    """Return the mean of these runs' lines where all have values: one over fewer would speak only for survivors."""
+    steps = np.unique(np.concatenate([x for x, _ in lines.values()]))
+    steps = steps[
+        (steps >= max(x[0] for x, _ in lines.values())) & (steps <= min(x[-1] for x, _ in lines.values()))
+    ]
+    interpolated = not all(np.isin(steps, x).all() for x, _ in lines.values())
     if len(steps) > 2 * MOST_ROWS:
         steps = steps[np.linspace(0, len(steps) - 1, 2 * MOST_ROWS).astype(int)]
-    values = (
-        pd.DataFrame([np.interp(steps, x, y) for x, y in lines]).groupby(sample).mean().to_numpy(dtype=float)
-    )
-    estimate = means(values.ravel(), np.tile(np.arange(len(steps)), len(values)), len(steps))
-    return Band(steps, estimate.center, *interval(estimate, np.full(len(steps), chances)), interpolated)
+    design, values = samples.design, np.concatenate([np.interp(steps, x, y) for x, y in lines.values()])
+    runs, step = np.repeat([*lines], len(steps)), np.tile(np.arange(len(steps)), len(lines))
+    step, key, values, _ = design.average(runs, step, values)
+    estimate = mean_of_samples(values, step, key, len(steps), design.margins)
+    is_noise = design.unit != "setting" and not estimate.is_flat.all()
+    low, high = np.where(is_noise, interval(estimate, np.full(len(steps), chances)), np.nan)
+    return Band(steps, estimate.center, low, high, interpolated)
 
 
 def bands(curve: Curve, by: Names | None, ax: Axes | None = None) -> Figure:
-    data = curve.data
-    series = default_series(data) if by is None else data.grid.resolve(by, "by")
-    group, lines = group_ids(data.runs, series), _lines(curve)
+    data, lines = curve.data, _lines(curve)
+    series = with_tasks(data, default_series(data) if by is None else data.grid.resolve(by, "by"))
+    ends = np.array([lines[run][1][-1] if run in lines else np.nan for run in range(len(data.runs))])
+    samples = take_samples(data, data.metric_of(f"{curve.stage}.{curve.key}", ends), series)
+    group, over = samples.run_group, averaged_over(samples)
     going = data.runs["status"].isin([Status.RUNNING, Status.STOPPED]).to_numpy()
-    counts = (going | data.counted[curve.stage]) & ~curve.broken & np.isin(np.arange(len(group)), list(lines))
-    sample, over = _samples(curve, series, bool(counts.all()))
-    chances = chances_of(data, group)
+    counts = (going | data.counted[curve.stage]) & ~curve.broken & ~np.isnan(ends)
     members = {
         index: np.flatnonzero(counts & (group == index)).tolist()
         for index in np.unique(group[counts]).tolist()
     }
     found = {
-        index: band_of([lines[run] for run in runs], sample[runs], chances[index])
+        index: band_of({run: lines[run] for run in runs}, samples, samples.chances[index])
         for index, runs in members.items()
     }
     tails = [
@@ -123,22 +123,6 @@ def _lines(curve: Curve) -> dict[int, Line]:
     return {
         own["row"].iloc[0]: (own["x"].to_numpy(), own["y"].to_numpy()) for _, own in averaged.groupby("row")
     }
-
-
-def _samples(curve: Curve, series: list[str], all_count: bool) -> tuple[Ints, str]:
-    """Which runs are one sample, and what a mean is over.
-
-    The spread over other axes is not noise, so they are averaged within each seed, if every seed has them all.
-    """
-    data, one = curve.data, np.zeros(len(curve.data.runs), dtype=np.intp)
-    seeds, pooled = (data.splitting(series, keys) for keys in (data.grid.seeds, data.grid.factors))
-    over = " and ".join([*pooled, *seeds]) or "repeats"
-    crossed = data.count([*series, *pooled, *seeds]) == data.count([*series, *pooled]) * data.count(seeds)
-    if pooled and not (seeds and crossed and all_count):
-        return one, over
-    if seeds:
-        return group_ids(data.runs, seeds), over
-    return one if data.grid.seeded and names.kind_of(curve.key) == "quality" else np.arange(len(one)), over
 
 
 def _edges(band: Band, logarithmic: bool) -> tuple[Floats, Floats]:

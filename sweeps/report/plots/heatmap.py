@@ -22,6 +22,7 @@ MOST_CELLS = 1_000_000
 
 def heatmap(data: Data, metric: str, x: Names | None, y: Names | None, ax: Axes | None = None) -> Figure:
     across, down = _sides(data, x, y)
+    down += data.splitting([*down, *across], data.grid.tasks)  # tasks are never averaged
     samples = take_samples(data, data.metric(metric), [*down, *across])
     mean = estimates(samples)[0]
     (column, column_names), (row, row_names) = (_ranks(samples.points, side) for side in (across, down))

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from sweeps.errors import SweepError
-from sweeps.report.formats import number, ratio_and_bounds
+from sweeps.report.formats import estimate_and_bounds, interval_text, number
 from sweeps.report.plots.drawing import DENSE, MUTED, RULE, colour, label, new_plot, tick
 from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
-from sweeps.stats.comparison import against_baselines
 from sweeps.stats.data import Data
 from sweeps.stats.grid import describe, equals, group_ids, row_of, word
 from sweeps.stats.intervals import Floats, Ints
+from sweeps.stats.judging import judge
 from sweeps.stats.samples import Samples, take_samples
 from sweeps.stats.verdicts import NO_BASELINE
 
@@ -25,6 +25,8 @@ MOST_RUNGS = 48
 
 def ladder(data: Data, metric: str, name: str | None, ax: Axes | None = None) -> Figure:
     key = data.grid.column(name, "axis") if name else _default_axis(data)
+    if key in data.grid.tasks:
+        raise SweepError(f"axis: '{key}' holds tasks, which are not compared with each other. Name another.")
     others = data.splitting([key], data.grid.factors)
     samples = take_samples(data, data.metric(metric), [*others, key])
     if len(samples) > MOST_RUNGS:
@@ -35,7 +37,7 @@ def ladder(data: Data, metric: str, name: str | None, ax: Axes | None = None) ->
     caption = [
         *caption_of(samples),
         "Dots are runs." * (len(data.runs) > len(samples)),
-        f"Ratios are to {against}.",
+        f"{samples.metric.scale.capitalize()}s are to {against}.",
     ]
     height = 1.5 + 0.33 * len(samples)
     figure, (panel,) = new_plot(samples.metric.label, caption, height, doubts=doubts_of(samples), ax=ax)
@@ -47,7 +49,7 @@ def ladder(data: Data, metric: str, name: str | None, ax: Axes | None = None) ->
     names = zip(settings, map(word, samples.points[key]), strict=True)
     panel.set_yticks(place, [label(f"{setting}: {rung}" if setting else rung) for setting, rung in names])
     judged = order[bases != NO_BASELINE]
-    ratios = pd.DataFrame(against_baselines(samples, judged, bases[bases != NO_BASELINE])).to_dict("records")
+    ratios = pd.DataFrame(judge(samples, judged, bases[bases != NO_BASELINE]).columns).to_dict("records")
     for at, row in zip(place[judged], ratios, strict=True):
         _write_ratio(panel, at, row)
     return figure
@@ -55,7 +57,8 @@ def ladder(data: Data, metric: str, name: str | None, ax: Axes | None = None) ->
 
 def _default_axis(data: Data) -> str:
     axes = [axis for kind in ("ladder", "cases") for axis in data.grid.axes if axis.kind == kind]
-    return (data.varying([axis.keys[0] for axis in axes]) or drawn_axes(data))[0]
+    keys = [*data.varying([axis.keys[0] for axis in axes]), *drawn_axes(data)]
+    return min(keys, key=lambda key: key in data.grid.tasks)
 
 
 def _rung_baselines(samples: Samples, key: str, order: Ints, family: Ints) -> tuple[Ints, str]:
@@ -94,8 +97,11 @@ def _draw_rungs(panel: Axes, samples: Samples, place: Floats, family: Ints) -> N
 
 
 def _write_ratio(panel: Axes, at: float, row: Mapping[Any, Any]) -> None:
-    ratio, span = ratio_and_bounds(row)
-    text = ratio and ratio + "\N{MULTIPLICATION SIGN}"
+    text, span = estimate_and_bounds(row)[0], interval_text(row)
+    if text and row["scale"] == "ratio":
+        text += "\N{MULTIPLICATION SIGN}"
+    elif row["difference"] > 0:
+        text = f"+{text}"
     if row["difference_low"] < row["difference_high"]:
         text = f"{text}  {span}  {row['verdict']}".strip()
     ink = MUTED if row["difference"] == 0 or (span and row["verdict"] == "unclear") else "black"

@@ -52,8 +52,7 @@ def line_plot(data: Data, metric: str, x: Names | None, by: Names | None, ax: Ax
         lines = others if len(across) == 1 and held.count(others) <= len(COLOURS) else []
         views.append(take_samples(held, held.metric(metric), [key, *(lines if series is None else series)]))
     caption = caption_of(views[0])
-    pooled = any(view.data.splitting(list(view.points.columns), data.grid.factors) for view in views)
-    if len(views) > 1 and pooled:
+    if len(views) > 1 and any(view.design.pooled for view in views):
         caption[0] = "Each panel has the means over the other axes."
     if len(across) > len(views):
         caption.append(f"Only the first {len(views)} of {len(across)} axes are drawn.")

@@ -3,7 +3,13 @@
 import numpy as np
 
 from sweeps.errors import SweepError
-from sweeps.stats.checks import causes_of_missing, diverged_runs, run_conditions, unfinished_stages
+from sweeps.stats.checks import (
+    causes_of_missing,
+    diverged_runs,
+    replaced_runs,
+    run_conditions,
+    unfinished_stages,
+)
 from sweeps.stats.data import Data
 from sweeps.stats.intervals import Floats
 from sweeps.stats.samples import Samples
@@ -26,19 +32,25 @@ def drawn_axes(data: Data) -> list[str]:
 
 def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
     """Sentences on what was averaged. Some are empty."""
-    data, by = samples.data, list(samples.points.columns)
-    pooled = data.splitting(by, data.grid.factors)
-    most = np.bincount(samples.group).max(initial=0)
-    if pooled:
-        said = f"Means over {', '.join(pooled)}."
-    elif data.count(by) == len(data.runs):
+    data, design = samples.data, samples.design
+    if design.unit == "setting":
+        said = f"Means over {', '.join(design.pooled)}."
+    elif len(samples) == len(data.runs):
         said = "One run a point, so no intervals." if intervals else "One run a point."
-    elif intervals and most < 3:
-        said = "Means, with too few independent samples for intervals."
+    elif intervals and np.isnan(estimates(samples)[1]).all():
+        said = "Means, with too few independent samples for intervals, or no spread."
     else:
-        said = f"Means over {', '.join(data.splitting(by, data.grid.seeds)) or 'repeats'}"
-        said += ", with 95% intervals." if intervals else "."
+        said = f"Means over {averaged_over(samples)}" + (", with 95% intervals." if intervals else ".")
     return [said, data.choice_sentence]
+
+
+def averaged_over(samples: Samples) -> str:
+    """Name what a group's mean is over, such as "depth and seed"."""
+    data, design = samples.data, samples.design
+    random = data.splitting(list(samples.points.columns), data.grid.random)
+    if design.unit == "search":
+        random = [*(key for key in random if data.grid.role(key) == "fold"), "searches"]
+    return " and ".join([*design.pooled, *random]) or "repeats"
 
 
 def doubts_of(samples: Samples) -> list[str]:
@@ -46,11 +58,12 @@ def doubts_of(samples: Samples) -> list[str]:
     lacking = np.isnan(samples.metric.values)
     stopped = int((causes_of_missing(samples) == Status.STOPPED.value).sum())
     missing, diverged = int(lacking.sum()) - stopped, int(diverged_runs(samples).sum())
-    unfinished = dict.fromkeys(unfinished_stages(samples)[1])
+    unfinished, replaced = dict.fromkeys(unfinished_stages(samples)[1]), int(replaced_runs(samples).sum())
     return [
         f"Left out: {counted(missing, 'run')} not ok or without a finite value." * bool(missing),
         f"Left out: {counted(stopped, 'run')} stopped early." * bool(stopped),
         f"Counts {counted(diverged, 'run')} that diverged." * bool(diverged),
+        f"Counts {counted(replaced, 'failed run')} as {samples.metric.if_failed or 0:g}." * bool(replaced),
         f"Counted with {', '.join(unfinished)}." * bool(unfinished),
         "Some runs are stale." * bool(samples.data.runs["stale"].any()),
         "The runs mix hardware." * (run_conditions(samples)["hardware"].nunique() > 1),
@@ -58,8 +71,8 @@ def doubts_of(samples: Samples) -> list[str]:
 
 
 def estimates(samples: Samples) -> tuple[Floats, Floats, Floats]:
-    """Each group's mean and bounds. A mean over other axes gets no bounds, as their spread is not noise."""
+    """Each group's mean and bounds. Where the samples are other axes' settings there are none: that is no noise."""
     estimate, low, high = estimate_with_bounds(samples)
-    if samples.data.splitting(list(samples.points.columns), samples.data.grid.factors):
+    if samples.design.unit == "setting":
         low = high = np.full(len(samples), np.nan)
     return estimate.center, low, high

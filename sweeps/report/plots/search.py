@@ -29,13 +29,15 @@ from sweeps.wording import counted
 def progress(trials: Trials) -> Figure:
     caption = [
         "The best trial so far, in the order drawn. Stopped and failed trials use up budget, and cannot be the best.",
+        "A line a search." * trials.data.has_searches,
         "These values are flattered by selection.",
     ]
     figure, panels = new_plot(f"{trials.metric.label}: the best against the budget", caption, 3.4, 1, 2)
-    handles: list[Artist] = []
+    handles: dict[int, Artist] = {}
     sign, shown = (1 if trials.metric.goal == "min" else -1), []
-    for arm in range(len(trials.arms)):
-        own = np.flatnonzero(trials.arm == arm)
+    for search in range(trials.search.max() + 1):
+        own = np.flatnonzero(trials.search == search)
+        arm = int(trials.arm[own[0]])
         own = own[np.argsort(trials.number[own])]
         own = own[~trials.standing.waiting[own]]
         best = sign * np.fmin.accumulate(np.where(trials.standing.whole, trials.standing.scores, np.nan)[own])
@@ -46,13 +48,13 @@ def progress(trials: Trials) -> Figure:
         ):
             (line,) = panel.plot(spent, best, drawstyle="steps-post", color=colour(arm), ls=dashes(arm))
             line.set(marker=marker(arm), markersize=4, markevery=gains.tolist())
-        handles.append(line)
+        handles[arm] = line
     for panel, unit in zip(panels, ("trials", "seconds in stages"), strict=True):
         panel.set_xlabel(unit)
         scale_values(panel, np.concatenate(shown))
     panels[0].xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(handles) > 1:
-        add_legend(panels[1], handles, trials.arms)
+        add_legend(panels[1], [*handles.values()], [trials.arms[arm] for arm in handles])
     return figure
 
 

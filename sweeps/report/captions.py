@@ -1,0 +1,117 @@
+"""The caption of a paper's table: what its numbers are, and what is wrong with them that no analysis can mend."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sweeps.report.formats import samples_noun
+from sweeps.stats.checks import causes_of_missing, diverged_runs, peeks, replaced_runs, two_peaked
+from sweeps.stats.findings import Table, spoiled_points
+from sweeps.stats.grid import describe
+from sweeps.stats.intervals import MIN_SAMPLES, Mask
+from sweeps.stats.judging import budgets
+from sweeps.stats.samples import Samples
+from sweeps.stats.summary import lacks_spread
+from sweeps.wording import counted
+
+LACKS, DIVERGED, TWO_PEAKS = "\N{DAGGER}", "\N{DOUBLE DAGGER}", "\N{SECTION SIGN}"
+
+
+class Part(NamedTuple):
+    """One metric of a table."""
+
+    samples: Samples
+    summary: Table
+    goal: str | None
+    bold: Mask  # by group
+    pairs: int  # how many comparisons the bold allows for
+
+
+def caption(parts: list[Part], where: Mapping[str, Any] | None, among: str) -> str:
+    """Return the caption. `among` names the cells that a bold one is the best of, such as "in its column"."""
+    has_bounds = any((part.summary.rows["ci_low"] < part.summary.rows["ci_high"]).any() for part in parts)
+    said = [_subject(parts, where, has_bounds), *_tuning(parts[0].samples, has_bounds), *_bold(parts, among)]
+    return " ".join([*said, *_doubts([part.samples for part in parts])])
+
+
+def _counts(parts: list[Part]) -> list[int]:
+    return sorted({int(count) for part in parts for count in part.summary.rows["samples"] if count} or {0})
+
+
+def _subject(parts: list[Part], where: Mapping[str, Any] | None, has_bounds: bool) -> str:
+    samples, counts = parts[0].samples, _counts(parts)
+    over = f"{counts[0]} to " * (len(counts) > 1) + counted(counts[-1], samples_noun(samples))
+    if pooled := ", ".join(samples.design.pooled):
+        over += f" of {pooled}" if samples.design.unit == "setting" else f", each averaged over {pooled}"
+    bounds = ", too few for an interval" * (counts[-1] < MIN_SAMPLES)
+    if has_bounds:
+        bounds = ", with its 95% confidence interval"
+        bounds += ", which shows their spread and not the noise of a run" * (samples.design.unit == "setting")
+        bounds += ", widened for their shared data" * any(fold for _, fold in samples.design.margins)
+    subject = ", ".join(part.samples.metric.label for part in parts)
+    return f"{subject}{f' at {describe(where)}' if where else ''}: the mean over {over}{bounds}."
+
+
+def _tuning(samples: Samples, has_bounds: bool) -> list[str]:
+    data, said = samples.data, []
+    if data.choice:
+        tried = 1 if data.choices is None else int(data.choices["tried"].max())
+        most = "up to " * (data.choices is not None and data.choices["tried"].nunique() > 1)
+        of_many = "" if data.budget else f", of {most}{tried:,} tried"
+        allowed = f"{of_many}; the intervals allow for that choice" * (tried > 1 and has_bounds)
+        said.append(f"{data.choice_sentence[:-1]}{allowed}.")
+        said += ["Another search may find others, so this is no verdict on the methods."] * (
+            not data.is_about_methods
+        )
+    if data.is_of_searches and len(samples.shown.columns) > len(samples.points.columns):
+        said.append("Tuned values are given as the range of the searches' winners, or the commonest.")
+    if data.grid.intent.until_clear and has_bounds:
+        said.append("The intervals allow for samples having been added until the verdicts were clear.")
+    return said
+
+
+def _bold(parts: list[Part], among: str) -> list[str]:
+    if not (bolded := [part for part in parts if part.bold.any()]):
+        return []
+    best = "best" if len(parts) > 1 else "lowest" if bolded[0].goal == "min" else "highest"
+    unit, pairs = parts[0].samples.design.unit, max(part.pairs for part in bolded)
+    paired = f" {unit} by {unit}" * (unit != "repeat")
+    allowing = f", allowing for all {pairs:,} pairs" * (pairs > 1)
+    said = [f"Bold: the {best} {among}, and any that is not clearly worse{paired}{allowing}."]
+    return said + ["A cell with too few samples is not compared."] * (_counts(parts)[0] < MIN_SAMPLES)
+
+
+def _doubts(parts: list[Samples]) -> list[str]:
+    data, said = parts[0].data, list[str]()
+    lacking: dict[int, str] = {}
+    for one in parts:
+        runs, label = np.flatnonzero(np.isnan(one.metric.values)), one.metric.label
+        lacking |= dict(zip(runs, causes_of_missing(one)[runs], strict=True))
+        if replaced := int(replaced_runs(one).sum()):
+            said.append(
+                f"{label} is {one.metric.if_failed:g} for {counted(replaced, 'run')} that failed or diverged."
+            )
+        if peeks(one):
+            said.append(
+                f"{label} is each run's best value on the test set, which flatters it; "
+                "taking it `at` the best validation value would not."
+            )
+    causes = ", ".join(f"{count:,} {cause}" for cause, count in Counter(lacking.values()).items())
+    passed = 0 if data.choices is None else int(data.choices.drop_duplicates("arm")["passed"].sum())
+    trials, exhausted = budgets(parts[0])
+    doubts = {
+        "A cell whose samples are all equal has no interval, and two such cells are not compared.": any(
+            (lacks_spread(one) & (one.estimate.fewest >= MIN_SAMPLES)).any() for one in parts
+        ),
+        "Cells with unequal budgets are not compared.": ((trials < trials.max()) & ~exhausted).any(),
+        f"{LACKS} Runs are left out ({causes}); a cell with a failed run is never bold.": lacking,
+        f"{DIVERGED} Counts a run that diverged.": any(diverged_runs(one).any() for one in parts),
+        f"{TWO_PEAKS} Its samples fall into two groups, so with so few the interval may miss the mean.": any(
+            two_peaked(one).any() for one in parts
+        ),
+        f"Tuning passed over {spoiled_points(passed)}.": passed,
+        "Some runs are stale.": data.runs["stale"].any(),
+    }
+    return said + [text for text, applies in doubts.items() if applies]

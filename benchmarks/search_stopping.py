@@ -3,7 +3,7 @@
 It trains a pool of random points in full, once, and replays their rows through the stopping rule, two trials at a
 time. That is exact for `method: random`, whose draws depend on no result.
 
-python benchmarks/search_stopping.py [--pool 64] [--trials 40] [--samples 4000] [--after 1] [--curves FILE]
+python benchmarks/search_stopping.py [--pool 64] [--trials 40] [--samples 4000] [--after N] [--curves FILE]
 """
 
 import argparse
@@ -70,12 +70,20 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=40, help="of the pool, in each search")
     parser.add_argument("--samples", type=int, default=4000)
     parser.add_argument("--curves", type=Path, help="keeps the curves, so that a second call trains nothing")
-    parser.add_argument("--after", type=int, default=1, help="the first rung")
+    parser.add_argument("--after", type=int, help="the first rung; default: a third of the epochs")
     args = parser.parse_args()
     torch.set_num_threads(1)
     study = HERE.parent / "studies" / "optimizers.yaml"
-    plan = load_plan(study, {"search.stop_early": {"by": "epoch", "after": args.after, "keep": 0.33}})
-    pool = load_plan(study, {"search.method": "random", "search.trials": args.pool, "samples": args.samples})
+    plan = load_plan(
+        study, {"search.stop_early": {"by": "epoch"} | ({"after": args.after} if args.after else {})}
+    )
+    sets = {
+        "search.method": "random",
+        "search.trials": args.pool,
+        "search.searches": 1,
+        "samples": args.samples,
+    }
+    pool = load_plan(study, sets)
     kept = json.loads(args.curves.read_text()) if args.curves and args.curves.exists() else {}
     for arm in Searched(pool).search().source.arms:
         runs = [trial.runs[0] for trial in arm.trials]

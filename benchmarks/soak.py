@@ -64,8 +64,9 @@ def spec_of(size: int, search: bool) -> dict:
             "method": "random",
             "metric": "train.loss",
             "goal": "min",
-            "trials": size // 2,
-            "stop_early": {"by": "epoch"},
+            "trials": size // 4,
+            "searches": 2,
+            "stop_early": {"by": "epoch", "after": 1},
             "confirm": {"seed": [10, 11]},
         },
         "stages": {"train": {"call": "counting:curve", "preload": ["json"]}},
@@ -156,9 +157,9 @@ def check_equal(soaked: Any, unbroken: Any, search: bool) -> None:
         assert soaked[columns].equals(unbroken[columns]), "the results differ"
         return
     # Which trials are stopped depends on timing. Their points, and what the others compute, do not.
-    assert set(soaked.status) == {"ok", "stopped"} and (soaked["search.phase"] == "confirm").sum() == 4
+    assert set(soaked.status) == {"ok", "stopped"} and (soaked["search.phase"] == "confirm").sum() == 8
     trials = [
-        runs[runs["search.phase"] == "search"].set_index(["arm", "search.trial"]).sort_index()
+        runs[runs["search.phase"] == "search"].set_index(["arm", "search.index", "search.trial"]).sort_index()
         for runs in (soaked, unbroken)
     ]
     assert trials[0].run_id.equals(trials[1].run_id), "a point was lost, or drawn twice"

@@ -1,6 +1,7 @@
 # Is Adam better than SGD on the MLP, when both are tuned with the same budget?
 #   python -m sweeps.launch studies/optimizers.yaml
-# Bad trials are stopped early, and each optimizer's winner is trained again on seeds that the search never saw.
+# Each optimizer is tuned five times over. Bad trials are stopped early, and each search's winner is trained again on
+# seeds that the search never saw.
 name: optimizers
 project: ..
 freeze: true
@@ -25,9 +26,9 @@ search:
     momentum: {from: 0, to: 0.99}
     weight_decay: {from: 1e-7, to: 1e-2, log: true}
   metric: best_validation_loss
-  trials: 60
-  stop_early: {by: epoch, after: 1, keep: 0.33}
-  confirm: {seed: [100, 101, 102, 103, 104, 105, 106, 107]}
+  trials: 12
+  stop_early: {by: epoch}
+  confirm: {seed: [100, 101, 102]}
 
 stages:
   train:

@@ -11,6 +11,7 @@ from sweeps.plan.source import with_first_draws
 from sweeps.spec import resolve
 from sweeps.spec.model import Plan, Run, StageSpec
 from sweeps.spec.overrides import select
+from sweeps.spec.roles import roles_text
 from sweeps.store import layout
 from sweeps.values import as_text, strict
 from sweeps.wording import counted
@@ -42,8 +43,13 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
     stages = ", ".join(stage.name for stage in plan.stages)
     heading = f"{counted(len(runs), 'run')}{picked}, order {plan.grid.order}"
     if plan.grows:
-        heading = f"{budget_text(plan)}\nAbove are its first {counted(len(runs), 'run')}"
+        is_several = plan.search and plan.search.searches > 1
+        listed = counted(len(runs), "run")
+        listed = f"{listed}, the first of each search" if is_several else f"its first {listed}"
+        heading = f"{budget_text(plan)}\nAbove are {listed}"
     say(console, f"\n{heading}; stages: {stages}; results in {short_path(folder)}")
+    if roles := roles_text(plan):
+        say(console, roles)
     say(console, f"\nThe first, {runs[0].name}:")
     for stage in plan.stages:
         say(console, f"  {stage.name}: {_resolved(plan, stage, runs[0])}")

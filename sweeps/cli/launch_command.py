@@ -44,7 +44,14 @@ def plan_from(
     from sweeps.spec.load import load_plan
 
     gc.disable()  # until the launch has read its journal: a large sweep is millions of objects, and no garbage
-    plan = load_plan(spec, sets, repeats, on_cluster=bool(preview.options.address), code=preview.project)
+    plan = load_plan(
+        spec,
+        sets,
+        repeats,
+        on_cluster=bool(preview.options.address),
+        code=preview.project,
+        launches=preview.launches,
+    )
     for warning in plan.warnings:
         preview.view.warn(warning)
     return plan

@@ -38,6 +38,8 @@ class Adder:
             trials=runs.get("trials", []),
             dropped=[run.id for run in change.dropped],
         )
+        if "searches" in runs:
+            draw["searches"], draw["needs"] = runs["searches"], ["draw.searches"]
         self._queued += len(order)
         self._assessed.difference_update(gone)
         self._assessed.update(job.key for job in new)

@@ -29,6 +29,7 @@ from sweeps.engine.progress import Progress
 from sweeps.engine.waiting import Waiting
 from sweeps.node.attempt import Outcome
 from sweeps.node.hardware import used_by
+from sweeps.plan.description import stopping_rule
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import DiskView
 from sweeps.spec.model import Plan
@@ -168,6 +169,8 @@ class Controller:
                 self._conclude(job, Status.CANCELLED)
 
     def _replan(self, plan: Plan, jobs: list[Job], todo: list[Job]) -> None:
+        if stopping_rule(plan) != stopping_rule(self.plan):
+            self._stopping_early.clear()  # those attempts end as cancelled, and so are tried again
         self.plan = plan
         for key in [key for key in self.scheduler.unfinished if key not in self.state.running]:
             if queued := self.scheduler.unfinished.get(key):

@@ -9,9 +9,10 @@ from sweeps.engine.work import Work
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import Job, build_jobs
 from sweeps.plan.results import mean_score
-from sweeps.plan.source import SEARCH, RunSource
+from sweeps.plan.source import RunSource
+from sweeps.plan.trials import SEARCH
 from sweeps.spec.model import Plan
-from sweeps.spec.overrides import select_arms
+from sweeps.spec.overrides import picks_search
 from sweeps.status import Status
 from sweeps.store.state import State
 
@@ -20,8 +21,8 @@ def may_grow(plan: Plan, state: State, folder: Path, options: Options) -> bool:
     """Whether the launch may add runs, and so has work even if all the runs so far are done."""
     if not plan.grows:
         return False
-    source, picked = RunSource(plan, state), select_arms(plan, options.only)
-    arms = [arm for arm in source.arms if arm.choice in picked]
+    source = RunSource(plan, state)
+    arms = [arm for arm in source.arms if picks_search(plan, options.only, arm.choice, arm.index)]
     for trial in (trial for arm in arms for trial in arm.trials):
         trial.mean = mean_score(plan, state, trial)
     try:
@@ -48,7 +49,8 @@ def probe_jobs(plan: Plan, options: Options) -> list[Job]:
     """Jobs like those that may be added, to size a cluster and prepare its nodes by."""
     runs = plan.runs if plan.until_clear and not options.only else []
     if plan.search:
-        arms = select_arms(plan, options.only)
+        indices = range(plan.until_clear.looks[-1] if plan.until_clear else plan.search.searches)
+        arms = [a for a in plan.search.arms if any(picks_search(plan, options.only, a, i) for i in indices)]
         runs = [run for run in plan.search.probes if {k: run.params[k] for k in plan.search.arms[0]} in arms]
     return build_jobs(replace(plan, order=runs))[0]
 

@@ -1,7 +1,7 @@
 """What a launch says before it starts."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sweeps.bundle import bundle_root
 from sweeps.engine.code import LaunchCode
@@ -10,11 +10,13 @@ from sweeps.engine.record import has_spec
 from sweeps.engine.work import Work
 from sweeps.plan.description import budget_text
 from sweeps.plan.jobs import Job
+from sweeps.plan.results import adds_searches_by_hand
 from sweeps.project.definitions import is_bundled
 from sweeps.project.kept import KeptCode
 from sweeps.project.staleness import Assessment
 from sweeps.spec.model import Plan
 from sweeps.spec.resolve import respelt
+from sweeps.spec.roles import roles_text
 from sweeps.store.state import State
 from sweeps.wording import counted
 
@@ -52,6 +54,8 @@ def announce(work: Work, state: State, view: View, grows: bool) -> None:
     """`grows`: whether a search or `until_clear` may add runs."""
     plan, assessment, wanted = work.plan, work.assessment, work.wanted
     runs = counted(len(plan.runs), "run")
+    if grows or (plan.search and assessment.todo):
+        view.say(f"{plan.name}: {budget_text(plan)}")
     if assessment.todo:
         done = (
             f", {len(wanted) - len(assessment.todo):,} done already"
@@ -61,8 +65,10 @@ def announce(work: Work, state: State, view: View, grows: bool) -> None:
         view.say(f"{plan.name}: {runs}, {counted(len(assessment.todo), 'stage')} to execute{done}")
     elif plan.runs or not grows:
         view.say(f"{plan.name}: {runs}{' done already' if grows else ', nothing to do'}")
-    if grows:
-        view.say(f"{plan.name}: {budget_text(plan)}")
+    if roles := roles_text(plan):
+        view.say(roles)
+    for text in of_changed_search(work, state):
+        view.warn(text)
     if is_bundled(plan):
         view.say(
             f"the project has no tasks/ or models/, so stages run from the bundled copy in {bundle_root()}"
@@ -84,7 +90,7 @@ def announce(work: Work, state: State, view: View, grows: bool) -> None:
             f"starting {count} afresh, not from a checkpoint (--stale keep would go on):\n"
             + _causes(assessment.restarted)
         )
-    if others := len(set(assessment.reset) - {job.key for job in assessment.todo}):
+    if others := len(set(assessment.reset) - assessment.lifted - {job.key for job in assessment.todo}):
         view.warn(
             f"--only leaves out {counted(others, 'stage')} whose results no longer count, as what they consumed "
             "is replaced or gone. They are pending until a launch includes them."
@@ -100,6 +106,20 @@ def announce(work: Work, state: State, view: View, grows: bool) -> None:
     if assessment.stale_in_grid:
         view.warn(
             f"the results include {counted(assessment.stale_in_grid, 'stale stage')}; see the column `stale`."
+        )
+
+
+def of_changed_search(work: Work, state: State) -> Iterator[str]:
+    """Yield what follows from an edit to `search`. Call it before the launch is recorded."""
+    if lifted := sum(job.key in work.assessment.lifted for job in work.jobs):
+        yield (
+            f"the rule for stopping early has changed, and would not have stopped {counted(lifted, 'run')}: "
+            f"{'it runs' if lifted == 1 else 'they run'} again."
+        )
+    if adds_searches_by_hand(work.plan, state):
+        yield (
+            "`searches` was raised after there was a verdict. If that verdict made you add more, this is a second "
+            "chance that the interval does not allow for: say so when you quote it. `until_clear` allows for its looks."
         )
 
 

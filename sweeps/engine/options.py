@@ -49,14 +49,18 @@ class Options:
                 raise SweepError(f"--{name.replace('_', '-')} {value}: give a whole number from {least}.")
 
     def results_folder(self, plan: Plan) -> Path:
-        folder = Path(os.path.abspath(os.path.expanduser(self.out or plan.project / "results" / plan.name)))
+        return self.folder_for(plan.project, plan.name)
+
+    def folder_for(self, project: Path, name: str) -> Path:
+        """Return the results folder of the sweep with this project and name."""
+        folder = Path(os.path.abspath(os.path.expanduser(self.out or project / "results" / name)))
         if _JOB_CACHE not in str(folder):
             return folder
         if self.out:
             raise SweepError(
                 f"--out {self.out} is inside a job's working folder, which Ray deletes. Give an absolute path."
             )
-        return Path.home() / "ray-sweeps-results" / plan.name
+        return Path.home() / "ray-sweeps-results" / name
 
     def stages_to_rerun(self, plan: Plan) -> list[str]:
         names = [stage.name for stage in plan.stages]

@@ -8,6 +8,7 @@ from sweeps.engine.code import LaunchCode
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.project import frozen
+from sweeps.spec.inherited import Launches
 from sweeps.spec.model import Plan
 from sweeps.store import layout, lock
 from sweeps.store.journal import replay
@@ -31,7 +32,14 @@ class Preview:
         self._temporary.close()
 
     def state(self, plan: Plan) -> State:
-        self._state = self._state or replay(self.options.results_folder(plan))
+        return self._state_of(plan.project, plan.name)
+
+    def launches(self, project: Path, name: str) -> Launches:
+        """For `load_plan`: the launches that the sweep's results folder has had."""
+        return self._state_of(project, name).launches
+
+    def _state_of(self, project: Path, name: str) -> State:
+        self._state = self._state or replay(self.options.folder_for(project, name))
         return self._state
 
     def code(self, plan: Plan) -> LaunchCode:

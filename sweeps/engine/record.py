@@ -34,8 +34,10 @@ def runs_event(plan: Plan, chains: dict[str, tuple[Job, ...]]) -> Runs:
         shared = {job.stage.name: job.unit.id for job in chains[run.id] if job.stage.per is not None}
         rows.append([run.id, run.name, run.repeat, run.params, run.reference, shared])
     stages = [stage.name for stage in plan.stages]
-    body = {"stages": stages, "rows": rows}
+    body: dict[str, Any] = {"stages": stages, "rows": rows}
     body |= {"trials": [[run.trial, run.phase] for run in plan.runs]} if plan.search else {}
+    if any(run.search_index for run in plan.runs):
+        body |= {"searches": [run.search_index for run in plan.runs], "needs": ["runs.searches"]}
     checksum = hashlib.sha256(json.dumps(body).encode()).hexdigest()[:16]
     event: Runs = redacted_runs({"event": "runs", "digest": checksum, **body}, plan.document)
     return event

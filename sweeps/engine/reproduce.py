@@ -48,7 +48,8 @@ def find_original(folder: Path, state: State, name: str) -> Original:
 
 
 def plan_for(original: Original, folder: Path, state: State, options: Options, view: View) -> Plan:
-    launch = state.launches[max(attempt.launch for attempt in original.attempts.values()) - 1]
+    number = max(attempt.launch for attempt in original.attempts.values())
+    launch = state.launches[number - 1]
     project = _project_of(original.pin, folder, view)
     by_id = {row.id: row for row in (*state.grid, *state.former.values())}
     rows = [by_id[key] for key in dict.fromkeys((original.run.reference, original.run.id)) if key]
@@ -61,7 +62,13 @@ def plan_for(original: Original, folder: Path, state: State, options: Options, v
     spec.pop("summary", None)  # it is written for the whole sweep
     floats = launch["provenance"].get("floats", [])
     with Preview(options, view) as preview:
-        plan = load_plan(spec, on_cluster=bool(options.address), code=preview.project, kept=floats)
+        plan = load_plan(
+            spec,
+            on_cluster=bool(options.address),
+            code=preview.project,
+            kept=floats,
+            launches=lambda *_: state.launches[:number],
+        )
     for warning in (text for text in plan.warnings if "pass_env" in text):
         view.warn(warning)
     # Unlike the journal's, these tell 1.0 from 1.
@@ -69,6 +76,7 @@ def plan_for(original: Original, folder: Path, state: State, options: Options, v
     runs = [
         planned.get(row.id) or Run(row.id, row.name, row.repeat, row.params, row.reference) for row in rows
     ]
+    runs = [run._replace(search_index=0) for run in runs]  # the new folder holds no search
     return dataclasses.replace(plan, runs=runs, order=runs, search=None, until_clear=None)
 
 

@@ -1,6 +1,7 @@
 """Lets a `RunSource` take part in a launch: tells it how trials end, and adds its runs when there is room."""
 
 import asyncio
+import contextlib
 import functools
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,10 @@ from sweeps.engine.options import Options
 from sweeps.engine.orders import Add, Cancel, Input, Rows, Say, StopEarly, Tick
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.errors import SweepError
+from sweeps.metrics.rows import Row
 from sweeps.plan.results import (
+    finished_in_order,
+    judged_job,
     mean_score,
     missing_metric,
     obstacle,
@@ -23,15 +27,15 @@ from sweeps.plan.results import (
 )
 from sweeps.plan.source import Arm, Change, RunSource
 from sweeps.plan.stopping import Stopper
-from sweeps.plan.trials import Result, Trial
+from sweeps.plan.trials import FAILED, Result, Trial
 from sweeps.project.staleness import DiskView
 from sweeps.spec.expand import describe
 from sweeps.spec.model import Plan
-from sweeps.spec.overrides import select_arms
+from sweeps.spec.overrides import picks_search
 from sweeps.spec.problems import BadValue
 from sweeps.status import Status
 from sweeps.store.logged import RowsMissing, job_rows
-from sweeps.store.state import State, job_key
+from sweeps.store.state import State
 from sweeps.wording import counted
 
 _SECOND_CHANCE = (
@@ -49,20 +53,34 @@ class Searcher(Watcher):
         self._plan, self._state, self._folder, self._only = plan, state, folder, options.only
         self._adder = Adder(plan, state, options, on_disk)
         self._own_keys = functools.partial(own_keys, plan)
-        self._source, search = RunSource(plan, state), plan.search
-        picked = select_arms(plan, options.only)
-        self._arms = [arm for arm in self._source.arms if arm.choice in picked]  # those that go on
-        self._open = {trial: arm for arm in self._source.arms for trial in arm.trials}  # not yet told
+        self._source = RunSource(plan, state)
+        self._arms: list[Arm] = []  # those that have yet to draw, or to be confirmed
+        self._open: dict[Trial, Arm] = {}  # not yet told their results
         self._stoppers: dict[Arm, Stopper] = {}
-        if search and search.stop_early and search.metric:
-            stopper = functools.partial(Stopper, search.stop_early, search.metric, plan.max_parallel == 1)
-            self._stoppers = {arm: stopper() for arm in self._source.arms}
-        self._judged = {self._judged_job(trial): trial for trial in self._open if self._stoppers}
-        self._expected, self._has_checked = 0, False
+        self._judged: dict[str, Trial] = {}  # by the job whose rows may stop it
+        self._measured: set[Trial] = set()  # those that were offered to a stopper to place its rungs by
+        self._take_on(self._source.arms)
+        self._expected = 0
+        self._has_checked = self._has_warned = self._has_given_up = False
         self._typical = probe_jobs(plan, options)[-1:]  # the job by which it asks whether there is room
         self._changed = asyncio.Event()
         self._held: list[Rows] | None = []  # until the stoppers know the trials that had ended before
         self._under_way = {(key, attempt.number) for key, attempt in state.running.items()}
+
+    def _take_on(self, arms: list[Arm]) -> None:
+        plan, search = self._plan, self._plan.search
+        for arm in arms:
+            if picks_search(plan, self._only, arm.choice, arm.index):
+                self._arms.append(arm)
+            if search and search.stop_early and search.metric:
+                self._stoppers[arm] = Stopper(search.stop_early, search.metric, plan.max_parallel == 1)
+            for trial in arm.trials:
+                self._follow(trial, arm)
+
+    def _follow(self, trial: Trial, arm: Arm) -> None:
+        self._open[trial] = arm
+        if self._stoppers:
+            self._judged[judged_job(self._plan, trial)] = trial
 
     def see(self, event: Input) -> None:
         if isinstance(event, Ended | Add | Cancel | NodeJoined | NodeShared | Tick):
@@ -102,13 +120,17 @@ class Searcher(Watcher):
         self._changed.clear()
         await self._collect()
         arms = [arm for arm in self._arms if self._source.has_budget(arm)]
+        unfinished = {arm.index for arm in (*arms, *self._open.values())}
+        if ended := [arm for arm in self._arms if arm.index not in unfinished]:
+            self._confirm([arm for arm in ended if arm.index == ended[0].index])
+            return True
         self._expect(sum(map(self._source.runs_to_come, self._arms)))
         if arms and self._has_room():
-            await self._draw(min(arms, key=lambda arm: len(arm.trials)))
+            await self._draw(min(arms, key=lambda arm: (arm.index, len(arm.trials))))
         elif self._open or self._shell.controller.scheduler.unfinished:
             await self._changed.wait()
         elif not arms:
-            return await self._next_round()
+            return await self._next_look()
         return True
 
     def _has_room(self) -> bool:
@@ -129,38 +151,44 @@ class Searcher(Watcher):
             self._say(arm, f"the space is used up after {counted(len(arm.trials), 'trial')}")
         elif not self._shell.controller.halted:
             change = self._source.add_trial(arm, point)
-            self._open[trial := arm.trials[-1]] = arm
-            if self._stoppers:
-                self._judged[self._judged_job(trial)] = trial
+            self._follow(arm.trials[-1], arm)
             self._apply(change)
 
-    async def _next_round(self) -> bool:
-        """All arms are confirmed together, and verdicts are looked at only when every sample is in."""
-        if arms := self._source.unconfirmed(self._arms):
+    def _confirm(self, ended: list[Arm]) -> None:
+        """Confirm the arms of one search together, so that drift hits all alike."""
+        self._arms = [arm for arm in self._arms if arm not in ended]
+        if arms := self._source.unconfirmed(ended):
             for arm in arms:
                 best = arm.winner and f"trial {arm.winner.number} is the best, {describe(arm.winner.point)}"
                 self._say(arm, f"{best}; confirming it" if best else "its former winner no longer counts")
             self._apply(change := self._source.confirm(arms))
-            if reuses_seeds(self._plan, self._state, change.added):
+            if not self._has_warned and reuses_seeds(self._plan, self._state, change.added):
+                self._has_warned = True
                 self._shell.handle(Notice(_SECOND_CHANCE))
-            return True
-        for arm in self._arms if self._plan.search and self._plan.search.confirm else ():
+        for arm in ended if self._plan.search and self._plan.search.confirm else ():
             if not arm.winner:
                 self._shell.handle(
-                    Notice(f"{_named(arm)}no trial ended ok with a value, so none is confirmed.")
+                    Notice(f"{self._named(arm)}no trial ended ok with a value, so none is confirmed.")
                 )
-        self._arms = []
-        if not self._plan.until_clear or self._only:
+
+    async def _next_look(self) -> bool:
+        """Add what `until_clear` asks for. Verdicts are looked at only when every sample is in."""
+        if not self._plan.until_clear or self._only or self._has_given_up:
             return False
+        known = len(self._source.arms)
         try:
             change = self._source.add_samples(await asyncio.to_thread(unclear_ids, self._state, self._folder))
         except SweepError as error:
             self._shell.handle(Notice(f"`until_clear` adds no runs. {error}"))
             return False
+        self._take_on(new := self._source.arms[known:])
         if change.added:
-            self._shell.handle(
-                Say(f"not all verdicts are clear yet; adding {counted(len(change.added), 'run')}")
+            more = (
+                f"going on to {new[-1].index + 1} searches"
+                if new
+                else f"adding {counted(len(change.added), 'run')}"
             )
+            self._shell.handle(Say(f"not all verdicts are clear yet; {more}"))
             self._apply(change)
         return bool(change.added)
 
@@ -168,20 +196,43 @@ class Searcher(Watcher):
         """Tell each trial that has ended its result."""
         unfinished = self._shell.controller.scheduler.unfinished
         for trial, arm in list(self._open.items()):
+            if self._stoppers and not self._stoppers[arm].has_rungs:
+                await self._place_rungs(arm)
             if not any(key in unfinished for key in self._own_keys(trial.runs)):
                 early = await self._early_result(trial, arm) if self._stoppers else None
                 self._tell(trial, early)
                 del self._open[trial]
                 if arm in self._arms and (reason := obstacle(self._plan, self._state, arm.trials, trial)):
-                    self._arms.remove(arm)
-                    self._shell.handle(Notice(f"{_named(arm)}the search draws no more, since {reason}"))
+                    self._give_up(arm, reason)
+
+    def _give_up(self, arm: Arm, reason: str) -> None:
+        """End this search, and its arm's others too if none of them has had a trial that did not fail."""
+        others = [other for other in self._source.arms if other.choice is arm.choice]
+        is_hopeless = all(trial.result in (None, FAILED) for other in others for trial in other.trials)
+        self._arms = [other for other in self._arms if other not in (others if is_hopeless else [arm])]
+        self._has_given_up = True
+        self._shell.handle(Notice(f"{self._named(arm)}the search draws no more, since {reason}"))
+
+    async def _place_rungs(self, arm: Arm) -> None:
+        """Give the stopper the arm's first finished trial. The journal tells which, so a resumed launch agrees."""
+        stopper = self._stoppers[arm]
+        unseen = (trial for trial, own in self._open.items() if own is arm and trial not in self._measured)
+        for trial in finished_in_order(self._plan, self._state, unseen):
+            self._measured.add(trial)
+            if not stopper.has_rungs:
+                with contextlib.suppress(RowsMissing, OSError):  # which is said when the trial ends
+                    stopper.place_rungs(await self._rows_of(trial))
+
+    async def _rows_of(self, trial: Trial) -> list[Row]:
+        key = judged_job(self._plan, trial)
+        return await asyncio.to_thread(lambda: list(job_rows(self._folder, self._state, key)))
 
     async def _early_result(self, trial: Trial, arm: Arm) -> Result | None:
-        key, stopper = self._judged_job(trial), self._stoppers[arm]
+        key, stopper = judged_job(self._plan, trial), self._stoppers[arm]
         del self._judged[key]
         status, rows = self._state.outcome(key)[0], []
         try:
-            rows = await asyncio.to_thread(lambda: list(job_rows(self._folder, self._state, key)))
+            rows = await self._rows_of(trial)
         except (RowsMissing, OSError) as error:
             self._shell.handle(Notice(f"`stop_early` cannot compare with {trial.runs[0].name}: {error}."))
         else:
@@ -189,6 +240,7 @@ class Searcher(Watcher):
                 self._shell.handle(
                     Notice(f"`stop_early` could not have stopped {trial.runs[0].name}: {flaw}")
                 )
+        self._measured.discard(trial)
         return stopper.end(trial, rows, was_stopped=status == Status.STOPPED, is_ok=status == Status.OK)
 
     def _tell(self, trial: Trial, early: Result | None) -> None:
@@ -218,13 +270,12 @@ class Searcher(Watcher):
             self._shell.controller.progress.left[stage.name] += (runs - self._expected) * (stage.per is None)
         self._expected = runs
 
-    def _judged_job(self, trial: Trial) -> str:
-        assert self._plan.search and self._plan.search.metric
-        return job_key(trial.runs[0].id, self._plan.search.metric.stage)
-
     def _say(self, arm: Arm, text: str) -> None:
-        self._shell.handle(Say(_named(arm) + text))
+        self._shell.handle(Say(self._named(arm) + text))
 
-
-def _named(arm: Arm) -> str:
-    return f"{describe(arm.choice)}: " if arm.choice else ""
+    def _named(self, arm: Arm) -> str:
+        """Return the words that open a message about an arm, such as "optimizer=sgd, search 2: "."""
+        assert self._plan.search
+        search = f"search {arm.index}" if self._plan.search.searches > 1 else ""
+        name = ", ".join(filter(None, (describe(arm.choice), search)))
+        return f"{name}: " if name else ""

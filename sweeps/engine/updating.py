@@ -46,13 +46,13 @@ async def update(agenda: Agenda, shell: Shell, request: dict[str, Any]) -> list[
         raise SweepError(
             f"the update failed with {error!r}; see {agenda.folder / layout.DIAGNOSTICS}."
         ) from None
-    said = _changes(agenda, work)
+    said = [_changes(agenda, work), *notices.of_changed_search(work, agenda.state)]
     agenda.update(plan, options, work, rereading)
     shell.controller.checks = agenda.checks()
     shell.handle(Replan(work.plan, work.jobs, work.assessment.todo))
     shell.watch(watchers_for(agenda, shell.controller.progress, shell.watchers))
-    shell.view.say(said)
-    return [said, *_passed_over(agenda, request)]
+    shell.view.say("\n".join(said))
+    return [*said, *_passed_over(agenda, request)]
 
 
 def _read(agenda: Agenda, request: dict[str, Any]) -> Plan:
@@ -65,6 +65,7 @@ def _read(agenda: Agenda, request: dict[str, Any]) -> Plan:
         on_cluster=bool(agenda.options.address),
         code=lambda _: contextlib.nullcontext(agenda.code.runs_in),
         kept=request["floats"],
+        launches=lambda *_: agenda.state.launches,
     )
     # As written, so that a later launch of the same file has nothing new to record.
     plan.document = {key: spec[key] if key in ("project", "name") else plan.document[key] for key in spec}

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from sweeps.engine.options import Options
+from sweeps.engine.stops import lifted_stops
 from sweeps.plan.jobs import Job, build_jobs, check_drawn, jobs_of
 from sweeps.plan.source import refusing_bad_values, with_drawn
 from sweeps.project import kept
@@ -27,11 +28,12 @@ def work_for(
     jobs, chains = build_jobs(plan := with_drawn(spec_plan, state))
     wanted, rerun = jobs_of(select(plan, options.only), chains), options.stages_to_rerun(plan)
     policy = None if options.stale == "pin" else options.stale
-    assessment = assess(plan, jobs, wanted, state, on_disk, policy, rerun)
+    lifted = lifted_stops(plan, state, options.results_folder(plan))
+    assessment = assess(plan, jobs, wanted, state, on_disk, policy, rerun, lifted)
     # What an edit in mid-sweep has made is executed again. Any other change is still the user's to decide.
     codes = {attempt.code for job in assessment.undecided if (attempt := state.last(job.key))}
     if pinned and codes and not any(kept.agrees(pinned, state, code) for code in codes):
-        assessment = assess(plan, jobs, wanted, state, on_disk, "rerun", rerun)
+        assessment = assess(plan, jobs, wanted, state, on_disk, "rerun", rerun, lifted)
     with refusing_bad_values():
         check_drawn(plan, assessment.todo if plan.grows else ())
     return Work(plan, jobs, chains, wanted, assessment)

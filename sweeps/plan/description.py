@@ -3,8 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sweeps.metrics.declared import Declared
 from sweeps.plan.halving import mark_of
-from sweeps.spec.model import Plan, Search
+from sweeps.redaction import redacted_parameters, secrets_of
+from sweeps.spec.model import SEARCHES, Plan, Search
+from sweeps.spec.search import DEFAULT_SEARCHES
+from sweeps.values import canonical
 from sweeps.wording import counted
 
 _GOALS: dict[str | None, str] = {"min": "lowest", "max": "highest"}
@@ -12,10 +16,13 @@ _GOALS: dict[str | None, str] = {"min": "lowest", "max": "highest"}
 
 def described(plan: Plan, launches: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """More keys for a launch's `grid`. `launches` are the earlier ones."""
-    keys: dict[str, Any] = {"search": _search(plan.search)} if plan.search else {}
+    keys: dict[str, Any] = {"roles": plan.roles} | (
+        {"search": _search(plan, plan.search)} if plan.search else {}
+    )
     if until := plan.until_clear:
         # A look that an earlier launch may have taken counts too: raising `max` is no free second chance.
-        earlier = (launch["grid"].get("until_clear", {}).get("looks", ()) for launch in launches)
+        untils = (launch["grid"]["until_clear"] for launch in launches if "until_clear" in launch["grid"])
+        earlier = (each["looks"] for each in untils if (each["over"] == SEARCHES) == (until.over == SEARCHES))
         keys["until_clear"] = {
             "metric": until.metric,
             "over": until.over,
@@ -26,8 +33,8 @@ def described(plan: Plan, launches: Iterable[Mapping[str, Any]]) -> dict[str, An
     return keys
 
 
-def _search(search: Search) -> dict[str, Any]:
-    confirm, halving = search.confirm, search.stop_early
+def _search(plan: Plan, search: Search) -> dict[str, Any]:
+    confirm, halving, secrets = search.confirm, search.stop_early, secrets_of(plan.document)
     return {
         "arms": list(search.arms[0]),
         "pooled": list({**search.samples[0], **(confirm.lists if confirm else {})}),
@@ -36,28 +43,79 @@ def _search(search: Search) -> dict[str, Any]:
         "goal": search.metric and search.metric.goal,
         "method": search.method,
         "trials": search.trials,
+        "searches": search.searches,
+        "sizes": [[redacted_parameters(arm, secrets), size] for arm, size in search.sizes],
         "stop_early": halving and {"by": halving.by, "after": halving.after, "keep": 1 / halving.factor},
         "confirm": confirm and {**confirm.lists, **confirm.fixed, "repeats": confirm.repeats},
     }
 
 
+def stopping_rule(plan: Plan) -> str | None:
+    """Return all that decides which trials stop early, to compare with `stopping_rule_of` a launch."""
+    grid = described(plan, ()) | {"metrics": [declared.described() for declared in plan.metrics]}
+    return stopping_rule_of(grid, plan.document)
+
+
+def stopping_rule_of(grid: Mapping[str, Any], spec: Mapping[str, Any]) -> str | None:
+    """Return the rule that a launch recorded in its `grid` and `spec`; None if it stopped nothing."""
+    search = grid.get("search")
+    if not search or not search["stop_early"]:
+        return None
+    name, (stage, _, key) = search["metric"], search["metric"].partition(".")
+    declared = {each["name"]: each for each in grid.get("metrics", ())}
+    metric = declared.get(name) or Declared(name, stage, key).described()
+    sources = [spec["stages"][metric["stage"]].get(source) for source in ("parse", "read")]
+    return canonical(
+        [search["stop_early"], metric["identity"], search["goal"], sources, sorted(search["arms"])]
+    )
+
+
 def budget_text(plan: Plan) -> str:
-    """One sentence for people: all that the sweep may come to."""
-    search, until, parts = plan.search, plan.until_clear, []
-    if search:
-        each = len(search.samples) * plan.grid.repeats
-        arms = f"{counted(len(search.arms), 'arm')} x " if len(search.arms) > 1 else ""
-        runs = f" x {counted(each, 'run')}" if each > 1 else ""
-        goal = f", for the {_GOALS[search.metric.goal]} {search.metric.name}" if search.metric else ""
-        parts.append(f"search of {arms}{counted(search.trials, 'trial')}{runs} by {search.method}{goal}")
-    if search and (halving := search.stop_early):
+    """Say all that the sweep may come to, for people."""
+    search, until = plan.search, plan.until_clear
+    parts = _search_parts(plan, search) if search else []
+    if until and search and until.over == SEARCHES:
+        looks, most = ", ".join(map(str, until.looks)), until.looks[-1] * search.runs_in_each(plan.grid)
+        parts.append(f"until {until.metric} is clear, the searches grow to {looks}, or at most {most:,} runs")
+    elif until:
+        looks = ", ".join(map(str, until.looks))
+        parts.append(f"until {until.metric} is clear, the samples over {until.over} grow to {looks}")
+    return "; ".join(parts) + (_searches_advice(plan, search) if search else "")
+
+
+def _search_parts(plan: Plan, search: Search) -> list[str]:
+    total, each = search.searches * search.runs_in_each(plan.grid), len(search.samples) * plan.grid.repeats
+    searches = f"{search.searches:,} searches" if search.searches > 1 else "a search"
+    arms = f"{counted(len(search.arms), 'arm')} x " if len(search.arms) > 1 else ""
+    runs = f" x {counted(each, 'run')}" if each > 1 else ""
+    goal = f", for the {_GOALS[search.metric.goal]} {search.metric.name}" if search.metric else ""
+    parts = [
+        f"{counted(total, 'run')} {'at first' if plan.until_clear else 'in all'}: "
+        f"{searches} of {arms}{counted(search.trials, 'trial')}{runs} by {search.method}{goal}"
+    ]
+    if halving := search.stop_early:
         marks = ", ".join(f"{mark_of(halving, rung):g}" for rung in range(3))
-        parts.append(f"at {halving.unit} {marks}, ... one in {halving.factor:.3g} goes on")
-    if search and (confirm := search.confirm):
+        when = f"at {halving.unit} {marks}, ..." if halving.after else "from a third of a trial's length,"
+        parts.append(f"{when} one in {halving.factor:.3g} goes on")
+    if confirm := search.confirm:
         count = confirm.size // confirm.repeats
         fresh = counted(count, "fresh seed") if confirm.lists else counted(confirm.repeats, "fresh repeat")
         parts.append(f"each winner is confirmed on {fresh}")
-    if until:
-        looks = ", ".join(map(str, until.looks))
-        parts.append(f"until {until.metric} is clear, the samples over {until.over} grow to {looks}")
-    return "; ".join(parts)
+    return parts
+
+
+def _searches_advice(plan: Plan, search: Search) -> str:
+    """Say how to get another number of searches, where a default chose it and arms are compared."""
+    if "searches" in plan.document["search"] or not search.confirm or len(search.arms) < 2:
+        return ""
+    if search.searches == 1:
+        return (
+            ". This folder was begun with one search, whose verdict is on its winners alone; for one on the "
+            f"methods, --set search.searches={DEFAULT_SEARCHES}"
+        )
+    if plan.document.get("until_clear", {}).get("over") == SEARCHES:
+        return ""
+    return (
+        f". For one search of {counted(search.runs_in_each(plan.grid), 'run')}, whose verdict is on its winners "
+        "alone, --set search.searches=1"
+    )

@@ -1,6 +1,6 @@
 """Draws an arm's next point. It depends on the seed and the arm's trials so far, and on nothing else.
 
-All arms get the same random numbers, so that none wins by a luckier draw.
+In one search all arms get the same random numbers, so that none wins by a luckier draw.
 """
 
 import functools
@@ -25,11 +25,12 @@ _MOST_PROPOSALS = 4
 
 
 class Draws:
-    """For one arm. `allows` tells whether `where` and `exclude` leave a point."""
+    """For the search `index` of one arm. `allows` tells whether `where` and `exclude` leave a point."""
 
-    def __init__(self, search: Search, allows: Callable[[Params], bool], shuffled: bool) -> None:
+    def __init__(self, search: Search, allows: Callable[[Params], bool], shuffled: bool, index: int) -> None:
         self._search, self._allows, self._shuffled = search, allows, shuffled
-        self._seed = search.seed
+        # Hashed, not added, so that another `search.seed` shares no search with this one.
+        self._seed = int(digest([search.seed, "search", index])[:8], 16) if index else search.seed
         self._size = len(search.points) if search.points else size_of(search.space)
         self._passed = 0  # the sequence's earlier points are all taken or filtered out
 

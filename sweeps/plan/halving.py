@@ -12,8 +12,19 @@ _ROUNDING = 1e-9
 
 
 def mark_of(halving: Halving, rung: int) -> float:
-    """The value of `by` at a rung."""
-    return halving.after * halving.factor**rung
+    """Return the value of `by` at a rung. No run reaches one that has yet to be placed."""
+    return math.inf if halving.after is None else halving.after * halving.factor**rung
+
+
+def first_rung(counts: Sequence[float]) -> float:
+    """Return the default `after`, given the values of `by` at which a finished run logged its metric.
+
+    It is the first of them that is a third of the way, both by the counter and by the number of rows: a counter
+    that begins at 10,000 is past a third of its end from the start.
+    """
+    ordered = sorted(counts)
+    later = ordered[math.ceil(len(ordered) / 3) - 1 :]
+    return next((count for count in later if count >= ordered[-1] / 3 * (1 - _ROUNDING)), ordered[-1])
 
 
 @dataclass
@@ -26,6 +37,7 @@ class Curve:
     rows: list[Row] = field(default_factory=list)
     count: float | None = None  # the latest value of `by`
     has_metric: bool = False
+    counts: list[float] = field(default_factory=list)  # the value of `by` at each row with the metric
     _next: int = 0
 
     def extend(self, rows: Iterable[Row]) -> Iterator[tuple[int, float]]:
@@ -38,6 +50,7 @@ class Curve:
             if row.get(self.key) is None:
                 continue
             self.has_metric = True
+            self.counts += [] if self.count is None else [self.count]
             if self._has_reached(self._next) and (score := self.score(self.rows)) is not None:
                 while self._has_reached(self._next):
                     self._next += 1

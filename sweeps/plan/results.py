@@ -1,14 +1,14 @@
 """What the journal says of a trial."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from sweeps.metrics.declared import Declared
 from sweeps.plan.draws import STARTUP
 from sweeps.plan.jobs import build_jobs
-from sweeps.plan.source import CONFIRM
-from sweeps.plan.trials import FAILED, Result, Trial, score_of
+from sweeps.plan.trials import CONFIRM, FAILED, Result, Trial, score_of
 from sweeps.spec.model import Plan, Run
 from sweeps.status import Status
 from sweeps.store.declared import value_of
@@ -20,6 +20,19 @@ from sweeps.wording import suggest
 def own_keys(plan: Plan, runs: list[Run]) -> list[str]:
     """The jobs of these runs that they share with no others."""
     return [job_key(run.id, stage.name) for run in runs for stage in plan.stages if stage.per is None]
+
+
+def judged_job(plan: Plan, trial: Trial) -> str:
+    """Return the job by whose rows a trial is stopped early."""
+    assert plan.search and plan.search.metric
+    return job_key(trial.runs[0].id, plan.search.metric.stage)
+
+
+def finished_in_order(plan: Plan, state: State, trials: Iterable[Trial]) -> list[Trial]:
+    """Return the trials whose judged job is ok, in the order in which the journal saw those end."""
+    attempts = ((trial, state.last(judged_job(plan, trial))) for trial in trials)
+    places = {trial: last.end_place for trial, last in attempts if last and last.status == Status.OK}
+    return sorted(places, key=places.__getitem__)
 
 
 def statuses_of(plan: Plan, state: State, trial: Trial) -> set[Status]:
@@ -100,9 +113,21 @@ def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
     names = [*plan.search.arms[0], *plan.search.confirm.lists]
 
     def sample(run: Run | RunRow) -> str:
-        return canonical([run.repeat, *map(run.params.get, names)])
+        return canonical([run.search_index, run.repeat, *map(run.params.get, names)])
 
     former = (row for row in state.former.values() if row.phase == CONFIRM)
     return not {sample(row) for row in former if state.run_outcome(row)[0] == Status.OK}.isdisjoint(
         map(sample, runs)
     )
+
+
+def adds_searches_by_hand(plan: Plan, state: State) -> bool:
+    """Tell whether `searches` was raised after a verdict could be seen. `until_clear` counts that as a look."""
+    search = plan.search
+    earlier = [
+        each["grid"]["search"].get("searches", 1) for each in state.launches if "search" in each["grid"]
+    ]
+    if not search or plan.until_clear or search.searches <= max(earlier, default=search.searches):
+        return False
+    confirmed = (row for row in state.grid if row.phase == CONFIRM and state.run_outcome(row)[0] == Status.OK)
+    return len({canonical([*map(row.params.get, search.arms[0])]) for row in confirmed}) > 1

@@ -6,24 +6,23 @@ The journal's rows are all that it needs to go on. A recorded run counts as draw
 import contextlib
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sweeps.errors import SweepError
 from sweeps.plan.draws import Draws
-from sweeps.plan.trials import Trial
-from sweeps.redaction import redacted_parameters, secrets_of
+from sweeps.plan.search_runs import confirmation_runs, recorded_trials, trial_runs
+from sweeps.plan.trials import CONFIRM, SEARCH, Trial
 from sweeps.spec.axes import Params
-from sweeps.spec.expand import id_at, named_apart, runs_at
-from sweeps.spec.model import Plan, Run
+from sweeps.spec.expand import named_apart
+from sweeps.spec.model import SEARCHES, Plan, Run
 from sweeps.spec.problems import BadValue
-from sweeps.spec.space import Outside
-from sweeps.spec.until_clear import REPEATS, runs_up_to
-from sweeps.store.state import RunRow, State
+from sweeps.spec.until_clear import runs_up_to
+from sweeps.store.state import State
 from sweeps.values import canonical
 
-SEARCH, CONFIRM = "search", "confirm"
 _FIRST_DRAWS = 3  # they depend on no result, so a dry run can show them
 
 
@@ -45,7 +44,10 @@ class Sampled:
 
 @dataclass(eq=False)
 class Arm:
+    """One search of one arm."""
+
     choice: Params
+    index: int  # which of the arm's searches this is, from 0
     draws: Draws
     trials: list[Trial] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)  # its trials' points
@@ -102,7 +104,7 @@ class RunSource:
         self._points: list[Sampled] = []
         self.by_id = {} if plan.search else {run.id: run for run in plan.runs}
         self._names = {run.name for run in self.by_id.values()}
-        self._recorded = {row.id: row for row in (*state.grid, *state.former.values())}
+        self._recorded = {*state.former, *(row.id for row in state.grid)}
         if plan.search:
             self._restore_search()
         elif plan.until_clear:
@@ -122,7 +124,7 @@ class RunSource:
         search = self.plan.search
         assert search
         trials = (search.trials - len(arm.trials)) * self.has_budget(arm)
-        confirming = search.confirm.size if search.confirm and not arm.confirmed else 0
+        confirming = 0 if arm.confirmed else search.confirmation_size
         return trials * len(search.samples) * self.plan.grid.repeats + confirming
 
     def draw(self, arm: Arm) -> Params | None:
@@ -136,7 +138,8 @@ class RunSource:
     def add_trial(self, arm: Arm, point: Params, number: int = 0) -> Change:
         """An arm that searches on has no winner yet, so its confirmation leaves the grid."""
         number, dropped = max(number, arm.next_number), self._unconfirm(arm)
-        runs = [run._replace(trial=number, phase=SEARCH) for run in self._trial_runs(arm.choice, point)]
+        runs = trial_runs(self.plan, arm.index, arm.choice, point)
+        runs = [run._replace(trial=number, phase=SEARCH) for run in runs]
         arm.trials.append(Trial(number, point, self._admit(runs)))
         arm.taken.add(canonical(point))
         return Change(arm.trials[-1].runs, dropped)
@@ -157,12 +160,17 @@ class RunSource:
         return Change(self._extend(counts), dropped)
 
     def add_samples(self, unclear: Collection[str]) -> Change:
-        """Take the points with any of these runs to the next look. A baseline that is ahead waits for the others."""
-        assert self.plan.until_clear
+        """Take the points with any of these runs to the next look. A baseline that is ahead waits for the others.
+
+        Searches that are added join `arms`, each with its first trial.
+        """
+        until = self.plan.until_clear
+        assert until
+        if self.plan.search and until.over == SEARCHES:
+            return Change(self._add_searches(unclear, until.looks), [])
         points = self._points or [arm.confirmed[1] for arm in self.arms if arm.confirmed]
         points = [point for point in points if any(run.id in unclear for run in point.runs)]
-        fewest = min((point.count for point in points), default=0)
-        look = next((look for look in self.plan.until_clear.looks if look > fewest), 0)
+        look = _next_look(until.looks, [point.count for point in points])
         return Change(self._extend({point: look for point in points if point.count < look}), [])
 
     def _admit(self, runs: list[Run]) -> list[Run]:
@@ -194,77 +202,66 @@ class RunSource:
         )
         return max(reached, default=looks[0])
 
-    def _trial_runs(self, arm: Params, point: Params) -> list[Run]:
-        plan, repeats = self.plan, range(self.plan.grid.repeats)
-        assert plan.search
-        choices = (arm | point | sample for sample in plan.search.samples)
-        return [run for choice in choices for run in runs_at(plan.grid, plan.name, choice, repeats)]
-
-    def _confirmation(self, arm: Arm, trial: Trial) -> Sampled:
-        plan, until = self.plan, self.plan.until_clear
-        assert plan.search and plan.search.confirm
-        confirm, samples = plan.search.confirm, plan.search.samples
-
-        def up_to(count: int) -> list[Run]:
-            lists = {REPEATS: list(confirm.repeat_numbers(plan.grid)), **confirm.lists}
-            lists |= {until.over: until.values[:count]} if until else {}
-            repeats = lists.pop(REPEATS)
-            fresh = (dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values()))
-            pooled = {canonical(sample | seeds): sample | seeds for seeds in fresh for sample in samples}
-            choices = (arm.choice | trial.point | confirm.fixed | sample for sample in pooled.values())
-            runs = (run for c in choices for run in runs_at(plan.grid, plan.name, c, repeats, filtered=False))
-            return [run._replace(trial=trial.number, phase=CONFIRM) for run in runs]
-
-        return Sampled(up_to)
-
     def _unconfirm(self, arm: Arm) -> list[Run]:
         runs, arm.confirmed = arm.confirmed[1].runs if arm.confirmed else [], None
         for run in runs:
             self._names.discard(self.by_id.pop(run.id).name)
         return runs
 
+    def _confirmation(self, arm: Arm, trial: Trial) -> Sampled:
+        return Sampled(functools.partial(confirmation_runs, self.plan, arm.index, arm.choice, trial))
+
+    def _add_arm(self, choice: Params, index: int) -> Arm:
+        plan = self.plan
+        assert plan.search
+        is_shuffled = plan.grid.order == "shuffled"
+        draws = Draws(plan.search, lambda point: bool(trial_runs(plan, 0, choice, point)), is_shuffled, index)
+        self.arms.append(Arm(choice, index, draws))
+        return self.arms[-1]
+
+    def _add_searches(self, unclear: Collection[str], looks: list[int]) -> list[Run]:
+        """Each new search gets its first trial at once, so that one line of the journal records the whole look."""
+        counts = Counter(canonical(arm.choice) for arm in self.arms)
+        choices = {
+            canonical(arm.choice): arm.choice
+            for arm in self.arms
+            if arm.confirmed and any(run.id in unclear for run in arm.confirmed[1].runs)
+        }
+        look, added = _next_look(looks, [counts[key] for key in choices]), []
+        for index, (key, choice) in itertools.product(range(look), choices.items()):
+            if index >= counts[key] and (point := self.draw(arm := self._add_arm(choice, index))):
+                added += self.add_trial(arm, point).added
+        return added
+
     def _restore_search(self) -> None:
-        search, grid, secrets = self.plan.search, self.plan.grid, secrets_of(self.plan.document)
+        search, until, recorded = (
+            self.plan.search,
+            self.plan.until_clear,
+            recorded_trials(self.plan, self._state),
+        )
         assert search
-        for choice in search.arms:
-            allows = functools.partial(lambda arm, point: bool(self._trial_runs(arm, point)), choice)
-            draws = Draws(search, allows, grid.order == "shuffled")
-            self.arms.append(Arm(choice, draws))
-        arms = {canonical(redacted_parameters(arm.choice, secrets)): arm for arm in self.arms}
-        found: dict[Arm, dict[str, tuple[int, Params]]] = {arm: {} for arm in self.arms}
-        in_grid = {row.id for row in self._state.grid}
-        rows = [row for row in self._recorded.values() if row.phase]
-        # Where the budget is too small for all, those that are in the grid stay there.
-        for row in sorted(rows, key=lambda row: (row.id not in in_grid, row.trial)):
-            params = grid.implied | row.params
-            arm = arms.get(canonical({name: params.get(name) for name in search.arms[0]}))
-            if arm and row.phase == SEARCH and (point := self._point_of(arm, row)) is not None:
-                found[arm].setdefault(canonical(point), (row.trial or 0, point))
-        confirmed = {row.trial for row in self._state.grid if row.phase == CONFIRM}
-        for arm, trials in found.items():
-            for number, point in sorted(list(trials.values())[: search.trials], key=lambda trial: trial[0]):
+        later_looks = until.looks[1:] if until and until.over == SEARCHES else []
+        counts = {
+            key: max((look for look in later_looks if (look - 1, key) in recorded), default=search.searches)
+            for key in map(canonical, search.arms)
+        }
+        confirming = [row for row in self._state.grid if row.phase == CONFIRM and search.confirm]
+        numbers, ids = {(row.search_index, row.trial) for row in confirming}, {row.id for row in confirming}
+        for index, choice in itertools.product(range(max(counts.values())), search.arms):
+            if index >= counts[canonical(choice)]:
+                continue
+            arm = self._add_arm(choice, index)
+            for number, point in recorded.get((index, canonical(choice)), ()):
                 self.add_trial(arm, point, number)
-            for trial in (t for t in arm.trials if search.confirm and t.number in confirmed):
+            for trial in (trial for trial in arm.trials if (index, trial.number) in numbers):
                 sampled = self._confirmation(arm, trial)
                 count = self._recorded_count(sampled)
-                if any(run.id in in_grid for run in sampled.runs_up_to(count)):
+                if any(run.id in ids for run in sampled.runs_up_to(count)):
                     arm.confirmed = trial, sampled
                     self._extend({sampled: count})
                     break
 
-    def _point_of(self, arm: Arm, row: RunRow) -> Params | None:
-        """A recorded run's point, if it is in the space, and the run's other parameters are still the spec's."""
-        search, params = self.plan.search, self.plan.grid.implied | row.params
-        assert search
-        try:
-            point = {name: dimension.adopt(params[name]) for name, dimension in search.space.items()}
-            sample = {name: params[name] for name in search.samples[0]}
-        except (KeyError, Outside):
-            return None
-        is_listed = search.points is None or canonical(point) in self._listed
-        is_same = is_listed and id_at(self.plan.grid, arm.choice | point | sample, row.repeat) == row.id
-        return point if is_same and self._trial_runs(arm.choice, point) else None
 
-    @functools.cached_property
-    def _listed(self) -> set[str]:
-        return set(map(canonical, (self.plan.search and self.plan.search.points) or ()))
+def _next_look(looks: list[int], counts: list[int]) -> int:
+    """Return the first look beyond the smallest count; 0 if there is none."""
+    return next((look for look in looks if counts and look > min(counts)), 0)

@@ -1,11 +1,12 @@
 """Decides which trials stop early. A trial is judged by its first run, so that like is compared with like."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from sweeps.metrics.declared import Declared, Reducer
 from sweeps.metrics.rows import Row
-from sweeps.plan.halving import Curve, Rungs, mark_of
+from sweeps.plan.halving import Curve, Rungs, first_rung, mark_of
 from sweeps.plan.trials import Result, Trial, score_of
 from sweeps.spec.model import Halving
 from sweeps.wording import counted, suggest
@@ -13,7 +14,7 @@ from sweeps.wording import counted, suggest
 
 @dataclass
 class Stopper:
-    """For one arm.
+    """For one search of one arm.
 
     `in_turn`: trials run one at a time. Then one that lost at a rung counts as stopped there, however far it got
     before the signal reached it, so that timing has no part in what is drawn next.
@@ -24,9 +25,33 @@ class Stopper:
     in_turn: bool
     _curves: dict[Trial, tuple[int, Curve]] = field(default_factory=dict)  # with the number of the attempt
     _lost: dict[Trial, Result] = field(default_factory=dict)
+    _unranked: dict[Trial, list[Row]] = field(default_factory=dict)  # ended ok before there were rungs
 
     def __post_init__(self) -> None:
-        self._rungs = Rungs(self.halving)
+        self._rungs, self._is_automatic = Rungs(self.halving), not self.has_rungs
+
+    @property
+    def has_rungs(self) -> bool:
+        return self.halving.after is not None
+
+    def place_rungs(self, rows: Sequence[Row]) -> None:
+        """Set the default `after` by a finished run's rows, unless it diverged or has no length.
+
+        Trials that are past a rung by now take their places there, and are not stopped for it.
+        """
+        curve = self._whole_curve(rows)
+        score = curve.score(rows)
+        if score is None or not math.isfinite(score) or max(curve.counts, default=0) <= 0:
+            return
+        self.halving = self.halving._replace(after=first_rung(curve.counts))
+        self._rungs = Rungs(self.halving, length=curve.count or 0)
+        running = {trial: curve.rows for trial, (_, curve) in self._curves.items()}
+        for trial, so_far in (self._unranked | running).items():
+            for rung, score in (curve := self._curve()).extend(so_far):
+                self._rungs.goes_on(trial, rung, score)
+            if trial in running:
+                self._curves[trial] = self._curves[trial][0], curve
+        self._unranked.clear()
 
     def see(self, trial: Trial, attempt: int, rows: Iterable[Row], is_taken_over: bool = False) -> str | None:
         """Take in a running attempt's new rows. Returns why it should stop, the first time that it should.
@@ -45,8 +70,11 @@ class Stopper:
                 return f"at {mark}, its {self.metric.name} had place {place} of {counted(count, 'trial')}"
         return None
 
-    def end(self, trial: Trial, rows: Iterable[Row], *, was_stopped: bool, is_ok: bool) -> Result | None:
+    def end(self, trial: Trial, rows: Sequence[Row], *, was_stopped: bool, is_ok: bool) -> Result | None:
         """Take in all the rows of a trial that has ended. Returns its result if it counts as stopped."""
+        if is_ok and not self.has_rungs:
+            self._unranked[trial] = list(rows)
+            self.place_rungs(rows)
         result = self._lost.get(trial) if was_stopped else None
         curve = None if result else self._begin(trial, 0)
         for rung, score in curve.extend(rows) if curve else ():
@@ -64,15 +92,22 @@ class Stopper:
 
     def flaw_in(self, rows: Sequence[Row]) -> str | None:
         """Why a run that logged all these rows could never have been stopped."""
-        curve, by = self._curve(), self.halving.unit
-        if next(curve.extend(rows), None):
-            return None
+        curve, by, after = self._whole_curve(rows), self.halving.unit, self.halving.after
         keys = dict.fromkeys(key for row in rows for key in row)
         for name, is_there in ((self.metric.key, curve.has_metric), (by, curve.count is not None)):
             if not is_there:
                 hint = suggest(name, keys.keys() - {name}) if keys else "It logged no rows at all."
                 return f"the stage '{self.metric.stage}' logged no number as '{name}'. {hint}"
-        return f"it ended at {by} {curve.count:g}, with no value from {by} {self.halving.after:g} on."
+        if len(set(curve.counts)) == 1 and after in (None, curve.count) and self._is_automatic:
+            return f"it logged '{self.metric.key}' only at {by} {curve.counts[0]:g}. Log it as the run goes."
+        if after is None or next(self._curve().extend(rows), None):
+            return None
+        return f"it ended at {by} {curve.count:g}, with no value from {by} {after:g} on."
+
+    def _whole_curve(self, rows: Iterable[Row]) -> Curve:
+        curve = self._curve()
+        list(curve.extend(rows))
+        return curve
 
     def _begin(self, trial: Trial, attempt: int) -> Curve:
         self._rungs.forget(trial)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from sweeps.spec.axes import Params
 from sweeps.spec.model import Run
 
+SEARCH, CONFIRM = "search", "confirm"  # the phases
+
 
 class Result(NamedTuple):
     """What a trial teaches. Whatever the goal, a lower `score` is better."""

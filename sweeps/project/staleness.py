@@ -33,6 +33,7 @@ class DiskView(NamedTuple):
 class Assessment:
     todo: list[Job] = field(default_factory=list)
     reset: list[str] = field(default_factory=list)  # jobs whose attempts no longer count
+    lifted: set[str] = field(default_factory=set)  # those of them that another rule had stopped early
     accept: dict[str, str] = field(default_factory=dict)
     stale: set[str] = field(default_factory=set)  # jobs whose results stay, though stale
     stale_in_grid: int = 0
@@ -181,9 +182,13 @@ def assess(
     on_disk: DiskView,
     policy: str | None = None,
     rerun: Collection[str] = (),
+    lifted: Collection[str] = (),
 ) -> Assessment:
-    """`policy` is `--stale`; `rerun` names the stages to execute again. Both apply to `wanted` alone."""
-    changes, assessment = _Changes(plan, state, on_disk), Assessment()
+    """`policy` is `--stale`; `rerun` names the stages to execute again. Both apply to `wanted` alone.
+
+    `lifted` are jobs whose early stop no longer holds, in the grid or not.
+    """
+    changes, assessment = _Changes(plan, state, on_disk), Assessment(lifted=set(lifted))
     standing: dict[str, int] = {}  # the attempt of each job whose result stays
     ended_early: set[str] = set()  # stopped by a search, or after such a stage
     for job in jobs:
@@ -195,7 +200,7 @@ def assess(
         if attempt is None:
             assessment.todo += [job] if is_wanted else []
             continue
-        forced = is_wanted and job.stage.name in rerun
+        forced = job.key in lifted or (is_wanted and job.stage.name in rerun)
         outdated = any(
             need.key in attempt.consumed and standing.get(need.key) != attempt.consumed[need.key]
             for need in job.needs
@@ -236,6 +241,8 @@ def assess(
     assessment.todo = [job for job in assessment.todo if not _stopped_along(state, job, ended_early)]
     assessment.stale_in_grid = len(assessment.stale)
     for key in state.jobs.keys() - {job.key for job in jobs}:  # of runs that have left the grid
-        if state.last(key) and (key in state.stale or changes.in_code(_chain(state.jobs[key]))):
+        if key in lifted:
+            assessment.reset.append(key)
+        elif state.last(key) and (key in state.stale or changes.in_code(_chain(state.jobs[key]))):
             assessment.stale.add(key)
     return assessment

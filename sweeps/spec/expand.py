@@ -52,7 +52,7 @@ def _run_id(identity: str, repeat: int) -> str:
 
 
 def id_at(grid: Grid, choice: Params, repeat: int) -> str:
-    return _run_id(_identity(grid, _base(grid, choice)), repeat)
+    return _run_id(_identity(grid, params_at(grid, choice)), repeat)
 
 
 def describe(params: Params) -> str:
@@ -111,7 +111,8 @@ def named_apart(runs: list[Run], names: set[str]) -> list[Run]:
     return named
 
 
-def _base(grid: Grid, choice: Params) -> Params:
+def params_at(grid: Grid, choice: Params) -> Params:
+    """Return a point's parameters, without the derived ones."""
     params = grid.implied | grid.params
     for name, axis in grid.labels.items():
         params.update(axis.labels[choice[name]])
@@ -129,7 +130,7 @@ def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) 
 
 
 def _point(grid: Grid, choice: Params) -> Point:
-    params = _base(grid, choice)
+    params = params_at(grid, choice)
     for name, expression in grid.derive.items():
         params[name] = plain(_evaluate(expression, ("derive", name), params, choice))
     return Point(choice, params, _identity(grid, params))

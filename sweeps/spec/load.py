@@ -11,11 +11,13 @@ from typing import Any
 from sweeps.spec import floats, reader
 from sweeps.spec.expand import expand
 from sweeps.spec.grid import parameter_names, read_grid
+from sweeps.spec.inherited import Inherited, Launches, inherited_from
 from sweeps.spec.metrics import read_metrics
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import apply_sets
 from sweeps.spec.preflight import check_plan
 from sweeps.spec.problems import Problems
+from sweeps.spec.roles import read_roles
 from sweeps.spec.schema import SCHEMA
 from sweeps.spec.search import for_checks, read_search
 from sweeps.spec.stages import read_stages
@@ -36,12 +38,18 @@ def load_plan(
     on_cluster: bool = False,
     code: Callable[[Plan], AbstractContextManager[Path]] | None = None,
     kept: Iterable[Iterable[str | int]] | None = None,
+    launches: Callable[[Path, str], Launches] = lambda project, name: (),
 ) -> Plan:
     """`on_cluster`: other nodes may have programs and modules that this one lacks.
 
     `code` gives the folder to check the stages against, in place of the project. `kept` goes with a
     `Plan.document` that has been through JSON: it is what `floats.kept_places` said of it before.
+    `launches` gives those that the sweep's results folder has had, since it keeps some defaults of theirs.
     """
+
+    def inherited_by(spec: Mapping[str, Any]) -> Inherited:
+        return inherited_from(launches(_project(spec, home), str(spec.get("name", name))))
+
     if isinstance(source, dict):
         problems, home, name = Problems("spec"), Path.cwd(), "sweep"
         written = floats.from_python(source) if kept is None else floats.kept_at(source, kept)
@@ -51,7 +59,7 @@ def load_plan(
         written = reader.read_file(path, problems)
         written = reader.read_file(path, problems, yaml_1_1=True) if is_wandb_file(written) else written
     if is_wandb_file(written):
-        written = convert(written, home, problems, (sets or {}).get("search.trials"))
+        written = convert(written, home, problems, (sets or {}).get("search.trials"), inherited_by)
         sets = {key: value for key, value in (sets or {}).items() if key != "search.trials"}
     if not isinstance(written, dict):
         problems.error(
@@ -77,7 +85,7 @@ def load_plan(
     expandable = len(problems.errors) == errors_before and not dropped & _GRID_KEYS
     runs, order = expand(grid, name, problems) if expandable and "search" not in written else ([], [])
 
-    project = Path(os.path.normpath(home / Path(document.get("project", ".")).expanduser()))
+    project = _project(document, home)
     if not project.is_dir():
         problems.error(("project",), f"{project} is not a folder. The path is relative to the spec.")
     names_no_folder = name in (".", "..") or "/" in name or "\0" in name or len(name.encode()) > 200
@@ -97,17 +105,25 @@ def load_plan(
         freeze=document.get("freeze", False),
     )
     plan.metrics = read_metrics(document, plan.stages, known, problems)
-    if expandable and "search" in document:
-        plan.search = read_search(plan, known, problems)
+    grows = document.keys() & {"search", "until_clear"}
+    inherited = inherited_by(document) if grows and ("name",) not in problems.faulty else Inherited()
+    if expandable:
+        plan.roles = read_roles(plan, inherited.factors, problems)
+    if expandable and "search" in document and "roles" not in {key[0] for key in problems.faulty if key}:
+        plan.search = read_search(plan, known, inherited, problems)
     if "until_clear" in document and (plan.runs or plan.search):
         plan.until_clear = read_until_clear(plan, problems)
-        plan = with_first_look(plan, problems) if plan.until_clear and not plan.search else plan
+        plan = with_first_look(plan, problems) if plan.until_clear else plan
     with code(plan) if code and not problems.errors else nullcontext(project) as folder:
         checked = for_checks(plan, problems) if plan.search else plan
         check_plan(replace(checked, project=folder), known, on_cluster, problems)
     if problems.errors:
         raise problems.failure()
     return plan
+
+
+def _project(spec: Mapping[str, Any], home: Path) -> Path:
+    return Path(os.path.normpath(home / Path(spec.get("project", ".")).expanduser()))
 
 
 def _check_kinds(document: dict[str, Any], problems: Problems) -> None:

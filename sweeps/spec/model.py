@@ -9,8 +9,12 @@ from typing import Any, Literal, NamedTuple
 from sweeps.metrics.declared import Declared
 from sweeps.spec.axes import Axis, Params
 from sweeps.spec.expressions import Expression
+from sweeps.spec.names import Role
 from sweeps.spec.space import Space
 from sweeps.spec.templates import Field, fields_in
+from sweeps.values import canonical
+
+REPEATS, SEARCHES = "repeats", "searches"  # what `until_clear` can add, besides a parameter's values
 
 
 class Need(NamedTuple):
@@ -106,13 +110,14 @@ class Run(NamedTuple):
     reference: str | None  # a run's id
     trial: int | None = None  # in a search: from 0 in each arm
     phase: str | None = None  # and `search` or `confirm`
+    search_index: int = 0  # and which of its arm's searches it is in
 
 
 class Halving(NamedTuple):
     """`stop_early`: when `by` reaches `after`, and each `factor` times that, the best one in `factor` go on."""
 
     by: str | None  # None: the number of times that the metric has been logged
-    after: float
+    after: float | None  # None: a third of the way through the first trial that finishes
     factor: float
 
     @property
@@ -135,6 +140,13 @@ class Confirm(NamedTuple):
         return range(first, first + self.repeats)
 
 
+class SeedShift(NamedTuple):
+    """Search r adds r times `stride` to these parameters; or, in a run without any, to its repeat number."""
+
+    names: tuple[str, ...] = ()
+    stride: int = 0
+
+
 @dataclass
 class Search:
     space: Space
@@ -148,11 +160,27 @@ class Search:
     stop_early: Halving | None
     confirm: Confirm | None
     probes: list[Run] = field(default_factory=list)  # runs that it might draw, to check and size things by
+    sizes: list[tuple[Params, int]] = field(default_factory=list)  # arms with at most `trials` points
+    searches: int = 1  # in each arm, before `until_clear` adds any
+    shift: SeedShift = field(default_factory=SeedShift)
+
+    @cached_property
+    def confirmation_size(self) -> int:
+        """The number of a winner's runs: each fresh seed, with each fold."""
+        if not self.confirm:
+            return 0
+        others = ({k: v for k, v in sample.items() if k not in self.confirm.lists} for sample in self.samples)
+        return self.confirm.size * len(set(map(canonical, others)))
+
+    def runs_in_each(self, grid: Grid) -> int:
+        """Count the runs of one search of every arm, with the confirmations."""
+        trials = sum(size for _, size in self.sizes) + self.trials * (len(self.arms) - len(self.sizes))
+        return trials * len(self.samples) * grid.repeats + len(self.arms) * self.confirmation_size
 
 
 class UntilClear(NamedTuple):
     metric: str
-    over: str  # a parameter, or `repeats`
+    over: str  # a parameter, `repeats` or `searches`
     margin: float | None
     looks: list[int]  # the numbers of samples at which the verdicts are looked at
     values: list[int]  # of `over`, for the last look; an earlier one has the first of them
@@ -175,6 +203,7 @@ class Plan:
     metrics: list[Declared] = field(default_factory=list)
     search: Search | None = None  # then `runs` are those drawn so far: see `sweeps.plan.source`
     until_clear: UntilClear | None = None
+    roles: dict[str, Role] = field(default_factory=dict)  # of each key of each axis, and of any other seed
 
     @property
     def grows(self) -> bool:

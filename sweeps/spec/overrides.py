@@ -15,6 +15,8 @@ from sweeps.spec.schema import AXIS_KINDS, SEARCH_KEYS
 from sweeps.values import as_text, as_word
 from sweeps.wording import suggest
 
+_INDEX = "search.index"
+
 
 def parse_pairs(option: str, pairs: Iterable[str]) -> list[tuple[str, Any]]:
     parsed = []
@@ -120,13 +122,14 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True)
     """The runs that match, in launch order, with their references. Values for one key are alternatives."""
     if not (wanted := _by_key(only)):
         return plan.order
-    # An arm can be picked before it has any run.
-    probes = plan.search.probes if plan.search and _picks_arms(plan, wanted) else []
-    if not plan.runs and not probes:
+    # An arm or a search can be picked before it has any run.
+    searches = _searches_as_views(plan) if _picks_arms(plan, wanted) else []
+    if not plan.runs and not searches:
         raise SweepError(
-            f"--only {next(iter(wanted))}: the search has drawn no run yet. Only an arm can be picked."
+            f"--only {next(iter(wanted))}: the search has drawn no run yet. Only an arm can be picked, "
+            f"or a {_INDEX}."
         )
-    views = {run.id: _view(run) for run in (*probes, *plan.runs)}
+    views = {str(n): view for n, view in enumerate(searches)} | {run.id: _view(run) for run in plan.runs}
     chosen = set(views)
     for key, values in wanted.items():
         present = dict.fromkeys(as_text(view[key]) for view in views.values() if key in view)
@@ -144,19 +147,21 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True)
     return [run for run in plan.order if run.id in chosen]
 
 
-def select_arms(plan: Plan, only: Iterable[tuple[str, Any]]) -> list[Params]:
-    """The arms in which a search goes on drawing: none, if `only` picks runs by anything else."""
-    wanted = _by_key(only)
-    arms = plan.search.arms if plan.search and _picks_arms(plan, wanted) else []
-    return [
-        arm
-        for arm in arms
-        if all(any(matches(plan.grid, arm, {key: v}) for v in values) for key, values in wanted.items())
-    ]
+def picks_search(plan: Plan, only: Iterable[tuple[str, Any]], arm: Params, index: int) -> bool:
+    """Tell whether that search of that arm goes on drawing: none does, if `only` picks runs by anything else."""
+    wanted, view = _by_key(only), arm | {_INDEX: index}
+    return _picks_arms(plan, wanted) and all(
+        any(matches(plan.grid, view, {key: value}) for value in values) for key, values in wanted.items()
+    )
 
 
 def _picks_arms(plan: Plan, wanted: dict[str, list[Any]]) -> bool:
-    return plan.search is not None and wanted.keys() <= plan.search.arms[0].keys()
+    return plan.search is not None and wanted.keys() <= {*plan.search.arms[0], _INDEX}
+
+
+def _searches_as_views(plan: Plan) -> list[Params]:
+    assert plan.search
+    return [arm | {_INDEX: index} for index in range(plan.search.searches) for arm in plan.search.arms]
 
 
 def _by_key(only: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
@@ -168,5 +173,7 @@ def _by_key(only: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
 
 def _view(run: Run) -> Params:
     """What `--only` can pick a run by."""
-    searched = {"search.trial": run.trial, "search.phase": run.phase} if run.phase else {}
+    searched = (
+        {_INDEX: run.search_index, "search.trial": run.trial, "search.phase": run.phase} if run.phase else {}
+    )
     return {"run": run.name, "run_id": run.id, "repeat": run.repeat} | searched | run.params

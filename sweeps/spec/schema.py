@@ -9,6 +9,8 @@ from sweeps.metrics.declared import TAKES
 
 Schema = dict[str, Any]
 
+MOST_SEARCHES = 1000
+
 _PLACEHOLDER = r"\{.+\}"
 DURATION = r"^\s*(?:[0-9.]+\s*(?:ms|s|min|m|h|d)\s*)+$|^[0-9.]+$"
 MEMORY = r"^\s*([0-9.]+)\s*([kKmMgGtT])(i?)[bB]?\s*$"
@@ -211,10 +213,17 @@ SEARCH_KEYS = {
     "method": _value(
         "string", "grid, random, sobol, tpe or gp", enum=["grid", "random", "sobol", "tpe", "gp"]
     ),
-    "trials": _COUNT | {"description": "How many points to try in each arm."},
+    "trials": _COUNT | {"description": "How many points to try in each search of each arm."},
+    "searches": _value(
+        "integer",
+        "a whole number from 1 to 1,000",
+        "Independent searches in each arm; default 5 where arms are confirmed and compared, else 1.",
+        minimum=1,
+        maximum=MOST_SEARCHES,
+    ),
     "seed": _value("integer", "a whole number from 0", "Of the draws.", minimum=0),
     "stop_early": _record(
-        "a mapping such as {by: epoch, after: 1, keep: 0.33}",
+        "a mapping such as {by: epoch, keep: 0.33}",
         {
             "by": _value("string", "the name of a logged counter, such as epoch", minLength=1),
             "after": _value("number", "a number from 1e-9", minimum=1e-9),
@@ -229,7 +238,7 @@ _UNTIL_CLEAR = _record(
     "a mapping such as {metric: train.accuracy, over: seed, max: 30}",
     {
         "metric": _METRIC_NAME,
-        "over": _value("string", "a parameter such as seed, or repeats", minLength=1),
+        "over": _value("string", "a parameter such as seed, or repeats, or searches", minLength=1),
         "max": _value("integer", "a whole number from 3 to 10,000", minimum=3, maximum=10_000),
         "margin": _value(
             "number", "a share between 0 and 1, such as 0.01", exclusiveMinimum=0, exclusiveMaximum=1
@@ -242,6 +251,11 @@ SPEC_KEYS = {
     "project": _value("string", "a folder", "The folder with the code, relative to this file."),
     "params": _VALUES | {"description": "Parameters that all runs share."},
     "grid": _mapping("a mapping of names to axes", "The runs are the product of these axes.", _AXIS),
+    "roles": _mapping(
+        "a mapping of axes to roles, such as {dataset: task}",
+        "What each axis is for; by default its name decides.",
+        _value("string", "seed, fold, task or factor", enum=["seed", "fold", "task", "factor"]),
+    ),
     "derive": _mapping("a mapping of names to expressions", "Parameters computed from others.", _EXPRESSION),
     "where": _EXPRESSION | {"description": "Keep the points for which this holds."},
     "exclude": _POINTS | {"description": "Drop the points that match any of these."},

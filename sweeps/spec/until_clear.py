@@ -5,15 +5,14 @@ from typing import Any
 
 from sweeps.spec.axes import Params
 from sweeps.spec.expand import MOST_RUNS, named_apart, points_of, runs_at
-from sweeps.spec.model import Plan, Run, UntilClear
-from sweeps.spec.names import is_seed
+from sweeps.spec.model import REPEATS, SEARCHES, Plan, Run, UntilClear
 from sweeps.spec.problems import BadValue, Problems
+from sweeps.spec.schema import MOST_SEARCHES
 from sweeps.spec.search import check_sharing, metric_named
 from sweeps.values import canonical
 from sweeps.wording import suggest
 
 FEWEST = 3  # an interval takes this many samples
-REPEATS = "repeats"
 
 
 def looks_between(first: int, most: int) -> list[int]:
@@ -27,7 +26,10 @@ def looks_between(first: int, most: int) -> list[int]:
 def read_until_clear(plan: Plan, problems: Problems) -> UntilClear | None:
     """For a plan that has its runs, or its search. None if a problem was found."""
     keys, errors_before = plan.document["until_clear"], len(problems.errors)
-    over, most = keys.get("over", "seed"), int(keys.get("max", 30))
+    searches = plan.search.searches if plan.search else 1
+    over = keys.get("over", SEARCHES if searches > 1 else "seed")
+    adds_searches = bool(plan.search) and over == SEARCHES
+    most = int(keys.get("max", max(20, searches) if adds_searches else 30))
     metric_named(("until_clear", "metric"), keys["metric"], plan, problems)
     check_sharing(plan, problems)
     try:
@@ -41,13 +43,21 @@ def read_until_clear(plan: Plan, problems: Problems) -> UntilClear | None:
         )
     elif most < (first := max(len(values), FEWEST)):
         problems.error(("until_clear", "max"), f"there are {first} from the start. Allow at least that many.")
-    elif (count := most * len(points) * (1 if over == REPEATS else plan.grid.repeats)) > MOST_RUNS:
+    elif adds_searches and most > MOST_SEARCHES:
+        problems.error(("until_clear", "max"), f"this counts searches; the limit is {MOST_SEARCHES:,}.")
+    elif (count := most * _runs_in_a_sample(plan, over, points)) > MOST_RUNS:
         problems.error(("until_clear", "max"), f"this may make {count:,} runs; the limit is {MOST_RUNS:,}.")
     if len(problems.errors) > errors_before:
         return None
     start = max(value for value in (*values, *taken) if type(value) is int) + 1
     values = [*values, *range(start, start + most - len(values))]
     return UntilClear(keys["metric"], over, keys.get("margin"), looks_between(first, most), values, points)
+
+
+def _runs_in_a_sample(plan: Plan, over: str, points: list[Params]) -> int:
+    if plan.search and over == SEARCHES:
+        return plan.search.runs_in_each(plan.grid)
+    return len(points) * (1 if over == REPEATS else plan.grid.repeats)
 
 
 def _of_search(plan: Plan, over: str) -> tuple[list[Params], list[Any], list[Any]]:
@@ -58,6 +68,14 @@ def _of_search(plan: Plan, over: str) -> tuple[list[Params], list[Any], list[Any
         raise ValueError("in a search this adds to the confirmation runs. Add `confirm` to `search`.")
     if len(search.arms) < 2:
         raise ValueError("there is only one arm, and so nothing to compare. Add an axis to the `grid`.")
+    if over == SEARCHES:
+        return search.arms, list(range(search.searches)), []
+    if search.searches > 1:
+        raise ValueError(
+            f"each arm has {search.searches} searches, so a sample is a whole search, and `over: {over}` adds none. "
+            "Write `over: searches`, with `max` counting searches; or `searches: 1` under `search`, for a verdict "
+            "on the winners alone."
+        )
     if over == REPEATS and (confirm.lists or len(search.samples) > 1):
         raise ValueError(
             "the samples are seeds, and repeats add none. List them in `confirm`, and name them in `over`."
@@ -72,6 +90,8 @@ def _of_search(plan: Plan, over: str) -> tuple[list[Params], list[Any], list[Any
 def _of_grid(plan: Plan, over: str, problems: Problems) -> tuple[list[Params], list[Any], list[Any]]:
     grid = plan.grid
     axes = {axis.name: axis for axis in grid.axes if axis.keys == [axis.name] and not axis.labels}
+    if over == SEARCHES and over not in (*axes, *grid.constants):
+        raise ValueError("`over: searches` needs a `search`. In a grid, name a seed, or `repeats`.")
     if over != REPEATS and over not in (*axes, *grid.constants):
         known = suggest(over, [*axes, *grid.constants, REPEATS])
         raise ValueError(
@@ -79,7 +99,7 @@ def _of_grid(plan: Plan, over: str, problems: Problems) -> tuple[list[Params], l
         )
     if over in (grid.reference or {}):
         raise ValueError(f"`reference` names '{over}', but a point and its baseline must share its values.")
-    seeds = [axis.name for axis in grid.axes if axis.size > 1 and all(map(is_seed, axis.keys))]
+    seeds = [axis.name for axis in grid.axes if axis.size > 1 and plan.roles[axis.keys[0]] == "seed"]
     if over == REPEATS and seeds:
         raise ValueError(
             f"the samples are the values of '{seeds[0]}', and repeats add none. Put that in `over`."
@@ -109,9 +129,12 @@ def runs_up_to(plan: Plan, point: Params, count: int) -> list[Run]:
 
 
 def with_first_look(plan: Plan, problems: Problems) -> Plan:
-    """A grid's plan with the runs that its first verdicts take."""
+    """Return the plan with the runs, or the searches, that its first verdicts take."""
     assert plan.until_clear
     known, until = {run.id for run in plan.runs}, plan.until_clear
+    if plan.search:
+        searches = until.looks[0] if until.over == SEARCHES else plan.search.searches
+        return replace(plan, search=replace(plan.search, searches=searches))
     try:
         wanted = [run for point in until.points for run in runs_up_to(plan, point, until.looks[0])]
     except BadValue as error:

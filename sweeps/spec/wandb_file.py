@@ -3,12 +3,13 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from sweeps.spec.axes import Params
-from sweeps.spec.names import is_seed
+from sweeps.spec.inherited import Inherited
+from sweeps.spec.names import is_seed, is_surely_seed
 from sweeps.spec.problems import BadValue, Key, Problems
 from sweeps.spec.space import read_dimension, size_of
 from sweeps.spec.wandb_parameters import Constant, as_axis, as_dimension, checked_keys, number_at
@@ -27,8 +28,13 @@ def is_wandb_file(written: Any) -> bool:
     return isinstance(written, dict) and "stages" not in written and "parameters" in written
 
 
-def convert(sweep: Params, home: Path, problems: Problems, trials: Any = None) -> Params:
-    """`home` is the file's folder, and `trials` stands in for `run_cap`. Raises SweepError."""
+def convert(
+    sweep: Params, home: Path, problems: Problems, trials: Any, inherited_by: Callable[[Params], Inherited]
+) -> Params:
+    """`home` is the file's folder, and `trials` stands in for `run_cap`. Raises SweepError.
+
+    `inherited_by` tells what the results folder of a spec with that name and project keeps.
+    """
     for key in (key for key in sweep if key not in (*_READ, *_FOR_THE_SERVICE)):
         problems.error((key,), f"this key of a W&B sweep cannot be carried over. {suggest(key, _READ)}")
     spec: Params = {}
@@ -39,7 +45,9 @@ def convert(sweep: Params, home: Path, problems: Problems, trials: Any = None) -
     if program and not os.path.exists(home / program) and os.path.exists(program):
         spec["project"] = os.path.relpath(Path.cwd(), home)  # an agent starts it where it was started itself
     try:
-        spec |= _runs(sweep if trials is None else sweep | {"run_cap": trials}, parameters, problems)
+        capped = sweep if trials is None else sweep | {"run_cap": trials}
+        searched = inherited_by(spec).space if "early_terminate" in sweep else frozenset()
+        spec |= _runs(capped, parameters, searched, problems)
     except BadValue as error:
         problems.error(error.key, str(error))
     spec["stages"] = {STAGE: _stage(sweep, list(parameters), problems)}
@@ -79,7 +87,7 @@ def _name_at(key: Key) -> str:
     return ".".join(map(str, key[1::2]))
 
 
-def _runs(sweep: Params, parameters: dict[Key, Any], problems: Problems) -> Params:
+def _runs(sweep: Params, parameters: dict[Key, Any], searched: Collection[str], problems: Problems) -> Params:
     """The keys of the spec that say which runs there are."""
     if (method := sweep.get("method")) not in list(_METHODS):
         raise BadValue(("method",), "this must be grid, random or bayes.")
@@ -119,6 +127,10 @@ def _runs(sweep: Params, parameters: dict[Key, Any], problems: Problems) -> Para
     if method == "grid":
         # Seeds are pooled, or halving would leave only the lucky ones. `run_cap` counts single runs, though.
         seeds = {name: axis for name, axis in varied.items() if is_seed(name) and "run_cap" not in sweep}
+        # A folder that has searched such a name as `seed_value` goes on doing so.
+        seeds = {name: axis for name, axis in seeds.items() if is_surely_seed(name) or name not in searched}
+        sure = {name: axis for name, axis in seeds.items() if is_surely_seed(name)}
+        seeds = seeds if len(seeds) < len(varied) else sure
         seeds = seeds if len(seeds) < len(varied) else {}
         spec |= {"grid": seeds} if seeds else {}
         varied = {name: _listed(axis) for name, axis in varied.items() if name not in seeds}

@@ -16,10 +16,14 @@ from sweeps.store.files import replacing
 from sweeps.store.metrics_table import MetricsTable
 from sweeps.store.state import State
 
+_SIZE_WITH_SEARCHES = "journal_bytes_with_searches"
+
 
 def write_all(folder: Path, state: State, cache: BlockCache | None = None, patience: float = 0) -> list[str]:
     """Returns warnings if logged rows could not be read, after waiting up to `patience` seconds for them."""
-    head, stamp = manifest.header(state, state.grid), {"journal_bytes": state.size}
+    # A release that knows only one search finds no size that it can read, turns to the journal, and refuses that.
+    key = _SIZE_WITH_SEARCHES if any(run.search_index for run in state.grid) else "journal_bytes"
+    head, stamp = manifest.header(state, state.grid), {key: state.size}
     with replacing(folder / layout.MANIFEST) as draft:
         manifest.write(draft, state, head)
     _write(folder / layout.RUNS, iter([tables.runs_table(state, state.grid)]), {**stamp, "header": head})
@@ -50,7 +54,8 @@ def open_current(path: Path, journal_bytes: int) -> pq.ParquetFile | None:
     """The table, if it is whole and reflects that much of the journal."""
     try:
         file = pq.ParquetFile(pa.OSFile(str(path)))
-        return file if stamp_of(file)["journal_bytes"] == journal_bytes else None
+        stamp = stamp_of(file)
+        return file if stamp.get("journal_bytes", stamp.get(_SIZE_WITH_SEARCHES)) == journal_bytes else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
 

@@ -32,6 +32,8 @@ class Launch(TypedDict):
 
 class _RunsOptions(TypedDict, total=False):
     trials: list[list[Any]]  # in a search: each row's trial and phase
+    searches: list[int]  # and which search it is in, unless all are in the first. The line `needs` this key
+    needs: list[str]
 
 
 class Runs(_RunsOptions):

@@ -57,7 +57,7 @@ def records(state: State, runs: list[RunRow]) -> Iterator[dict[str, Any]]:
             "params": strict(run.params),
             "repeat": run.repeat,
             "status": state.run_outcome(run)[0],
-            **({"search.trial": run.trial, "search.phase": run.phase} if run.phase else {}),
+            **run.place_in_search,
             "stale": state.is_stale(run),
             "stages": [_stage_record(stage, attempt) for stage, attempt in attempts if attempt],
         }

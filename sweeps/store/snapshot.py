@@ -67,7 +67,8 @@ class Snapshot:
     def manifest(self) -> dict[str, Any]:
         if self._settled and derived.manifest_is_current(self.folder, self._size):
             stored = dict(json.loads((self.folder / layout.MANIFEST).read_bytes()))
-            if stored["journal_bytes"] == self._size:  # a new launch may have replaced it just now
+            is_current = stored["journal_bytes"] == self._size  # a new launch may have replaced it just now
+            if is_current and not any(map(_lacks_search_index, stored["records"][:1])):
                 return stored
         records = list(manifest.records(self.state, self.rows))
         return {**self.header, "code": self.state.code, "records": records}
@@ -75,7 +76,9 @@ class Snapshot:
     @cached_property
     def runs(self) -> pa.Table:
         stored = self._stored(layout.RUNS)
-        return stored.read() if stored else tables.runs_table(self.state, self.rows)
+        if stored and not _lacks_search_index(stored.schema_arrow.names):
+            return stored.read()
+        return tables.runs_table(self.state, self.rows)
 
     @cached_property
     def stages(self) -> pa.Table:
@@ -110,6 +113,11 @@ class Snapshot:
         for index in range(max(table.num_row_groups, 1)):
             batch = table.read_row_group(index, names) if table.num_row_groups else table.read(names)
             yield batch if run_ids is None else batch.filter(pc.is_in(batch["run_id"], ids))
+
+
+def _lacks_search_index(names: Collection[str]) -> bool:
+    """Tell whether these are a search's columns, as a release wrote them that knew only one search."""
+    return "search.phase" in names and "search.index" not in names
 
 
 def _not_results(folder: Path) -> str:

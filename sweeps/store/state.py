@@ -35,6 +35,13 @@ class RunRow(NamedTuple):
     stages: list[str]
     trial: int | None = None  # in a search: from 0 in each arm
     phase: str | None = None  # and `search` or `confirm`
+    search_index: int = 0  # and which of its arm's searches it is in
+
+    @property
+    def place_in_search(self) -> dict[str, Any]:
+        """By the names of the columns; empty outside a search."""
+        place = {"search.index": self.search_index, "search.trial": self.trial, "search.phase": self.phase}
+        return place if self.phase else {}
 
     def key(self, stage: str) -> str:
         return job_key(self.shared.get(stage, self.id), stage)
@@ -89,6 +96,7 @@ class Attempt:
     wrote: dict[str, str | None] | None = None  # project files, with the fingerprints that it left
     resumed: bool = False  # whether it began with something in its checkpoint folder
     reread: bool = False  # whether its output was read anew after its end
+    end_place: int = 0  # among all attempts, in the order in which they ended
 
     @property
     def seconds(self) -> float | None:
@@ -141,6 +149,7 @@ class State:
     jobs: dict[str, History] = field(default_factory=dict)
     stale: set[str] = field(default_factory=set)
     running: dict[str, Attempt] = field(default_factory=dict)  # by job: started, and not ended
+    ended: int = 0  # how many attempts have
 
     def apply(self, event: Event) -> None:
         """An event that raises has changed nothing. Any earlier event may be missing, its line having been damaged."""
@@ -264,6 +273,7 @@ class State:
             attempt.error = f"rank {cause}: {attempt.error}"
         attempt.replicas, attempt.cause, attempt.metrics = ended, cause, event["metrics"]
         attempt.code, attempt.wrote = code and sys.intern(code), event.get("wrote") or None
+        self.ended = attempt.end_place = self.ended + 1
         del self.running[key]
         if code and code not in self.code and attempt.status == Status.OK:
             self.stale.add(key)  # nobody can tell which code made it
@@ -317,7 +327,8 @@ class State:
 
 def _rows_of(event: events.Runs | events.Draw) -> list[RunRow]:
     trials = event.get("trials") or [[None, None]] * len(event["rows"])
-    return [RunRow._make([*row, event["stages"], *t]) for row, t in zip(event["rows"], trials, strict=True)]
+    rows = zip(event["rows"], trials, event.get("searches") or [0] * len(trials), strict=True)
+    return [RunRow._make([*row, event["stages"], *trial, index]) for row, trial, index in rows]
 
 
 def _ended(replica: Replica, fields: dict[str, Any], more: dict[str, Any]) -> Replica:

@@ -39,7 +39,7 @@ def _built_in(stages: list[str]) -> set[str]:
 
 def parameter_columns(runs: list[RunRow]) -> dict[str, str]:
     names = dict.fromkeys(name for run in runs for name in run.params)
-    search = ("search.trial", "search.phase") if _is_search(runs) else ()
+    search = ("search.index", "search.trial", "search.phase") if _is_search(runs) else ()
     return column_names(names, {*_built_in(_stages_of(runs)), *search}, "params.")
 
 
@@ -56,6 +56,9 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
         "status": text_array([status for status, _ in outcomes]),
     }
     if _is_search(runs):
+        columns["search.index"] = pa.array(
+            [run.search_index if run.phase else None for run in runs], pa.int64()
+        )
         columns["search.trial"] = pa.array([run.trial for run in runs], pa.int64())
         columns["search.phase"] = text_array([run.phase for run in runs])
     for name, column in parameter_columns(runs).items():

@@ -143,6 +143,7 @@ def test_winners_are_confirmed_on_fresh_seeds_and_a_former_winner_leaves(plan):
             spec | {"run_name": "{arm}{seed}"},
             method="random",
             trials=trials,
+            searches=1,
             confirm={"seed": [7, 8, 9], "epochs": 5},
         )
 

@@ -29,6 +29,7 @@ SEARCH = """
       metric: go.loss
       goal: min
       trials: 3
+      searches: 1
       confirm: {seed: [10, 11, 12]}
     stages:
       prepare: {command: "true", per: []}
@@ -234,7 +235,8 @@ def test_until_clear_adds_to_a_confirmation(launch, tmp_path):
     spec = """
         params: {seed: 0}
         grid: {arm: [base, far, noisy]}
-        search: {space: {x: [1, 2]}, method: grid, metric: go.loss, goal: min, confirm: {seed: [10, 11, 12]}}
+        search:
+          {space: {x: [1, 2]}, method: grid, metric: go.loss, goal: min, searches: 1, confirm: {seed: [10, 11, 12]}}
         until_clear: {metric: go.loss, max: 5}
         stages: {go: {command: "python -S noisy.py {arm} {seed}", env: {X: "{x}"}, parse: jsonl}}
     """
@@ -244,7 +246,7 @@ def test_until_clear_adds_to_a_confirmation(launch, tmp_path):
 
 
 def test_the_bundled_study(launch):
-    sets = ("samples=400", "epochs=2", "search.trials=2", "search.confirm={seed: [1, 2, 3]}")
+    sets = ("samples=400", "epochs=2", "search.trials=2", "search.searches=1")
     launched = launch(ROOT / "studies/optimizers.yaml", *(word for pair in sets for word in ("--set", pair)))
     confirmed = trials_of(launched.results.runs, "confirm")
     assert launched.code == 0 and list(confirmed.optimizer.value_counts()) == [3, 3]

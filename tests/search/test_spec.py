@@ -4,7 +4,7 @@ import pytest
 
 from sweeps.errors import SweepError
 from sweeps.spec.load import load_plan
-from sweeps.spec.overrides import select, select_arms
+from sweeps.spec.overrides import picks_search, select
 
 X = {"x": {"from": 0, "to": 1}}
 ARMS = {"grid": {"arm": ["a", "b"], "seed": [0, 1]}}
@@ -94,8 +94,8 @@ def test_an_arm_that_is_wholly_excluded_is_no_arm_and_only_arms_can_be_picked_at
         X,
         {"grid": {"arm": list("abc"), "seed": [0, 1]}, "exclude": [{"arm": "b"}], "where": "0.7 < x < 0.72"},
     )
-    assert select_arms(planned, []) == [{"arm": "a"}, {"arm": "c"}]
-    assert (select(planned, [("arm", "c")]), select_arms(planned, [("arm", "c")])) == ([], [{"arm": "c"}])
+    assert planned.search.arms == [{"arm": "a"}, {"arm": "c"}] and select(planned, [("arm", "c")]) == []
+    assert [picks_search(planned, [("arm", "c")], arm, 0) for arm in planned.search.arms] == [False, True]
     for only, expected in ((("arm", "b"), "leaves no run"), (("seed", 0), "Only an arm")):
         with pytest.raises(SweepError, match=expected):
             select(planned, [only])

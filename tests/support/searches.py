@@ -30,6 +30,13 @@ class Searched:
         self._record("draw", change.added, dropped=[run.id for run in change.dropped])
         return change
 
+    def finish(self):
+        """Search every arm to its end, and confirm the winners."""
+        for trial in (trial for arm in self.source.arms for trial in arm.trials if not trial.result):
+            self.tell(trial)
+        self.apply(self.search().source.confirm(self.source.arms))
+        return self
+
     def search(self, at_once=1, most=None):
         """Draw up to `most` trials in each arm, with that many under way."""
         for arm in self.source.arms:

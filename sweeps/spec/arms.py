@@ -1,0 +1,76 @@
+"""Tries points of the space in each arm, to learn what `where` and `exclude` leave of it."""
+
+import itertools
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from sweeps.spec.axes import Params
+from sweeps.spec.expand import runs_at
+from sweeps.spec.model import Plan, Run, Search
+from sweeps.spec.problems import BadValue, Problems
+from sweeps.spec.space import nth_point, size_of
+from sweeps.values import canonical
+
+_TRIES = 2000  # an arm in which `where` and `exclude` leave none of this many points is left out
+_MOST_COUNTED = 20_000  # points that are put through the filters to count an arm's
+
+
+def with_probes(search: Search, plan: Plan, problems: Problems) -> Search:
+    """Return the search without the arms that are wholly excluded, and with a few runs of each of the others."""
+    arms, probes = [], []
+    for arm in search.arms:
+        if found := list(_runs_of(search, plan, arm, _extremes(search))) or list(
+            itertools.islice(_runs_of(search, plan, arm, _any(search)), 1)
+        ):
+            arms.append(arm)
+            probes += found
+    if not arms:
+        raise BadValue(("where" if plan.grid.where else "exclude",), "this leaves no point of the search.")
+    reference = plan.grid.reference or {}
+    if reference and not any(
+        all(canonical(a.get(k)) == canonical(v) for k, v in reference.items()) for a in arms
+    ):
+        problems.error(
+            ("reference",), "in a search this names the baseline arm, but no arm has these values."
+        )
+    sizes = [(arm, size) for arm in arms if (size := _small_size(search, plan, arm))]
+    return replace(search, arms=arms, probes=probes, sizes=sizes)
+
+
+def _runs_of(search: Search, plan: Plan, arm: Params, points: Iterable[Params]) -> Iterator[Run]:
+    choices = (arm | point | sample for point in points for sample in search.samples)
+    return (run for choice in choices for run in runs_at(plan.grid, plan.name, choice, [0]))
+
+
+def _small_size(search: Search, plan: Plan, arm: Params) -> int | None:
+    """Return how many points the arm has, if it is known that its trials cover them all."""
+    size = len(search.points) if search.points else size_of(search.space)
+    if size and (plan.grid.where or plan.grid.exclude):
+        if size > _MOST_COUNTED:
+            return None
+        points = search.points or (nth_point(search.space, index) for index in range(size))
+        allowed = (point for point in points if any(_runs_of(search, plan, arm, [point])))
+        try:
+            size = len(list(itertools.islice(allowed, search.trials + 1)))
+        except BadValue:  # the launch says so if it draws that point
+            return None
+    return size if size and size <= search.trials else None
+
+
+def _extremes(search: Search) -> Iterator[Params]:
+    if search.points:
+        yield from search.points
+        return
+    yield (usual := {name: dimension.extremes()[0] for name, dimension in search.space.items()})
+    for name, dimension in search.space.items():
+        yield from (usual | {name: value} for value in dimension.extremes()[1:])
+
+
+def _any(search: Search) -> Iterator[Params]:
+    size, share = size_of(search.space), random.Random(0).random
+    if search.points:
+        return iter(())
+    if size and (size <= _TRIES or search.method == "grid"):
+        return (nth_point(search.space, index) for index in range(size))
+    return ({name: d.at(share()) for name, d in search.space.items()} for _ in range(_TRIES))

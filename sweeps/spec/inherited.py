@@ -1,0 +1,48 @@
+"""Defaults that a results folder keeps from its earlier launches, so that resuming it starts no new work."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sweeps.spec.names import is_surely_seed
+
+Launches = Sequence[Mapping[str, Any]]  # as the journal has them, oldest first
+
+
+class Inherited(NamedTuple):
+    """Each of these holds until the spec names the key."""
+
+    one_search: bool = False
+    after: float | None = None  # of `stop_early`
+    factors: frozenset[str] = frozenset()  # parameters whose names would now give them another role
+    space: frozenset[str] = frozenset()  # the parameters that were searched last
+
+
+def inherited_from(launches: Launches) -> Inherited:
+    searched = [launch for launch in launches if "search" in launch["grid"]]
+    searches = [launch["grid"]["search"] for launch in searched]
+    return Inherited(
+        one_search={search.get("searches", 1) for search in searches} == {1},
+        after=_default_after(searched),
+        factors=_factors(launches),
+        space=frozenset(searches[-1]["space"] if searches else ()),
+    )
+
+
+def _default_after(searched: Launches) -> float | None:
+    """Return the first rung of the last launch that stopped early, unless its spec chose it."""
+    for launch in reversed(searched):
+        if halving := launch["grid"]["search"]["stop_early"]:
+            return None if "after" in launch["spec"]["search"]["stop_early"] else halving["after"]
+    return None
+
+
+def _factors(launches: Launches) -> frozenset[str]:
+    """Return the factors of a search or `until_clear` that was launched before there were roles."""
+    for launch in reversed(launches):
+        grid = launch["grid"]
+        if "roles" in launch["spec"]:
+            break
+        if "roles" not in grid and grid.keys() & {"search", "until_clear"}:
+            axes = (axis["keys"] for axis in grid["axes"])
+            return frozenset(key for keys in axes if not all(map(is_surely_seed, keys)) for key in keys)
+    return frozenset()

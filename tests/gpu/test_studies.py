@@ -112,8 +112,9 @@ def test_depth_loops(study):
 
 def test_optimizers(on_card):
     launched = on_card(
-        all_on_gpu("optimizers").replace("trials: 60", "trials: 3"), *options(samples=1000, epochs=3)
+        all_on_gpu("optimizers").replace("trials: 12", "trials: 3\n  searches: 2"),
+        *options(samples=1000, epochs=3),
     )
     assert launched.code == 0, launched.output
     confirmed = launched.results.runs.query("`search.phase` == 'confirm'")
-    assert list(confirmed["train.device"]) == ["cuda:0"] * 16 and confirmed.test_loss.notna().all()
+    assert list(confirmed["train.device"]) == ["cuda:0"] * 12 and confirmed.test_loss.notna().all()

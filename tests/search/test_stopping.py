@@ -2,6 +2,8 @@
 
 import math
 
+import pytest
+
 from sweeps.metrics.declared import Declared
 from sweeps.plan.stopping import Stopper
 from sweeps.plan.trials import Result, Trial
@@ -87,3 +89,40 @@ def test_a_trial_that_is_taken_over_is_not_stopped_for_a_rung_that_it_had_passed
         verdicts(judge, rows(5, 4, 3, 2))
         said = judge.see(Trial(1, {}, []), 2, rows(*losses), is_taken_over=True)
         assert (said and said[:10]) == reason
+
+
+def automatic():
+    return Stopper(Halving("epoch", None, 3), LOSS, in_turn=False)
+
+
+@pytest.mark.parametrize(
+    ("counts", "after"),
+    [
+        (range(1, 28), 9),
+        (range(10), 3),
+        (range(1, 11), 4),
+        (range(500, 3001, 500), 1000),
+        (range(10_100, 11_000, 100), 10_300),
+        ([1, 2, 4, 8, 16, 32], 16),
+        ([1, 2], 1),
+        ([0, 1], 1),
+        ([0], None),
+    ],
+)
+def test_the_first_rung_is_a_third_of_the_way_by_default(counts, after):
+    judge = automatic()
+    judge.place_rungs([{"epoch": count, "loss": 1} for count in counts])
+    assert judge.halving.after == after
+
+
+def test_nothing_is_stopped_until_a_sound_trial_has_finished_nor_for_a_rung_passed_by_then():
+    judge, early = automatic(), Trial(1, {}, [])
+    judge.end(Trial(0, {}, []), rows(1, math.nan), was_stopped=False, is_ok=True)
+    assert not judge.see(early, 1, rows(9, 9, 9)) and not judge.has_rungs
+    judge.end(Trial(2, {}, []), rows(*[5] * 6), was_stopped=False, is_ok=True)
+    assert not judge.see(early, 1, rows(9, 9, 9, 9)[3:])
+    assert verdicts(judge, rows(6), rows(6, 6)) == [None, "at epoch 2, its loss had place 2 of 4 trials"]
+
+
+def test_a_metric_that_is_logged_once_is_explained():
+    assert "only at epoch 1" in automatic().flaw_in(rows(1)) and automatic().flaw_in(rows(1, 1)) is None

@@ -25,6 +25,10 @@ grid:
 run_name: d{width}-l{depth}-b{batch_size}-r{replicas}-{ablation}
 reference: {replicas: 1, ablation: native}
 
+metrics:
+  accuracy: {of: audit.test_accuracy, goal: max, label: Test accuracy}
+  seconds: {of: train.fit_seconds, goal: min, label: Training time (s)}
+
 stages:
   train:
     call: tasks.train:train

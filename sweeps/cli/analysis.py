@@ -135,8 +135,7 @@ def compare(
         return data, against, comparison.compare(data, data.metric(name), against, pooled, margin)
 
     names = [metric] if metric else _main_metrics(everything)
-    guessed = not metric and not everything.grid.intent.metrics
-    differing = (found for found in map(compared, names * guessed) if not comparison.all_alike(found[2]))
+    differing = (found for found in map(compared, names) if not comparison.all_alike(found[2]))
     data, against, table = next(differing, None) or compared(names[0])
     if table.rows.empty:
         raise SweepError(

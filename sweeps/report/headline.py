@@ -182,16 +182,16 @@ def _range(samples: Samples, ranking: Ranking) -> Headline:
     if not len(order) or _tasks(samples):
         return Headline(f"{label} cannot be compared among the {len(samples):,} points{_unranked(ranking)}")
     low, high = sorted([order[0], order[-1]], key=means.__getitem__)
-    ends = [f"{number(means[group])} ({_point(samples, group)})" for group in (low, high)]
+    is_alike = number(means[low]) == number(means[high])
+    inert = [] if is_alike else effects.inert_axes(samples.data, samples.metric)
+    ends = [f"{number(means[group])} ({_point(samples, group, inert)})" for group in (low, high)]
     if len(order) == 1:
         return Headline(f"{label} is {ends[0]}{_unranked(ranking)}")
-    is_alike = number(means[low]) == number(means[high])
     said = (
         f"is {number(means[low])} at all {len(order):,} points"
         if is_alike
         else f"ranges from {' to '.join(ends)}"
     )
-    inert = [] if is_alike else effects.inert_axes(samples.data, samples.metric)
     said += f", and does not depend on {_listed(inert, 'or')}" if inert else ""
     if samples.metric.is_exact:
         return Headline(f"{label} {said}{_unranked(ranking)}")
@@ -228,10 +228,10 @@ def _tasks(samples: Samples) -> int:
     return samples.data.count(tasks) if tasks else 0
 
 
-def _point(samples: Samples, group: int) -> str:
+def _point(samples: Samples, group: int, without: Sequence[str] = ()) -> str:
     """Name a group: a method by its arm, and a configuration by all its values."""
     is_method = samples.data.is_of_searches or (samples.data.budget and samples.data.is_about_methods)
-    points = samples.points if is_method else samples.shown
+    points = (samples.points if is_method else samples.shown).drop(columns=list(without))
     return describe(
         row_of(points[[c for c in points if points[c].nunique(dropna=False) > 1] or [*points]], group)
     )

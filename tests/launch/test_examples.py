@@ -1,11 +1,12 @@
 """Programs that know nothing of sweeps, under their specs."""
 
 import math
+import re
 import shutil
 
 import pytest
 
-from support.launches import ROOT
+from support.launches import ROOT, sweeps_command
 
 
 def results_of(launch, name, *arguments):
@@ -48,8 +49,11 @@ def test_a_benchmark_is_built_once_a_level_and_run_in_rotation(launch):
         assert list(results.compare("bench.seconds", baseline={"opt": "O0"}).opt) == ["O2"]
 
 
-def test_the_readmes_search_finds_that_adam_is_better(launch):
-    assert (ROOT / "examples/tuned/sweep.yaml").read_text() in (ROOT / "README.md").read_text()
-    done = launch(ROOT / "examples/tuned/sweep.yaml", "--set", "search.trials=10")
-    assert done.code == 0 and "warning" not in done.output and "sweeps compare out" in done.output
-    assert done.results.compare("final_loss")[["optimizer", "verdict"]].values.tolist() == [["adam", "lower"]]
+def test_the_readmes_example_prints_what_the_readme_shows(launch):
+    readme = (ROOT / "README.md").read_text()
+    assert (ROOT / "examples/tuned/sweep.yaml").read_text() in readme
+    done = launch(ROOT / "examples/tuned/sweep.yaml")
+    assert done.code == 0 and "warning" not in done.output
+    _, launched, tabled = re.split(r"\$ .*\n", re.search(r"```console\n(.*?)```", readme, re.DOTALL)[1])
+    for shown, printed in ((launched, done.output), (tabled, sweeps_command("table", done.dir).stdout)):
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), printed, re.DOTALL)

@@ -48,7 +48,7 @@ def test_the_notebook_and_the_manual_work_on_the_default_sweep(launch, tmp_path,
     done = launch(ROOT / "grid.yaml", *smaller, out=tmp_path / "results" / "grid", report=True)
     assert done.code == 0, done.output
     page = (done.dir / "report.html").read_text()
-    assert 'class="problem"' not in page and 'id="audits"' in page and 'alt="train.fit_seconds"' in page
+    assert 'class="problem"' not in page and 'id="audits"' in page and 'alt="Training time (s)"' in page
 
     shutil.copy(ROOT / "grid.yaml", tmp_path)
     (tmp_path / "analysis").mkdir()

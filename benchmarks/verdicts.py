@@ -52,7 +52,7 @@ def verdicts(
         "derived": [],
         "order": "listed",
         "reference": None,
-        **described(plan, []),
+        **described(plan, State()),
     }
     runs = runs.assign(repeat=0, status="ok")
     read = read_grid([{"grid": grid, "spec": plan.document}], runs)

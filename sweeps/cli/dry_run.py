@@ -70,7 +70,9 @@ def _foretell(plan: Plan, preview: Preview) -> None:
     if work.assessment.undecided:
         view.say(notices.stale_refusal(work.assessment, state, code))
     else:
-        notices.announce(work, state, view, may_grow(work.plan, state, code.folder, options))
+        notices.announce(
+            work, state, view, may_grow(work.plan, state, code.folder, options), bool(options.only)
+        )
         rereading.announce(view)
 
 

@@ -54,7 +54,7 @@ class Agenda:
     def announce(self) -> bool:
         """Say what is to be done. True if that is anything."""
         grows = may_grow(self.work.plan, self.state, self.folder, self.options)
-        notices.announce(self.work, self.state, self.view, grows)
+        notices.announce(self.work, self.state, self.view, grows, bool(self.options.only))
         self._rereading.announce(self.view)
         return bool(self.work.assessment.todo) or grows
 

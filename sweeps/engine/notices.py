@@ -50,12 +50,12 @@ def stale_refusal(assessment: Assessment, state: State, code: LaunchCode) -> str
     )
 
 
-def announce(work: Work, state: State, view: View, grows: bool) -> None:
-    """`grows`: whether a search or `until_clear` may add runs."""
+def announce(work: Work, state: State, view: View, grows: bool, is_part: bool = False) -> None:
+    """`grows`: whether a search or `until_clear` may add runs. `is_part`: whether `--only` was given."""
     plan, assessment, wanted = work.plan, work.assessment, work.wanted
     runs = counted(len(plan.runs), "run")
     if grows or (plan.search and assessment.todo):
-        view.say(f"{plan.name}: {budget_text(plan)}")
+        view.say(f"{plan.name}: {budget_text(plan)}{'. --only picks a part of these' * is_part}")
     if assessment.todo:
         done = (
             f", {len(wanted) - len(assessment.todo):,} done already"

@@ -98,7 +98,7 @@ def launch_events(state: State, work: Work, folder: Path, code: dict[str, Any], 
             "order": grid.order,
             "reference": grid.reference,
             **({"metrics": [declared.described() for declared in plan.metrics]} if plan.metrics else {}),
-            **described(plan, state.launches),
+            **described(plan, state),
         },
     }
     lines: list[Event] = [redacted_launch(launch)]

@@ -117,6 +117,8 @@ def _changes(agenda: Agenda, work: Work) -> str:
     said = f"updated: {counted(len(after - before), 'run')} added, {len(before - after):,} removed"
     if cancelled := agenda.state.running.keys() - {job.key for job in work.jobs}:
         said += f", {counted(len(cancelled), 'running stage')} cancelled"
+    if work.plan.search and before <= after:
+        return f"updated: {budget_text(work.plan)}"
     return f"{said}; {budget_text(work.plan)}" if work.plan.grows else said
 
 

@@ -1,27 +1,33 @@
 """What is said of a search and of `until_clear`: in the manifest, for the analysis, and to people."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from sweeps.metrics.declared import Declared
 from sweeps.plan.halving import mark_of
+from sweeps.plan.results import first_verdict
 from sweeps.redaction import redacted_parameters, secrets_of
 from sweeps.spec.model import SEARCHES, Plan, Search
 from sweeps.spec.search import DEFAULT_SEARCHES
+from sweeps.store.state import State
 from sweeps.values import canonical
 from sweeps.wording import counted
 
 _GOALS: dict[str | None, str] = {"min": "lowest", "max": "highest"}
 
 
-def described(plan: Plan, launches: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """More keys for a launch's `grid`. `launches` are the earlier ones."""
+def described(plan: Plan, state: State) -> dict[str, Any]:
+    """Return more keys for a launch's `grid`. `state` has the earlier launches."""
     keys: dict[str, Any] = {"roles": plan.roles} | (
         {"search": _search(plan, plan.search)} if plan.search else {}
     )
+    if plan.search and (budget := first_verdict(plan, state)):
+        keys["search"]["first_verdict"] = budget
     if until := plan.until_clear:
         # A look that an earlier launch may have taken counts too: raising `max` is no free second chance.
-        untils = (launch["grid"]["until_clear"] for launch in launches if "until_clear" in launch["grid"])
+        untils = (
+            launch["grid"]["until_clear"] for launch in state.launches if "until_clear" in launch["grid"]
+        )
         earlier = (each["looks"] for each in untils if (each["over"] == SEARCHES) == (until.over == SEARCHES))
         keys["until_clear"] = {
             "metric": until.metric,
@@ -35,8 +41,12 @@ def described(plan: Plan, launches: Iterable[Mapping[str, Any]]) -> dict[str, An
 
 def _search(plan: Plan, search: Search) -> dict[str, Any]:
     confirm, halving, secrets = search.confirm, search.stop_early, secrets_of(plan.document)
+    arms = [redacted_parameters(arm, secrets) for arm in search.arms]
     return {
         "arms": list(search.arms[0]),
+        "order": {
+            key: [*{canonical(arm.get(key)): arm.get(key) for arm in arms}.values()] for key in arms[0]
+        },
         "pooled": list({**search.samples[0], **(confirm.lists if confirm else {})}),
         "space": {name: dimension.described() for name, dimension in search.space.items()},
         "metric": search.metric and search.metric.name,
@@ -52,7 +62,7 @@ def _search(plan: Plan, search: Search) -> dict[str, Any]:
 
 def stopping_rule(plan: Plan) -> str | None:
     """Return all that decides which trials stop early, to compare with `stopping_rule_of` a launch."""
-    grid = described(plan, ()) | {"metrics": [declared.described() for declared in plan.metrics]}
+    grid = described(plan, State()) | {"metrics": [declared.described() for declared in plan.metrics]}
     return stopping_rule_of(grid, plan.document)
 
 

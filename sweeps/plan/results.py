@@ -1,6 +1,7 @@
 """What the journal says of a trial."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,8 @@ from sweeps.store.declared import value_of
 from sweeps.store.state import RunRow, State, job_key
 from sweeps.values import as_text, canonical
 from sweeps.wording import suggest
+
+_FEWEST_SEARCHES = 3  # for an interval
 
 
 def own_keys(plan: Plan, runs: list[Run]) -> list[str]:
@@ -121,13 +124,29 @@ def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
     )
 
 
-def adds_searches_by_hand(plan: Plan, state: State) -> bool:
-    """Tell whether `searches` was raised after a verdict could be seen. `until_clear` counts that as a look."""
-    search = plan.search
-    earlier = [
-        each["grid"]["search"].get("searches", 1) for each in state.launches if "search" in each["grid"]
-    ]
-    if not search or plan.until_clear or search.searches <= max(earlier, default=search.searches):
-        return False
+def first_verdict(plan: Plan, state: State) -> dict[str, int]:
+    """Return the `trials` and `searches` with which the folder first had a verdict; nothing if it has had none.
+
+    `until_clear` allows for added searches, so those are then left out.
+    """
+    last = next((each["grid"]["search"] for each in state.launches[::-1] if "search" in each["grid"]), None)
+    if not last or not plan.search:
+        return {}
+    budget = last.get("first_verdict") or {"trials": last["trials"], "searches": last.get("searches", 1)}
     confirmed = (row for row in state.grid if row.phase == CONFIRM and state.run_outcome(row)[0] == Status.OK)
-    return len({canonical([*map(row.params.get, search.arms[0])]) for row in confirmed}) > 1
+    searches = {
+        (canonical([*map(row.params.get, plan.search.arms[0])]), row.search_index) for row in confirmed
+    }
+    enough = min(_FEWEST_SEARCHES, last.get("searches", 1))
+    judged = [count for count in Counter(arm for arm, _ in searches).values() if count >= enough]
+    if "first_verdict" not in last and len(judged) < 2:
+        return {}
+    return {key: count for key, count in budget.items() if not (key == "searches" and plan.until_clear)}
+
+
+def adds_searches_by_hand(plan: Plan, state: State) -> bool:
+    """Tell whether this launch raises `searches` after a verdict could be seen."""
+    earlier = (each["grid"].get("search", {}).get("searches", 1) for each in state.launches)
+    return bool(
+        plan.search and "searches" in first_verdict(plan, state) and plan.search.searches > max(earlier)
+    )

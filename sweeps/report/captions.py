@@ -68,7 +68,9 @@ def _tuning(samples: Samples, has_bounds: bool) -> list[str]:
     if data.is_of_searches and len(samples.shown.columns) > len(samples.points.columns):
         said.append("Tuned values are given as the range of the searches' winners, or the commonest.")
     if data.grid.intent.until_clear and has_bounds:
-        said.append("The intervals allow for samples having been added until the verdicts were clear.")
+        said.append("The intervals allow for samples having been added while a verdict was unclear.")
+    if data.had_second_chance and has_bounds:
+        said.append("The budget was raised after an earlier verdict, which the intervals do not allow for.")
     return said
 
 
@@ -102,7 +104,7 @@ def _doubts(parts: list[Samples]) -> list[str]:
     passed = 0 if data.choices is None else int(data.choices.drop_duplicates("arm")["passed"].sum())
     trials, exhausted = budgets(parts[0])
     doubts = {
-        "A cell whose samples are all equal has no interval, and two such cells are not compared.": any(
+        "A cell whose runs do not differ by seed has no interval, and two such cells are not compared.": any(
             (lacks_spread(one) & (one.estimate.fewest >= MIN_SAMPLES)).any() for one in parts
         ),
         "Cells with unequal budgets are not compared.": ((trials < trials.max()) & ~exhausted).any(),

@@ -35,7 +35,7 @@ _REASONS = {
     "stopped": "runs were stopped early",
     "budgets": "the searches had unequal budgets",
     "too_few": "there are too few samples",
-    "no_spread": "all samples of each are equal, so the noise was not measured",
+    "no_spread": "no run differed from another of its point, so the noise was not measured",
     "disagree": "the ratio and the means disagree",
 }
 
@@ -218,6 +218,9 @@ def _caveats(samples: Samples) -> list[str]:
             len(samples) == 1 and metric.failed.any() and not replaced
         ),
         "each run's value is its best on the test set, which flatters it": peeks(samples),
+        "the budget was raised after an earlier verdict, which the intervals do not allow for": (
+            len(samples) > 1 and data.had_second_chance
+        ),
         "some runs are stale": data.runs["stale"].any(),
     }
     return [text for text, applies in caveats.items() if applies]
@@ -275,6 +278,8 @@ def _noun(samples: Samples) -> str:
 
 def _unmeasured(samples: Samples) -> str:
     most, noun = int(samples.estimate.fewest.max()), _noun(samples)
+    if samples.ignores_seed:
+        return "no seed made a difference, so the sweep has not measured its noise"
     if most >= MIN_SAMPLES and lacks_spread(samples).any():
         return f"all {counted(most, noun)} gave the same value, so the sweep has not measured its noise"
     had = "one run" if most == 1 and noun == "repeat" else f"one {noun}" if most == 1 else counted(most, noun)

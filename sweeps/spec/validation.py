@@ -6,7 +6,7 @@ from typing import Any
 from jsonschema import Draft7Validator
 
 from sweeps.spec.problems import Key
-from sweeps.spec.schema import SPEC_KEYS, STAGE_KEYS, Schema
+from sweeps.spec.schema import SEARCH_KEYS, SPEC_KEYS, STAGE_KEYS, Schema
 from sweeps.values import as_text
 from sweeps.wording import suggest
 
@@ -30,6 +30,8 @@ def _unknown_key(name: str, rule: Schema) -> str:
     known = rule["properties"]
     if known is SPEC_KEYS and name in STAGE_KEYS:
         return "this key belongs inside a stage. Check the indentation."
+    if known is SPEC_KEYS and name in SEARCH_KEYS:
+        return "this key belongs under `search`. Check the indentation."
     if known is STAGE_KEYS and name in SPEC_KEYS:
         return "this key belongs at the top level. Check the indentation."
     return f"unknown key. {suggest(name, known)}"

@@ -11,7 +11,7 @@ from sweeps.stats.data import Data
 from sweeps.stats.findings import ADVICE, Finding, Table, spoiled_points, tabulate
 from sweeps.stats.grid import Names, describe, first_rows, group_ids, row_of
 from sweeps.stats.intent import INDEX
-from sweeps.stats.intervals import Ints
+from sweeps.stats.intervals import MIN_SAMPLES, Ints
 from sweeps.stats.ranking import Ranking, goal_of, rank, standing
 from sweeps.stats.samples import Samples, take_samples, with_tasks
 from sweeps.stats.summary import summarize_samples
@@ -85,7 +85,11 @@ def _rows(table: Table, kept: Ints) -> Table:
 def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints) -> list[str]:
     doubts, found = [], ranking.standing
     if spoiled := int(found.spoiled.sum()):
-        doubts.append(f"passed over {spoiled_points(spoiled)}.")
+        top = np.flatnonzero(found.spoiled)[np.argsort(found.scores[found.spoiled])[0]]
+        mean = samples.estimate.center[top]
+        rest = f", whose other runs have a mean of {mean:.4g}" * bool(np.isfinite(mean))
+        named = describe(row_of(samples.points, top)) + rest + and_more(spoiled - 1)
+        doubts.append(f"passed over {spoiled_points(spoiled)}: {named}.")
     if waiting := int(found.waiting.sum()):
         doubts.append(f"no run has finished at {counted(waiting, 'point')}, so the best may yet change.")
     if partial := int((found.partial & found.whole).sum() - found.partial[ranking.winners].sum()):
@@ -99,5 +103,8 @@ def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints
         rivals = describe(row_of(samples.points, close[0])) + and_more(len(close) - 1)
         whose = "the best of its group" if columns else "the best"
         more = "searches" if samples.design.unit == "search" else "seeds or repeats"
-        doubts.append(f"{whose} is not clearly better than {rivals}. More {more} would tell.")
+        is_few = (samples.estimate.fewest[[*close, *ranking.winners]] < MIN_SAMPLES).any()
+        can_tell = is_few or np.isin(close, ranking.judged).all()
+        advice = f"More {more} would tell." if can_tell else "`compare` says why there is no verdict."
+        doubts.append(f"{whose} is not clearly better than {rivals}. {advice}")
     return doubts

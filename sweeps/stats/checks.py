@@ -81,6 +81,8 @@ def too_few(samples: Ints, merged: Mask) -> Finding:
 
 def no_spread(samples: Samples, rows: Mask) -> Finding:
     """Note the rows whose samples are all equal. Where those are seeds, that is a reason to warn."""
+    if samples.ignores_seed:
+        return flag("ignored_seed", rows, lambda _: "no seed made a difference, so there is no interval")
     kind = "ignored_seed" if samples.design.unit == "seed" else "no_spread"
     return flag(kind, rows, lambda _: "all samples are equal, so there is no interval")
 

@@ -67,6 +67,7 @@ class Data:
     # After `tuning.tuned`: by run, its `arm`, how many points that `tried` and `passed` over, and words on an `edge`.
     choices: pd.DataFrame | None = None
     selected_by: str = ""
+    searched: pd.DataFrame | None = None  # after `tuning.confirmed`: all runs, the trials too
 
     def where(self, values: Mapping[str, Any] | None) -> "Data":
         if not values:
@@ -146,6 +147,11 @@ class Data:
     def is_about_methods(self) -> bool:
         """Whether no search's luck is left out of the intervals: there were several, or all values were tried."""
         return self.is_of_searches or self.budgets is None or bool(self.budgets["all_values"].all())
+
+    @property
+    def had_second_chance(self) -> bool:
+        """Whether the search got more trials or searches after it had given a verdict."""
+        return bool(self.grid.intent.search and self.grid.intent.search.was_raised)
 
     @property
     def choice_sentence(self) -> str:

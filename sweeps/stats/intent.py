@@ -35,6 +35,8 @@ class Search:
     searches: int  # in each arm, at first
     stops_early: bool
     sizes: list[tuple[dict[str, Any], int]]  # arms, by column, that have only so many points to try
+    order: dict[str, list[Any]]  # by column: the arms' values, as the spec lists them
+    was_raised: bool  # whether the budget is larger than one that had given a verdict
 
     @property
     def columns(self) -> list[str]:
@@ -113,4 +115,8 @@ def _search(searches: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -
         searches=max(search.get("searches", 1) for search in searches),
         stops_early=any(search.get("stop_early") for search in searches),
         sizes=[(by_column(arm), size) for arm, size in searches[0].get("sizes", ())],
+        order=by_column(searches[0].get("order", {})),
+        was_raised=any(
+            search[key] > then for search in searches for key, then in search.get("first_verdict", {}).items()
+        ),
     )

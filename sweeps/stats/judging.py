@@ -40,6 +40,7 @@ def judge(
     gaps = verdicts.gaps_of(
         design.average(runs, side, metric.values[runs]), len(groups), design.margins, metric
     )
+    gaps = gaps._replace(flat=gaps.flat | samples.ignores_seed)
     if until := data.grid.intent.until_clear:
         tests = tests or int(
             (bases != NO_BASELINE).sum()

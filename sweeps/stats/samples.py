@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweeps.stats.data import Data, Metric
+from sweeps.stats.data import Data, Metric, numbers
 from sweeps.stats.design import Design, Values, design_of
 from sweeps.stats.grid import distinct, first_rows, group_ids, is_number, joint_ids, word
 from sweeps.stats.intent import INDEX
-from sweeps.stats.intervals import Estimate, Floats, Ints, Mask, mean_of_samples
+from sweeps.stats.intervals import Estimate, Floats, Ints, Mask, mean_of_samples, means
+from sweeps.status import Status
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,23 @@ class Samples:
         """Each group's mean."""
         group, key, value, _ = self.values
         return mean_of_samples(value, group, key, len(self), self.design.margins)
+
+    @cached_property
+    def ignores_seed(self) -> bool:
+        """Whether the samples are searches, and every point that ran on several seeds gave one value on all.
+
+        The samples then differ only by the points that were found, and tell nothing of a run's noise.
+        """
+        runs, grid, column = self.data.searched, self.data.grid, self.metric.column
+        if runs is None or column not in runs or self.design.unit != "search" or self.design.margins:
+            return False
+        runs = runs[runs["status"].isin([Status.OK]).to_numpy() & np.isfinite(numbers(runs[column]))]
+        keys = [*grid.factors, *grid.tuned]
+        runs = runs.iloc[first_rows(group_ids(runs, [*keys, *grid.random]))]
+        point = group_ids(runs, keys)
+        each = means(numbers(runs[column]), point, point.max(initial=-1) + 1)
+        is_flat = each.is_flat[each.samples > 1]
+        return len(is_flat) > 0 and bool(is_flat.all()) and not (self.metric.is_exact or self.metric.binary)
 
     def count(self, runs: Mask) -> Ints:
         return np.bincount(self.run_group[runs], minlength=len(self))

@@ -25,8 +25,11 @@ def estimate_with_bounds(samples: Samples) -> tuple[Estimate, Floats, Floats]:
 
 
 def lacks_spread(samples: Samples) -> Mask:
-    """Return the groups whose samples are all equal, and so say nothing of the noise."""
-    return samples.estimate.is_flat & (not (samples.metric.is_exact or samples.metric.binary))
+    """Return the groups whose samples say nothing of the noise: all are equal, or no seed made a difference."""
+    return (
+        samples.estimate.is_flat & (not (samples.metric.is_exact or samples.metric.binary))
+        | samples.ignores_seed
+    )
 
 
 def summarize_samples(samples: Samples) -> Table:

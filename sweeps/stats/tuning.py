@@ -10,7 +10,7 @@ import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import Names, first_rows, group_ids, is_number, word
+from sweeps.stats.grid import Names, equals, first_rows, group_ids, is_number, word
 from sweeps.stats.intent import CONFIRM, INDEX, PHASE, TRIAL
 from sweeps.stats.intervals import Ints, Mask
 from sweeps.stats.ranking import goal_of, standing
@@ -42,6 +42,7 @@ def confirmed(data: Data) -> Data:
 
     A search in which every trial failed has nothing to confirm. Its trials stay, as it must not go unseen.
     """
+    data = _in_spec_order(data)
     search, confirming = data.grid.intent.search, is_confirmation(data)
     if not search or not confirming.any() or confirming.all():
         return data
@@ -52,7 +53,19 @@ def confirmed(data: Data) -> Data:
         ready[:] = False
     own = group_ids(data.runs, search_columns(data))
     in_vain = ~np.isin(own, own[confirming | ~_ended_without_value(data)])
-    return data.subset(_by_arm((confirming == ready) | in_vain, arm))
+    return replace(data.subset(_by_arm((confirming == ready) | in_vain, arm)), searched=data.runs)
+
+
+def _in_spec_order(data: Data) -> Data:
+    """Put the arms in the spec's order, so that the default baseline does not depend on which was launched first."""
+    order = data.grid.intent.search.order if data.grid.intent.search and not data.grid.joined else {}
+    arm = group_ids(data.runs, [*order])
+    arms = data.runs.iloc[first_rows(arm)]
+    places = [
+        np.argmax([equals(arms[key], value) for value in values], axis=0) for key, values in order.items()
+    ]
+    ranks = np.lexsort(places[::-1]).argsort() if places else arm[:0]
+    return data.subset(np.argsort(ranks[arm], kind="stable")) if (np.diff(ranks) < 0).any() else data
 
 
 def _ended_without_value(data: Data) -> Mask:

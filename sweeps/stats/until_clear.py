@@ -12,7 +12,8 @@ from sweeps.stats.verdicts import NO_BASELINE
 def unclear_runs(data: Data) -> set[str]:
     """Return the ids of the runs of each point whose verdict is `unclear`, and of its baseline.
 
-    Where a side has no value at all, has failed runs or had fewer trials, more of the same would not help.
+    More would not help where a side has no value at all, has failed runs or had fewer trials, nor searches that
+    ignore their seed.
     """
     until = data.grid.intent.until_clear
     assert until is not None
@@ -22,4 +23,5 @@ def unclear_runs(data: Data) -> set[str]:
     judged, valued = judge(samples, groups, bases), samples.values.group
     needy = np.isin(groups, valued) & np.isin(bases, valued) & (bases != NO_BASELINE)
     needy &= (judged.columns["verdict"] == "unclear") & ~np.isin(judged.withheld, ["failed", "budgets"])
+    needy &= not samples.ignores_seed
     return set(data.runs["run_id"][np.isin(samples.run_group, [*groups[needy], *bases[needy]])])

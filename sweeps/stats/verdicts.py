@@ -52,7 +52,9 @@ def gaps_of(sides: Values, rows: int, margins: Sequence[Margin], metric: Metric)
     can_be_flat = not (metric.is_exact or metric.binary)
     flat = whole.is_flat[points] & whole.is_flat[bases] & can_be_flat
     # Counts may differ by the same amount in every pair by chance. The sides' own spread is then all there is.
-    constant = gap.is_flat & (np.abs(gap.center) > ROUNDING * np.abs(whole.center[bases])) & can_be_flat
+    # Times and losses are fine enough that a tie in every pair is no chance.
+    is_tie = (np.abs(gap.center) <= ROUNDING * np.abs(whole.center[bases])) & (metric.scale == "ratio")
+    constant = gap.is_flat & ~is_tie & can_be_flat
     return Gaps(
         choose(paired & ~constant, gap, unpaired(whole[points], whole[bases])),
         choose(paired, log_gap, unpaired(logs[points], logs[bases])),

@@ -146,6 +146,13 @@ def test_counts_that_differ_alike_in_every_pair_are_no_proof(sweep):
     assert results.compare("solved")[["verdict", "paired"]].to_numpy().tolist() == [["unclear", False]]
 
 
+def test_counts_that_tie_in_every_pair_are_not_the_same_within_any_margin(sweep):
+    results = sweep(
+        {"method": [0, 1], "seed": [0, 1, 2, 3]}, lambda seed, **_: {"accuracy": (70 + seed) / 75}
+    )
+    assert results.compare("accuracy", margin=0.001)["verdict"].tolist() == ["unclear"]
+
+
 def test_the_scale_goes_by_the_name_unless_it_is_declared(sweep):
     def train(method, seed, **_):
         value = 100 + (2 * seed - 19) * (5 if method else 0.2)

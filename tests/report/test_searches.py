@@ -26,7 +26,9 @@ def train(optimizer, lr, seed, **_):
     return Ended(log=[{"epoch": epoch, "loss": loss * 2 / epoch} for epoch in (1, 2)])
 
 
-def searches(folder, stage=train, trials=(3, 3), confirmed=lambda arm, index: True, **changes):
+def searches(
+    folder, stage=train, trials=(3, 3), confirmed=lambda arm, index: True, fresh=(100, 101, 102), **changes
+):
     """Each search's first trial wins, with a learning rate of its own."""
 
     def points(_):
@@ -36,7 +38,7 @@ def searches(folder, stage=train, trials=(3, 3), confirmed=lambda arm, index: Tr
                 for number in range(count):
                     lr = own["lr"] + number
                     yield {**own, "lr": lr, "seed": 1000 * index, "trial": (number, "search", index)}
-                for seed in (100, 101, 102) * confirmed(arm, index):
+                for seed in fresh * confirmed(arm, index):
                     yield {**own, "seed": seed + 1000 * index, "trial": (0, "confirm", index)}
 
     said = {"arms": ["optimizer"], "pooled": ["seed"], "space": {"lr": {"from": 1e-4, "to": 99, "log": True}}}
@@ -112,3 +114,24 @@ def test_a_search_in_which_all_trials_failed_leaves_only_survivors(tmp_path):
 
     results = searches(tmp_path, some, confirmed=lambda *own: own != ("adam", 4))
     assert results.compare("loss")["verdict"].tolist() == ["unclear"] and "†" in results.table("loss")
+
+
+@pytest.mark.parametrize("fresh", [(100, 101, 102), (100,)])
+def test_searches_of_a_script_that_ignores_its_seed_get_no_verdict(tmp_path, fresh):
+    results = searches(tmp_path, lambda optimizer, lr, **_: {"loss": len(optimizer) + lr}, fresh=fresh)
+    with pytest.warns(UserWarning, match="ignores its seed"):
+        assert results.compare("loss")["verdict"].tolist() == ["unclear"]
+    assert results.summary("loss")["ci_low"].isna().all() and "**" not in results.table("loss")
+    assert "the noise was not measured" in verdicts(tmp_path)[0]
+
+
+def test_the_baseline_is_the_first_arm_of_the_spec_whichever_ran_first(tmp_path):
+    results = searches(tmp_path, order={"optimizer": ["adam", "sgd"]})
+    assert results.compare("loss")[["optimizer", "verdict"]].to_numpy().tolist() == [["sgd", "higher"]]
+    assert results.summary("loss")["optimizer"].tolist() == ["adam", "sgd"]
+
+
+def test_a_budget_that_was_raised_after_a_verdict_is_quoted_with_the_next(tmp_path):
+    results = searches(tmp_path, first_verdict={"searches": 3})
+    assert "raised after an earlier verdict" in verdicts(tmp_path)[0]
+    assert "raised after an earlier verdict" in results.table("loss")

@@ -53,6 +53,7 @@ def test_searches_run_in_turn_survive_a_kill_and_are_ordinary_runs(start, launch
 
     more = launch(SEARCHES, "--set", "search.searches=6")
     assert len(more.executed) == 6 and "second chance" in more.output
+    assert more.results.manifest["grid"]["search"]["first_verdict"] == {"trials": 2, "searches": 5}
     assert len(launch(SEARCHES, "--set", "search.searches=2").results.runs) == 12
 
     # A release that knows one search must neither read the tables nor the journal.
@@ -68,6 +69,8 @@ def test_only_picks_an_arm_or_a_search(launch, tmp_path):
     assert list(runs.seed) == [3000, 3000, 3010] and set(runs.arm) == {"b"}
     assert len(launch(SEARCHES, "--only", "arm=b").executed) == 4 * 3
     assert "leaves no run" in launch(SEARCHES, "--only", "search.index=5").output
+    with pytest.warns(UserWarning, match="ignores its seed"):
+        assert launch(SEARCHES).results.compare("loss")["arm"].tolist() == ["b"]
 
 
 def test_an_update_adds_searches(start, tmp_path):
@@ -75,7 +78,7 @@ def test_an_update_adds_searches(start, tmp_path):
     running = start(SEARCHES, "--set", "search.searches=3")
     running.until((tmp_path / "held").exists)
     update = start(SEARCHES, "--update", "--set", "search.searches=4").wait()
-    assert update.code == 0 and "24 runs in all" in update.output and "second chance" in update.output
+    assert update.code == 0 and "24 runs in all" in update.output and "second chance" not in update.output
     (tmp_path / "hold").unlink()
     assert running.wait().code == 0 and len(started(running)) == 24
 
@@ -88,7 +91,7 @@ def test_a_broken_program_does_not_use_up_every_search(launch, tmp_path):
 
 def test_until_clear_adds_searches(launch, tmp_path):
     losses = "a) echo loss=1.$((1 - odd));; b) echo loss=1.$odd;; far) echo loss=9.$odd;;"
-    write(tmp_path, {"go.sh": f"odd=$(($2 / 1000 % 2)); case $3 in {losses} esac"})
+    write(tmp_path, {"go.sh": f"odd=$(($2 % 1000 == 10 ? $2 / 1000 % 2 : 0)); case $3 in {losses} esac"})
     spec = SEARCHES.replace("[a, b]", "[a, b, far]") + "    until_clear: {metric: go.loss, max: 7}\n"
     launched = launch(spec, "--set", "search.trials=1")
     searches = launched.results.runs.groupby("arm")["search.index"].nunique().to_dict()

@@ -66,7 +66,7 @@ def _foretell(plan: Plan, preview: Preview) -> None:
 
     options, view, state, code = preview.options, preview.view, preview.state(plan), preview.code(plan)
     rereading = Rereading(plan, state, code.folder, is_dry=True)
-    work = work_for(plan, options, state, disk.view_of(code.paths), code.pinned)
+    work = work_for(plan, options, state, disk.view_of(code.paths, code.frozen), code.pinned)
     if work.assessment.undecided:
         view.say(notices.stale_refusal(work.assessment, state, code))
     else:

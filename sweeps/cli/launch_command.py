@@ -101,7 +101,7 @@ def launch(
     ] = "0",
     no_dashboard: Annotated[bool, Option("--no-dashboard", help="Don't start Ray's dashboard.")] = False,
     freeze: Annotated[
-        bool, Option("--freeze", help="Run from a copy of the code, so that you can go on editing.")
+        bool, Option("--freeze", help="Run the code as it is now, so that you can go on editing.")
     ] = False,
     detach: Annotated[
         bool, Option("--detach", help="Return once it has started; it outlives the terminal.")

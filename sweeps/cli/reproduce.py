@@ -37,6 +37,7 @@ def reproduce(
     from sweeps.engine.launch import launch
     from sweeps.engine.options import Options
     from sweeps.engine.reproduce import find_original, plan_for
+    from sweeps.node.files import COPY_FOLDER
     from sweeps.store import layout
     from sweeps.store.snapshot import Snapshot
 
@@ -53,6 +54,7 @@ def reproduce(
         say(console, "")
         print_table(console, ["metric", "old", "new", ""], _metric_rows(original, old, new))
         say(console, "\n" + "\n".join(_differences(original, old, new)) + f"\nresults: {short_path(target)}")
+        say(console, f"what it wrote into the project: {short_path(target / COPY_FOLDER)}")
     raise typer.Exit(status)
 
 

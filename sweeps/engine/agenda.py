@@ -31,7 +31,7 @@ class Agenda:
         self.state = self.journal.state
         record.close_abandoned(self.journal, self.folder)
         rereading = Rereading(spec_plan, self.state, self.folder)
-        code.take_pin(options, self.state)
+        code.take_pin(spec_plan, options, self.state)
         work = work_for(spec_plan, options, self.state, self.on_disk, code.pinned)
         if work.assessment.undecided:
             raise SweepError(notices.stale_refusal(work.assessment, self.state, code))
@@ -49,7 +49,7 @@ class Agenda:
 
     @property
     def on_disk(self) -> DiskView:
-        return disk.view_of(self.code.paths)
+        return disk.view_of(self.code.paths, self.code.frozen)
 
     def announce(self) -> bool:
         """Say what is to be done. True if that is anything."""
@@ -59,9 +59,10 @@ class Agenda:
         return bool(self.work.assessment.todo) or grows
 
     def checks(self) -> Checks:
-        frozen = self.code.version if self.code.is_frozen else None
         cleaned = cleaning.removed_from(self.folder)
-        return Checks(self.state, self.work.assessment.standing_code, self.excused, frozen, cleaned)
+        return Checks(
+            self.state, self.work.assessment.standing_code, self.excused, self.code.unserved, cleaned
+        )
 
     def record(self) -> None:
         """Keep the code, and begin a launch in the journal. After an update, the same write ends the one before."""

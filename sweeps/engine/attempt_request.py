@@ -1,5 +1,6 @@
 """Works out what an attempt is given: its command, its variables, and how its process is started."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from sweeps.bundle import comes_from_bundle
 from sweeps.metrics.sources import Sources
 from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, AttemptRequest, ForkServer
 from sweeps.node.files import PARAMS_FILE
+from sweeps.node.frozen import FROZEN_VARIABLE
 from sweeps.node.sources import Paths
 from sweeps.plan.jobs import Job
 from sweeps.spec.model import Plan, Setup, StageSpec
@@ -34,8 +36,13 @@ def server_for(stage: StageSpec, setup: Setup, rank: int, can_fork: bool, projec
 
 
 def _python_of(setup: Setup, project: Path) -> str | None:
-    """Environments are neither shipped nor frozen, so it lies in the project itself. `~` is for the node."""
+    """Environments are not shipped, so it lies in the project itself. `~` is for the node."""
     return setup.python and (setup.python if setup.python.startswith("~") else str(project / setup.python))
+
+
+def frozen_variables(paths: Paths) -> dict[str, str]:
+    """Return what tells a process on the node with these paths to read the frozen code, if there is any."""
+    return {FROZEN_VARIABLE: json.dumps([paths.frozen, paths.project])} if paths.frozen else {}
 
 
 def build_request(
@@ -68,6 +75,7 @@ def build_request(
             )
             known[kind][other.stage.name] = {"dir": path, "metrics": earlier[other].metrics or {}}
     invocation = invocation_of(plan.grid, job.stage, job.unit, late)
+    passed = {name: environment[name] for name in setup.pass_env if name in environment}
     return AttemptRequest(
         token=f"{job.unit.id}.{job.stage.name}.{attempt.number}",
         dir=folder,
@@ -81,7 +89,7 @@ def build_request(
         command=invocation.command,
         params=invocation.params,
         file_params=invocation.file_params,
-        env={name: environment[name] for name in setup.pass_env if name in environment} | invocation.env,
+        env=passed | invocation.env | frozen_variables(paths),
         inputs=invocation.inputs,
         collect=invocation.collect,
         parse=job.stage.keys.get("parse"),

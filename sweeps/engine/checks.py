@@ -1,14 +1,12 @@
 """Holds each new result against the others: one version of the code, no shared files, one kind of value."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from sweeps.engine.attempts import files_read, result_of
 from sweeps.node.attempt import Outcome
 from sweeps.node.fingerprints import has_several_versions, same_contents
 from sweeps.node.sources import is_checked
 from sweeps.plan.jobs import Job
-from sweeps.project.files import is_code
-from sweeps.project.kept import Version
 from sweeps.project.overwrites import OWN_FOLDER, Writers
 from sweeps.project.staleness import shown
 from sweeps.status import Status
@@ -22,14 +20,15 @@ class Checks:
         state: State,
         standing_code: Iterable[str] = (),
         excused: Collection[str] = (),
-        frozen: Version | None = None,
+        unserved: Callable[[Mapping[str, str]], list[str]] = lambda _: [],
         cleaned: Mapping[str, list[str]] = {},
     ) -> None:
         """`standing_code` made the results that stay. `excused` jobs were told to go on from older code.
 
+        `unserved` tells which of the files that an attempt met are edited, and not the frozen launch's.
         `cleaned` has the files that `sweeps clean` removed, by their attempt's folder.
         """
-        self._frozen, self._cleaned = frozen, cleaned
+        self._unserved, self._cleaned = unserved, cleaned
         self.conflict: str | None = None  # why results of two versions now stand side by side
         self._state, self._excused, self._writers = state, excused, Writers(state)
         self._versions: dict[str, str] = {}  # each file as the results that count have seen it
@@ -42,23 +41,18 @@ class Checks:
     def outcome(self, job: Job, outcomes: list[Outcome]) -> Outcome:
         """Rank 0's outcome, with what only the launcher can know: it is failed, or warned of, as need be."""
         read = files_read(outcomes)
-        first = self._after_cleaning(job, outcomes[0]).warned(*self._live_code(read, outcomes[0].wrote))
+        first = self._after_cleaning(job, outcomes[0])
+        if not self.conflict and (edited := self._unserved(read)):
+            self.conflict = (
+                f"{edited[0]} has been edited, and a program other than Python reads it, which cannot be given the "
+                "frozen copy. Undo the edit, or choose with --stale rerun or --stale keep"
+            )
         self._writers.add(job.key, first.wrote)
         if first.status != Status.OK:
             return first
         if error := self._writers.mix_up(job, read, first.wrote):
             return first.failed(error)
         return first.warned(*self._writers.doubts(job, read, first.wrote))
-
-    def _live_code(self, read: Iterable[str], wrote: Collection[str]) -> Iterator[str]:
-        """A frozen stage reaches the project itself by an absolute path, or by a link to what was not copied."""
-        if self._frozen:
-            code = [name for name in read if is_code(name) and ":" not in name and name not in wrote]
-            if live := [name for name in code if not self._frozen.hash_of(name)]:
-                yield (
-                    f"it read {live[0]}{and_more(len(live) - 1)} where it lies, not from the frozen copy, so an edit "
-                    "there still reaches this launch"
-                )
 
     def _after_cleaning(self, job: Job, outcome: Outcome) -> Outcome:
         for need in job.needs if self._cleaned else ():

@@ -1,12 +1,15 @@
-"""Which code a launch runs: the project as it is, a frozen copy of it, or an earlier launch's kept code."""
+"""Which code a launch runs: the project's as it is, as it was when the launch began, or an earlier launch's."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import os
 import platform
+import shutil
+import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +19,14 @@ from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.errors import SweepError
 from sweeps.node import interpreter
-from sweeps.node.frozen import FROZEN_VARIABLE
+from sweeps.node.files import COPY_FOLDER
+from sweeps.node.fingerprints import same_contents
+from sweeps.node.frozen import LISTING, WRITTEN, FrozenCode, stamp_of
+from sweeps.node.reproducing import COPY_VARIABLE
 from sweeps.node.sources import Paths
 from sweeps.project import files, frozen, kept
-from sweeps.project.provenance import git
 from sweeps.spec.model import Plan
-from sweeps.store import layout
+from sweeps.store import layout, linked_tree
 from sweeps.store.state import Attempt, State
 from sweeps.wording import and_more
 
@@ -31,8 +36,8 @@ class Pin(NamedTuple):
 
     store: kept.KeptCode
     launch: dict[str, Any]
-    read: Collection[str] = ()  # the files that its attempts read, from the project
-    spared: Collection[str] = ()  # those in the project that must not be written again
+    read: Collection[str] = ()  # to reproduce a run: the files that it read, from the project
+    began: float = 0  # and when it began
 
 
 def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -> Pin | None:
@@ -42,11 +47,7 @@ def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -
         attempts = [attempt for attempt in latest if attempt.status.is_final] or latest
     store = kept.KeptCode(folder)
     if launch := store.launch_that_made(attempts, state):
-        return Pin(
-            store,
-            launch,
-            {name for code in {a.code for a in attempts} for name in state.code.get(code or "", {})},
-        )
+        return Pin(store, launch)
     if attempts:
         raise SweepError(
             f"{folder} has no kept code for these results: a release that kept none made them. "
@@ -74,21 +75,24 @@ def _packages_of(plan: Plan) -> dict[str, str]:
 
 @dataclass
 class LaunchCode:
-    """Use it as a context: a frozen copy, once there is one, lasts until that ends."""
+    """Use it as a context: what is set up for the stages lasts until that ends."""
 
     project: Path
     folder: Path  # the results
     view: View
     pin: Pin | None = None
-    runs_in: Path = field(init=False)  # the project's folder, as stages see it
-    variables: dict[str, str] = field(default_factory=dict)  # that stages need for it
+    frozen: FrozenCode | None = None
+    runs_in: Path = field(init=False)  # the project, or to reproduce a run, a copy of it
+    variables: dict[str, str] = field(default_factory=dict)  # that stages need in such a copy
+    _inputs: dict[Path, Any] = field(default_factory=dict)  # in that copy, with their stamps
 
     def __post_init__(self) -> None:
         self.runs_in = self.project
 
     @property
     def paths(self) -> Paths:
-        return paths_for(self.runs_in, self.folder)
+        kept_in = str(self.folder / layout.CODE) if self.frozen else None
+        return dataclasses.replace(paths_for(self.runs_in, self.folder), frozen=kept_in)
 
     @property
     def pinned(self) -> kept.Version | None:
@@ -96,16 +100,27 @@ class LaunchCode:
 
     @property
     def is_frozen(self) -> bool:
-        return bool(self.variables)
+        return bool(self.frozen or self.pin)
 
     def __enter__(self) -> "LaunchCode":
-        if (self.folder / layout.FROZEN).exists():  # of a launch that was killed
-            self._take_down()
+        self._thaw()  # after a launch that was killed
+        aside = self.folder / layout.CODE / time.strftime("written-%Y%m%d-%H%M%S")
+        if names := linked_tree.take_down(self.folder / layout.LINKED_TREE, aside):
+            self.view.warn(
+                f"an earlier launch's stages wrote {names[0]}{and_more(len(names) - 1)} in its frozen project. The "
+                f"project's own is left as it was, and theirs is in {aside}."
+            )
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.is_frozen:
-            self._take_down()
+        self._thaw()
+        for path, stamp in self._inputs.items():  # the project has them, and some may be large or private
+            if path.is_symlink() or stamp_of(str(path)) == stamp:
+                path.unlink()
+
+    def _thaw(self) -> None:
+        if not (self.folder / layout.CODE).is_symlink():
+            shutil.rmtree((self.folder / layout.CODE / LISTING).parent, ignore_errors=True)
 
     @functools.cached_property
     def _live(self) -> files.Code:
@@ -126,14 +141,17 @@ class LaunchCode:
         contents = {name: self.pin.store.read(name, sha) for name, sha in self.version.files.items()}
         return files.Code(self._live.root, contents, self.version.executable, [], True)
 
-    def take_pin(self, options: Options, state: State, tree: Path | None = None) -> None:
-        """Go on with kept code, if the options ask for it and there is any. It is laid out in `tree`."""
+    def take_pin(self, plan: Plan, options: Options, state: State, is_dry: bool = False) -> None:
+        """Go on with kept code, if the options ask for it and there is any. `is_dry`: nothing is written."""
         self.pin = options.pin or (pin_for(self.folder, state) if options.stale == "pin" else None)
-        if self.pin:
-            self.freeze(tree)
+        if options.pin and not is_dry:
+            self._copy_project(options.pin)
+        elif self.pin:
+            listing = self._listing(plan, state)
+            self.frozen = FrozenCode(listing, str(self.pin.store.folder), str(self.project))
 
     def read_again(self) -> None:
-        """The project may have been edited since. A frozen copy stays as it is."""
+        """The project may have been edited since. Frozen code stays as it is."""
         for name in () if self.is_frozen else ("_live", "version", "_code"):
             vars(self).pop(name, None)
 
@@ -168,39 +186,60 @@ class LaunchCode:
             self.view.warn(f"the code is as it was, but the installed packages are not: {named}.")
         return {"kept": record, "git": self.pin.launch["provenance"]["git"]}
 
-    def freeze(self, tree: Path | None = None) -> None:
-        tree, root = tree or self.folder / layout.FROZEN, self._live.root
-        if self.is_frozen:
+    def freeze(self, plan: Plan, state: State) -> None:
+        """Keep the code, and have stages served from it."""
+        store, listing = kept.KeptCode(self.folder), self._listing(plan, state)
+        store.keep(self.version, self._code.files)
+        (store.folder / WRITTEN).mkdir(parents=True)
+        (store.folder / LISTING).write_text(json.dumps(listing))
+        self.frozen = FrozenCode(listing, str(store.folder), str(self.project))
+
+    def _listing(self, plan: Plan, state: State) -> dict[str, Any]:
+        attempts = (attempt for history in state.jobs.values() for attempt in history.attempts)
+        outputs = {name for attempt in attempts for name in attempt.wrote or ()}
+        return frozen.listing_of(self.version, self._code, plan.document, outputs)
+
+    def source_of(self, name: str) -> Path:
+        """Return the file that a stage reads for one of the project's."""
+        return Path(self.frozen.source_of(self.runs_in / name) if self.frozen else self.runs_in / name)
+
+    def _edited(self) -> list[str]:
+        """Return the files whose kept copies now stand in for something else."""
+        names = self.frozen.files if self.frozen else ()
+        return [name for name in names if self.unserved({name: self.paths.fingerprint(name) or "gone"})]
+
+    def unserved(self, read: Mapping[str, str]) -> list[str]:
+        """Return those of these files that should have been read from their kept copies, and have other contents."""
+        hashes = {name: self.frozen.kept_hash(self.project / name) for name in read} if self.frozen else {}
+        return [name for name, sha in hashes.items() if sha and not same_contents(sha, read[name])]
+
+    def edits_passed_over(self) -> list[str]:
+        """Return a line on the files that differ from the frozen code, unless the user has asked for old code."""
+        if self.pin or not (names := self._edited()):
+            return []
+        return [
+            f"edited since the launch: {', '.join(names[:10])}{and_more(len(names) - 10)}. This launch's stages get "
+            "the frozen code; the edits take effect at the next launch."
+        ]
+
+    @contextlib.contextmanager
+    def as_stages_see_it(self) -> Iterator[Path]:
+        """Give a folder to check a spec against: the project, or where frozen code differs, a likeness with that."""
+        if not self.frozen or not (edited := self._edited()):
+            yield self.runs_in
             return
-        then = self.pin and self.pin.launch["provenance"]["git"]
-        commit = then["commit"] if then else git(root, "rev-parse", "HEAD")
-        copy = frozen.place_of(tree, root)
+        with tempfile.TemporaryDirectory(prefix="sweeps-") as top:
+            contents = {name: self.source_of(name).read_bytes() for name in edited}
+            yield frozen.lay_out_for_checks(Path(top), self.project, contents)
+
+    def _copy_project(self, pin: Pin) -> None:
+        root = self._code.root
+        copy, self._inputs = frozen.lay_out_to_reproduce(
+            self.folder / COPY_FOLDER, self._code, self.version.project, pin.read, pin.began
+        )
         self.runs_in = copy / self.version.project
         pairs = {self.project: self.runs_in, self.project.resolve(): self.runs_in}
         pairs |= {live: copy for live in (root, root.resolve()) if live not in pairs}
-        self.variables = {FROZEN_VARIABLE: json.dumps([[str(a), str(b)] for a, b in pairs.items()])}
-        if linked := frozen.lay_out(
-            tree, frozen.Layout(self._code, self.version.project, commit, self._hidden()), self._live
-        ):
-            self.view.warn(
-                f"{linked[0]}{and_more(len(linked) - 1)} lies among code and has too many files to be linked one by "
-                "one. It is one link in the frozen project, which os.walk and rglob do not follow from above."
-            )
-
-    def _hidden(self) -> set[str]:
-        """Code that the pinned version did not have yet, unless it is what a stage made and the results read."""
-        if not self.pin:
-            return set()
-        read, spared = (
-            {os.path.normpath(f"{self.version.project}/{name}") for name in names if not os.path.isabs(name)}
-            for names in (self.pin.read, self.pin.spared)
-        )
-        return {name for name in (self._live.files.keys() - read) | spared if not name.startswith("../")}
-
-    def _take_down(self) -> None:
-        aside = self.folder / layout.CODE / time.strftime("written-%Y%m%d-%H%M%S")
-        if names := frozen.take_down(self.folder / layout.FROZEN, aside):
-            self.view.warn(
-                f"stages wrote {names[0]}{and_more(len(names) - 1)} in the frozen project. The project's own is "
-                f"left as it was, and theirs is in {aside}."
-            )
+        self.variables = {
+            COPY_VARIABLE: json.dumps([str(self.folder), [[str(a), str(b)] for a, b in pairs.items()]])
+        }

@@ -9,6 +9,7 @@ import tempfile
 from sweeps.errors import SweepError
 from sweeps.metrics.rows import METRICS_FILE, survey
 from sweeps.node.attempt import Outcome
+from sweeps.node.frozen import FrozenCode
 from sweeps.node.sources import Paths, read_trace
 from sweeps.project.given import metrics_given
 from sweeps.project.staleness import DiskView
@@ -18,14 +19,19 @@ _LEAST_TEMPORARY_BYTES = 10 << 20
 _PROBE_BYTES = 1 << 20
 
 
-def view_of(paths: Paths) -> DiskView:
+def view_of(paths: Paths, frozen: FrozenCode | None = None) -> DiskView:
+    """Return the disk as stages see it: with `frozen`, the kept copies stand in for edited code."""
+
+    def fingerprint(name: str) -> str | None:
+        return (frozen and frozen.kept_hash(paths.path_of(name))) or paths.fingerprint(name)
+
     def has_files(folder: str) -> bool:
         return any(folders or files for _, folders, files in os.walk(f"{paths.results}/{folder}"))
 
     def has_folder(folder: str) -> bool:
         return os.access(f"{paths.results}/{folder}/", os.F_OK)  # quicker than `isdir`
 
-    return DiskView(paths.fingerprint, has_folder, has_files, functools.partial(metrics_given, paths))
+    return DiskView(fingerprint, has_folder, has_files, functools.partial(metrics_given, paths))
 
 
 def with_remains(outcome: Outcome, folder: str) -> Outcome:

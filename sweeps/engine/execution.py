@@ -27,8 +27,10 @@ _SMALL_GRID = 200
 def execute(agenda: Agenda, environment: dict[str, str], under_way: Callable[[], None] | None) -> int | None:
     """Returns an exit status if the launch ends otherwise than by running all that it was asked to."""
     disk.check_temporary_folder()
-    if agenda.spec_plan.freeze or agenda.options.freeze or agenda.options.stale == "pin":
-        agenda.code.freeze()
+    if (
+        agenda.spec_plan.freeze or agenda.options.freeze or agenda.options.stale == "pin"
+    ) and not agenda.options.pin:
+        agenda.code.freeze(agenda.spec_plan, agenda.state)
     with Steering(agenda) as steering, backend_for(agenda, environment) as (backend, dashboard):
         if dashboard:
             agenda.view.dashboard(dashboard)
@@ -39,6 +41,8 @@ def execute(agenda: Agenda, environment: dict[str, str], under_way: Callable[[],
                 signals.ignore_them()  # the journal gets its last line, however often Ctrl-C is pressed
     for hint in controller.placement.idle_gpus.hints():
         agenda.view.say(hint)
+    for line in agenda.code.edits_passed_over():
+        agenda.view.say(line)
     conflict = controller.checks.conflict
     if conflict or agenda.excused or agenda.was_updated:
         stale = agenda.record_staleness()

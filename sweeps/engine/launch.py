@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from sweeps.engine import diagnostics, reporting, settled, signals
 from sweeps.engine.agenda import Agenda
+from sweeps.engine.attempt_request import frozen_variables
 from sweeps.engine.code import LaunchCode
 from sweeps.engine.execution import execute
 from sweeps.engine.options import Options
@@ -38,7 +39,9 @@ def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], Non
                 status, tabled = run_sweep(plan, options, code, environment, under_way)
                 signals.raise_on_them()
                 if tabled and tabled.summary and status < 128:
-                    write_summary(tabled.summary, code.runs_in, folder, environment | code.variables, view)
+                    write_summary(
+                        tabled.summary, code.runs_in, folder, environment | frozen_variables(code.paths), view
+                    )
             if tabled:
                 reporting.write_final_report(folder, view)
                 view.results(folder)

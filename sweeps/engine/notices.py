@@ -36,7 +36,9 @@ def _causes(reasons: dict[Job, list[str]]) -> str:
 def edits(keys: Iterable[str], state: State, code: LaunchCode) -> str:
     """A short diff of the code that those jobs' results were made with."""
     codes = {attempt.code for key in keys if (attempt := state.last(key))}
-    return KeptCode(code.folder).differences((state.code.get(each or "", {}) for each in codes), code.runs_in)
+    return KeptCode(code.folder).differences(
+        (state.code.get(each or "", {}) for each in codes), code.source_of
+    )
 
 
 def stale_refusal(assessment: Assessment, state: State, code: LaunchCode) -> str:

@@ -1,13 +1,12 @@
 """What a launch would find, for the checks before it and for `--dry-run`. It takes no lock and writes no results."""
 
 import contextlib
-import tempfile
 from pathlib import Path
 
 from sweeps.engine.code import LaunchCode
 from sweeps.engine.options import Options
 from sweeps.engine.progress import View
-from sweeps.project import frozen
+from sweeps.node.frozen import FrozenCode
 from sweeps.spec.inherited import Launches
 from sweeps.spec.model import Plan
 from sweeps.store import layout, lock
@@ -16,20 +15,18 @@ from sweeps.store.state import State
 
 
 class Preview:
-    """For one spec. Within its `with` block the journal is read, and pinned code laid out, only once."""
+    """For one spec. Within its `with` block the journal is read only once."""
 
     def __init__(self, options: Options, view: View) -> None:
         self.options, self.view = options, view
         self._state: State | None = None
         self._code: LaunchCode | None = None
-        self._temporary = contextlib.ExitStack()
 
     def __enter__(self) -> "Preview":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._state = self._code = None  # a launch needs the memory
-        self._temporary.close()
 
     def state(self, plan: Plan) -> State:
         return self._state_of(plan.project, plan.name)
@@ -47,13 +44,12 @@ class Preview:
             return self._code
         options, folder = self.options, self.options.results_folder(plan)
         self._code = code = LaunchCode(plan.project, folder, self.view)
-        if options.update and lock.holder_of(folder) and (copy := frozen.project_in(folder / layout.FROZEN)):
-            code.runs_in = copy
-        elif options.pin or options.stale == "pin":
-            tree = self._temporary.enter_context(tempfile.TemporaryDirectory(prefix="sweeps-"))
-            code.take_pin(options, self.state(plan), Path(tree))
+        if options.update and lock.holder_of(folder):
+            code.frozen = FrozenCode.read(str(folder / layout.CODE), str(plan.project))
+        if not code.frozen:
+            code.take_pin(plan, options, self.state(plan) if options.stale == "pin" else State(), is_dry=True)
         return code
 
     def project(self, plan: Plan) -> contextlib.AbstractContextManager[Path]:
         """For `load_plan`: the project's folder as the stages would see it."""
-        return contextlib.nullcontext(self.code(plan).runs_in)
+        return self.code(plan).as_stages_see_it()

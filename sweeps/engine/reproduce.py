@@ -41,10 +41,15 @@ def find_original(folder: Path, state: State, name: str) -> Original:
         )
     pin = pin_for(folder, state, list(attempts.values()))
     assert pin
-    # A script may save into the project, where its first output must not be overwritten.
     chains = (other for other in rows if other.id in (run.id, run.reference))
-    made = (state.last(other.key(stage)) for other in chains for stage in other.stages)
-    return Original(run, attempts, pin._replace(spared={name for a in made if a for name in a.wrote or ()}))
+    made = [
+        attempt for other in chains for stage in other.stages if (attempt := state.last(other.key(stage)))
+    ]
+    # What an earlier stage wrote into the project is made again, and must not be found there already.
+    read = {name for attempt in made for name in state.code.get(attempt.code or "", {})}
+    read = read.difference(*(attempt.wrote or () for attempt in made))
+    began = min(state.launches[attempt.launch - 1]["time"] for attempt in made)
+    return Original(run, attempts, pin._replace(read=read, began=began))
 
 
 def plan_for(original: Original, folder: Path, state: State, options: Options, view: View) -> Plan:

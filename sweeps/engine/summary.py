@@ -31,12 +31,12 @@ def write_summary(target: str, project: Path, folder: Path, environment: dict[st
 
 
 def main() -> None:
+    from sweeps.node import frozen
     from sweeps.node.call import load_function
-    from sweeps.node.frozen import redirect_imports
     from sweeps.report.results import load
 
     target, root, folder = sys.argv[1:]
-    redirect_imports()
+    frozen.install()
     returned = load_function(target, root)(load(folder))
     with replacing(Path(folder, layout.SUMMARY)) as draft:
         draft.write_text(json.dumps(strict(plain(returned)), indent=1, allow_nan=False) + "\n")

@@ -1,7 +1,6 @@
 """`launch --update` in the launch that is running: an edited spec is taken whole, or refused."""
 
 import asyncio
-import contextlib
 import dataclasses
 import logging
 import os
@@ -51,6 +50,7 @@ async def update(agenda: Agenda, shell: Shell, request: dict[str, Any]) -> list[
     shell.controller.checks = agenda.checks()
     shell.handle(Replan(work.plan, work.jobs, work.assessment.todo))
     shell.watch(watchers_for(agenda, shell.controller.progress, shell.watchers))
+    said += agenda.code.edits_passed_over()
     shell.view.say("\n".join(said))
     return [*said, *_passed_over(agenda, request)]
 
@@ -63,7 +63,7 @@ def _read(agenda: Agenda, request: dict[str, Any]) -> Plan:
     plan = load_plan(
         spec | {"project": str(old.project), "name": old.name},
         on_cluster=bool(agenda.options.address),
-        code=lambda _: contextlib.nullcontext(agenda.code.runs_in),
+        code=lambda _: agenda.code.as_stages_see_it(),
         kept=request["floats"],
         launches=lambda *_: agenda.state.launches,
     )

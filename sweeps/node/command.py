@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -12,8 +13,13 @@ from collections.abc import Mapping
 from sweeps.bundle import python_command
 from sweeps.node import interpreter
 from sweeps.node.attempt import AttemptRequest
+from sweeps.node.frozen import FrozenCode
+from sweeps.node.sources import Paths, read_trace
+from sweeps.node.trace import TRACE_FILE
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js")
+_READ_BY_PYTHON = re.compile(r".*\.(py|ya?ml|toml|ini|cfg|conf|gin|json|jinja2?|j2|txt)")
+_SHELL = r"(?:\S*/)?((?:ba|da|z)?sh)"
 _MISSING = re.compile(r"no such file|not found|not exist|NotFound|can(no|')t (open|find)", re.IGNORECASE)
 
 
@@ -32,6 +38,37 @@ def words_of(request: AttemptRequest, env: Mapping[str, str]) -> list[str]:
             arguments[index] = _found(word, request)
             break
     return [python if name == "python" else _program(name, request, env), *arguments]
+
+
+def from_kept_code(
+    request: AttemptRequest, words: list[str], code: FrozenCode
+) -> tuple[list[str], dict[str, str]]:
+    """Return a frozen stage's command, in which an edited shell script is run from its kept text.
+
+    Also returns the edited files that the command names and no Python will read, each with its fingerprint.
+    """
+    paths, script = Paths(request.project, request.bundle, request.results), None
+    at = int(bool(re.fullmatch(_SHELL, words[0])))
+    if words[at:] and (sha := code.kept_hash(path := os.path.join(working_folder(request), words[at]))):
+        with open(code.source_of(path), "rb") as file:
+            text = os.fsdecode(file.read())
+        shell = (
+            words[0] if at else (first := re.match(rf"#! *(?:\S*env +)?{_SHELL}[ \r]*\n", text)) and first[1]
+        )
+        if shell and "BASH_SOURCE" not in text and len(text) < 100_000:
+            words, script = [shell, "-c", text, *words[at:]], paths.name_of(path)
+            with open(os.path.join(request.dir, TRACE_FILE), "a") as trace:
+                trace.write(json.dumps(["served", script, sha]) + "\n")
+    named = read_trace(request.dir, None)[0].keys() - {script}
+    edited = [
+        name for name in named if code.kept_hash(paths.path_of(name)) and not _is_for_python(paths, name)
+    ]
+    return words, {name: found for name in edited if (found := paths.fingerprint(name))}
+
+
+def _is_for_python(paths: Paths, name: str) -> bool:
+    with open(paths.path_of(name), "rb") as file:
+        return bool(_READ_BY_PYTHON.fullmatch(name) or re.match(rb"#!.*python", file.readline(200)))
 
 
 def needs_project_on_path(request: AttemptRequest) -> bool:
@@ -57,7 +94,8 @@ def _program(name: str, request: AttemptRequest, env: Mapping[str, str]) -> str:
     here = working_folder(request)
     if "/" in name:
         path = _found(name, request)
-        program = shutil.which(os.path.join(here, path)) and path
+        frozen, whole = FrozenCode.of(request.env), os.path.join(here, path)
+        program = (shutil.which(whole) or (frozen and frozen.kept_hash(whole))) and path
     else:
         path, folders = name, os.get_exec_path(env if "PATH" in env else None)
         program = shutil.which(name, path=os.pathsep.join(os.path.join(here, folder) for folder in folders))
@@ -72,5 +110,6 @@ def _found(path: str, request: AttemptRequest) -> str:
 
 
 def _only_in_project(path: str, request: AttemptRequest) -> bool:
-    places = (request.project, working_folder(request))
-    return [os.path.exists(os.path.join(place, path)) for place in places] == [True, False]
+    frozen, places = FrozenCode.of(request.env), (request.project, working_folder(request))
+    paths = (os.path.join(place, path) for place in places)
+    return [os.path.exists(frozen.source_of(each) if frozen else each) for each in paths] == [True, False]

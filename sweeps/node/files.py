@@ -1,7 +1,7 @@
-"""The names of our own files in an attempt's folder, and of the folder that frozen stages run in."""
+"""The names of our own files in an attempt's folder, and of the folder that a reproduced run starts in."""
 
 PARAMS_FILE = "params.json"
 ENVIRONMENT_FILE = "environment.json"  # the versions of a stage's own `python`
 CONTEXT_FILE = ".context.json"  # what `sweeps.current()` reads
 RETURN_FILE = ".returned.json"  # what a `call` returned or raised
-FROZEN_FOLDER = "code/.frozen"  # in the results folder
+COPY_FOLDER = "project"  # in the results folder of a run that is reproduced

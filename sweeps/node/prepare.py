@@ -17,7 +17,7 @@ from sweeps.metrics.rows import METRICS_FILE
 from sweeps.node import command, interpreter, wandb_hook
 from sweeps.node.attempt import THREAD_VARIABLES, AttemptRequest
 from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
-from sweeps.node.frozen import live_folders
+from sweeps.node.reproducing import live_folders
 from sweeps.node.sources import BUNDLED
 from sweeps.node.trace import SETTINGS_VARIABLE, TRACE_FILE
 
@@ -72,7 +72,7 @@ def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
     """What the stage gets on top of the user's own environment."""
     folder, project = request.dir, request.project
     roots: dict[str, str | None] = {request.bundle: BUNDLED} if request.bundled else {}
-    # What a frozen stage reads from the live project all the same goes by its absolute name.
+    # What a reproduced run reads from the live project all the same goes by its absolute name.
     roots |= {live: live + "/" for live in live_folders(request.env)}
     roots |= {project: "", _real(project): ""}
     for ours in (request.results, scratch, os.path.dirname(sweeps.__file__)):

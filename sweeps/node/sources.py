@@ -13,7 +13,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from sweeps.node.files import FROZEN_FOLDER
+from sweeps.node.files import COPY_FOLDER
 from sweeps.node.fingerprints import complete, fingerprint, parts_of, same_contents
 from sweeps.node.trace import MOST_DATA_FILES, TRACE_FILE
 
@@ -25,7 +25,7 @@ ON_NODE = "node:"  # a node's own program, which the launcher cannot check
 _SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu", ".rs", ".go")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
 _CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
-_TRACE_KINDS = ("named", "read", "opened", "input", "wrote", "saved", "overflow")
+_TRACE_KINDS = ("named", "read", "opened", "input", "wrote", "saved", "served", "overflow")
 _DROPS_PYTHONPATH = re.compile(r"\bunset PYTHONPATH\b|\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 
@@ -37,10 +37,11 @@ class Paths:
     project: str
     bundle: str
     results: str
+    frozen: str | None = None  # the folder of the kept code, if stages are served from it
 
     def name_of(self, path: str) -> str:
         absolute = os.path.normpath(os.path.join(self.project, path))
-        if absolute.startswith(f"{self.results}/{FROZEN_FOLDER}/"):  # also `../data.csv` keeps its usual name
+        if absolute.startswith(f"{self.results}/{COPY_FOLDER}/"):  # also `../data.csv` keeps its usual name
             return os.path.relpath(absolute, self.project)
         places = [(self.results, RESULTS), (self.project, "")]
         for folder, prefix in sorted(places, key=lambda place: -len(place[0])):  # the inner one decides
@@ -149,7 +150,7 @@ def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[s
         return {}, [], []
     files, written, warnings = {}, found["wrote"], []
     for name, seen in (found["opened"] | found["read"] | found["named"]).items():
-        if name in written:
+        if name in written or name in found["served"]:
             continue
         then = complete(paths.path_of(name) if paths else None, seen)
         may_be_output = name in found["opened"] or name not in found["read"]
@@ -168,7 +169,9 @@ def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[s
             f"the stage read over {MOST_DATA_FILES} project files; changes to the rest are noticed only "
             "if they are listed under `inputs`"
         )
-    return files | found["input"], list(written | found["saved"]), warnings
+    # What a frozen stage was given counts, whatever the project held.
+    served = {name: sha for name, sha in found["served"].items() if name not in written}
+    return files | found["input"] | served, list(written | found["saved"]), warnings
 
 
 def _is_unchanged(paths: Paths, name: str, then: str | None) -> bool:

@@ -22,7 +22,8 @@ from sweeps.metrics.order import Recorder
 from sweeps.node import command, cores, forked, gpu_use, outcome, prepare, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.delays import Delays
-from sweeps.node.frozen import live_folders
+from sweeps.node.frozen import FrozenCode
+from sweeps.node.reproducing import live_folders
 from sweeps.status import Status
 
 GRACE_SECONDS = 10.0
@@ -87,6 +88,12 @@ class Supervisor:
                 env = prepare.environment(request, self.scratch)
                 argv = None if self._forks(request) else command.words_of(request, env)
                 warnings = _note_sources(request, paths, argv)
+                if argv and (frozen := FrozenCode.of(env)):
+                    argv, unserved = command.from_kept_code(request, argv, frozen)
+                    if unserved:
+                        return Outcome(
+                            Status.LOST, f"{min(unserved)} is not the frozen code's", files=unserved
+                        )
                 recorder = recording.push(Recorder(request.dir, request.parse))
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):

@@ -15,8 +15,8 @@ import sys
 from types import CodeType
 from typing import Any
 
+from sweeps.node import frozen, reproducing
 from sweeps.node.fingerprints import glance
-from sweeps.node.frozen import redirect_imports
 
 TRACE_FILE = ".trace.jsonl"
 SETTINGS_VARIABLE = "SWEEPS_TRACE"
@@ -109,6 +109,12 @@ class Tracer:
         self.data_files += 1
         self.note(*((kind, name, found) if self.data_files <= MOST_DATA_FILES else ("overflow",)))
 
+    def on_served(self, path: Any, sha: str) -> None:
+        """Note that a frozen stage got the kept copy with this hash, in place of the file."""
+        if (name := self.name_of(path)) and ("served", name) not in self.seen:
+            self.seen.add(("served", name))
+            self.note("served", name, sha)
+
     def watch_torch_save(self) -> None:
         """It opens its file in C++, unseen. Loading that file later still counts as reading it."""
         module: Any = sys.modules.get("torch.serialization")
@@ -150,7 +156,7 @@ class Tracer:
 
 def install() -> None:
     """Trace this process from here on, with the settings that the supervisor put in its environment."""
-    redirect_imports()
+    reproducing.install()
     settings = json.loads(os.environ[SETTINGS_VARIABLE])
     # A virtual environment inside the project is no part of it.
     libraries = [(sys.prefix.rstrip("/") + "/", None)]
@@ -172,3 +178,4 @@ def install() -> None:
     tracer.watch_torch_save()
     loader.get_code = get_code
     sys.addaudithook(hook)
+    frozen.install(tracer.on_served)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,19 +50,13 @@ class Code(NamedTuple):
     is_whole: bool  # False if the walk met a limit
 
 
-def is_code(name: str) -> bool:
-    """By its name alone, and so without JSON, which is as often data."""
-    base = os.path.basename(name)
-    return bool(SOURCE.fullmatch(base) or CONFIG.fullmatch(base)) and not base.endswith(".json")
-
-
 def is_foreign_folder(folder: str) -> bool:
     """Whether it is an environment, a results folder or a tool's own, and so no part of the project."""
     return os.path.basename(folder) in _NEVER or any(os.path.exists(f"{folder}/{mark}") for mark in _MARKS)
 
 
-def walk(root: str, follows: Callable[[str], bool] = lambda _: False) -> Iterator[Folder]:
-    """Shallow folders first. `follows` says which links to folders count as folders."""
+def walk(root: str) -> Iterator[Folder]:
+    """Yield each folder, the shallow ones first. Links to folders are not followed."""
     queue = [""]
     for name in queue:
         folder = Folder(name, [], [])
@@ -71,7 +65,7 @@ def walk(root: str, follows: Callable[[str], bool] = lambda _: False) -> Iterato
         with contextlib.suppress(OSError), os.scandir(os.path.join(root, name)) as items:
             for item in sorted(itertools.islice(items, MOST_FILES), key=lambda item: item.name):
                 if os.path.isdir(item) if item.is_symlink() else item.is_dir():
-                    folder.folders.extend([item.name] if not item.is_symlink() or follows(item.path) else [])
+                    folder.folders.extend([] if item.is_symlink() else [item.name])
                 elif os.path.isfile(item) if item.is_symlink() else item.is_file():
                     folder.files.append(item)
         yield folder

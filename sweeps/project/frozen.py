@@ -1,176 +1,123 @@
-"""A frozen project: copies of one version's code, among links to everything else where it lies."""
+"""Says which of a launch's kept files its stages are served, and lays kept code out as a tree where one is needed."""
 
 import contextlib
-import itertools
-import json
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from sweeps.node.fingerprints import fingerprint, same_contents
-from sweeps.project.files import MOST_FILES, Code, is_foreign_folder
-from sweeps.project.kept import version_of
+from sweeps.node.frozen import stamp_of
+from sweeps.project.files import MOST_FILES, SOURCE, Code, is_foreign_folder
+from sweeps.project.kept import Version
 from sweeps.project.provenance import git
-from sweeps.store.files import replacing
+from sweeps.project.shipping import MOST_BYTES
 
-_ABOUT = ".frozen.json"  # in the tree, once it is whole
-_LEVELS_ABOVE = 2  # the tree has this many folders above the code's root, so that `../data` is found
-_MOST_ABOVE = 1000  # entries in such a folder; one like /tmp is left empty
-
-
-class Layout(NamedTuple):
-    """What goes into a tree. Paths start at `code.root`."""
-
-    code: Code
-    project: str
-    commit: str | None
-    hidden: Collection[str]  # files of the live project that get no link
+# What a shell script may write: the target of a redirection or an option, and the arguments of these programs.
+_WRITES = re.compile(
+    r"(?:>|\s-o\s|\s--out\S*?[= ])\s*[^\s|;&]+|\b(?:cp|mv|rm|ln|tee|rsync|(?:sed|perl|yq) +-\w*i)\b.*"
+)
+_ASSIGNS = re.compile(r"(?m)^\s*(?:export +)?\w+=\S+$")
+_WORD = re.compile(r"[\w.+-]+")
 
 
-def place_of(tree: Path, root: Path) -> Path:
-    """Where the code's root is in the tree."""
-    return tree.joinpath(*root.parts[1:][-_LEVELS_ABOVE:])
+def listing_of(
+    version: Version, code: Code, spec: dict[str, Any], outputs: Collection[str]
+) -> dict[str, Any]:
+    """Return the listing for `FrozenCode`. `outputs` are the project files that stages are known to have written."""
+    files, folders, doubtful = {}, dict[str, set[str]](), set(_may_be_outputs(code, spec))
+    for path, sha in version.files.items():
+        if (name := os.path.relpath(path, version.project)) in outputs:
+            continue
+        stamp, is_same = stamp_of(f"{code.root}/{path}"), False
+        with contextlib.suppress(OSError):
+            is_same = (code.root / path).read_bytes() == code.files[path]
+        files[name] = [sha, stamp, is_same, path not in doubtful]
+        for part in (Path(path), *Path(path).parents)[:-1]:
+            folders.setdefault(os.path.relpath(part.parent, version.project), set()).add(part.name)
+    return {"files": files, "folders": {name: sorted(entries) for name, entries in folders.items()}}
 
 
-def lay_out(tree: Path, layout: Layout, live: Code) -> list[str]:
-    """Returns the folders that were too large to be linked file by file."""
-    code, copy = layout.code, place_of(tree, layout.code.root)
-    homes = {os.path.dirname(name) for name in (*code.files, *layout.hidden)} | {layout.project}
-    folders = sorted({str(folder) for home in homes for folder in (Path(home), *Path(home).parents)})
-    for folder in folders:
-        (copy / folder).mkdir(parents=True, exist_ok=True)
-    for name, content in code.files.items():
-        with open(path := f"{copy}/{name}", "xb") as file:
-            file.write(content)
-        if live.files.get(name) == content:  # `make` goes by these times
-            with contextlib.suppress(OSError):
-                os.utime(path, ns=(modified := os.stat(f"{code.root}/{name}").st_mtime_ns, modified))
-    for name in code.executable:
-        (copy / name).chmod(0o755)
-    if (code.root / ".git").exists():
-        _stand_in_for_git(copy / ".git", code.root, layout.commit)
-    too_large = list(_link_the_rest(copy, folders, layout))
-    levels = len(copy.relative_to(tree).parts)
-    for above, real in list(zip(copy.parents, code.root.parents, strict=False))[:levels]:
-        for name in names if len(names := _names_in(real, ".")) <= _MOST_ABOVE else ():
-            with contextlib.suppress(FileExistsError):
-                os.symlink(real / name, above / name)
-    about = {
-        "project": str((copy / layout.project).relative_to(tree)),
-        "copy": str(copy.relative_to(tree)),
-        "top": str(code.root.parents[levels - 1] if levels else code.root),
-        "inode": tree.stat().st_ino,
-        "hashes": version_of(code, code.root).files,
+def _may_be_outputs(code: Code, spec: dict[str, Any]) -> Iterator[str]:
+    """Yield the files that a shell or compiled code may write, unseen. A change to one cannot be taken for an edit."""
+    texts, scripts = [str(keys.get("command", "")) for keys in spec["stages"].values()], set[str]()
+    shells = {
+        name: content
+        for name, content in code.files.items()
+        if re.match(rb"#!.*sh\b", content) or name.endswith("sh")
     }
-    with replacing(tree / _ABOUT) as draft:
-        draft.write_text(json.dumps(about))
-    return too_large
-
-
-def _link_the_rest(copy: Path, folders: list[str], layout: Layout) -> Iterator[str]:
-    root, room = layout.code.root, MOST_FILES
-    for folder in folders:
-        # `os.walk` and `rglob` follow a link only where they start, so a folder below is linked file by file.
-        is_top = Path(layout.project).is_relative_to(folder)
-        for name in _names_in(root, folder):
-            if name in layout.hidden or name.endswith("__pycache__") or os.path.lexists(copy / name):
-                continue
-            links = [(name, False)] if is_top else list(itertools.islice(_links_for(root, name), room + 2))
-            if len(links) > max(room, 1):
-                yield name
-                links = [(name, False)]
-            room = max(room - len(links), 0)
-            for path, is_folder in links:
-                os.mkdir(copy / path) if is_folder else os.symlink(root / path, copy / path)
-
-
-def _names_in(root: Path, folder: str) -> list[str]:
-    with contextlib.suppress(OSError):
-        return [os.path.normpath(f"{folder}/{name}") for name in os.listdir(root / folder)]
-    return []
-
-
-def _links_for(root: Path, name: str) -> Iterator[tuple[str, bool]]:
-    """Paths, each with whether it becomes a folder rather than a link."""
-    path = root / name
-    is_folder = path.is_dir() and not (
-        path.is_symlink() or path.name[0] == "." or is_foreign_folder(str(path))
+    for text in texts:  # it grows, by the scripts that those before name
+        for name in (name for name in shells.keys() - scripts if os.path.basename(name) in text):
+            scripts.add(name)
+            texts.append(shells[name].decode(errors="replace"))
+    written, assigned = (
+        set(_WORD.findall(" ".join(p.findall("\n".join(texts))))) for p in (_WRITES, _ASSIGNS)
     )
-    yield name, is_folder
-    for inner in _names_in(root, name) if is_folder else ():
-        yield from _links_for(root, inner)
+    tracked = set((git(code.root, "ls-files", "-z", "*.json") or "").split("\0"))
+    for name in code.files:
+        *folders, base = name.split("/")
+        is_data = name.endswith(".json") and name not in tracked and "conf" not in name
+        if base in written or (
+            not SOURCE.fullmatch(base) and (is_data or base in assigned or written & {*folders})
+        ):
+            yield name
 
 
-def _stand_in_for_git(folder: Path, root: Path, commit: str | None) -> None:
-    """A repository that stays at that commit and borrows the real one's objects, which it cannot harm."""
-    for name in ("objects/info", "refs"):
-        (folder / name).mkdir(parents=True)
-    (folder / "HEAD").write_text(f"{commit or 'ref: refs/heads/main'}\n")
-    if commit and (paths := git(root, "rev-parse", "--git-path", "objects", "--git-path", "index")):
-        objects, index = (root / line for line in paths.splitlines())
-        (folder / "objects/info/alternates").write_text(f"{objects}\n")
-        (folder / "packed-refs").write_text(
-            "".join(f"{x}\n" for x in (git(root, "show-ref", "--tags") or "").splitlines())
-        )
+def lay_out_for_checks(top: Path, project: Path, contents: dict[str, bytes]) -> Path:
+    """Return a project with these files, among links to all the rest, to check a spec against. Nothing runs in it."""
+    (copy := top / project.relative_to("/")).mkdir(parents=True, exist_ok=True)
+    _write(copy, contents, contents)
+    for folder in [Path(path) for path, _, _ in os.walk(top)]:
         with contextlib.suppress(OSError):
-            shutil.copyfile(index, folder / "index")
+            for live in Path("/", folder.relative_to(top)).iterdir():
+                with contextlib.suppress(FileExistsError):
+                    (folder / live.name).symlink_to(live)
+    return copy
 
 
-def project_in(tree: Path) -> Path | None:
-    """None unless the tree is there, and whole."""
-    with contextlib.suppress(FileNotFoundError):
-        return tree / str(json.loads((tree / _ABOUT).read_bytes())["project"])
-    return None
+def _write(root: Path, contents: dict[str, bytes], executable: Collection[str]) -> None:
+    for name, content in contents.items():
+        (path := Path(os.path.normpath(root / name))).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        path.chmod(0o755 if name in executable else 0o644)
 
 
-def take_down(tree: Path, aside: Path) -> list[str]:
-    """Remove the tree. What stages wrote goes to the project, as it would have without it.
+def lay_out_to_reproduce(
+    top: Path, code: Code, project: str, read: Collection[str], began: float
+) -> tuple[Path, dict[Path, Any]]:
+    """Copy the project as a run found it: this code, the files that it `read`, and those unchanged since it `began`.
 
-    Nothing there is replaced: such files go to `aside`, and their names are returned.
+    The run wrote none of these, so past the limits on size they are linked. Returns the copy of the code's root, and
+    the stamp of each file in it that is not code.
     """
-    if tree.is_symlink():
-        tree.unlink()
-    set_aside = []
-    if (tree / _ABOUT).exists():
-        about = json.loads((tree / _ABOUT).read_bytes())
-        # A copy may come from someone else, or another place.
-        is_original = about["inode"] == tree.stat().st_ino
-        for name in _written_in(tree, about["copy"], about["hashes"]):
-            if not (is_original and _moved(tree / name, Path(about["top"], name))):
-                set_aside.append(shown := name.removeprefix(about["project"] + "/"))
-                (aside / shown).parent.mkdir(parents=True, exist_ok=True)
-                (tree / name).rename(aside / shown)
-        (tree / _ABOUT).unlink()
-    if tree.exists():
-        shutil.rmtree(tree)
-    return set_aside
+    inputs = {Path(os.path.normpath(code.root / project / name)) for name in read if not os.path.isabs(name)}
+    common = Path(os.path.commonpath([code.root, *inputs]))
+    _write(root := top / code.root.relative_to(common), code.files, code.executable)
+    for folder, folders, names in os.walk(code.root, followlinks=True):
+        here = Path(folder)
+        (top / here.relative_to(common)).mkdir(parents=True, exist_ok=True)
+        folders[:] = [n for n in folders if not (n[0] == "." or _is_passed_over(here / n))]
+        inputs.update(here / n for n in names if n[0] != "." and _is_shared_since(here / n, began))
+    (root / project).mkdir(parents=True, exist_ok=True)
+    copies, room = dict[Path, Any](), MOST_BYTES
+    for size, path in sorted((path.stat().st_size, path) for path in inputs if path.is_file()):
+        # A program of an environment works only where it is installed.
+        linked = next((f for f in path.parents[:2] if f != code.root and is_foreign_folder(str(f))), None)
+        linked = linked or (path if (room := room - size) < 0 or len(copies) > MOST_FILES else None)
+        if not os.path.lexists(copy := top / (linked or path).relative_to(common)):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.symlink_to(linked) if linked else shutil.copy2(path, copy)
+            copies[copy] = stamp_of(str(copy))
+    return root, copies
 
 
-def _written_in(tree: Path, copy: str, hashes: dict[str, str]) -> Iterator[str]:
-    for folder, folders, files in os.walk(tree):
-        links = [name for name in folders if os.path.islink(f"{folder}/{name}")]
-        folders[:] = [n for n in folders if n != "__pycache__" and Path(folder, n) != tree / copy / ".git"]
-        for path in (f"{folder}/{name}" for name in files + links):
-            name = path[len(str(tree)) + 1 :]
-            if os.path.islink(path):
-                is_ours = os.readlink(path).endswith(f"/{name}")
-            else:
-                copied = hashes.get(name.removeprefix(f"{copy}/"))
-                is_ours = name == _ABOUT or bool(copied and same_contents(fingerprint(path), copied))
-            if not is_ours:
-                yield name
+def _is_passed_over(folder: Path) -> bool:
+    is_loop = folder.is_symlink() and any(
+        above.resolve().is_relative_to(folder.resolve()) for above in folder.parents
+    )
+    return is_loop or is_foreign_folder(str(folder))
 
 
-def _moved(path: Path, target: Path) -> bool:
-    if os.path.lexists(target):
-        return False
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(path, target)
-    except OSError:
-        with contextlib.suppress(OSError):
-            target.unlink()  # half a copy
-        return False
-    return True
+def _is_shared_since(path: Path, time: float) -> bool:
+    return path.is_file() and (status := path.stat()).st_mtime < time and bool(status.st_mode & 0o044)

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -115,19 +115,18 @@ class KeptCode:
 
         return min(by_list.values(), key=misfits, default=None)
 
-    def differences(self, recorded: Iterable[dict[str, str]], project: Path) -> str:
-        """A short diff, from the kept copies of the files that attempts read to the project as it is."""
+    def differences(self, recorded: Iterable[dict[str, str]], source_of: Callable[[str], Path]) -> str:
+        """A short diff, from the kept copies of the files that attempts read to what stages would read now."""
         versions = {(name, parts_of(seen)[1] or "none") for files in recorded for name, seen in files.items()}
-        lines = [line for name, sha in sorted(versions) for line in self._diff(name, sha, project)]
+        lines = [line for name, sha in sorted(versions) for line in self._diff(name, sha, source_of(name))]
         more = len(lines) - _MOST_DIFF_LINES
         shown = lines[:_MOST_DIFF_LINES] + ([f"... and {more:,} more lines"] if more > 0 else [])
         return "".join(f"    {line.rstrip().expandtabs(4)[:160]}\n" for line in shown)
 
-    def _diff(self, name: str, sha: str, project: Path) -> Iterator[str]:
+    def _diff(self, name: str, sha: str, now_at: Path) -> Iterator[str]:
         if self.path_of(sha).is_file():
             texts = (
-                p.read_text("utf-8", "replace") if p.is_file() else ""
-                for p in (self.path_of(sha), project / name)
+                p.read_text("utf-8", "replace") if p.is_file() else "" for p in (self.path_of(sha), now_at)
             )
             then, now = (text.splitlines(keepends=True) for text in texts)
             yield from difflib.unified_diff(then, now, f"{name} (kept)", f"{name} (now)", n=1, lineterm="")

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 from sweeps.bundle import PACKAGE
+from sweeps.node.frozen import LISTING, WRITTEN, FrozenCode
 from sweeps.node.mirror import Entry, entry_of
 from sweeps.node.sources import Paths
 from sweeps.project.files import MOST_FILES, walk
@@ -28,8 +29,7 @@ def package_archive() -> bytes:
 
 def project_entries(paths: Paths, inputs: list[str]) -> list[Entry]:
     """Shallow and small files first, since those are the code; and all that `inputs` names, whatever its size."""
-    is_frozen = paths.project.startswith(f"{paths.results}/")  # then its data lies behind links
-    folders = walk(paths.project, lambda link: is_frozen and not os.path.islink(os.readlink(link)))
+    folders = walk(paths.project)
     names = (
         folder.name + item.name for folder in folders for item in folder.files if os.access(item, os.R_OK)
     )
@@ -45,6 +45,13 @@ def project_entries(paths: Paths, inputs: list[str]) -> list[Entry]:
         if not name.startswith(("/", "../")) and Path(paths.project, name).is_file():
             entries[name] = entry_of(paths.project, name, follow=True)
     return list(entries.values())
+
+
+def frozen_entries(kept: str, project: str) -> list[Entry]:
+    """Return what a node needs of the folder of the kept code, to serve frozen stages."""
+    frozen = FrozenCode.read(kept, project)
+    copies = {f"files/{sha}" for sha, *_ in (frozen.files.values() if frozen else ())}
+    return [entry_of(kept, path) for path in (WRITTEN, LISTING, *sorted(copies))]
 
 
 def unshipped_in(text: str, project: str, remote_project: str, shipped: list[Entry]) -> str | None:

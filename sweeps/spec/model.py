@@ -199,7 +199,7 @@ class Plan:
     max_parallel: int | None
     summary: str | None
     warnings: list[str]
-    freeze: bool = False  # stages run from the copy of the project made at launch
+    freeze: bool = False  # stages get the code as it was at launch
     metrics: list[Declared] = field(default_factory=list)
     search: Search | None = None  # then `runs` are those drawn so far: see `sweeps.plan.source`
     until_clear: UntilClear | None = None

@@ -275,7 +275,7 @@ SPEC_KEYS = {
     ),
     "search": _record("a mapping with `space`, `metric` and `trials`", SEARCH_KEYS),
     "until_clear": _UNTIL_CLEAR,
-    "freeze": _value("boolean", "true or false", "Stages run from a copy of the project made at launch."),
+    "freeze": _value("boolean", "true or false", "Stages get the code as it was at launch."),
     "stages": _value(
         "object",
         "a mapping of names to stages, such as {train: {command: python train.py}}",

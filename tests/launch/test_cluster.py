@@ -354,3 +354,14 @@ def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, la
     assert list(pandas.read_parquet(running.dir / "runs.parquet").status) == ["ok", "lost"]
     (tmp_path / "go").touch()
     assert launch(spec, on="cluster").executed == ["file=go:work"]
+
+
+def test_a_node_that_joins_after_an_edit_gets_the_frozen_code(start, nodes, add_far_node, tmp_path):
+    write(tmp_path, {"a.py": "import b, c; print({'v': b.V + c.V})", "b.py": "V = 1", "c.py": "V = 2"})
+    spec = "freeze: true\nstages: {work: {command: python a.py, parse: jsonl, labels: {zone: far}}}\n"
+    running = start(spec, "--wait-for-nodes", "5m", on=nodes)
+    running.until(lambda: running.events)
+    write(tmp_path, {"b.py": "V = 100"})
+    (tmp_path / "c.py").unlink()
+    add_far_node()
+    assert running.wait().code == 0 and list(running.results.runs["work.v"]) == [3]

@@ -1,31 +1,18 @@
-"""Kept code, frozen launches, `--stale pin` and `sweeps reproduce`."""
+"""Kept code, `--stale pin` and `sweeps reproduce`."""
 
 import json
 import os
 import shutil
-import subprocess
-import sys
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import sweeps
 from support.launches import LOCAL, sweeps_command, write
+from support.repositories import git
 from sweeps.project import files
 from sweeps.project.files import read_code
-
-GIT = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org", "-c", "commit.gpgsign=false"]
-
-
-def git(folder, *arguments):
-    return subprocess.run(
-        [*GIT, *arguments], cwd=folder, check=True, capture_output=True, text=True
-    ).stdout.strip()
-
-
-def commit_all(folder):
-    for command in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "all"]):
-        git(folder, *command)
-    return git(folder, "rev-parse", "HEAD")
 
 
 @pytest.mark.parametrize("with_git", [False, True])
@@ -78,105 +65,6 @@ def test_past_the_limit_the_project_comes_before_the_rest_of_its_repository(tmp_
     monkeypatch.setattr(files, "MOST_FILES", 3)
     found = read_code(tmp_path / "exp")
     assert found.root == tmp_path and "exp/deep/train.py" in found.files and not found.is_whole
-
-
-REAL_PROJECT = {
-    ".gitignore": "/data/\n/out/\n/site/\n/go\n",
-    ".project-root": "",
-    "src/mine/__init__.py": "V = 1\n",
-    "flat/__init__.py": "V = 1\n",
-    "src/mine/assets/deep/words.txt": "three",
-    "conf/config.yaml": "defaults: [{model: small}, _self_]\nn: 0\n",
-    "conf/model/small.yaml": "width: 1\n",
-    "exp/beside.json": "1",
-    "data/numbers.txt": "7",
-    "exp/train.py": """
-        import json, pathlib, subprocess, time, hydra, flat, mine
-        here = pathlib.Path(__file__).resolve()
-        @hydra.main(config_path="../conf", config_name="config", version_base=None)
-        def main(config):
-            roots = [next(p for p in here.parents if (p / mark).exists()) for mark in (".git", ".project-root")]
-            while not (roots[0] / "data/go").exists(): time.sleep(0.05)
-            pathlib.Path(f"made-{config.n}.txt").touch()
-            print(json.dumps({
-                "code": [mine.V, flat.V, config.model.width, json.loads(here.with_name("beside.json").read_text())],
-                "roots": [(root / "conf/model/small.yaml").read_text().strip() for root in roots],
-                "data": open("../data/numbers.txt").read(),
-                "assets": len(list(pathlib.Path(mine.__file__).parent.rglob("*.txt"))),
-                "commit": subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip(),
-            }))
-        main()
-    """,
-    "exp/spec.yaml": """
-        freeze: true
-        max_parallel: 1
-        grid: {n: [1, 2]}
-        stages:
-          train: {command: "python train.py {args:hydra} hydra.run.dir={stage.dir}/hydra", python: ../site, parse: jsonl}
-    """,
-}
-
-
-def test_a_frozen_launch_is_unmoved_by_edits_branches_and_deletions(start, tmp_path):
-    write(tmp_path, REAL_PROJECT)
-    # An environment with the project installed by pip, in the two ways that setuptools has.
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "site"], check=True)
-    (packages,) = tmp_path.glob("site/lib/*/site-packages")
-    (packages / "outer.pth").write_text(
-        "\n".join(path for path in sys.path if path.endswith("site-packages"))
-    )
-    for folder, layout in (("src", "package_dir={'': '.'}, packages=['mine']"), (".", "packages=['flat']")):
-        write(
-            tmp_path / folder,
-            {"setup.py": f"import setuptools; setuptools.setup(name='p{len(folder)}', {layout})"},
-        )
-        pip = [
-            tmp_path / "site/bin/python",
-            "-m",
-            "pip",
-            "install",
-            "-q",
-            "--no-index",
-            "--no-build-isolation",
-            "-e",
-        ]
-        subprocess.run([*pip, tmp_path / folder], check=True)
-    assert list(packages.glob("__editable__*finder.py"))
-    commit = commit_all(tmp_path)
-
-    running = start(tmp_path / "exp/spec.yaml")
-    running.until(lambda: running.executed)
-    git(tmp_path, "checkout", "-qb", "other")
-    write(
-        tmp_path,
-        {"src/mine/__init__.py": "V = 2", "conf/model/small.yaml": "width: 2", "exp/beside.json": "2"},
-    )
-    git(tmp_path, "rm", "-rq", "flat", "exp/train.py", ".project-root")
-    git(tmp_path, "commit", "-qam", "other")
-    (tmp_path / "data/go").touch()
-    assert running.wait().code == 0 and "warning" not in running.output
-    logs = sorted(running.dir.glob("runs/*/train.1/stdout.log"))
-    expected = {"code": [1] * 4, "roots": ["width: 1"] * 2, "data": "7", "assets": 1, "commit": commit}
-    assert [json.loads(log.read_text()) for log in logs] == [expected] * 2
-    assert sorted(path.name for path in tmp_path.glob("exp/made-*")) == ["made-1.txt", "made-2.txt"]
-    assert not (running.dir / "code/.frozen").exists() and git(tmp_path, "fsck") == ""
-
-
-def test_a_frozen_stage_that_reaches_the_live_project_is_told_of_and_overwrites_nothing(launch, tmp_path):
-    code = (
-        f"import local; open({str(tmp_path / 'conf.yaml')!r}).read(); open('result.json', 'w').write('new')"
-    )
-    write(
-        tmp_path,
-        {"work.py": code, "local.py": "", ".gitignore": "local.py", "conf.yaml": "", "result.json": "old"},
-    )
-    done = launch("stages:\n  work: {command: python work.py}\n", "--freeze")
-    assert (
-        "it read local.py and 1 more where it lies" in done.output
-        and "stages wrote result.json" in done.output
-    )
-    assert (tmp_path / "result.json").read_text() == "old"
-    assert [path.read_text() for path in done.dir.glob("code/written-*/result.json")] == ["new"]
 
 
 STAGE = """
@@ -275,7 +163,38 @@ def test_data_above_the_project_is_found_and_reproducing_overwrites_no_output(la
         ).returncode
         == 0
     )
-    (again,) = tmp_path.glob("new/code/written-*/models/model")
+    (again,) = tmp_path.glob("new/project/**/models/model")
     assert (tmp_path / "project/models/model").read_text() == model != again.read_text()
     write(tmp_path, {"data.txt": "two"})
     assert "../data.txt changed" in launch(tmp_path / "project/spec.yaml", out=moved).output
+
+
+WRITES = """
+    import os, random, subprocess, sys, pyarrow as pa, pyarrow.parquet as pq
+    os.makedirs("outputs", exist_ok=True)
+    for epoch in range(40): open(f"outputs/{epoch}.ckpt", "w").write(str(random.random()))
+    pq.write_table(pa.table({"x": [random.random()]}), "outputs/predictions.parquet")
+    subprocess.run("date +%N >> outputs/log.txt", shell=True)
+    print({"data": pq.read_table("data/x.parquet")["x"][0].as_py()})
+    if sys.argv[1:]: open(sys.argv[1], "w").write(str(random.random()))
+"""
+
+
+@pytest.mark.parametrize("by_absolute_path", [False, True])
+def test_reproducing_leaves_the_project_as_it_was(launch, tmp_path, by_absolute_path):
+    project = tmp_path / "project"
+    command = f"python work.py {project}/outputs/best" if by_absolute_path else "python work.py"
+    spec = f"stages: {{work: {{command: {command}, parse: jsonl}}}}"
+    write(project, {"work.py": WRITES, "spec.yaml": spec, "data/about.txt": ""})
+    pq.write_table(pa.table({"x": [7]}), project / "data/x.parquet")
+    done = launch(project / "spec.yaml")
+    before = {path: path.read_bytes() for path in project.rglob("*") if path.is_file()}
+    again = sweeps_command("reproduce", done.dir, "spec", env=os.environ | LOCAL)
+    assert {path: path.read_bytes() for path in project.rglob("*") if path.is_file()} == before
+    if by_absolute_path:
+        assert again.returncode == 1 and "does not write into the project" in again.stdout
+    else:
+        assert again.returncode == 0 and list(sweeps.load(f"{done.dir}-reproduced-1").runs["work.data"]) == [
+            7
+        ]
+        assert len(list(tmp_path.glob("out-reproduced-1/project/outputs/*"))) == 42

@@ -135,7 +135,11 @@ class Cluster:
         entries = [entry_of(here.bundle, path) for path in bundled]
         bundle = await _within_reach(node, here.bundle, entries, f"{scratch}/bundle")
         node.sees_project = project == here.project
-        return Paths(project, bundle, here.results if node.sees_results else node.store)
+        frozen = here.frozen
+        if here.frozen and not node.sees_results:
+            frozen, entries = f"{scratch}/kept", shipping.frozen_entries(here.frozen, here.project)
+            await transfer.copy(transfer.Folder(None, here.frozen), transfer.Folder(node, frozen), entries)
+        return Paths(project, bundle, here.results if node.sees_results else node.store, frozen)
 
     async def ship(self, inputs: list[str]) -> None:
         """After an update: send what is new or has changed to the nodes that have a copy of the project."""

@@ -7,15 +7,17 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from sweeps.metrics.order import ORDER_FILE
 from sweeps.node.files import ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.mirror import LOGS
+from sweeps.status import Status
 from sweeps.store import layout
 from sweeps.store.files import replacing
 from sweeps.store.state import State
 
 LARGE_BYTES = 1_000_000
 
-_RECORDS = {*LOGS, PARAMS_FILE, ENVIRONMENT_FILE}
+_RECORDS = {*LOGS, ORDER_FILE, PARAMS_FILE, ENVIRONMENT_FILE}
 
 
 class Spare(NamedTuple):
@@ -30,12 +32,15 @@ class Spare(NamedTuple):
 def spare_files(
     results: Path, state: State, best: Collection[str] | None, holds_metrics: Callable[[str], bool]
 ) -> Iterator[Spare]:
-    """The files of superseded attempts and, given the ids of the `best` runs, the large files of the others."""
+    """Yield the files of attempts that a newer result replaces and, given the `best` runs' ids, others' large ones."""
+    wanted = _consumed_by_last_results(state)
     needed = None if best is None else _needed_jobs(state, best)
     for key, history in state.jobs.items():
-        old, current = history.attempts[: history.superseded()], history.attempts[history.superseded() :]
+        stands = history.last is not None and history.last.status == Status.OK
+        current = history.attempts[history.superseded() :]
         in_use = {attempt.checkpoint for attempt in current}
-        groups = [(old, 0)] + [(current, LARGE_BYTES)] * (needed is not None and key not in needed)
+        groups = [(history.attempts[: history.superseded()], 0)] * (stands and key not in wanted)
+        groups += [(current, LARGE_BYTES)] * (needed is not None and key not in needed)
         for attempts, least in groups:
             folders = {replica.dir for attempt in attempts for replica in attempt.replicas}
             folders |= {a.checkpoint for a in attempts if least or a.checkpoint not in in_use}
@@ -43,6 +48,20 @@ def spare_files(
                 for name, size in _plain_files(results, folder):
                     if size >= least and name not in _RECORDS and not holds_metrics(name):
                         yield Spare(folder, name, size, not least)
+
+
+def _consumed_by_last_results(state: State) -> set[str]:
+    """Return the jobs with an older attempt that some job's newest ok result was made from."""
+    results = (
+        next((attempt for attempt in history.attempts[::-1] if attempt.status == Status.OK), None)
+        for history in state.jobs.values()
+    )
+    return {
+        key
+        for result in filter(None, results)
+        for key, number in result.consumed.items()
+        if key in state.jobs and number != state.jobs[key].attempts[-1].number
+    }
 
 
 def _needed_jobs(state: State, best: Collection[str]) -> set[str]:

@@ -201,3 +201,28 @@ def test_clean_spares_what_is_needed_linked_or_outside(project, tmp_path):
 
     assert "has removed model.pt" in project.run("launch spec.yaml --only n=2 --rerun audit", expect=1)
     project.run("launch spec.yaml --only n=2 --rerun train")
+
+
+def test_clean_keeps_an_attempts_files_until_a_newer_result_stands(launch, tmp_path):
+    saves = "import sys; open(sys.argv[1] + '/model.pt', 'w').write('weights')"
+    spec = """
+        grid: {x: [1, 2, 3]}
+        max_parallel: 1
+        stages: {train: {command: "python t.py {stage.dir} {x}"}, audit: {command: "test ! -e broken"}}
+    """
+
+    def left_by_clean():
+        assert sweeps_command("clean", tmp_path / "out", "--yes").returncode == 0
+        return sorted(path.parent.name for path in tmp_path.glob("out/runs/*/*/model.pt"))
+
+    write(tmp_path, {"t.py": saves})
+    launch(spec)
+    write(tmp_path, {"t.py": "raise SystemExit('typo')"})
+    launch(spec, "--stale", "rerun", "--max-failures", 1)
+    assert left_by_clean() == ["train.1"] * 3
+    write(tmp_path, {"t.py": saves + "  # mended", "broken": ""})
+    launch(spec)
+    assert len(left_by_clean()) == 6  # the only audits are of the first models
+    (tmp_path / "broken").unlink()
+    launch(spec)
+    assert len(left := left_by_clean()) == 3 and "train.1" not in left

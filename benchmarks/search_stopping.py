@@ -20,7 +20,7 @@ import sweeps
 from harness import HERE
 from support.searches import Searched
 from sweeps.metrics.declared import Reducer
-from sweeps.metrics.rows import METRICS_FILE, read_rows
+from sweeps.metrics.rows import rows_so_far
 from sweeps.plan.stopping import Stopper
 from sweeps.plan.trials import Trial, score_of
 from sweeps.spec.load import load_plan
@@ -36,7 +36,7 @@ AT_ONCE, SEARCHES = 2, 200
 
 def trained(params: dict[str, Any]) -> Curve:
     train(**params)
-    rows = list(read_rows(sweeps.current().dir / METRICS_FILE))
+    rows = list(rows_so_far(sweeps.current().dir))
     return rows[-params["epochs"] :]
 
 

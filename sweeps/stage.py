@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.errors import SweepError
-from sweeps.metrics.rows import METRICS_FILE, as_row, survey
+from sweeps.metrics.own_files import hidden_file
+from sweeps.metrics.rows import METRICS_FILE, as_row, rows_so_far, survey_rows
 from sweeps.node.files import CONTEXT_FILE
 from sweeps.node.trace import TRACE_FILE
 from sweeps.wording import suggest
@@ -36,7 +37,7 @@ class Stage:
         """Add a row to `metrics.parquet`. It is in the file when this returns."""
         if self._metrics_fd is None:
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            self._metrics_fd = os.open(self.dir / METRICS_FILE, flags, 0o666)
+            self._metrics_fd = os.open(hidden_file(self.dir, METRICS_FILE), flags, 0o666)
         # One write a line, so that the lines of threads and child processes never interleave.
         line = (json.dumps(as_row(metrics)) + "\n").encode()
         while line:
@@ -66,7 +67,7 @@ class Stage:
 
     def _stand_in(self, stage: str) -> dict[str, Any]:
         """Outside a sweep all stages share one folder, so that `train(); audit()` works in a test."""
-        return {"dir": self.dir, "metrics": survey(self.dir / METRICS_FILE).last}
+        return {"dir": self.dir, "metrics": survey_rows(rows_so_far(self.dir)).last}
 
     def __getstate__(self) -> dict[str, Any]:
         # A descriptor means nothing in the process that unpickles this.

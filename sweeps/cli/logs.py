@@ -10,6 +10,7 @@ import typer
 from sweeps.cli.status import Folder
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError
+from sweeps.metrics.own_files import own_file
 from sweeps.metrics.screen import Line, Screen, latest_states
 from sweeps.values import printable
 from sweeps.wording import suggest
@@ -61,7 +62,7 @@ def _log_files(snapshot: "Snapshot", name: str, only_stage: str | None) -> tuple
         attempt = snapshot.state.last(run.key(stage))
         for replica in attempt.replicas if attempt else ():
             for log in ("stdout.log", "stderr.log"):
-                paths[snapshot.folder / replica.dir / log] = f"{Path(replica.dir).name}/{log}"
+                paths[Path(own_file(snapshot.folder / replica.dir, log))] = f"{Path(replica.dir).name}/{log}"
     return paths, pending
 
 

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from sweeps.cli.text import STYLES, brief, make_console, say, short_path
 from sweeps.engine.progress import Picture, Progress
+from sweeps.metrics.own_files import own_file
 from sweeps.metrics.terminal import cause_of, last_lines
 from sweeps.status import Status
 from sweeps.store.state import Attempt
@@ -90,9 +91,9 @@ class TerminalView:
 
     def _details(self, attempt: Attempt, folder: Path) -> str:
         logs, error = folder / attempt.replicas[attempt.cause].dir, (attempt.error or "").splitlines()
-        log = logs / "stderr.log"
-        if not last_lines(log, 1) and last_lines(logs / "stdout.log", 1):
-            log = logs / "stdout.log"
+        log, printed = (Path(own_file(logs, name)) for name in ("stderr.log", "stdout.log"))
+        if not last_lines(log, 1) and last_lines(printed, 1):
+            log = printed
         self._seen[attempt.error or ""] += 1
         if len(error) == 1 and attempt.status != Status.LOST:
             lines = [*last_lines(log, 6), *error]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.bundle import comes_from_bundle
+from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.sources import Sources
 from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, AttemptRequest, ForkServer
 from sweeps.node.files import PARAMS_FILE
@@ -61,7 +62,7 @@ def build_request(
         "project.dir": paths.project,  # a stage of that name replaces it below
         "stage.dir": folder,
         "stage.checkpoint_dir": f"{paths.results}/{attempt.checkpoint}",
-        "stage.params_file": f"{folder}/{PARAMS_FILE}",
+        "stage.params_file": hidden_file(folder, PARAMS_FILE),
         "stage.cpus": math.ceil(setup.needs[rank].cpus),
         "stage.gpu_ids": GPU_IDS,
     }

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 
 from sweeps.errors import SweepError
-from sweeps.metrics.rows import METRICS_FILE, survey
+from sweeps.metrics.rows import rows_so_far, survey_rows
 from sweeps.node.attempt import Outcome
 from sweeps.node.frozen import FrozenCode
 from sweeps.node.sources import Paths, read_trace
@@ -38,9 +38,7 @@ def with_remains(outcome: Outcome, folder: str) -> Outcome:
     """Of a process that never reported, its folder still tells what it read and logged."""
     if outcome.returncode is not None:
         return outcome
-    return outcome._replace(
-        files=read_trace(folder, None)[0], metrics=survey(f"{folder}/{METRICS_FILE}").last
-    )
+    return outcome._replace(files=read_trace(folder, None)[0], metrics=survey_rows(rows_so_far(folder)).last)
 
 
 def is_full(folder: str, outcomes: list[Outcome]) -> bool:

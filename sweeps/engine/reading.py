@@ -14,9 +14,10 @@ from typing import NamedTuple
 from sweeps.metrics import hints
 from sweeps.metrics.declared import Declared, Reducer
 from sweeps.metrics.order import LOGS
+from sweeps.metrics.own_files import own_file
 from sweeps.metrics.parsing import Parser
 from sweeps.metrics.reading import NO_MATCH
-from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows, survey
+from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows, survey, survey_rows
 from sweeps.metrics.sources import Sources
 from sweeps.spec.model import Plan
 from sweeps.status import Status
@@ -93,12 +94,12 @@ class Reading:
         own = [log for log in logs if log.file == METRICS_FILE]
         parsed, read = ([log for log in logs if log.file.startswith(kind)] for kind in (PARSED, READ))
         if old.parse != new.parse:
-            if new.parse and not all((place / name).exists() for name in LOGS.values()):
+            if new.parse and not all(Path(own_file(place, name)).exists() for name in LOGS.values()):
                 raise RowsMissing(f"the logs in {replica.dir} are gone")
             if Sources.of(logged.stage_keys(self.state, self.key, attempt.launch)).parse:
                 for log in own:  # raises if the file has lost rows
-                    _surveyed(logged.log_rows(self.folder, log, self.deadline))
-                own = _log_for(replica, METRICS_FILE, _surveyed(own_rows(place / METRICS_FILE)))
+                    survey_rows(logged.log_rows(self.folder, log, self.deadline))
+                own = _log_for(replica, METRICS_FILE, survey_rows(own_rows(own_file(place, METRICS_FILE))))
             parser = Parser(str(place), new.parse) if new.parse else None
             parsed = (
                 self._keep(replica, PARSED + digest(new.parse), parser.read(final=True)) if parser else []
@@ -125,7 +126,7 @@ class Reading:
 
     def _keep(self, replica: Replica, stem: str, rows: Iterable[Row]) -> list[Log]:
         found = (
-            _surveyed(rows) if self.is_dry else _written(self.folder / replica.dir / f"{stem}.jsonl", rows)
+            survey_rows(rows) if self.is_dry else _written(self.folder / replica.dir / f"{stem}.jsonl", rows)
         )
         self._lasts[f"{replica.dir}/{stem}.jsonl"] = found.last
         return _log_for(replica, f"{stem}.jsonl", found)
@@ -134,11 +135,11 @@ class Reading:
         last: Row = {}
         for attempt in (attempt for attempt in chain if (self.folder / attempt.replicas[0].dir).is_dir()):
             if not has_reported(replica := attempt.replicas[0]):
-                last |= _surveyed(logged.unreported_rows(self.folder, replica, sources)).last
+                last |= survey_rows(logged.unreported_rows(self.folder, replica, sources)).last
             for log in recorded_logs(replica):
                 if attempt is chain[-1] or not log.file.startswith(READ):
                     rows = logged.log_rows(self.folder, log, self.deadline)
-                    last |= self._lasts.get(log.name) or _surveyed(rows).last
+                    last |= self._lasts.get(log.name) or survey_rows(rows).last
         return last
 
     def _gather_metrics(self) -> None:
@@ -191,13 +192,6 @@ def sources_of(state: State, key: str, attempt: Attempt, rank: int = 0) -> Sourc
 
 def _logs(attempt: Attempt) -> list[Log]:
     return recorded_logs(attempt.replicas[0])
-
-
-def _surveyed(rows: Iterable[Row]) -> Survey:
-    found = Survey()
-    for row in rows:
-        found.add(row)
-    return found
 
 
 def _written(path: Path, rows: Iterable[Row]) -> Survey:

@@ -20,6 +20,8 @@ import time
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
+from sweeps.metrics.own_files import hidden_file, own_file
+
 ORDER_FILE = "output.order"
 STDOUT, STDERR, UNKNOWN = "1", "2", "?"
 LOGS = {STDOUT: "stdout.log", STDERR: "stderr.log"}
@@ -46,7 +48,7 @@ class Recorder:
         if not isinstance(parse, list):
             return
         with contextlib.suppress(OSError):
-            paths = [os.path.join(folder, name) for name in (*LOGS.values(), ORDER_FILE)]
+            paths = [*(own_file(folder, name) for name in LOGS.values()), hidden_file(folder, ORDER_FILE)]
             *self._logs, self._record = (self._hold(open(path, "ab", buffering=0)) for path in paths)  # noqa: SIM115
             ends = zip(os.pipe(), ("rb", "wb"))
             self._stopping, self._stop = (self._hold(open(fd, mode, buffering=0)) for fd, mode in ends)  # noqa: SIM115
@@ -162,7 +164,7 @@ class Replay:
         with contextlib.ExitStack() as opened:
             files: dict[str, IO[bytes]] = {}
             for key, name in (*LOGS.items(), (ORDER_FILE, ORDER_FILE)):
-                path = os.path.join(self._folder, name)
+                path = own_file(self._folder, name)
                 files[key] = opened.enter_context(open(path if os.path.exists(path) else os.devnull, "rb"))
                 files[key].seek(self._offsets[key])
             sizes = {stream: os.fstat(files[stream].fileno()).st_size for stream in LOGS}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sweeps.metrics.dicts import Dicts
 from sweeps.metrics.doubts import Doubts
 from sweeps.metrics.order import LOGS, STDERR, STDOUT, Chunk, Replay
+from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.patterns import Patterns
 from sweeps.metrics.rows import METRICS_FILE, Row, append_parsed
 from sweeps.metrics.screen import Line, Screen
@@ -20,7 +20,7 @@ _MOST_BARS = 100
 def parse_output(folder: str, parse: str | list[str]) -> list[str]:
     """Append what `parse` finds in the logs of an attempt that has ended to its metrics file. Returns warnings."""
     parser = Parser(folder, parse)
-    append_parsed(os.path.join(folder, METRICS_FILE), parser.read(final=True))
+    append_parsed(hidden_file(folder, METRICS_FILE), parser.read(final=True))
     return parser.warnings()
 
 

@@ -1,4 +1,7 @@
-"""The rows of an attempt's metrics file, a JSON object a line: those that the stage logged, then those of `parse`."""
+"""The rows of an attempt's metrics file, a JSON object a line.
+
+First come those that the stage logged to us, then those of a `metrics.jsonl` of its own, then those of `parse`.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +13,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Union
 
+from sweeps.metrics.own_files import hidden_file, own_file
 from sweeps.metrics.screen import LONGEST_LINE
 from sweeps.values import flatten, from_json_line, kind_of, plain
 
 METRICS_FILE = "metrics.jsonl"
 MOST_KEYS = 10_000
 PARSED = "\t"  # begins the line of a row that `parse` found
+COPIED = " "  # and of one from the stage's own file
 
 Row = dict[str, Any]
 PathLike = Union[str, os.PathLike[str]]
@@ -94,6 +99,21 @@ def read_rows(path: PathLike, limit: int | None = None) -> Iterator[Row]:
             yield row
 
 
+def append_stages_own(folder: str) -> None:
+    """Add the rows of the stage's own file, once it has ended. That file is only ever read."""
+    if os.path.isfile(theirs := os.path.join(folder, METRICS_FILE)):
+        with open(hidden_file(folder, METRICS_FILE), "a", encoding="utf-8") as file:
+            file.write("\n" * bool(file.tell()))
+            file.writelines(f"{COPIED}{'...' if line is None else line}\n" for line in read_lines(theirs))
+
+
+def rows_so_far(folder: PathLike) -> Iterator[Row]:
+    """Return what a stage that has not reported its end has logged, to us and to a file of its own."""
+    lines = read_lines(hidden_file(folder, METRICS_FILE))
+    yield from filter(None, (json_row(line) for line in lines if line and line[0] not in (COPIED, PARSED)))
+    yield from own_rows(os.path.join(folder, METRICS_FILE), has_ended=False)
+
+
 def append_parsed(path: PathLike, rows: Iterable[Row]) -> None:
     """Add the rows of `parse`, once the stage has ended. They are marked, so that they can be parsed anew."""
     with open(path, "a", encoding="utf-8") as file:
@@ -109,6 +129,18 @@ def own_rows(path: PathLike, has_ended: bool = True) -> Iterator[Row]:
         end = max((number for number, line in enumerate(read_lines(path)) if line == ""), default=0)
     lines = itertools.takewhile(lambda line: not (line or "").startswith(PARSED), read_lines(path))
     return filter(None, map(json_row, itertools.islice(lines, end)))
+
+
+def survey_rows(rows: Iterable[Row]) -> Survey:
+    found = Survey()
+    for row in rows:
+        found.add(row)
+    return found
+
+
+def survey_attempt(folder: PathLike) -> Survey:
+    """Return what an attempt that has ended logged."""
+    return survey(own_file(folder, METRICS_FILE))
 
 
 def survey(path: PathLike) -> Survey:

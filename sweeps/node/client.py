@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import Any, TextIO
 
+from sweeps.metrics.own_files import own_file
 from sweeps.node import tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.status import Status
@@ -93,7 +94,7 @@ def _relay(folder: str, relayed: dict[str, int]) -> None:
     """Ray's dashboard shows as a task's log only what the worker itself prints."""
     streams: dict[str, TextIO] = {"stdout.log": sys.stdout, "stderr.log": sys.stderr}
     for name, done in relayed.items():
-        path = os.path.join(folder, name)
+        path = own_file(folder, name)
         with contextlib.suppress(OSError):
             if done >= RELAY_BYTES or os.stat(path).st_size <= done:
                 continue

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 from sweeps.metrics.order import Recorder
+from sweeps.metrics.own_files import own_file
 from sweeps.node import command, outcome, prepare
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.ranks import without_rank
@@ -49,7 +50,7 @@ def _wait(process: subprocess.Popen[bytes], folder: str, stop: Path) -> Status:
             if not (data := os.read(pipe.fileno(), 1 << 16)):
                 reading.remove(pipe)
             os.write(fd, data)
-            with open(f"{folder}/{name}", "ab") as log:
+            with open(own_file(folder, name), "ab") as log:
                 log.write(data)
         if has_ended and not ready:
             return Status.OK

@@ -10,13 +10,19 @@ import shutil
 from typing import NamedTuple
 
 from sweeps.metrics.order import ORDER_FILE
+from sweeps.metrics.own_files import HIDDEN, LOG_FILES
 from sweeps.metrics.rows import METRICS_FILE
 from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.fingerprints import cache_folder
 from sweeps.node.trace import TRACE_FILE
 
 CHUNK_BYTES = 8 << 20
-LOGS = ("stdout.log", "stderr.log", METRICS_FILE, ORDER_FILE, TRACE_FILE)
+LOGS = (
+    *LOG_FILES,
+    METRICS_FILE,
+    *(HIDDEN + name for name in (*LOG_FILES, METRICS_FILE, ORDER_FILE)),
+    TRACE_FILE,
+)
 INCOMING, _OUTGOING = ".incoming", ".outgoing"  # endings of a folder's next and former contents
 
 
@@ -85,7 +91,11 @@ def metric_entries(root: str, globs: list[str]) -> list[Entry]:
 
 def is_collected(path: str, patterns: list[str] | None) -> bool:
     """Whether a stage's `collect` brings this file back."""
-    if patterns is None or path in (*LOGS, PARAMS_FILE, CONTEXT_FILE, ENVIRONMENT_FILE):
+    if (
+        patterns is None
+        or path.startswith(HIDDEN)
+        or path in (*LOGS, PARAMS_FILE, CONTEXT_FILE, ENVIRONMENT_FILE)
+    ):
         return True
     forms = (form for p in patterns for form in (p, p.removeprefix("**/"), p.rstrip("/") + "/*"))
     return any(fnmatch.fnmatchcase(path, form) for form in forms)

@@ -10,10 +10,11 @@ import signal
 from typing import Any
 
 from sweeps.metrics import parsing, rows
+from sweeps.metrics.own_files import HIDDEN, own_file, publish
 from sweeps.metrics.terminal import failure_lines
 from sweeps.node import argcheck, command, sources
 from sweeps.node.attempt import AttemptRequest, Outcome
-from sweeps.node.files import PARAMS_FILE, RETURN_FILE
+from sweeps.node.files import ENVIRONMENT_FILE, PARAMS_FILE, RETURN_FILE
 from sweeps.redaction import redacted_text
 from sweeps.status import Status
 from sweeps.wording import counted
@@ -39,14 +40,17 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
         error = _explain(request, status, code, returned.get("error"))
         ended = ended._replace(status=status, error=error).warned(*command.advice(request, error))
     try:
+        rows.append_stages_own(folder)
         doubts = parsing.parse_output(folder, request.parse) if request.parse else []
         if ended.status == Status.OK:
             warnings += doubts
             _sync_files(folder)
     except OSError as failure:
         ended = ended.failed(f"its files could not be saved: {failure}")
-    logged = rows.survey(os.path.join(folder, rows.METRICS_FILE))
-    if not os.path.exists(f"{folder}/stdout.log"):
+    for name in (PARAMS_FILE, *[ENVIRONMENT_FILE] * bool(request.python)):
+        publish(folder, name)
+    logged = rows.survey_attempt(folder)
+    if not os.path.exists(own_file(folder, "stdout.log")):
         warnings.append(
             "it cleared its own folder, and with that its logs and the record of its code, so edits will go "
             "unnoticed. Give it a folder inside, such as {stage.dir}/out"
@@ -102,7 +106,7 @@ def _explain(request: AttemptRequest, status: Status, returncode: int, traceback
         return f"killed by {name}{hint}"
     if traceback:
         return traceback.strip()[-_LONGEST_ERROR:]
-    tail = failure_lines(os.path.join(request.dir, "stderr.log"), 40)
+    tail = failure_lines(own_file(request.dir, "stderr.log"), 40)
     return "\n".join([f"exited with code {returncode}", *tail])
 
 
@@ -111,8 +115,8 @@ def _sync_files(folder: str) -> None:
     for entry in os.scandir(folder):
         if entry.is_dir(follow_symlinks=False):
             _sync_files(entry.path)
-        elif entry.name[0] != "." and entry.name != PARAMS_FILE and entry.is_file(follow_symlinks=False):
+        elif entry.name.removeprefix(HIDDEN)[:1] != "." and entry.name != HIDDEN + PARAMS_FILE:
             with contextlib.suppress(PermissionError):
-                if entry.stat().st_size:
+                if entry.is_file(follow_symlinks=False) and entry.stat().st_size:
                     with open(entry.path, "rb", buffering=0) as file:
                         os.fsync(file.fileno())

@@ -13,6 +13,7 @@ from typing import Any
 
 import sweeps
 from sweeps.bundle import PACKAGE
+from sweeps.metrics.own_files import HIDDEN, hidden_file
 from sweeps.metrics.rows import METRICS_FILE
 from sweeps.node import command, interpreter, wandb_hook
 from sweeps.node.attempt import THREAD_VARIABLES, AttemptRequest
@@ -55,14 +56,17 @@ def write_files(request: AttemptRequest) -> None:
         "weights": request.weights,
         "_earlier": request.earlier,
     }
-    contents = {PARAMS_FILE: params_json(request.file_params), CONTEXT_FILE: json.dumps(context).encode()}
+    contents = {
+        HIDDEN + PARAMS_FILE: params_json(request.file_params),
+        CONTEXT_FILE: json.dumps(context).encode(),
+    }
     if wandb_hook.VARIABLE in request.env:
         contents |= {
             name: params_json(body) for name, body in wandb_hook.files_for(request.file_params).items()
         }
     if request.python:
         versions = interpreter.describe(interpreter.locate(request.python))
-        contents[ENVIRONMENT_FILE] = json.dumps(versions, indent=1).encode()
+        contents[HIDDEN + ENVIRONMENT_FILE] = json.dumps(versions, indent=1).encode()
     for name, content in contents.items():
         with open(os.path.join(request.dir, name), "wb") as file:
             file.write(content)
@@ -89,8 +93,8 @@ def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
         "PWD": command.working_folder(request),
         "SWEEPS_DIR": folder,
         "SWEEPS_CHECKPOINT_DIR": request.checkpoint_dir,
-        "SWEEPS_PARAMS": os.path.join(folder, PARAMS_FILE),
-        "SWEEPS_METRICS": os.path.join(folder, METRICS_FILE),
+        "SWEEPS_PARAMS": hidden_file(folder, PARAMS_FILE),
+        "SWEEPS_METRICS": hidden_file(folder, METRICS_FILE),
         SETTINGS_VARIABLE: json.dumps(trace),
         **request.env,
     }

@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sweeps.metrics.order import Recorder
+from sweeps.metrics.own_files import LOG_FILES, own_file
 from sweeps.node import command, cores, forked, gpu_use, outcome, prepare, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.delays import Delays
@@ -94,6 +95,7 @@ class Supervisor:
                         return Outcome(
                             Status.LOST, f"{min(unserved)} is not the frozen code's", files=unserved
                         )
+                command.hide_named_logs(request, argv or [])
                 recorder = recording.push(Recorder(request.dir, request.parse))
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):
@@ -139,7 +141,7 @@ class Supervisor:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with contextlib.ExitStack() as opened:
             streams: list[int] = []
-            for path in (os.devnull, f"{request.dir}/stdout.log", f"{request.dir}/stderr.log"):
+            for path in (os.devnull, *(own_file(request.dir, name) for name in LOG_FILES)):
                 streams.append(os.open(path, flags if streams else os.O_RDONLY, 0o666))
                 opened.callback(os.close, streams[-1])
             cwd = command.working_folder(request)

@@ -15,6 +15,7 @@ import sys
 from types import CodeType
 from typing import Any
 
+from sweeps.metrics.own_files import make_way
 from sweeps.node import frozen, reproducing
 from sweeps.node.fingerprints import glance
 
@@ -92,6 +93,7 @@ class Tracer:
             self.on_read(path, "opened") if has_data else self.on_write(path)
 
     def on_write(self, path: Any) -> None:
+        make_way(os.path.dirname(self.file), path)
         name = self.name_of(path)
         if name and ("wrote", name) not in self.seen:
             self.seen.add(("wrote", name))

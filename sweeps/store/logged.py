@@ -12,9 +12,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweeps.metrics.own_files import HIDDEN, own_file
 from sweeps.metrics.parsing import Parser
 from sweeps.metrics.reading import Reader
-from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows, read_rows, survey
+from sweeps.metrics.rows import METRICS_FILE, Row, Survey, read_rows, rows_so_far
 from sweeps.metrics.sources import Sources
 from sweeps.metrics.steps import without_overlap
 from sweeps.store.blocks import Block, blocks_of
@@ -80,11 +81,10 @@ def logs_of(folder: Path, state: State, key: str, attempt: Attempt, rank: int) -
             for earlier, later in itertools.pairwise(attempts)
         )
         return [log for log in recorded_logs(replica) if not (is_continued and log.file.startswith(READ))]
-    refresh(folder / replica.dir, METRICS_FILE)
+    _refresh(folder, replica.dir, METRICS_FILE)
     sources, chain = Sources.of(stage_keys(state, key)), chain_of(state, key)
-    if not (any(sources) and any(attempt is other for other in chain)):
-        found = survey(folder / replica.dir / METRICS_FILE)
-        return [Log(replica.dir, METRICS_FILE, found.kinds, found.rows)] if found.kinds else []
+    if not any(attempt is other for other in chain):
+        sources = Sources()
     rows = unreported_rows(folder, replica, sources)
     if sources.read and attempt is chain[-1]:
         rows = itertools.chain(rows, reader_for(folder, chain, rank, sources.read, False).rows())
@@ -93,10 +93,14 @@ def logs_of(folder: Path, state: State, key: str, attempt: Attempt, rank: int) -
     return [Log(replica.dir, "", found.kinds, found.rows, blocks)] if blocks else []
 
 
+def _refresh(folder: Path, attempt: str, name: str) -> bool:
+    return refresh(folder, f"{attempt}/{HIDDEN}{name}") or refresh(folder, f"{attempt}/{name}")
+
+
 def unreported_rows(folder: Path, replica: Replica, sources: Sources) -> Iterator[Row]:
     """What a process that is running or lost has logged, and what `parse` finds in its output so far."""
     with contextlib.suppress(OSError):
-        yield from own_rows(folder / replica.dir / METRICS_FILE, has_ended=False)
+        yield from rows_so_far(folder / replica.dir)
         if sources.parse:
             yield from Parser(f"{folder}/{replica.dir}", sources.parse).read()
 
@@ -155,7 +159,9 @@ def log_rows(folder: Path, log: Log, deadline: float = 0) -> Iterator[Row]:
     done, keys, tries = 0, set[str](), 0
     while True:
         try:
-            for row in itertools.islice(read_rows(folder / log.name, log.rows), done, None):
+            for row in itertools.islice(
+                read_rows(own_file(folder / log.dir, log.file), log.rows), done, None
+            ):
                 done += 1
                 if log.rows is None:
                     keys.update(row)
@@ -164,7 +170,7 @@ def log_rows(folder: Path, log: Log, deadline: float = 0) -> Iterator[Row]:
             raise RowsMissing(f"{log.name} cannot be read: {error.strerror}") from None
         if done == log.rows or (log.rows is None and done and keys >= log.kinds.keys()):
             return
-        exists = refresh(folder, log.name)
+        exists = _refresh(folder, log.dir, log.file)
         if tries and (not exists or time.monotonic() >= deadline):
             expected = counted(log.rows, "row") if log.rows else "rows"
             raise RowsMissing(

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweeps.metrics.order import LOGS, ORDER_FILE
+from sweeps.metrics.own_files import HIDDEN
 from sweeps.metrics.parsing import Parser
 from sweeps.metrics.reading import Growing, Reader
-from sweeps.metrics.rows import METRICS_FILE, PARSED, Row, json_row
+from sweeps.metrics.rows import COPIED, METRICS_FILE, PARSED, Row, json_row
 from sweeps.metrics.screen import LONGEST_LINE
 from sweeps.metrics.sources import Sources
 from sweeps.store.files import refresh
@@ -29,8 +30,9 @@ class Tail:
         *earlier, attempt = chain_of(state, key)
         self._dir, sources = folder / attempt.replicas[0].dir, Sources.of(stage_keys(state, key))
         names = (METRICS_FILE, *((ORDER_FILE, *LOGS.values()) if sources.parse else ()))
-        self._folder, self._followed = folder, [f"{attempt.replicas[0].dir}/{name}" for name in names]
-        self._offset, self._has_parse = 0, bool(sources.parse)
+        self._folder, own = folder, attempt.replicas[0].dir
+        self._followed = [f"{own}/{prefix}{name}" for name in names for prefix in (HIDDEN, "")]
+        self._offsets = {HIDDEN + METRICS_FILE: 0, METRICS_FILE: 0}
         self._parser = Parser(str(self._dir), sources.parse) if sources.parse else None
         self._parsed: Iterator[Row] = iter(())
         checkpoint = f"{folder}/{attempt.checkpoint}"
@@ -59,19 +61,19 @@ class Tail:
         return rows
 
     def _logged(self) -> Iterator[Row]:
-        # Listed first: NFS would remember that a name was absent.
-        if METRICS_FILE not in os.listdir(self._dir):
-            return
-        with open(self._dir / METRICS_FILE, "rb") as file:
-            file.seek(self._offset)
-            for _ in range(_MOST_AT_ONCE):
-                line = file.readline(LONGEST_LINE)
-                is_open = not line.endswith(b"\n") and len(line) < LONGEST_LINE
-                if is_open or (self._has_parse and line.startswith(PARSED.encode())):
-                    return
-                self._offset += len(line)
-                if row := json_row(line.decode("utf-8-sig", "replace")):
-                    yield row
+        names = os.listdir(self._dir)  # first: NFS would remember that a name was absent
+        for name in (name for name in self._offsets if name in names):
+            # The node appends these to our file at the end, and they have been seen where they came from.
+            added = (COPIED.encode(), PARSED.encode()) if name != METRICS_FILE else ()
+            with open(self._dir / name, "rb") as file:
+                file.seek(self._offsets[name])
+                for _ in range(_MOST_AT_ONCE):
+                    line = file.readline(LONGEST_LINE)
+                    if not line.endswith(b"\n") and len(line) < LONGEST_LINE:
+                        break
+                    self._offsets[name] += len(line)
+                    if not line.startswith(added) and (row := json_row(line.decode("utf-8-sig", "replace"))):
+                        yield row
 
     def _parse(self) -> list[Row]:
         rows = list(itertools.islice(self._parsed, _MOST_AT_ONCE))

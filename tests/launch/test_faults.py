@@ -252,13 +252,13 @@ def test_ctrl_c_leaves_tables_that_take_long_to_the_next_launch(start, launch, t
     spec = """
         stages:
           log: {command: "echo loss=1", parse: 'loss=(?P<loss>.+)'}
-          hide: {command: [sh, -c, "mv $0 hidden; mkfifo $0", "{log.dir}/metrics.jsonl"]}
+          hide: {command: [sh, -c, "mv $0 hidden; mkfifo $0", "{log.dir}/.sweeps.metrics.jsonl"]}
     """
     running = start(spec)
     running.until(lambda: "still writing the tables" in running.output)
     running.process.send_signal(signal.SIGINT)
     assert running.wait().code == 130 and "Traceback" not in running.output
-    (tmp_path / "hidden").rename(next(running.dir.glob("runs/*/log.1")) / "metrics.jsonl")
+    (tmp_path / "hidden").rename(next(running.dir.glob("runs/*/log.1")) / ".sweeps.metrics.jsonl")
     assert list(running.results.metrics.loss) == [1]
     again = launch(spec)
     assert again.code == 0 and "nothing to do" in again.output

@@ -21,9 +21,9 @@ def parsed(tmp_path):
                 order.write(b"1 %d 0\n" % size)
                 rows += live.read()
         rows += live.read(final=True)
-        (tmp_path / "metrics.jsonl").unlink(missing_ok=True)
+        (tmp_path / ".sweeps.metrics.jsonl").unlink(missing_ok=True)
         warnings = parsing.parse_output(str(tmp_path), parse)
-        assert repr(list(metrics.read_rows(tmp_path / "metrics.jsonl"))) == repr(rows)
+        assert repr(list(metrics.read_rows(tmp_path / ".sweeps.metrics.jsonl"))) == repr(rows)
         assert warnings == live.warnings()
         return rows, warnings
 
@@ -173,7 +173,7 @@ def test_a_bar_in_the_style_of_keras_gives_each_of_its_values(parsed):
 
 @pytest.mark.parametrize("logged", ["", '{"a": 1}\n', '{"a": 1}', '\n{"a": 1}\n\n'])
 def test_the_stages_own_rows_can_be_told_from_parsed_ones(tmp_path, logged):
-    (path := tmp_path / "metrics.jsonl").write_text(logged)
+    (path := tmp_path / ".sweeps.metrics.jsonl").write_text(logged)
     (tmp_path / "stdout.log").write_text('{"a": 2}\n\n{"a": 3}\n')
     parsing.parse_output(str(tmp_path), "jsonl")
     own = [{"a": 1}] if logged else []

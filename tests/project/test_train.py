@@ -16,7 +16,7 @@ SMALL = {"samples": 1000, "epochs": 3, "width": 16}
 
 
 def logged(stage):
-    return [json.loads(line) for line in (stage.dir / "metrics.jsonl").read_text().splitlines()]
+    return [json.loads(line) for line in (stage.dir / ".sweeps.metrics.jsonl").read_text().splitlines()]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

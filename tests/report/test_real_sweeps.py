@@ -35,7 +35,7 @@ def test_the_manuals_study_goes_from_its_spec_to_a_table_and_a_figure(launch, tm
     assert b"/FontFile2" in (tmp_path / "curves.pdf").read_bytes()
     assert (tmp_path / "table.tex").read_text().count(r"\pm") == 3
     best = done.results.best("final_loss")
-    assert (best["dir"] / "train.1" / "metrics.jsonl").is_file()
+    assert (best["dir"] / "train.1" / ".sweeps.metrics.jsonl").is_file()
 
 
 def test_the_notebook_is_stored_without_outputs():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from sweeps.metrics.own_files import own_file
 from sweeps.metrics.terminal import last_lines
 from sweeps.report.errors import gist
 from sweeps.stats.conditions import FAILURES
@@ -55,7 +56,8 @@ def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure
     # A `per` stage's attempts belong to no run, and of several replicas one was the cause.
     for row in (attempts if own.empty else own)[::-1].itertuples():
         if not row.superseded and isinstance(row.error, str) and error.endswith(row.error):
-            for log in (f"{row.dir!s}/stderr.log", f"{row.dir!s}/stdout.log"):
+            for name in ("stderr.log", "stdout.log"):
+                log = f"{row.dir!s}/{Path(own_file(folder / str(row.dir), name)).name}"
                 if tail := last_lines(folder / log, LAST_LINES):
                     return Failure(*told, log, "\n".join(map(_line, tail)))
             break

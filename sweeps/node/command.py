@@ -21,6 +21,8 @@ from sweeps.node.trace import TRACE_FILE
 _SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js")
 _READ_BY_PYTHON = re.compile(r".*\.(py|ya?ml|toml|ini|cfg|conf|gin|json|jinja2?|j2|txt)")
 _SHELL = r"(?:\S*/)?((?:ba|da|z)?sh)"
+_OWN_PATH = re.compile(r"\$\{BASH_SOURCE(?:\[0\])?(?::-\$0)?\}|\$BASH_SOURCE\b")
+_LONGEST_SCRIPT = 30_000  # characters; Linux allows a word 128 KB
 _MISSING = re.compile(r"no such file|not found|not exist|NotFound|can(no|')t (open|find)", re.IGNORECASE)
 
 
@@ -44,20 +46,17 @@ def words_of(request: AttemptRequest, env: Mapping[str, str]) -> list[str]:
 def from_kept_code(
     request: AttemptRequest, words: list[str], code: FrozenCode
 ) -> tuple[list[str], dict[str, str]]:
-    """Return a frozen stage's command, in which an edited shell script is run from its kept text.
+    """Return a frozen stage's command, in which its shell script is given as text, and not as a file.
 
-    Also returns the edited files that the command names and no Python will read, each with its fingerprint.
+    A shell reads a file as it goes, so even an edit after the start would reach it. Also returns the edited files that
+    the command names and no Python will read, each with its fingerprint.
     """
     paths, script = Paths(request.project, request.bundle, request.results), None
     at = int(bool(re.fullmatch(_SHELL, words[0])))
-    if words[at:] and (sha := code.kept_hash(path := os.path.join(working_folder(request), words[at]))):
-        with open(code.source_of(path), "rb") as file:
-            text = os.fsdecode(file.read())
-        shell = (
-            words[0] if at else (first := re.match(rf"#! *(?:\S*env +)?{_SHELL}[ \r]*\n", text)) and first[1]
-        )
-        if shell and "BASH_SOURCE" not in text and len(text) < 100_000:
-            words, script = [shell, "-c", text, *words[at:]], paths.name_of(path)
+    path = os.path.join(working_folder(request), *words[at : at + 1])
+    if paths.name_of(path) in code.files and (as_text := _as_text(code.source_of(path), words[:at])):
+        words, script = [*as_text, *words[at:]], paths.name_of(path)
+        if sha := code.kept_hash(path):
             with open(os.path.join(request.dir, TRACE_FILE), "a") as trace:
                 trace.write(json.dumps(["served", script, sha]) + "\n")
     named = read_trace(request.dir, None)[0].keys() - {script}
@@ -65,6 +64,17 @@ def from_kept_code(
         name for name in named if code.kept_hash(paths.path_of(name)) and not _is_for_python(paths, name)
     ]
     return words, {name: found for name in edited if (found := paths.fingerprint(name))}
+
+
+def _as_text(path: str, shell: list[str]) -> list[str] | None:
+    """Return the words that run a shell script's text, up to its name. Without a `shell`, its first line names one."""
+    with open(path, "rb") as file:
+        text = _OWN_PATH.sub("${0}", os.fsdecode(file.read()))
+    first = re.match(rf"#! *(?:\S*env +)?({_SHELL}(?: +-[eux]+)?) *\n", text)
+    shell = shell or (first[1].split() if first else [])
+    can_be_given = shell and "BASH_SOURCE" not in text and "\0" not in text and len(text) < _LONGEST_SCRIPT
+    # Without the `exit`, the shell would give its place to the last command.
+    return [*shell, "-c", f"{text}\nexit"] if can_be_given else None
 
 
 def _is_for_python(paths: Paths, name: str) -> bool:

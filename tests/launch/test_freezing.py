@@ -267,6 +267,21 @@ def test_an_edit_reaches_the_next_launch_and_not_this_one(start, launch, tmp_pat
     assert "nothing to do" in launch(tmp_path / "spec.yaml", "--stale", "pin").output
 
 
+def test_an_edit_does_not_reach_a_shell_script_that_is_running(start, tmp_path):
+    script = """
+        #!/bin/bash -e
+        cd "$(dirname "${BASH_SOURCE[0]}")"; touch began
+        until [ -e go ]; do sleep 0.05; done
+        echo v 1
+    """
+    write(tmp_path, {"jobs/a.sh": script})
+    (tmp_path / "jobs/a.sh").chmod(0o755)
+    running = start("freeze: true\nstages: {work: {command: jobs/a.sh, parse: 'v (?P<v>.+)'}}\n")
+    running.until((tmp_path / "jobs/began").exists)
+    write(tmp_path, {"jobs/a.sh": script.replace("v 1", "v 2"), "jobs/go": ""})
+    assert running.wait().code == 0 and list(running.results.runs["work.v"]) == [1]
+
+
 def test_a_forked_function_gets_the_frozen_code(start, tmp_path):
     before = {"a.py": "import b\ndef f(): return {'v': b.V}", "b.py": "V = 1"}
     done = edit_meanwhile(

@@ -14,6 +14,7 @@ from sweeps.errors import SweepError
 from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.rows import METRICS_FILE, as_row, rows_so_far, survey_rows
 from sweeps.node.files import CONTEXT_FILE
+from sweeps.node.real_params import real_params
 from sweeps.node.trace import TRACE_FILE
 from sweeps.wording import suggest
 
@@ -88,6 +89,7 @@ def _stage_in(folder: str | None) -> Stage:
     path = Path(folder)
     if (path / CONTEXT_FILE).exists():
         context = json.loads((path / CONTEXT_FILE).read_bytes())
+        context["params"] = real_params(context["params"])
         return Stage(dir=path, **{**context, "checkpoint_dir": Path(context["checkpoint_dir"])})
     checkpoint_dir = Path(os.environ.get("SWEEPS_CHECKPOINT_DIR", path / "checkpoint"))
     path.mkdir(parents=True, exist_ok=True)

@@ -14,6 +14,7 @@ import typer
 import sweeps
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError, Unexpected
+from sweeps.redaction import shown
 
 # Each command is the function of that name in this module of `sweeps.cli`.
 _HOMES = {
@@ -69,7 +70,7 @@ def exit_after(work: Callable[[], int]) -> NoReturn:
     except KeyboardInterrupt:
         code = 130
     except Exception:
-        traceback.print_exc()
+        print(shown(traceback.format_exc()), end="", file=sys.stderr)
         code = 1
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError, AttributeError):

@@ -24,8 +24,12 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
     plan = with_first_draws(plan, preview.state(plan)) if plan.grows else plan
     runs, console = select(plan, options.only), make_console()
     options.stages_to_rerun(plan)
+    hide = plan.grid.secrets.hide
     if as_json:
-        rows = ({"run": r.name, "run_id": r.id, "params": strict(r.params), "repeat": r.repeat} for r in runs)
+        rows = (
+            {"run": r.name, "run_id": r.id, "params": strict(hide(r.params)), "repeat": r.repeat}
+            for r in runs
+        )
         print("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]", file=console.file, flush=True)
         return
     grid = plan.grid
@@ -35,7 +39,10 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
     print_table(
         console,
         ["run", "id", *names],
-        ([run.name, run.id, *(as_text(run.params.get(name)) for name in names)] for run in runs[:_MOST_ROWS]),
+        (
+            [run.name, run.id, *(as_text(hide(run.params.get(name), name)) for name in names)]
+            for run in runs[:_MOST_ROWS]
+        ),
     )
     if len(runs) > _MOST_ROWS:
         say(console, f"... and {len(runs) - _MOST_ROWS:,} more; --json lists them all")
@@ -80,9 +87,15 @@ def _resolved(plan: Plan, stage: StageSpec, run: Run) -> str:
     unit = resolve.unit_of(plan.grid, stage, run)
     setup = resolve.setup_of(stage, unit.params)
     invocation = resolve.invocation_of(
-        plan.grid, stage, unit, resolve.stand_ins(stage, math.ceil(setup.needs[0].cpus))
+        plan.grid,
+        stage,
+        unit,
+        resolve.stand_ins(stage, math.ceil(setup.needs[0].cpus)),
+        lambda name: f"${{envvar:{name}}}",
     )
     if invocation.command:
-        return shlex.join(invocation.command)
-    params = ", ".join(f"{name}={as_text(value)}" for name, value in invocation.params.items())
+        return shlex.join(plan.grid.secrets.hide(invocation.command))
+    params = ", ".join(
+        f"{name}={as_text(value)}" for name, value in plan.grid.secrets.hide(invocation.params).items()
+    )
     return f"{setup.call}, given what it names of: {params}" if params else str(setup.call)

@@ -15,6 +15,7 @@ from sweeps.cli.view import TerminalView
 from sweeps.engine.launch import launch
 from sweeps.engine.preview import Preview
 from sweeps.errors import SweepError
+from sweeps.redaction import shown
 from sweeps.spec import floats
 
 
@@ -53,7 +54,7 @@ def _serve() -> int:
             threading.Thread(target=_stop_with_caller, daemon=True).start()
             status = launch(plan, options, view)
     except SweepError as error:
-        status, answer = 2, {"error": str(error)}
+        status, answer = 2, {"error": shown(str(error))}
     sys.stdout.flush()
     os.closerange(1, 3)  # the caller reads our output to its end before it reads the answer
     with open(answer_fd, "w") as pipe:

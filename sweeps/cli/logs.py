@@ -12,6 +12,7 @@ from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError
 from sweeps.metrics.own_files import own_file
 from sweeps.metrics.screen import Line, Screen, latest_states
+from sweeps.redaction import shown
 from sweeps.values import printable
 from sweeps.wording import suggest
 
@@ -97,7 +98,7 @@ class _LogPrinter:
         if path != self.current:
             self.current = path
             print("\n" * self._line_open + f"==> {title} <==")
-        print(text, end="", flush=True)
+        print(shown(text), end="", flush=True)
         self._line_open = not text.endswith("\n")
 
 

@@ -12,6 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from sweeps.redaction import known, shown
 from sweeps.status import Status
 from sweeps.values import as_text, printable
 
@@ -48,7 +49,7 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 def say(console: Console, text: str, label: str = "", style: str = "") -> None:
-    body = "\n".join(map(printable, text.split("\n")))
+    body = "\n".join(map(printable, shown(text).split("\n")))
     if console.is_terminal:
         console.print(Text.assemble((label, style), body))
     else:  # many times quicker, which shows at hundreds of lines a second
@@ -57,7 +58,7 @@ def say(console: Console, text: str, label: str = "", style: str = "") -> None:
 
 def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print aligned columns. No cell is cut or wrapped, since names must survive copy and paste."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(known().hide(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(cell_len(row[index]) for row in cells) for index in range(len(header))]
     for number, row in enumerate(cells):
         line = Text(style="" if number else "bold")

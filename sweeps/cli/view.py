@@ -17,6 +17,7 @@ from sweeps.cli.text import STYLES, brief, make_console, say, short_path
 from sweeps.engine.progress import Picture, Progress
 from sweeps.metrics.own_files import own_file
 from sweeps.metrics.terminal import cause_of, last_lines
+from sweeps.redaction import known
 from sweeps.status import Status
 from sweeps.store.state import Attempt
 from sweeps.values import printable
@@ -147,7 +148,7 @@ def counts_in(picture: Picture) -> str:
 
 def rows_in(picture: Picture) -> Iterator[list[str]]:
     for seconds, name, where, latest in picture.running:
-        metrics = ", ".join(f"{key} {brief(value)[:30]}" for key, value in latest.items())
+        metrics = ", ".join(f"{key} {brief(value)[:30]}" for key, value in known().hide(latest).items())
         yield [duration(int(seconds)), *map(printable, (name, metrics, where))]
 
 

@@ -15,6 +15,7 @@ from sweeps.node.files import PARAMS_FILE
 from sweeps.node.frozen import FROZEN_VARIABLE
 from sweeps.node.sources import Paths
 from sweeps.plan.jobs import Job
+from sweeps.redaction import secrets_in
 from sweeps.spec.model import Plan, Setup, StageSpec
 from sweeps.spec.resolve import invocation_of, setup_of
 from sweeps.store.state import Attempt
@@ -102,4 +103,5 @@ def build_request(
         earlier=known,
         python=_python_of(setup, plan.project),
         cwd=invocation.cwd,
+        secrets=secrets_in({}, passed) | plan.grid.secrets.marks,
     )

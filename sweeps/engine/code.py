@@ -139,7 +139,7 @@ class LaunchCode:
         if not self.pin:
             return self._live
         contents = {name: self.pin.store.read(name, sha) for name, sha in self.version.files.items()}
-        return files.Code(self._live.root, contents, self.version.executable, [], True)
+        return files.Code(self._live.root, contents, self.version.executable, [], True, self._live.modes)
 
     def take_pin(self, plan: Plan, options: Options, state: State, is_dry: bool = False) -> None:
         """Go on with kept code, if the options ask for it and there is any. `is_dry`: nothing is written."""
@@ -159,7 +159,7 @@ class LaunchCode:
         """Copy the code into the results folder. Returns what the launch's provenance says of it."""
         store, packages, code = kept.KeptCode(self.folder), _packages_of(plan), self._code
         record = {
-            "files": store.keep(self.version, code.files),
+            "files": store.keep(self.version, code.files, code.modes),
             "packages": store.keep_list("packages", packages),
             "project": [
                 str(self.project),
@@ -173,6 +173,9 @@ class LaunchCode:
             self.view.say(
                 f"not kept with the code, being over {files.LARGEST_CODE_FILE // 10**6} MB: {names}"
             )
+        for reason in dict.fromkeys(code.left_out.values()):
+            private = [name for name, why in code.left_out.items() if why == reason]
+            self.view.say(f"not kept with the code ({reason}): {', '.join(private[:10])}{and_more(len(private) - 10)}")
         if not code.is_whole:
             self.view.warn(
                 f"only a part of {code.root} is kept: the limits are {files.MOST_FILES:,} files or folders, and "
@@ -189,7 +192,7 @@ class LaunchCode:
     def freeze(self, plan: Plan, state: State) -> None:
         """Keep the code, and have stages served from it."""
         store, listing = kept.KeptCode(self.folder), self._listing(plan, state)
-        store.keep(self.version, self._code.files)
+        store.keep(self.version, self._code.files, self._code.modes)
         (store.folder / WRITTEN).mkdir(parents=True)
         (store.folder / LISTING).write_text(json.dumps(listing))
         self.frozen = FrozenCode(listing, str(store.folder), str(self.project))

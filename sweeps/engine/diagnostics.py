@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sweeps.errors import SweepError, Unexpected
+from sweeps.redaction import shown
 from sweeps.store import layout
 
 _MOST_BYTES = 20_000_000  # a launch that finds more sets the file aside, in the place of the one before
@@ -13,6 +14,11 @@ _MOST_BYTES = 20_000_000  # a launch that finds more sets the file aside, in the
 _log = logging.getLogger("sweeps")
 _log.addHandler(logging.NullHandler())
 _log.propagate = False
+
+
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return shown(super().format(record))
 
 
 @contextlib.contextmanager
@@ -23,7 +29,7 @@ def logged_in(folder: Path) -> Iterator[None]:
     elif path.is_file() and path.stat().st_size > _MOST_BYTES:
         path.replace(f"{path}.1")
     handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace", delay=True)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.raiseExceptions = False  # a full disk is reported by the journal, and once
     _log.setLevel(logging.INFO)
     _log.addHandler(handler)

@@ -19,6 +19,7 @@ from sweeps.metrics.parsing import Parser
 from sweeps.metrics.reading import NO_MATCH
 from sweeps.metrics.rows import METRICS_FILE, Row, Survey, own_rows, survey, survey_rows
 from sweeps.metrics.sources import Sources
+from sweeps.redaction import known
 from sweeps.spec.model import Plan
 from sweeps.status import Status
 from sweeps.store import logged
@@ -125,6 +126,7 @@ class Reading:
         replica.reading = {**(replica.reading or {}), "sources": list(new), "logs": logs}
 
     def _keep(self, replica: Replica, stem: str, rows: Iterable[Row]) -> list[Log]:
+        rows = map(known().hide, rows) if known() else rows
         found = (
             survey_rows(rows) if self.is_dry else _written(self.folder / replica.dir / f"{stem}.jsonl", rows)
         )

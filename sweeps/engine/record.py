@@ -4,18 +4,20 @@ import hashlib
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sweeps.engine.attempts import end_events
 from sweeps.engine.disk import with_remains
 from sweeps.engine.work import Work
 from sweeps.node.attempt import Outcome
+from sweeps.node.scrubbing import Scrubber
+from sweeps.plan import unrecorded
 from sweeps.plan.description import described
 from sweeps.plan.jobs import Job
 from sweeps.project.definitions import definition_of, is_bundled
 from sweeps.project.provenance import provenance
 from sweeps.project.staleness import Assessment
-from sweeps.redaction import redacted_launch, redacted_runs, redacted_spec
+from sweeps.redaction import known, redacted_spec
 from sweeps.spec import floats
 from sweeps.spec.model import Plan
 from sweeps.status import Status
@@ -29,18 +31,17 @@ SPELLING = 2  # how values reach programs. Launches without it sent `1` for `1.0
 
 
 def runs_event(plan: Plan, chains: dict[str, tuple[Job, ...]]) -> Runs:
-    rows = []
+    rows, hide = [], plan.grid.secrets.hide
     for run in plan.runs:
         shared = {job.stage.name: job.unit.id for job in chains[run.id] if job.stage.per is not None}
-        rows.append([run.id, run.name, run.repeat, run.params, run.reference, shared])
+        rows.append([run.id, run.name, run.repeat, hide(run.params), run.reference, shared])
     stages = [stage.name for stage in plan.stages]
     body: dict[str, Any] = {"stages": stages, "rows": rows}
     body |= {"trials": [[run.trial, run.phase] for run in plan.runs]} if plan.search else {}
     if any(run.search_index for run in plan.runs):
         body |= {"searches": [run.search_index for run in plan.runs], "needs": ["runs.searches"]}
     checksum = hashlib.sha256(json.dumps(body).encode()).hexdigest()[:16]
-    event: Runs = redacted_runs({"event": "runs", "digest": checksum, **body}, plan.document)
-    return event
+    return cast(Runs, {"event": "runs", "digest": checksum, **body})
 
 
 def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
@@ -62,6 +63,8 @@ def says_nothing_new(state: State, work: Work) -> bool:
 def close_abandoned(journal: Journal, folder: Path) -> None:
     """Attempts that a dead launcher left open are lost. Their traces tell which code wrote their checkpoints."""
     for key, attempt in list(journal.state.running.items()):
+        for replica in attempt.replicas:
+            Scrubber(str(folder / replica.dir), known().marks).scrub()
         outcome = with_remains(Outcome(Status.LOST, ABANDONED), str(folder / attempt.replicas[0].dir))
         for event in end_events(journal.state, key, [outcome] * len(attempt.replicas), now=None):
             journal.write(event)
@@ -81,7 +84,11 @@ def launch_events(state: State, work: Work, folder: Path, code: dict[str, Any], 
         for axis in grid.axes
     ]
     definitions = [definition_of(plan, stage) for stage in plan.stages]
-    spelling = {"spelling": SPELLING, "floats": floats.kept_places(plan.document)}
+    spelling = {
+        "spelling": SPELLING,
+        "floats": floats.kept_places(plan.document),
+        unrecorded.RECORDS_ALL: True,
+    }
     launch = {
         "event": "launch",
         "time": began,
@@ -101,7 +108,7 @@ def launch_events(state: State, work: Work, folder: Path, code: dict[str, Any], 
             **described(plan, state),
         },
     }
-    lines: list[Event] = [redacted_launch(launch)]
+    lines: list[Event] = [cast(Event, launch)]
     lines += [Reset(event="reset", jobs=work.assessment.reset)] if work.assessment.reset else []
     return lines + stale_events(state, work.assessment) + [runs] * (state.grid_digest != runs["digest"])
 

@@ -1,22 +1,24 @@
 """A finished run as a plan of its own, with the spec and the code that made it."""
 
 import dataclasses
-import json
 import os
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweeps.credentials import MARK, suspicion
 from sweeps.engine.code import Pin, pin_for
 from sweeps.engine.options import Options
 from sweeps.engine.preview import Preview
 from sweeps.engine.progress import View
 from sweeps.errors import SweepError
 from sweeps.plan.source import with_drawn
+from sweeps.plan.unrecorded import old_mark_of
 from sweeps.project import kept
-from sweeps.redaction import REDACTED, is_secret_variable
+from sweeps.redaction import BRACES, mark_of, revealed, secrets_in
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Plan, Run
+from sweeps.spec.templates import leaves
 from sweeps.store.state import Attempt, RunRow, State
 from sweeps.wording import suggest
 
@@ -58,12 +60,13 @@ def plan_for(original: Original, folder: Path, state: State, options: Options, v
     project = _project_of(original.pin, folder, view)
     by_id = {row.id: row for row in (*state.grid, *state.former.values())}
     rows = [by_id[key] for key in dict.fromkeys((original.run.reference, original.run.id)) if key]
-    if REDACTED[:-1] in json.dumps([row.params for row in rows]):
-        raise SweepError(
-            f"a parameter of {original.run.name} is a secret, which was not recorded. Use `pass_env`."
-        )
-    spec = launch["spec"] | {"project": str(project), "name": launch["name"]}
+    exported = _exported_secrets() if MARK.search(str(launch["spec"])) else {}
+    rows = [row._replace(params=revealed(row.params, exported)) for row in rows]
+    spec = revealed(launch["spec"], exported) | {"project": str(project), "name": launch["name"]}
     spec["stages"] = {name: _with_secrets_passed(keys) for name, keys in spec["stages"].items()}
+    _require_secrets(
+        {"params": rows[0].params | rows[-1].params, "stages": spec["stages"]}, original.run.name
+    )
     spec.pop("summary", None)  # it is written for the whole sweep
     floats = launch["provenance"].get("floats", [])
     with Preview(options, view) as preview:
@@ -98,11 +101,29 @@ def _project_of(pin: Pin, folder: Path, view: View) -> Path:
     return empty
 
 
+def _exported_secrets() -> dict[str, str]:
+    """Return the values in the environment that may be what a record left out, by their marks."""
+    texts = {*secrets_in(os.environ), *(value for name, value in os.environ.items() if suspicion(name))}
+    return {mark(text): text for text in texts for mark in (mark_of, old_mark_of)}
+
+
+def _require_secrets(needed: dict[str, Any], run: str) -> None:
+    """Raise SweepError if the run would get a mark in the place of a value."""
+    marked = (key for key, value in leaves(needed) if isinstance(value, str) and "<redacted" in value)
+    if places := dict.fromkeys(".".join(part for part in key if isinstance(part, str)) for key in marked):
+        raise SweepError(
+            f"{run} needs a secret that was not recorded, in {', '.join(places)}. Export each value as it was, "
+            "in a variable such as FIRST_SECRET or SECOND_SECRET, and try again."
+        )
+
+
 def _with_secrets_passed(keys: dict[str, Any]) -> dict[str, Any]:
-    """Their values were never recorded, so they must come from the environment."""
+    """Have each variable that still holds a mark come from the environment, where a newer token will do."""
     env = keys.get("env", {})
     secrets = [
-        name for name, value in env.items() if is_secret_variable(name, value) and REDACTED in str(value)
+        name
+        for name, value in env.items()
+        if "<redacted" in str(value) and (name in os.environ or not BRACES.search(value))
     ]
     if not secrets:
         return keys

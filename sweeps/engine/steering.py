@@ -19,7 +19,7 @@ from sweeps.engine.updating import update
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import build_jobs, jobs_of
 from sweeps.spec.overrides import select
-from sweeps.store import requests
+from sweeps.store import handover, requests
 from sweeps.wording import and_more, counted
 
 _LOOK_SECONDS = 0.2
@@ -80,7 +80,7 @@ class Steering(Watcher):
             while self._queue:
                 request = self._queue[0]
                 try:
-                    said = await self._apply(shell, request.body)
+                    said = await self._apply(shell, handover.opened(request.body))
                 except SweepError as refusal:
                     request.answer([], f"{refusal}\nThe sweep goes on as it was.")
                 else:

@@ -57,6 +57,7 @@ class AttemptRequest(NamedTuple):
     read: Sequence[str] = ()  # globs of the files that the launcher follows while it runs
     gpus: Sequence[str] = ()  # its own
     visible_gpus: Sequence[str] = ()  # its group's on this node
+    secrets: Mapping[str, str] = {}  # what must not stay in its folder, each with its mark
 
     @property
     def code_root(self) -> str:

@@ -17,6 +17,7 @@ import sweeps
 from sweeps.errors import SweepError
 from sweeps.metrics.rows import as_row
 from sweeps.node.files import CONTEXT_FILE, RETURN_FILE
+from sweeps.node.real_params import real_params
 from sweeps.wording import suggest
 
 
@@ -100,7 +101,7 @@ def run_call(target: str, code_root: str) -> int:
         context = json.load(source)
     on_gpu = sweeps.current() if context["device"] != "cpu" else None
     try:
-        report = _invoke(target, code_root, context["params"])
+        report = _invoke(target, code_root, real_params(context["params"]))
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
             return request.code or 0

@@ -9,8 +9,9 @@ import threading
 from typing import Any, TextIO
 
 from sweeps.metrics.own_files import own_file
-from sweeps.node import tree
+from sweeps.node import private, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
+from sweeps.node.scrubbing import Scrubber
 from sweeps.status import Status
 
 RELAY_BYTES = 256 << 10
@@ -35,15 +36,22 @@ def execute(request: AttemptRequest, server: str, *, relay: bool) -> Outcome:
             return Outcome(Status.LOST, "its folder was there already")
     except OSError as error:
         return Outcome(Status.FAILED, f"could not be started: {error}")
-    try:
-        outcome = _converse(request, server, {"stdout.log": 0, "stderr.log": 0} if relay else {})
-    except BaseException:
-        _disconnect(server)  # which makes the supervisor end the stage
-        raise
+    scrubber = Scrubber(request.dir, private.secrets_for(request))
+    with contextlib.ExitStack() as stack:
+        try:
+            sent = stack.enter_context(private.set_apart(request, os.path.dirname(server)))
+        except OSError as error:
+            return Outcome(Status.FAILED, f"could not be started: {error}")
+        try:
+            outcome = _converse(sent, server, {"stdout.log": 0, "stderr.log": 0} if relay else {}, scrubber)
+        except BaseException:
+            _disconnect(server)  # which makes the supervisor end the stage
+            scrubber.scrub()
+            raise
     return outcome if outcome.device == "cpu" else outcome._replace(gpus=list(request.gpus) or None)
 
 
-def _converse(request: AttemptRequest, server: str, relayed: dict[str, int]) -> Outcome:
+def _converse(request: AttemptRequest, server: str, relayed: dict[str, int], scrubber: Scrubber) -> Outcome:
     received, pid = b"", None
     with contextlib.suppress(ConnectionError, FileNotFoundError):
         connection = _send(server, json.dumps(request._asdict()).encode() + b"\n")
@@ -53,6 +61,7 @@ def _converse(request: AttemptRequest, server: str, relayed: dict[str, int]) -> 
                     break
                 received += data
             except TimeoutError:
+                scrubber.scrub()
                 _relay(request.dir, relayed)
             while b"\n" in received:
                 text, _, received = received.partition(b"\n")
@@ -64,6 +73,7 @@ def _converse(request: AttemptRequest, server: str, relayed: dict[str, int]) -> 
     _disconnect(server)
     if pid:
         tree.kill_all(lambda: tree.descendants(pid, group=pid))
+    scrubber.scrub()
     return Outcome(Status.LOST, "the fork server that watched over it died")
 
 

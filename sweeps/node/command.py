@@ -15,7 +15,7 @@ from sweeps.metrics.own_files import LOG_FILES, hidden_file
 from sweeps.node import interpreter
 from sweeps.node.attempt import AttemptRequest
 from sweeps.node.frozen import FrozenCode
-from sweeps.node.sources import Paths, _shell_script, read_trace
+from sweeps.node.sources import Paths, shell_script, read_trace
 from sweeps.node.trace import TRACE_FILE
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js")
@@ -84,7 +84,7 @@ def _is_for_python(paths: Paths, name: str) -> bool:
 
 def hide_named_logs(request: AttemptRequest, words: list[str]) -> None:
     """Leave the name of a log to a command or shell script that has it, as in `| tee stdout.log`."""
-    scripts = (_shell_script(os.path.join(working_folder(request), word)) or "" for word in words[:2])
+    scripts = (shell_script(os.path.join(working_folder(request), word)) or "" for word in words[:2])
     text = " ".join([*words, *scripts])
     for name in (name for name in LOG_FILES if name in text):
         open(hidden_file(request.dir, name), "ab").close()

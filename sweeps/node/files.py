@@ -5,3 +5,4 @@ ENVIRONMENT_FILE = "environment.json"  # the versions of a stage's own `python`
 CONTEXT_FILE = ".context.json"  # what `sweeps.current()` reads
 RETURN_FILE = ".returned.json"  # what a `call` returned or raised
 COPY_FOLDER = "project"  # in the results folder of a run that is reproduced
+REAL_PARAMS_FILE = ".real-params.json"  # beside `SWEEPS_PARAMS`, where that is kept out of the results folder

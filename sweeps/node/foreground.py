@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sweeps.metrics.order import Recorder
 from sweeps.metrics.own_files import own_file
-from sweeps.node import command, outcome, prepare
+from sweeps.node import command, outcome, prepare, private
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.ranks import without_rank
 from sweeps.node.sources import Paths
@@ -17,6 +17,11 @@ from sweeps.status import Status
 
 
 def execute(request: AttemptRequest, scratch: str) -> Outcome:
+    with private.set_apart(request, scratch) as given:
+        return _execute(given, scratch)
+
+
+def _execute(request: AttemptRequest, scratch: str) -> Outcome:
     Path(request.dir).mkdir(parents=True)
     Path(request.dir, "stdout.log").touch()
     piped = subprocess.PIPE if request.parse else None

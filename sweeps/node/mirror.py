@@ -14,7 +14,9 @@ from sweeps.metrics.own_files import HIDDEN, LOG_FILES
 from sweeps.metrics.rows import METRICS_FILE
 from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.fingerprints import cache_folder
+from sweeps.node.scrubbing import Scrubber
 from sweeps.node.trace import TRACE_FILE
+from sweeps.redaction import known
 
 CHUNK_BYTES = 8 << 20
 LOGS = (
@@ -23,6 +25,7 @@ LOGS = (
     *(HIDDEN + name for name in (*LOG_FILES, METRICS_FILE, ORDER_FILE)),
     TRACE_FILE,
 )
+_SCRUBBED = (*LOG_FILES, *(HIDDEN + name for name in (*LOG_FILES, METRICS_FILE)))
 INCOMING, _OUTGOING = ".incoming", ".outgoing"  # endings of a folder's next and former contents
 
 
@@ -149,6 +152,8 @@ def write(root: str, pieces: list[Piece], blocks: list[bytes], durable: bool) ->
                 file.seek(offset)
                 file.write(block)
                 file.flush()
+                if entry.path in _SCRUBBED:  # a running stage's, which its node may not have gone through yet
+                    Scrubber(root, known().marks).scrub_from(path, offset)
                 if offset + length >= entry.size:
                     os.chmod(file.fileno(), entry.mode & 0o777)
                     os.utime(file.fileno(), ns=(entry.mtime_ns, entry.mtime_ns))  # copies are known by it

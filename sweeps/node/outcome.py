@@ -12,10 +12,11 @@ from typing import Any
 from sweeps.metrics import parsing, rows
 from sweeps.metrics.own_files import HIDDEN, own_file, publish
 from sweeps.metrics.terminal import failure_lines
-from sweeps.node import argcheck, command, sources
+from sweeps.node import argcheck, command, private, sources
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.files import ENVIRONMENT_FILE, PARAMS_FILE, RETURN_FILE
-from sweeps.redaction import redacted_text
+from sweeps.node.scrubbing import Scrubber
+from sweeps.redaction import Secrets, shown
 from sweeps.status import Status
 from sweeps.wording import counted
 
@@ -30,6 +31,10 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
     """
     folder, code = request.dir, ended.returncode or 0
     returned, warnings = take_returned(folder), argcheck.take_warnings(folder)
+    scrubber = Scrubber(folder, secrets := private.secrets_for(request))
+    scrubber.scrub()
+    if secrets:
+        returned = Secrets(secrets).hide(returned)
     if returned.get("on_cpu"):
         ended = ended._replace(device="cpu", peak_gpu_bytes=None, gpu_shared=None, gpu_busy=None)
     if ended.status == Status.CANCELLED and returned.get("failed_at", math.inf) < (ended.failed_at or 0):
@@ -41,6 +46,7 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
         ended = ended._replace(status=status, error=error).warned(*command.advice(request, error))
     try:
         rows.append_stages_own(folder)
+        scrubber.scrub()
         doubts = parsing.parse_output(folder, request.parse) if request.parse else []
         if ended.status == Status.OK:
             warnings += doubts
@@ -76,10 +82,10 @@ def without_secrets(ended: Outcome, request: AttemptRequest) -> Outcome:
     """A traceback or a warning may quote a token."""
     if not ended.error and not ended.warnings:
         return ended
-    variables = os.environ | request.env
+    secrets = Secrets(private.secrets_for(request))
     return ended._replace(
-        error=ended.error and redacted_text(ended.error, variables),
-        warnings=ended.warnings and [redacted_text(warning, variables) for warning in ended.warnings],
+        error=ended.error and shown(ended.error, secrets),
+        warnings=ended.warnings and [shown(warning, secrets) for warning in ended.warnings],
     )
 
 

@@ -97,7 +97,7 @@ def note_declared(
             path = os.path.join(cwd, word)
             if path.lower().endswith(_CODE_SUFFIXES) or os.access(os.path.join(paths.project, path), os.X_OK):
                 kinds.setdefault(paths.name_of(path), "read")
-    scripts = [text for name in kinds if (text := _shell_script(paths.path_of(name)))]
+    scripts = [text for name in kinds if (text := shell_script(paths.path_of(name)))]
     for word in (word for text in scripts for word in re.findall(r"[\w./+-]+", text)):
         if word.lower().endswith(_SOURCE_SUFFIXES):
             kinds.setdefault(paths.name_of(os.path.join(cwd, word)), "read")
@@ -121,7 +121,7 @@ def note_declared(
     return warnings
 
 
-def _shell_script(path: str) -> str | None:
+def shell_script(path: str) -> str | None:
     """Its text without the lines that are comments; None for any other file."""
     if os.path.splitext(path)[1] in ("", ".sh", ".bash") and os.path.isfile(path):
         with contextlib.suppress(OSError), open(path, "rb") as file:

@@ -20,7 +20,7 @@ from typing import Any
 
 from sweeps.metrics.order import Recorder
 from sweeps.metrics.own_files import LOG_FILES, own_file
-from sweeps.node import command, cores, forked, gpu_use, outcome, prepare, sources, tree
+from sweeps.node import command, cores, forked, gpu_use, outcome, prepare, private, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.delays import Delays
 from sweeps.node.frozen import FrozenCode
@@ -215,7 +215,7 @@ class Supervisor:
 
 
 def _note_sources(request: AttemptRequest, paths: sources.Paths, argv: list[str] | None) -> list[str]:
-    program, *arguments = argv if argv and request.command else [""]
+    program, *arguments = private.as_in_its_folder(request, argv) if argv and request.command else [""]
     is_python = (request.command or [""])[0] == "python"  # an interpreter is no part of the project
     cwd = command.working_folder(request) if request.cwd else ""
     return sources.note_declared(

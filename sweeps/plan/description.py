@@ -6,7 +6,6 @@ from typing import Any
 from sweeps.metrics.declared import Declared
 from sweeps.plan.halving import mark_of
 from sweeps.plan.results import first_verdict
-from sweeps.redaction import redacted_parameters, secrets_of
 from sweeps.spec.model import SEARCHES, Plan, Search
 from sweeps.spec.search import DEFAULT_SEARCHES
 from sweeps.store.state import State
@@ -40,8 +39,7 @@ def described(plan: Plan, state: State) -> dict[str, Any]:
 
 
 def _search(plan: Plan, search: Search) -> dict[str, Any]:
-    confirm, halving, secrets = search.confirm, search.stop_early, secrets_of(plan.document)
-    arms = [redacted_parameters(arm, secrets) for arm in search.arms]
+    confirm, halving, arms = search.confirm, search.stop_early, search.arms
     return {
         "arms": list(search.arms[0]),
         "order": {
@@ -54,7 +52,7 @@ def _search(plan: Plan, search: Search) -> dict[str, Any]:
         "method": search.method,
         "trials": search.trials,
         "searches": search.searches,
-        "sizes": [[redacted_parameters(arm, secrets), size] for arm, size in search.sizes],
+        "sizes": [[arm, size] for arm, size in search.sizes],
         "stop_early": halving and {"by": halving.by, "after": halving.after, "keep": 1 / halving.factor},
         "confirm": confirm and {**confirm.lists, **confirm.fixed, "repeats": confirm.repeats},
     }

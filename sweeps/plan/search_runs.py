@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Collection
 
 from sweeps.plan.trials import CONFIRM, SEARCH, Trial
-from sweeps.redaction import redacted_parameters, secrets_of
+from sweeps.plan.unrecorded import by_old_mark
+from sweeps.redaction import revealed
 from sweeps.spec.axes import Params
 from sweeps.spec.expand import id_at
 from sweeps.spec.model import REPEATS, SEARCHES, Plan, Run
@@ -37,12 +38,14 @@ def confirmation_runs(plan: Plan, index: int, arm: Params, trial: Trial, count: 
 
 def recorded_trials(plan: Plan, state: State) -> dict[tuple[int, str], list[tuple[int, Params]]]:
     """Return the numbers and points of the trials that still fit the spec, by search and `canonical` arm."""
-    search, secrets = plan.search, secrets_of(plan.document)
+    search = plan.search
     assert search
-    arms = {canonical(redacted_parameters(arm, secrets)): arm for arm in search.arms}
+    arms = {canonical(arm): arm for arm in search.arms}
     listed = set(map(canonical, search.points or ()))
     in_grid = {row.id for row in state.grid}
     rows = [row for row in (*state.grid, *state.former.values()) if row.phase == SEARCH]
+    if by_mark := by_old_mark(plan.document) | {mark: text for text, mark in plan.grid.secrets.marks.items()}:
+        rows = [row._replace(params=revealed(row.params, by_mark)) for row in rows]
     found: dict[tuple[int, str], dict[str, tuple[int, Params]]] = {}
     # Where the budget is too small for all, those that are in the grid stay there.
     for row in sorted(rows, key=lambda row: (row.id not in in_grid, row.trial)):

@@ -5,7 +5,7 @@ from typing import Any
 from sweeps.bundle import comes_from_bundle
 from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.plan.jobs import Job
-from sweeps.redaction import is_secret_parameter, is_secret_variable, secret_parameters, secrets_of
+from sweeps.plan.unrecorded import without_suspects
 from sweeps.spec.model import Plan, StageSpec
 from sweeps.values import canonical
 
@@ -22,9 +22,9 @@ _DEFAULTS = {
 
 
 def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
-    """The stage's keys in their normal form, as the journal records them."""
+    """The stage's keys in their normal form, as the journal records them: with marks for secrets."""
     is_bundled = "call" in stage.keys and comes_from_bundle(stage.keys["call"], plan.project)
-    return normal_form(stage.keys | ({"bundled": True} if is_bundled else {}))
+    return dict(plan.grid.secrets.hide(normal_form(stage.keys | ({"bundled": True} if is_bundled else {}))))
 
 
 def is_bundled(plan: Plan) -> bool:
@@ -38,8 +38,7 @@ def normal_form(written: dict[str, Any]) -> dict[str, Any]:
     Defaults are left out, so that a key added in a later release makes nothing stale.
     """
     keys = {name: value for name, value in written.items() if name not in _NO_EFFECT}
-    keys["params"] = _without_secrets(keys.get("params", {}), secret_parameters(keys))
-    keys["env"] = _as_text({k: v for k, v in keys.get("env", {}).items() if not is_secret_variable(k, v)})
+    keys["env"] = _as_text(keys.get("env", {}))
     keys["labels"] = _as_text(keys.get("labels", {}))
     keys["resources"] = {name: amount for name, amount in keys.get("resources", {}).items() if amount != 0}
     for name in keys.keys() & {"inputs", "per"}:
@@ -58,16 +57,12 @@ def values_of(plan: Plan, job: Job, *, with_secrets: bool = False) -> dict[str, 
     """The parameters that can change while the id stays the same."""
     params, groups = job.unit.params, (("derived", plan.grid.derive), ("implied", plan.grid.implied))
     values = {kind: {n: params[n] for n in names if n in params} for kind, names in groups if names}
-    return values if with_secrets or not values else public_values(values, secrets_of(plan.document))
+    return values if with_secrets or not values else dict(plan.grid.secrets.hide(values))
 
 
 def public_values(values: dict[str, Any], suspects: set[str]) -> dict[str, Any]:
-    """An attempt's `values` also has the words that it got `spelt` anew, which are no part of staleness."""
-    return {kind: _without_secrets(params, suspects) for kind, params in values.items() if kind != "spelt"}
-
-
-def _without_secrets(params: dict[str, Any], suspects: set[str]) -> dict[str, Any]:
-    return {name: value for name, value in params.items() if not is_secret_parameter(name, value, suspects)}
+    """Return an attempt's `values` as earlier releases recorded them, and without the words that it got `spelt`."""
+    return {kind: without_suspects(params, suspects) for kind, params in values.items() if kind != "spelt"}
 
 
 def _as_text(mapping: dict[str, Any]) -> dict[str, str]:

@@ -5,13 +5,13 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweeps.privacy import modes_of, private_files
 from sweeps.project.provenance import git
 from sweeps.store import layout
-from sweeps.values import is_secret
 
 LARGEST_CODE_FILE = 1_000_000
 MOST_CODE_BYTES = 100_000_000
@@ -48,6 +48,8 @@ class Code(NamedTuple):
     executable: list[str]
     too_large: list[str]
     is_whole: bool  # False if the walk met a limit
+    modes: Mapping[str, int] = {}  # the most that a copy of each file may allow
+    left_out: Mapping[str, str] = {}  # the files that are too private to keep, each with the reason
 
 
 def is_foreign_folder(folder: str) -> bool:
@@ -87,19 +89,24 @@ def read_code(project: Path, depth: int | None = None) -> Code:
         root_of(project) if depth is None else (project, *project.parents)[min(depth, len(project.parents))]
     )
     files, executable, too_large, room = dict[str, bytes](), list[str](), list[str](), MOST_CODE_BYTES
+    is_whole = True
     for name, item in _candidates(root, project):
         if name is None or room < 0 or len(files) >= MOST_FILES:
-            return Code(root, files, executable, too_large, False)
+            is_whole = False
+            break
         with contextlib.suppress(OSError):
             if (status := item.stat()).st_size > LARGEST_CODE_FILE:
                 too_large.append(name)
                 continue
             with open(item, "rb", buffering=0) as file:
                 content = file.read()
-            if not _holds_secrets(item.name, content):
-                files[name], room = content, room - len(content)
-                executable += [name] if status.st_mode & 0o100 else []
-    return Code(root, files, executable, too_large, True)
+            files[name], room = content, room - len(content)
+            executable += [name] if status.st_mode & 0o100 else []
+    left_out = private_files(root, files, modes := modes_of(root, files), SOURCE.fullmatch)
+    files = {name: content for name, content in files.items() if name not in left_out}
+    return Code(
+        root, files, [name for name in executable if name in files], too_large, is_whole, modes, left_out
+    )
 
 
 def _candidates(root: Path, project: Path) -> Iterator[tuple[str | None, Any]]:
@@ -135,15 +142,6 @@ def _is_script(path: str) -> bool:
             with open(path, "rb", buffering=0) as file:
                 return file.read(2) == b"#!"
     return False
-
-
-def _holds_secrets(name: str, content: bytes) -> bool:
-    """By its name, or as a spec with a token under `env`."""
-    if name.startswith(".env") or (CONFIG.fullmatch(name) and re.search(r"secret|credential", name, re.I)):
-        return True
-    if not (CONFIG.fullmatch(name) and b"stages" in content and b"env" in content):
-        return False
-    return any(map(is_secret, re.findall(r"(\w+)[\"']?\s*:", content.decode(errors="replace"))))
 
 
 class _IgnoreRules:

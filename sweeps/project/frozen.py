@@ -94,6 +94,8 @@ def lay_out_to_reproduce(
     inputs = {Path(os.path.normpath(code.root / project / name)) for name in read if not os.path.isabs(name)}
     common = Path(os.path.commonpath([code.root, *inputs]))
     _write(root := top / code.root.relative_to(common), code.files, code.executable)
+    for name in code.modes.keys() & code.files.keys():
+        (root / name).chmod((root / name).stat().st_mode & (code.modes[name] | 0o111))
     for folder, folders, names in os.walk(code.root, followlinks=True):
         here = Path(folder)
         (top / here.relative_to(common)).mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,8 +54,8 @@ class KeptCode:
     def path_of(self, sha: str) -> Path:
         return self.folder / "files" / sha
 
-    def keep(self, version: Version, contents: dict[str, bytes]) -> str:
-        """Returns the name of its list."""
+    def keep(self, version: Version, contents: dict[str, bytes], modes: Mapping[str, int] = {}) -> str:
+        """Returns the name of its list. A copy allows no more than its `modes` do."""
         for folder in (self.folder, self.folder / "files"):
             if folder.is_symlink():
                 raise SweepError(
@@ -70,7 +70,8 @@ class KeptCode:
             if sizes.get(sha) != len(contents[name]):
                 if sha in sizes:
                     self.path_of(sha).unlink()
-                with open(f"{self.folder}/files/{sha}", "xb") as file:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                with open(os.open(f"{self.folder}/files/{sha}", flags, modes.get(name, 0o666)), "wb") as file:
                     sizes[sha] = file.write(contents[name])
         return self.keep_list("files", version._asdict())
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from sweeps.node.fingerprints import has_several_versions, in_format_1, parts_of, same_contents
 from sweeps.node.sources import BUNDLED, MATCHES, is_checked
+from sweeps.plan import unrecorded
 from sweeps.plan.jobs import Job
 from sweeps.project.definitions import definition_of, normal_form, public_values, values_of
-from sweeps.redaction import secrets_of
 from sweeps.spec.model import Plan
 from sweeps.status import Status
 from sweeps.store.state import Attempt, History, State
@@ -57,12 +57,13 @@ class _Changes:
     def __init__(self, plan: Plan, state: State, on_disk: DiskView) -> None:
         self.plan, self.state = plan, state
         self.on_disk = on_disk
-        self.secrets = secrets_of(plan.document)
+        self.suspects = unrecorded.suspects_in(stage.keys for stage in plan.stages)
         self.fingerprint = functools.cache(on_disk.fingerprint)
         self.changed_files = functools.cache(self._changed_files)
         current = {stage.name: definition_of(plan, stage) for stage in plan.stages}
         self.current = {stage: digest(keys) for stage, keys in current.items()}
-        self.definitions = {key: normal_form(keys) for key, keys in state.definitions.items()}
+        recorded = {key: plan.grid.secrets.hide(normal_form(keys)) for key, keys in state.definitions.items()}
+        self.definitions = unrecorded.completed(recorded, state.launches, current.values())
         self.definitions |= {digest(keys): keys for keys in current.values()}
         # For each stage, the digests of all the definitions that mean what it says.
         self.equivalent = {
@@ -137,7 +138,7 @@ class _Changes:
         return [f"stages.{job.stage.name}.{key}" for key in keys]
 
     def _values(self, old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-        old, new = public_values(old, self.secrets), public_values(new, self.secrets)
+        old, new = unrecorded.comparable(old, new, self.plan.grid.secrets, self.suspects)
         derived = _differing(old.get("derived", {}), new.get("derived", {}))
         before, after = old.get("implied", {}), new.get("implied", {})
         implied = [
@@ -158,6 +159,8 @@ class _Changes:
         values = values_of(self.plan, job, with_secrets=True)
         for definition in () if self.in_metrics(job, attempt) else self.equivalent[job.stage.name]:
             yield digest([definition, values, needs, {name: now and in_format_1(now) for name, now in files}])
+        for definition in self.equivalent[job.stage.name]:
+            yield digest([definition, public_values(values, self.suspects), needs, hashes])
 
 
 def _chain(history: History) -> list[Attempt]:

@@ -205,7 +205,9 @@ def _runs_of(
     grid: Grid, point: Point, reference: str | None, sweep_name: str, repeats: Iterable[int]
 ) -> list[Run]:
     runs = []
-    plain_name = None if grid.run_name is not None else describe(point.choice) or sweep_name
+    plain_name = (
+        None if grid.run_name is not None else describe(grid.secrets.hide_in_name(point.choice)) or sweep_name
+    )
     for repeat in repeats:
         run_id = _run_id(point.identity, repeat)
         name = plain_name if plain_name is not None else _templated_name(grid, point, run_id, repeat)
@@ -217,7 +219,7 @@ def _runs_of(
 
 def _templated_name(grid: Grid, point: Point, run_id: str, repeat: int) -> str:
     try:
-        scope = point.params | {"run.id": run_id, "run.repeat": repeat}
+        scope = grid.secrets.hide_in_name(point.params) | {"run.id": run_id, "run.repeat": repeat}
         return _as_word(templates.render(grid.run_name, scope, _as_word))
     except KeyError as error:
         raise BadValue(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sweeps.redaction import Secrets, remember, secrets_in, secrets_of
 from sweeps.spec import floats, reader
 from sweeps.spec.expand import expand
 from sweeps.spec.grid import parameter_names, read_grid
@@ -66,6 +67,7 @@ def load_plan(
             (), "a spec is a mapping with at least the key `stages`; `sweeps init DIR` writes one."
         )
         raise problems.failure()
+    remember(secrets := secrets_of(written))  # from here on, a message may quote one
     known = parameter_names(written)
     if repeats is not None:
         written["repeats"], problems.origins["repeats",] = repeats, "--repeats"
@@ -78,9 +80,13 @@ def load_plan(
         document, also_dropped = _well_formed(document, problems)
         dropped |= also_dropped
         known = parameter_names(document) + known
+        remember(secrets_of({"params": dict(sets)}))
+    if sets or dropped:
+        remember(secrets := secrets_of(document))
 
     errors_before = len(problems.errors)
     grid = read_grid(document, known, new_axes, problems)
+    grid.secrets = secrets
     name = str(document.get("name", name))
     expandable = len(problems.errors) == errors_before and not dropped & _GRID_KEYS
     runs, order = expand(grid, name, problems) if expandable and "search" not in written else ([], [])
@@ -119,6 +125,8 @@ def load_plan(
         check_plan(replace(checked, project=folder), known, on_cluster, problems)
     if problems.errors:
         raise problems.failure()
+    passed = {name for stage in plan.stages for setup in stage.setups.values() for name in setup.pass_env}
+    remember(Secrets(secrets_in({}, {name: os.environ[name] for name in passed & os.environ.keys()})))
     return plan
 
 

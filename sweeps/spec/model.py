@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from sweeps.metrics.declared import Declared
+from sweeps.redaction import Secrets
 from sweeps.spec.axes import Axis, Params
 from sweeps.spec.expressions import Expression
 from sweeps.spec.names import Role
@@ -87,6 +88,7 @@ class Grid:
     order: str
     cost: Expression | None
     drawn: list[str] = field(default_factory=list)  # the parameters of a search's space
+    secrets: Secrets = field(default_factory=Secrets, compare=False)  # of the whole spec
 
     @cached_property
     def labels(self) -> dict[str, Axis]:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from sweeps.spec.model import Grid, Need, Run, Setup, StageSpec
 from sweeps.spec.problems import BadValue
 from sweeps.spec.schema import DURATION, MEMORY, STAGE_KEYS
 from sweeps.spec.validation import violations
-from sweeps.spec.wandb_stage import with_wandb
+from sweeps.spec.wandb_stage import from_environment, with_wandb
 from sweeps.values import as_argument, as_word, digest, for_programs, is_secret, plain
 
 SETUP_KEYS = (
@@ -69,7 +69,11 @@ def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
         name: params[name] for name in stage.keys["per"] if name in params and name not in grid.constants
     }
     return Run(
-        digest({"per": without_implied(params, grid.implied)}), describe(named) or "all", 0, params, None
+        digest({"per": without_implied(params, grid.implied)}),
+        describe(grid.secrets.hide_in_name(named)) or "all",
+        0,
+        params,
+        None,
     )
 
 
@@ -160,12 +164,28 @@ def _need(stage: dict[str, Any], replica: dict[str, Any]) -> Need:
     )
 
 
-def invocation_of(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any]) -> Invocation:
-    """`late` has the placeholders that only the attempt knows: its folders, cores and GPUs."""
-    return _invocation(grid, stage, unit, late, words_for)
+def invocation_of(
+    grid: Grid,
+    stage: StageSpec,
+    unit: Run,
+    late: Mapping[str, Any],
+    variable: Callable[[str], str] = from_environment,
+) -> Invocation:
+    """`late` has the placeholders that only the attempt knows: its folders, cores and GPUs.
+
+    `variable` gives the text for a W&B file's `${envvar:NAME}`.
+    """
+    return _invocation(grid, stage, unit, late, words_for, variable)
 
 
-def _invocation(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any], style: Style) -> Invocation:
+def _invocation(
+    grid: Grid,
+    stage: StageSpec,
+    unit: Run,
+    late: Mapping[str, Any],
+    style: Style,
+    variable: Callable[[str], str] = from_environment,
+) -> Invocation:
     scope = {"run.name": unit.name, "run.id": unit.id, "run.repeat": unit.repeat, **late, **unit.params}
     own = _rendered(stage.keys.get("params", {}), scope)
     scope |= own
@@ -183,7 +203,7 @@ def _invocation(grid: Grid, stage: StageSpec, unit: Run, late: Mapping[str, Any]
         ]
         env |= for_argcheck(sent)
         if stage.keys.get("wandb"):
-            command, env = with_wandb(command, env, params, scope.get("stage.dir", "<stage.dir>"))
+            command, env = with_wandb(command, env, params, scope.get("stage.dir", "<stage.dir>"), variable)
     collect = cwd = None
     if "collect" in stage.keys:
         collect = [*_words(stage.keys["collect"], scope), *Sources.of(stage.keys).to_collect()]

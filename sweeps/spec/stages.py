@@ -4,13 +4,14 @@ import re
 import shlex
 from typing import Any
 
+from sweeps.credentials import is_credential, suspicion
 from sweeps.spec import arguments, templates
 from sweeps.spec.grid import check_name
 from sweeps.spec.lint import warn_of_shell_habits
 from sweeps.spec.model import Grid, StageSpec
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.resolve import SETUP_KEYS
-from sweeps.values import as_argument, as_word, is_secret
+from sweeps.values import as_argument, as_word
 from sweeps.wording import suggest
 
 _RUN_FIELDS = ("run.name", "run.id", "run.repeat")
@@ -94,7 +95,9 @@ def _check_variables(key: Key, env: dict[str, Any], passed: list[str], problems:
             problems.error((*key, "env", name), "this cannot name a variable. Write `NAME: value`.")
         elif name == "CUDA_VISIBLE_DEVICES":
             problems.error((*key, "env", name), "the launcher sets this. Ask for devices with `gpus`.")
-        elif is_secret(name) and value != "" and not isinstance(value, bool):
+        elif is_credential(name, as_word(value)) or (
+            suspicion(name) == 3 and re.match(r"\{|\d{4}", as_word(value))
+        ):
             problems.warn(
                 (*key, "env", name),
                 "this looks like a secret, and whoever gets the spec can read it. Export it in your shell, "

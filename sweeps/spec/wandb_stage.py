@@ -30,7 +30,7 @@ ARGUMENT_MACROS = (*_FOR_EACH, "${args_json}", "${args_json_file}")
 
 
 def with_wandb(
-    command: list[str], env: dict[str, str], params: Params, folder: str
+    command: list[str], env: dict[str, str], params: Params, folder: str, variable: Callable[[str], str]
 ) -> tuple[list[str], dict[str, str]]:
     """The command with W&B's macros filled in, and the variables. `folder` is the attempt's."""
     config, words = config_of(plain(for_programs(params))), list[str]()
@@ -40,8 +40,8 @@ def with_wandb(
         elif word in ARGUMENT_MACROS:
             words.append(json.dumps(config) if word == "${args_json}" else f"{folder}/{ARGUMENTS_FILE}")
         else:
-            words.append(_with_variables(word))
-    return words, {name: _with_variables(value) for name, value in env.items()} | {
+            words.append(_with_variables(word, variable))
+    return words, {name: _with_variables(value, variable) for name, value in env.items()} | {
         VARIABLE: "1",
         "WANDB_MODE": "offline",
         "WANDB_ERROR_REPORTING": "false",
@@ -50,5 +50,9 @@ def with_wandb(
     }
 
 
-def _with_variables(text: str) -> str:
-    return ENVIRONMENT_MACRO.sub(lambda match: os.environ.get(match[1], match[1]), text)
+def from_environment(name: str) -> str:
+    return os.environ.get(name, name)
+
+
+def _with_variables(text: str, variable: Callable[[str], str]) -> str:
+    return ENVIRONMENT_MACRO.sub(lambda match: variable(match[1]), text)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from sweeps.errors import SweepError
+from sweeps.redaction import EventFilter
 from sweeps.store import events, layout
 from sweeps.store.events import Event
 from sweeps.store.files import open_own, refresh, replacing
@@ -166,6 +167,7 @@ class Journal:
                 file.truncate(state.size)
         self._fd = open_own(self._path, os.O_WRONLY | os.O_APPEND)
         self._size, self._format, self._is_old = state.size, state.format, bool(state.size)
+        self._redacted = EventFilter()
         self._unsynced = threading.Event()
         self._closing = threading.Event()
         self._sync_error: OSError | None = None
@@ -193,7 +195,9 @@ class Journal:
             raise OSError(errno.EBUSY, "another process has written to the journal", str(self._path))
         if (needed := max(map(events.format_of, batch), default=1)) > self._format:
             self._raise_format(needed)
-        line = rest = "".join(_encode(events.as_written(event)) + "\n" for event in batch).encode()
+        line = rest = "".join(
+            _encode(events.as_written(self._redacted(event))) + "\n" for event in batch
+        ).encode()
         try:
             while rest:
                 rest = rest[os.write(self._fd, rest) :]

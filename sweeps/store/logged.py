@@ -18,6 +18,7 @@ from sweeps.metrics.reading import Reader
 from sweeps.metrics.rows import METRICS_FILE, Row, Survey, read_rows, rows_so_far
 from sweeps.metrics.sources import Sources
 from sweeps.metrics.steps import without_overlap
+from sweeps.redaction import known
 from sweeps.store.blocks import Block, blocks_of
 from sweeps.store.files import refresh
 from sweeps.store.state import Attempt, Replica, State
@@ -89,7 +90,7 @@ def logs_of(folder: Path, state: State, key: str, attempt: Attempt, rank: int) -
     if sources.read and attempt is chain[-1]:
         rows = itertools.chain(rows, reader_for(folder, chain, rank, sources.read, False).rows())
     found = Survey()
-    blocks = list(blocks_of(map(found.add, rows)))
+    blocks = list(blocks_of(map(found.add, map(known().hide, rows))))
     return [Log(replica.dir, "", found.kinds, found.rows, blocks)] if blocks else []
 
 

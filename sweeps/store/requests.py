@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.errors import SweepError
-from sweeps.store import layout, lock
+from sweeps.redaction import known
+from sweeps.store import handover, layout, lock
 from sweeps.store.files import refresh, replacing
 
 _PATIENCE_SECONDS = 70  # NFS can hide a new file for a minute
@@ -30,7 +31,7 @@ class Request(NamedTuple):
 
     def answer(self, said: Sequence[Any], refusal: str | None = None) -> None:
         with contextlib.suppress(OSError):
-            _write(self.path.with_suffix(".answer"), {"said": said, "refusal": refusal})
+            _write(self.path.with_suffix(".answer"), known().hide({"said": said, "refusal": refusal}))
             self.path.unlink()
 
     def give_back(self) -> None:
@@ -41,11 +42,16 @@ class Request(NamedTuple):
 
 def _write(path: Path, data: dict[str, Any]) -> None:
     with replacing(path) as draft, open(draft, "x", opener=lambda p, f: os.open(p, f, 0o600)) as file:
-        json.dump(data, file)  # for its owner alone: a spec may hold a token
+        json.dump(data, file)
 
 
 def ask(folder: Path, body: dict[str, Any]) -> list[Any]:
     """What the launch says to it. Raises SweepError with a refusal, and NoLaunch."""
+    with handover.sealed(body) as harmless:
+        return _ask(folder, harmless)
+
+
+def _ask(folder: Path, body: dict[str, Any]) -> list[Any]:
     holder = lock.holder_of(folder)
     if not holder:
         raise NoLaunch(f"no launch is running in {folder}.")

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sweeps.redaction import redacted_launch, redacted_runs
+from sweeps.redaction import EventFilter
 from sweeps.status import Status
 from sweeps.store import events
 from sweeps.store.events import Event
@@ -150,10 +150,12 @@ class State:
     stale: set[str] = field(default_factory=set)
     running: dict[str, Attempt] = field(default_factory=dict)  # by job: started, and not ended
     ended: int = 0  # how many attempts have
+    # Earlier releases wrote secrets down, and a launch applies its events as they were before the journal hid them.
+    _redacted: EventFilter = field(default_factory=EventFilter, compare=False, repr=False)
 
     def apply(self, event: Event) -> None:
         """An event that raises has changed nothing. Any earlier event may be missing, its line having been damaged."""
-        _HANDLERS[event["event"]](self, event)
+        _HANDLERS[event["event"]](self, self._redacted(event))
         self.format = max(self.format, events.format_of(event))
 
     def last(self, key: str) -> Attempt | None:
@@ -203,7 +205,6 @@ class State:
         self.sweep_id, self.format = event["sweep_id"], int(event["format"])
 
     def _launch(self, event: events.Launch) -> None:
-        event = redacted_launch(event)  # the first release wrote secrets down
         self.definitions.update(event["definitions"])
         self.launches.append({**event, "last_seen": event["time"], "finished": None})
 
@@ -214,7 +215,6 @@ class State:
         self.launches[-1]["last_seen"] = time
 
     def _runs(self, event: events.Runs) -> None:
-        event = redacted_runs(event, self.launches[-1].get("spec", {}) if self.launches else {})
         grid = _rows_of(event)
         self.former.update((run.id, run) for run in self.grid)
         self.grid, self.grid_digest = grid, event["digest"]

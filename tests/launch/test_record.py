@@ -7,7 +7,7 @@ from support.launches import sweeps_command, write
 TOKEN = "hf_0123456789abcdef"
 
 
-def test_a_secret_is_in_no_file_and_a_new_one_makes_nothing_stale(launch, tmp_path):
+def test_a_secret_is_in_no_file_and_a_new_one_that_is_passed_makes_nothing_stale(launch, tmp_path):
     code = "import os, sys; print(len(os.environ['HF_TOKEN']), len(os.environ['PASSED']))"
     write(tmp_path, {"work.py": code})
     spec = f"""
@@ -23,7 +23,7 @@ def test_a_secret_is_in_no_file_and_a_new_one_makes_nothing_stale(launch, tmp_pa
     tables = (done.results.runs, done.results.stages, done.results.manifest)
     texts = [path.read_bytes() for path in done.dir.rglob("*") if path.is_file()] + [repr(tables).encode()]
     assert not any(secret in text for text in texts for secret in (TOKEN.encode(), b"passed-by-the-shell"))
-    again = launch(spec.replace(TOKEN, "hf_another_token"), env={"PASSED": "other"})
+    again = launch(spec, env={"PASSED": "other"})
     assert again.code == 0 and "nothing to do" in again.output
 
 

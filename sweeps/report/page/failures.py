@@ -7,6 +7,7 @@ import pandas as pd
 
 from sweeps.metrics.own_files import own_file
 from sweeps.metrics.terminal import last_lines
+from sweeps.redaction import shown
 from sweeps.report.errors import gist
 from sweeps.stats.conditions import FAILURES
 from sweeps.stats.data import Data
@@ -43,8 +44,8 @@ def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failu
     cause = bad["error"].str.replace(r"(?i)((?:code|status|signal) \d+)|\d[\d.e+-]*", r"\1", regex=True)
     groups = bad.groupby([bad["status"], cause], sort=False).indices.values()
     ranked = sorted(groups, key=lambda rows: (_ORDER[bad["status"].iloc[rows[0]]], -len(rows)))
-    shown = [_describe(folder, bad.iloc[rows], stages) for rows in ranked[:MOST_CAUSES]]
-    return shown, len(bad) - sum(failure.count for failure in shown)
+    told = [_describe(folder, bad.iloc[rows], stages) for rows in ranked[:MOST_CAUSES]]
+    return told, len(bad) - sum(failure.count for failure in told)
 
 
 def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure:
@@ -65,6 +66,7 @@ def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure
 
 
 def _line(text: str) -> str:
+    text = shown(text)
     return printable(text if len(text) <= LONGEST_LINE else text[:LONGEST_LINE] + "…")
 
 

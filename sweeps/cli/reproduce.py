@@ -85,6 +85,7 @@ def _change(before: Any, after: Any) -> str:
 
 
 def _differences(original: "Original", old: "Snapshot", new: "Snapshot") -> Iterator[str]:
+    from sweeps.node.sources import PACKAGE, shown
     from sweeps.project import kept
 
     version = original.pin.store.version(original.pin.launch)
@@ -105,7 +106,7 @@ def _differences(original: "Original", old: "Snapshot", new: "Snapshot") -> Iter
         if not kept.agrees(version, old.state, attempt.code):
             yield f"{stage} first ran with code that was edited after its launch began, and so was not kept"
     for what, changes in (
-        ("files read", sorted(inputs)),
+        ("files read", sorted(shown(name) for name in inputs if not name.startswith(PACKAGE))),
         ("packages", kept.package_changes(then, now)),
         ("hardware", sorted(hardware)),
     ):

@@ -104,4 +104,5 @@ def build_request(
         python=_python_of(setup, plan.project),
         cwd=invocation.cwd,
         secrets=secrets_in({}, passed) | plan.grid.secrets.marks,
+        depth=paths.depth,
     )

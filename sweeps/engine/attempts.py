@@ -90,7 +90,7 @@ class Assigner:
                 self.plan, job, attempt, rank, paths, earlier, fresh, self.environment
             )
             request.env.update(self.variables)
-            return request
+            return request._replace(since=self.state.launches[-1]["time"] if self.state.launches else 0)
 
         return Assignment(
             job=job.key,

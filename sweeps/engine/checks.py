@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from sweeps.engine.attempts import files_read, result_of
 from sweeps.node.attempt import Outcome
 from sweeps.node.fingerprints import has_several_versions, same_contents
-from sweeps.node.sources import is_checked
+from sweeps.node.sources import is_checked, is_file, shown
 from sweeps.plan.jobs import Job
 from sweeps.project.overwrites import OWN_FOLDER, Writers
-from sweeps.project.staleness import shown
 from sweeps.status import Status
 from sweeps.store.state import Attempt, State
 from sweeps.wording import and_more
@@ -88,10 +87,11 @@ class Checks:
         for name, seen in self._state.code.get(code or "", {}).items():
             agrees = same_contents(self._versions.setdefault(name, seen), seen)
             if is_checked(name) and (has_several_versions(seen) or not agrees):
+                pin = "--stale pin (the code as it was at launch), " * is_file(name)
                 self.conflict = (
                     f"the runs overwrite each other's {name}. {OWN_FOLDER}"
                     if self._writers.contested(name)
-                    else f"{shown(name)} changed during the sweep, so its results come from two versions. "
-                    "Choose with --stale pin (the code as it was at launch), --stale rerun or --stale keep"
+                    else f"{shown(name, self._versions[name], seen)} changed during the sweep, so its results come "
+                    f"from two versions. Choose with {pin}--stale rerun or --stale keep"
                 )
                 return

@@ -23,7 +23,7 @@ from sweeps.node.files import COPY_FOLDER
 from sweeps.node.fingerprints import same_contents
 from sweeps.node.frozen import LISTING, WRITTEN, FrozenCode, stamp_of
 from sweeps.node.reproducing import COPY_VARIABLE
-from sweeps.node.sources import Paths
+from sweeps.node.sources import Paths, is_file
 from sweeps.project import files, frozen, kept
 from sweeps.spec.model import Plan
 from sweeps.store import layout, linked_tree
@@ -92,7 +92,15 @@ class LaunchCode:
     @property
     def paths(self) -> Paths:
         kept_in = str(self.folder / layout.CODE) if self.frozen else None
-        return dataclasses.replace(paths_for(self.runs_in, self.folder), frozen=kept_in)
+        return dataclasses.replace(paths_for(self.runs_in, self.folder), frozen=kept_in, depth=self._depth)
+
+    @property
+    def _depth(self) -> int:
+        return len(Path(self.version.project).parts if self.pin else self._below_root.parts)
+
+    @functools.cached_property
+    def _below_root(self) -> Path:
+        return self.project.relative_to(files.root_of(self.project))
 
     @property
     def pinned(self) -> kept.Version | None:
@@ -175,7 +183,9 @@ class LaunchCode:
             )
         for reason in dict.fromkeys(code.left_out.values()):
             private = [name for name, why in code.left_out.items() if why == reason]
-            self.view.say(f"not kept with the code ({reason}): {', '.join(private[:10])}{and_more(len(private) - 10)}")
+            self.view.say(
+                f"not kept with the code ({reason}): {', '.join(private[:10])}{and_more(len(private) - 10)}"
+            )
         if not code.is_whole:
             self.view.warn(
                 f"only a part of {code.root} is kept: the limits are {files.MOST_FILES:,} files or folders, and "
@@ -238,7 +248,11 @@ class LaunchCode:
     def _copy_project(self, pin: Pin) -> None:
         root = self._code.root
         copy, self._inputs = frozen.lay_out_to_reproduce(
-            self.folder / COPY_FOLDER, self._code, self.version.project, pin.read, pin.began
+            self.folder / COPY_FOLDER,
+            self._code,
+            self.version.project,
+            [*filter(is_file, pin.read)],
+            pin.began,
         )
         self.runs_in = copy / self.version.project
         pairs = {self.project: self.runs_in, self.project.resolve(): self.runs_in}

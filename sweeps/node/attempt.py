@@ -58,6 +58,8 @@ class AttemptRequest(NamedTuple):
     gpus: Sequence[str] = ()  # its own
     visible_gpus: Sequence[str] = ()  # its group's on this node
     secrets: Mapping[str, str] = {}  # what must not stay in its folder, each with its mark
+    depth: int = 0  # as in `Paths`
+    since: float = 0  # when its launch began, or was last updated
 
     @property
     def code_root(self) -> str:

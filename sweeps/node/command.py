@@ -15,7 +15,7 @@ from sweeps.metrics.own_files import LOG_FILES, hidden_file
 from sweeps.node import interpreter
 from sweeps.node.attempt import AttemptRequest
 from sweeps.node.frozen import FrozenCode
-from sweeps.node.sources import Paths, shell_script, read_trace
+from sweeps.node.sources import Paths, read_trace, shell_script
 from sweeps.node.trace import TRACE_FILE
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js")

@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import functools
 import gc
-import importlib
 import io
 import itertools
 import linecache
@@ -18,7 +17,7 @@ import weakref
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from sweeps.node import pages, trace
+from sweeps.node import imports, pages, trace
 from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.node.call import run_call
 from sweeps.node.tree import LIBC, LINUX, die_with_parent
@@ -54,7 +53,7 @@ def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
     for name in (name for name in (*modules, *extras) if name not in refused):
         before = _unforkable()
         try:
-            importlib.import_module(name)
+            imports.preload(name)
         except Exception as error:
             errors[name] = f"{type(error).__name__}: {error}"
         for deed, count in _unforkable().items():

@@ -75,7 +75,10 @@ def write_files(request: AttemptRequest) -> None:
 def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
     """What the stage gets on top of the user's own environment."""
     folder, project = request.dir, request.project
-    roots: dict[str, str | None] = {request.bundle: BUNDLED} if request.bundled else {}
+    roots: dict[str, str | None] = {}
+    for up in range(1, request.depth + 1):
+        roots |= {os.path.normpath(base + "/.." * up): "../" * up for base in (project, _real(project))}
+    roots |= {request.bundle: BUNDLED} if request.bundled else {}
     # What a reproduced run reads from the live project all the same goes by its absolute name.
     roots |= {live: live + "/" for live in live_folders(request.env)}
     roots |= {project: "", _real(project): ""}

@@ -13,19 +13,25 @@ import os
 import re
 from dataclasses import dataclass
 
+from sweeps.node import groups, packages
 from sweeps.node.files import COPY_FOLDER
 from sweeps.node.fingerprints import complete, fingerprint, parts_of, same_contents
-from sweeps.node.trace import MOST_DATA_FILES, TRACE_FILE
+from sweeps.node.trace import TRACE_FILE
 
 BUNDLED = "bundled:"  # in the bundled project
 MATCHES = "matches:"  # not a file but the list of those that a pattern of `inputs` matches
+LISTED = "listed:"  # the names in a group of files: see `groups.py`
+CONTENTS = "contents:"  # all that such a group holds
+PACKAGE = "package:"  # an installed distribution, whose fingerprint is its version: see `packages.py`
 RESULTS = "results:"  # made by another stage, and so covered by the attempts consumed
 ON_NODE = "node:"  # a node's own program, which the launcher cannot check
 
+Trace = dict[str, dict[str, str]]  # by kind of use: names, each with what was first seen of it
+
 _SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu", ".rs", ".go")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
-_CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
-_TRACE_KINDS = ("named", "read", "opened", "input", "wrote", "saved", "served", "overflow")
+CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
+_TRACE_KINDS = ("named", "read", "opened", "input", "wrote", "saved", "served", "listed", "many", "module")
 _DROPS_PYTHONPATH = re.compile(r"\bunset PYTHONPATH\b|\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 
@@ -38,6 +44,7 @@ class Paths:
     bundle: str
     results: str
     frozen: str | None = None  # the folder of the kept code, if stages are served from it
+    depth: int = 0  # how many folders above the project its root is: the repository or package around it
 
     def name_of(self, path: str) -> str:
         absolute = os.path.normpath(os.path.join(self.project, path))
@@ -47,6 +54,8 @@ class Paths:
         for folder, prefix in sorted(places, key=lambda place: -len(place[0])):  # the inner one decides
             if absolute.startswith(folder + "/"):
                 return prefix + absolute[len(folder) + 1 :]
+        if self.depth and absolute.startswith(os.path.normpath(self.project + "/.." * self.depth) + "/"):
+            return os.path.relpath(absolute, self.project)
         return os.path.normpath(path)
 
     def matches(self, pattern: str) -> list[str]:
@@ -72,7 +81,40 @@ class Paths:
     def fingerprint(self, name: str, *, hash_large: bool = True) -> str | None:
         if name.startswith(MATCHES):
             return hashlib.sha256(json.dumps(self.matches(name.removeprefix(MATCHES))).encode()).hexdigest()
+        if name.startswith(PACKAGE):
+            return packages.version_of(name.removeprefix(PACKAGE), self.project)
+        if name.startswith(LISTED):
+            return groups.of_names(groups.members(self.project, name.removeprefix(LISTED)))
+        if name.startswith(CONTENTS):
+            return groups.of_contents(self.project, groups.members(self.project, name.removeprefix(CONTENTS)))
         return fingerprint(self.path_of(name), hash_large=hash_large)
+
+
+def is_file(name: str) -> bool:
+    return not name.startswith((MATCHES, LISTED, CONTENTS, PACKAGE, ON_NODE))
+
+
+def shown(name: str, then: str = "", now: str = "") -> str:
+    """Return a recorded name as a message gives it; a package's, with its version `then` and `now`."""
+    kind, _, rest = name.partition(":")
+    return {
+        BUNDLED: f"the bundled {rest}",
+        MATCHES: f"the list of files that match {rest}",
+        LISTED: f"the list of files like {rest}",
+        CONTENTS: f"one of the files like {rest}",
+        PACKAGE: f"the package {rest} ({then.replace(' then ', ' -> ')}{f' -> {now}' * (now not in ('', then))})",
+    }.get(f"{kind}:", name)
+
+
+def has_changed(name: str, then: str, now: str | None) -> bool:
+    """Whether a recorded name is now something else. Of an environment that is not here, nothing is known."""
+    return not same_contents(then, now) and not (now is None and name.startswith(PACKAGE))
+
+
+def packages_in(trace: Trace, paths: Paths, is_own: bool) -> dict[str, str]:
+    """Return the names and versions of what was imported. `is_own`: the stage has no `python` of its own."""
+    found = packages.imported(trace["module"], paths.name_of, is_own)
+    return {PACKAGE + name: version for name, version in found.items()}
 
 
 def is_checked(name: str) -> bool:
@@ -90,12 +132,12 @@ def note_declared(
     kinds = {paths.name_of(os.path.join(cwd, program)): "input"} if program else {}
     for path in (os.path.join(cwd, p) for word in arguments for p in {word, word.partition("=")[2]} - {""}):
         if not _NOT_FILES.match(path) and not (name := paths.name_of(path)).startswith(RESULTS):
-            kinds.setdefault(name, "read" if name.lower().endswith(_CODE_SUFFIXES) else "named")
+            kinds.setdefault(name, "read" if name.lower().endswith(CODE_SUFFIXES) else "named")
     for option, script in zip(arguments, arguments[1:]):
         # In `sh -c SCRIPT`, which files are read is anyone's guess, but programs and their sources are.
         for word in re.findall(r"[\w./+-]+", script) if re.fullmatch(r"-\w*c", option) else ():
             path = os.path.join(cwd, word)
-            if path.lower().endswith(_CODE_SUFFIXES) or os.access(os.path.join(paths.project, path), os.X_OK):
+            if path.lower().endswith(CODE_SUFFIXES) or os.access(os.path.join(paths.project, path), os.X_OK):
                 kinds.setdefault(paths.name_of(path), "read")
     scripts = [text for name in kinds if (text := shell_script(paths.path_of(name)))]
     for word in (word for text in scripts for word in re.findall(r"[\w./+-]+", text)):
@@ -131,23 +173,25 @@ def shell_script(path: str) -> str | None:
     return None
 
 
+def parse_trace(folder: str) -> Trace:
+    found: Trace = {kind: {} for kind in _TRACE_KINDS}
+    with contextlib.suppress(OSError), open(os.path.join(folder, TRACE_FILE), "rb") as file:
+        for line in file:
+            try:
+                kind, name, value = (list(json.loads(line)) + [""] * 2)[:3]
+                found[kind].setdefault(name, value)
+            except (ValueError, KeyError, TypeError):
+                continue
+    return found
+
+
 def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[str], list[str]]:
     """Names and fingerprints of what was read but not written, the names of what was written, and warnings.
 
     Give `paths` just after the attempt: a file that has changed is then its output, if it is on the command line
     or was opened for both reading and writing.
     """
-    found: dict[str, dict[str, str]] = {kind: {} for kind in _TRACE_KINDS}
-    try:
-        with open(os.path.join(folder, TRACE_FILE), "rb") as file:
-            for line in file:
-                try:
-                    kind, name, value = (list(json.loads(line)) + [""] * 2)[:3]
-                    found[kind].setdefault(name, value)
-                except (ValueError, KeyError, TypeError):
-                    continue
-    except OSError:
-        return {}, [], []
+    found = parse_trace(folder)
     files, written, warnings = {}, found["wrote"], []
     for name, seen in (found["opened"] | found["read"] | found["named"]).items():
         if name in written or name in found["served"]:
@@ -164,11 +208,6 @@ def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[s
                 )
         elif then:
             files[name] = then
-    if found["overflow"]:
-        warnings.append(
-            f"the stage read over {MOST_DATA_FILES} project files; changes to the rest are noticed only "
-            "if they are listed under `inputs`"
-        )
     # What a frozen stage was given counts, whatever the project held.
     served = {name: sha for name, sha in found["served"].items() if name not in written}
     return files | found["input"] | served, list(written | found["saved"]), warnings

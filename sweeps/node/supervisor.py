@@ -22,6 +22,7 @@ from sweeps.metrics.order import Recorder
 from sweeps.metrics.own_files import LOG_FILES, own_file
 from sweeps.node import command, cores, forked, gpu_use, outcome, prepare, private, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
+from sweeps.node.data import DataWatch
 from sweeps.node.delays import Delays
 from sweeps.node.frozen import FrozenCode
 from sweeps.node.reproducing import live_folders
@@ -50,6 +51,9 @@ class Supervisor:
     leftovers_until: float | None = None  # when the grace ends, once the stage has been told to stop
     stopped_at: float | None = None  # when it was told so, by the wall clock
     base_environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+
+    def __post_init__(self) -> None:
+        self._data = DataWatch(self.scratch)
 
     def serve(self) -> None:
         tree.adopt_orphans()
@@ -82,7 +86,7 @@ class Supervisor:
     def _attempt(self, request: AttemptRequest) -> Outcome:
         if self._told_to(request.token):
             return Outcome(Status.CANCELLED, "stopped before it started")
-        paths = sources.Paths(request.project, request.bundle, request.results)
+        paths = sources.Paths(request.project, request.bundle, request.results, depth=request.depth)
         with cores.claimed(int(request.cpus)) as claims, contextlib.ExitStack() as recording:
             try:
                 prepare.write_files(request)
@@ -97,6 +101,7 @@ class Supervisor:
                         )
                 command.hide_named_logs(request, argv or [])
                 recorder = recording.push(Recorder(request.dir, request.parse))
+                self._data.begin(request)
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):
                     started, clock = time.time(), time.perf_counter()
@@ -129,7 +134,10 @@ class Supervisor:
             device=prepare.device_of(request),
             **on_gpu,
         )
-        return outcome.gather(request, paths, ended.warned(*warnings))
+        trace = sources.parse_trace(request.dir)
+        found = self._data.end(request, paths, trace) | sources.packages_in(trace, paths, not request.python)
+        ended = outcome.gather(request, paths, ended.warned(*warnings))
+        return ended._replace(files={**found, **ended.files})
 
     def _forks(self, request: AttemptRequest) -> bool:
         is_wanted = bool(request.call) and not request.fresh and request.python == self.python
@@ -161,6 +169,7 @@ class Supervisor:
             if not (pid := os.fork()):
                 for inherited in (self.connection, *claims):
                     os.close(inherited.detach())
+                self._data.close()
                 forked.become_stage(request.call or "", request.code_root, cwd, env, streams)
             return pid
 
@@ -174,6 +183,7 @@ class Supervisor:
             while True:
                 self._pause(max(0, min(_TICK_SECONDS if exited else 0.002, deadline - now)), exited)
                 now = delays.tick()
+                self._data.collect()
                 ended, status, usage = os.wait4(-1, os.WNOHANG)
                 while ended not in (0, pid):  # an orphan that we adopted
                     ended, status, usage = os.wait4(-1, os.WNOHANG)

@@ -1,4 +1,4 @@
-"""Notes, inside a stage's Python processes, which project files they import, read and write.
+"""Notes, inside a stage's Python processes, which project files they use, and which libraries they import.
 
 Other interpreters that a stage starts load this too, so it keeps to the syntax of Python 3.8.
 """
@@ -16,7 +16,7 @@ from types import CodeType
 from typing import Any
 
 from sweeps.metrics.own_files import make_way
-from sweeps.node import frozen, reproducing
+from sweeps.node import frozen, imports, reproducing
 from sweeps.node.fingerprints import glance
 
 TRACE_FILE = ".trace.jsonl"
@@ -25,6 +25,7 @@ MOST_DATA_FILES = 2000
 
 _WRITING = os.O_WRONLY | os.O_TRUNC
 _NOT_PROJECT = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.git/")
+_SEEK_MODULES = ("importlib", "_frozen_importlib", "pkg_resources", "pkgutil", "sweeps.node.")
 
 
 class Tracer:
@@ -53,10 +54,13 @@ class Tracer:
         return None
 
     def note(self, *entry: str) -> None:
+        self.note_all([entry])
+
+    def note_all(self, entries: list[tuple[str, ...]]) -> None:
         # Opened each time: the stage may close or reuse any descriptor that we kept.
         fd = os.open(self.file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         try:
-            os.write(fd, (json.dumps(entry) + "\n").encode())
+            os.write(fd, "".join(json.dumps(entry) + "\n" for entry in entries).encode())
         finally:
             os.close(fd)
 
@@ -70,6 +74,9 @@ class Tracer:
                 self.on_read(args[0])
             elif event == "import" and args[1]:  # an extension module
                 self.on_read(args[1])
+                self.on_module(args[0], args[1])
+            elif event in ("os.listdir", "os.scandir"):
+                self.on_listing(args[0])
             elif event == "subprocess.Popen":
                 self.on_program(args[0], args[1], args[2])
         except (OSError, TypeError, ValueError):
@@ -82,10 +89,31 @@ class Tracer:
             if os.access(path, os.X_OK) or path.endswith(".sh"):
                 self.on_read(path)
 
+    def on_module(self, module: str, path: str) -> None:
+        if not self.name_of(path):
+            self.on_libraries(imports.entry_of(module, path))
+
+    def on_libraries(self, entries: dict[str, str]) -> None:
+        if entries:
+            with contextlib.suppress(OSError):
+                self.note_all([("module", *entry) for entry in entries.items()])
+
+    def on_listing(self, path: Any) -> None:
+        """Note a folder that the stage lists, unless that is a search for modules."""
+        name = None if isinstance(path, int) else self.name_of(os.path.join(os.fsdecode(path or "."), "_"))
+        if not name or ("listed", name) in self.seen:
+            return
+        caller: Any = sys._getframe()
+        while caller and caller.f_globals.get("__name__") in (__name__, frozen.__name__):
+            caller = caller.f_back
+        if not (caller and str(caller.f_globals.get("__name__")).startswith(_SEEK_MODULES)):
+            self.seen.add(("listed", name))
+            self.note("listed", name[:-1])
+
     def on_open(self, path: Any, flags: int) -> None:
         if not flags & (_WRITING | os.O_RDWR):
             self.on_read(path)
-        elif flags & _WRITING or self.data_files > MOST_DATA_FILES:
+        elif flags & _WRITING or self.data_files >= MOST_DATA_FILES:
             self.on_write(path)
         elif self.name_of(path):
             # Whether a file that is open for both gets written shows only afterwards. A new one is no input.
@@ -101,7 +129,13 @@ class Tracer:
 
     def on_read(self, path: Any, kind: str = "read") -> None:
         name = self.name_of(path)
-        if not name or self.seen & {(kind, name), ("wrote", name)} or self.data_files > MOST_DATA_FILES:
+        if not name or self.seen & {(kind, name), ("wrote", name)}:
+            return
+        if self.data_files >= MOST_DATA_FILES:  # from here on, one file stands for its like in its folder
+            like = ("many", os.path.dirname(name) + "/*" + os.path.splitext(name)[1])
+            if like not in self.seen and os.path.isfile(path):
+                self.seen.add(like)
+                self.note("many", name)
             return
         self.seen.add((kind, name))  # first, since a glance may open the file again
         found = glance(path)
@@ -109,7 +143,7 @@ class Tracer:
             self.seen.discard((kind, name))
             return
         self.data_files += 1
-        self.note(*((kind, name, found) if self.data_files <= MOST_DATA_FILES else ("overflow",)))
+        self.note(kind, name, found)
 
     def on_served(self, path: Any, sha: str) -> None:
         """Note that a frozen stage got the kept copy with this hash, in place of the file."""
@@ -161,7 +195,7 @@ def install() -> None:
     reproducing.install()
     settings = json.loads(os.environ[SETTINGS_VARIABLE])
     # A virtual environment inside the project is no part of it.
-    libraries = [(sys.prefix.rstrip("/") + "/", None)]
+    libraries = [(prefix.rstrip("/") + "/", None) for prefix in (sys.prefix, sys.base_prefix)]
     libraries = [entry for entry in libraries if entry[0] not in dict(settings["roots"])]
     tracer = Tracer(settings["file"], settings["roots"] + libraries, settings["cache"])
     loader: Any = importlib.machinery.SourceFileLoader
@@ -170,14 +204,17 @@ def install() -> None:
     def get_code(self: Any, module: str) -> Any:
         tracer.watch_torch_save()  # torch imports much else after the module that has it
         name = tracer.name_of(self.path) if type(self) is loader else None
+        if not name:
+            tracer.on_module(module or self.name, self.path)
         return tracer.compile(name, self.path) if name else usual(self, module)
 
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event in watched:  # this runs for every audit event, so it does as little as it can
             tracer.on_event(event, args)
 
-    watched = {"open", "os.rename", "ctypes.dlopen", "import", "subprocess.Popen"}
+    watched = {"open", "os.rename", "ctypes.dlopen", "import", "subprocess.Popen", "os.listdir", "os.scandir"}
     tracer.watch_torch_save()
     loader.get_code = get_code
     sys.addaudithook(hook)
+    imports.listen(tracer.on_libraries)
     frozen.install(tracer.on_served)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sweeps.node.fingerprints import has_several_versions, in_format_1, parts_of, same_contents
-from sweeps.node.sources import BUNDLED, MATCHES, is_checked
+from sweeps.node.fingerprints import has_several_versions, in_format_1, parts_of
+from sweeps.node.sources import has_changed, is_checked, shown
 from sweeps.plan import unrecorded
 from sweeps.plan.jobs import Job
 from sweeps.project.definitions import definition_of, normal_form, public_values, values_of
@@ -44,13 +44,6 @@ class Assessment:
     standing_code: set[str] = field(default_factory=set)  # of the results that stay
 
 
-def shown(name: str) -> str:
-    """A recorded file's name as a message gives it."""
-    if name.startswith(MATCHES):
-        return f"the list of files that match {name.removeprefix(MATCHES)}"
-    return f"the bundled {name.removeprefix(BUNDLED)}" if name.startswith(BUNDLED) else name
-
-
 class _Changes:
     """Compares what the journal says of an attempt with the spec and the files as they are."""
 
@@ -75,14 +68,15 @@ class _Changes:
         """The present fingerprints of the files that are not as recorded."""
         files = self.state.code.get(code or "", {}).items()
         found = ((name, then, self.fingerprint(name)) for name, then in files if is_checked(name))
-        return {name: now for name, then, now in found if not same_contents(then, now)}
+        return {name: now for name, then, now in found if has_changed(name, then, now)}
 
     def in_code(self, chain: list[Attempt]) -> list[str]:
         code = chain[-1].code or ""
+        files = self.state.code.get(code, {})
         reasons = [
-            f"{shown(name)} changed {_BETWEEN}"
-            if has_several_versions(self.state.code[code][name])
-            else f"{shown(name)} {'changed' if now else 'is gone'}"
+            f"{shown(name, files[name])} changed {_BETWEEN}"
+            if has_several_versions(files[name])
+            else f"{shown(name, files[name], now or '')} {'changed' if now else 'is gone'}"
             for name, now in self.changed_files(code).items()
         ]
         if chain[0].resumed or any(attempt.code and attempt.code not in self.state.code for attempt in chain):

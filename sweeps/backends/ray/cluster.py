@@ -43,6 +43,7 @@ class Cluster:
         self._backend, self._host = backend, host
         self._not_before: dict[str, float] = {}
         self._failed_joins: Counter[str] = Counter()
+        self.packages: dict[str, set[str | None]] = {}  # the versions that the launcher has had of each
         self._listing: tuple[float, asyncio.Future[list[Entry]]] | None = None
 
     def update(self, listed: list[dict[str, Any]], draining: Collection[str]) -> None:
@@ -139,7 +140,8 @@ class Cluster:
         if here.frozen and not node.sees_results:
             frozen, entries = f"{scratch}/kept", shipping.frozen_entries(here.frozen, here.project)
             await transfer.copy(transfer.Folder(None, here.frozen), transfer.Folder(node, frozen), entries)
-        return Paths(project, bundle, here.results if node.sees_results else node.store, frozen)
+        results = here.results if node.sees_results else node.store
+        return Paths(project, bundle, results, frozen, here.depth if node.sees_project else 0)
 
     async def ship(self, inputs: list[str]) -> None:
         """After an update: send what is new or has changed to the nodes that have a copy of the project."""

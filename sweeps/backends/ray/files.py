@@ -12,8 +12,9 @@ from sweeps.backends.ray import transfer
 from sweeps.backends.ray.cluster import Cluster
 from sweeps.backends.ray.node import NodeGone, RayNode
 from sweeps.backends.ray.transfer import Folder
+from sweeps.node import groups
 from sweeps.node.attempt import Outcome
-from sweeps.node.sources import MATCHES, ON_NODE
+from sweeps.node.sources import CONTENTS, LISTED, MATCHES, ON_NODE, PACKAGE
 from sweeps.project import shipping
 from sweeps.status import Status
 
@@ -96,6 +97,7 @@ class Files:
             outcome = await self._fetch(rank, outcome)
         if not self.node.sees_project:
             outcome = self._explain_copy(outcome)
+            outcome = outcome._replace(files=await asyncio.to_thread(self._with_our_groups, outcome))
         if self.node.host:
             return outcome
         files = {
@@ -140,9 +142,26 @@ class Files:
             )
         return outcome
 
+    def _with_our_groups(self, outcome: Outcome) -> dict[str, str]:
+        """A copy may lack some of a folder's files. Record the project's own, unless they have changed since."""
+        paths, files = self.cluster.launcher.paths, dict(outcome.files)
+        for name in (name for name in outcome.files if name.startswith((LISTED, CONTENTS))):
+            group = name.partition(":")[2]
+            names = [groups.folder_of(group), *groups.members(paths.project, group)]
+            if not groups.changed_since(paths.project, names, self.attempt.requests[0].since):
+                files[name] = paths.fingerprint(name) or files[name]
+        return files
+
     def _is_nodes_own(self, name: str, seen: str, outcome: Outcome) -> bool:
         """Outside the project, a node may rightly have another file than the launcher has at that path."""
         paths, path = self.cluster.launcher.paths, name.removeprefix(MATCHES)
+        if name.startswith(PACKAGE):
+            versions = self.cluster.packages.setdefault(name, set())
+            if seen not in versions:
+                versions.add(paths.fingerprint(name))
+            return seen not in versions
+        if name.startswith((LISTED, CONTENTS)):
+            path = name.partition(":")[2]
         if not path.startswith(("/", "../")) or paths.fingerprint(name) == seen:
             return False
         # If ours has changed since the attempt began, the difference is an edit and must be noticed.

@@ -41,6 +41,8 @@ _SHAPES = [
         ("xox", r"[abprs]-\d[\w-]{20,}"),
         ("AKIA", r"[A-Z\d]{16}\b"),
         ("AIza", r"[\w-]{35}(?![\w+/-])"),
+        ("hooks.slack.com/services/", r"\w+/\w+/\w{16,}"),
+        ("discord.com/api/webhooks/", r"\d+/[\w-]{30,}"),
         ("wandb_v1_", r"\w{30,}"),
         ("eyJ", r"[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}"),
         ("-----BEGIN ", r"[A-Z ]*PRIVATE KEY-----(?:\\n|\s)*[A-Za-z\d+/]{8,}(?:[\w+/=\s]|\\n)*"),
@@ -55,6 +57,9 @@ _ASSIGNMENTS = [
     re.compile(word + _LITERAL)
     for word in ("token", "secret", "pass", "key", "_pwd", "_pat", "_auth", "webhook", "credential")
 ]
+# As in `setdefault("API_KEY", "X")`, `add_argument("--api-key", default="X")` and `login(key="X")`.
+_ARGUMENTS = re.compile(r"""["']-*([\w.-]+)["'],\s*(?:type=\w+,\s*)?(?:default=)?["']([^\s"']{8,})["']""")
+_LOGIN = re.compile(r"""login\(\s*(?:key=|token=)?["']([\w-]{16,})["']""")
 _NAME_BEFORE = re.compile(r"[\w.-]*$")
 _PRIVATE_FILE = re.compile(
     r"(.*/)?(\.env[^/]*|kaggle\.json|tokens?\.json|service[-_]account[^/]*\.json)"
@@ -68,7 +73,9 @@ _UNQUOTED = re.compile(r".*\.(ya?ml|toml|ini|cfg|conf|txt|(ba|z|k)?sh|sbatch)|(.
 def suspicion(name: str) -> int:
     """Rate a name: 3 for `db_password`, 2 for `token`, 1 for `dataset_key`, and 0 for `pad_token` or `lr`."""
     name = re.sub(r"[^A-Za-z\d]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").upper()
-    if re.search(r"_(ENV|VAR|TYPE|MODE|FORMAT|METHOD|ENDPOINT)$|TOKEN_UR[LI]$", name):
+    if re.search(
+        r"_(ENV|VAR|TYPE|MODE|FORMAT|METHOD|ENDPOINT)$|TOKEN_UR[LI]$|(TRIGGER|SPECIAL|CLASS)_TOKEN$", name
+    ):
         return 0
     if not is_secret(name):
         return int(name in ("KEY", "AUTH", "AUTHORIZATION"))
@@ -82,8 +89,8 @@ def is_credential(name: str, value: str) -> bool:
         return False
     if re.fullmatch(r"[A-Z]+(_[A-Z]+)+", value) and suspicion(value):  # it names a variable
         return False
-    if level == 3:
-        return True
+    if level == 3:  # `secret: gaussian` is a setting
+        return not (name.lower() == "secret" and re.fullmatch(r"[a-z]{,12}", value))
     if level == 2 and " " not in value:
         return len(value) >= 16 or (len(value) >= 8 and any(map(str.isdigit, value)))
     return len(value) >= 16 and bool(_RANDOM.search(value))
@@ -107,6 +114,9 @@ def written_in(text: str, *, unquoted: bool = False) -> Iterator[str]:
     yield from (found for found in shaped_like_tokens(text) if not _EXAMPLE.search(found.replace("\\n", "")))
     yield from (found for found in _URL_PASSWORD.findall(text) if _is_literal("password", found, False))
     yield from (found for found in _BEARER.findall(text) if _is_literal("key", found, False))
+    yield from (found for found in _LOGIN.findall(text) if _is_literal("token", found, False))
+    for name, value in _ARGUMENTS.findall(text):
+        yield from [value] if _RANDOM.search(value) and _is_literal(name, value, False) else ()
     for name, value, is_quoted in _assignments(text):
         if (unquoted or is_quoted) and _is_literal(name, value.rstrip("]}") if unquoted else value, unquoted):
             yield value.rstrip("]}")
@@ -138,6 +148,11 @@ def _is_literal(name: str, value: str, may_be_word: bool) -> bool:
     )
 
 
+def is_named_private(path: str) -> bool:
+    """Tell whether a file has a name such as `.env` or `kaggle.json`."""
+    return bool(_PRIVATE_FILE.fullmatch(path))
+
+
 def is_config(path: str) -> bool:
     """Tell whether a file is of a kind whose values need no quotes: a config, or a shell's script."""
     return bool(_UNQUOTED.fullmatch(path))
@@ -145,7 +160,7 @@ def is_config(path: str) -> bool:
 
 def holds_credential(path: str, text: str) -> bool:
     """Tell whether a source or config file holds a credential, by its path in the project and its text."""
-    if _PRIVATE_FILE.fullmatch(path) or any(written_in(text, unquoted=is_config(path))):
+    if is_named_private(path) or any(written_in(text, unquoted=is_config(path))):
         return True
     # A spec may hand a parameter on: `DB_PASSWORD: "{pw}"`.
     for name, value, _ in _assignments(text) if is_config(path) and "stages" in text else ():

@@ -12,7 +12,7 @@ from typing import Any
 
 from sweeps.errors import SweepError
 from sweeps.metrics.own_files import hidden_file
-from sweeps.metrics.rows import METRICS_FILE, as_row, rows_so_far, survey_rows
+from sweeps.metrics.rows import METRICS_FILE, line_for, rows_so_far, survey_rows
 from sweeps.node.files import CONTEXT_FILE
 from sweeps.node.real_params import real_params
 from sweeps.node.trace import TRACE_FILE
@@ -40,7 +40,7 @@ class Stage:
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
             self._metrics_fd = os.open(hidden_file(self.dir, METRICS_FILE), flags, 0o666)
         # One write a line, so that the lines of threads and child processes never interleave.
-        line = (json.dumps(as_row(metrics)) + "\n").encode()
+        line = line_for(metrics)
         while line:
             line = line[os.write(self._metrics_fd, line) :]
 

@@ -4,13 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
-from sweeps.cli.launch_command import Sets
+from sweeps.cli.launch_command import Program, Sets
 from sweeps.errors import SweepError
 
 
 def convert(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A Weights & Biases sweep file.")],
     sets: Sets = None,
+    program: Program = None,
 ) -> None:
     """Print a W&B sweep file as a spec, to be saved in the same folder."""
     from pathlib import Path
@@ -24,7 +25,7 @@ def convert(
 
     if not is_wandb_file(reader.read_file(Path(file).expanduser(), Problems(file))):
         raise SweepError(f"{file} is not a W&B sweep file: those have the key `parameters`, and no `stages`.")
-    plan = load_plan(file, dict(parse_pairs("--set", sets or ())), on_cluster=True)
+    plan = load_plan(file, dict(parse_pairs("--set", sets or ())), program=program, on_cluster=True)
     for warning in plan.warnings:
         say(make_console(stderr=True), warning, "warning: ", "yellow")
     print(_as_yaml(plan.document), end="")

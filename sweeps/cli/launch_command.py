@@ -26,6 +26,9 @@ Sets = Annotated[
     ),
 ]
 Repeats = Annotated[int | None, Option(metavar="N", help="Replace `repeats`.")]
+Program = Annotated[
+    str | None, Option(metavar="FILE", help="The script, for a W&B sweep file that names none.")
+]
 
 
 def options_from(wait_for_nodes: float | str, **others: Any) -> "Options":
@@ -39,7 +42,11 @@ def options_from(wait_for_nodes: float | str, **others: Any) -> "Options":
 
 
 def plan_from(
-    spec: str | dict[str, Any], sets: Mapping[str, Any] | None, repeats: int | None, preview: "Preview"
+    spec: str | dict[str, Any],
+    sets: Mapping[str, Any] | None,
+    repeats: int | None,
+    preview: "Preview",
+    program: str | None = None,
 ) -> "Plan":
     from sweeps.spec.load import load_plan
 
@@ -48,6 +55,7 @@ def plan_from(
         spec,
         sets,
         repeats,
+        program=program,
         on_cluster=bool(preview.options.address),
         code=preview.project,
         launches=preview.launches,
@@ -74,6 +82,7 @@ def launch(
     ] = None,
     sets: Sets = None,
     repeats: Repeats = None,
+    program: Program = None,
     only: Annotated[
         list[str] | None,
         Option(metavar="KEY=VALUE", help="Execute just the matching runs and their references."),
@@ -136,7 +145,7 @@ def launch(
     )
     view = TerminalView()
     with Preview(options, view) as preview:
-        plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview)
+        plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview, program)
         if dry_run:
             from sweeps.cli.dry_run import print_plan
 
@@ -154,6 +163,7 @@ def debug(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's name or id, as --dry-run lists them.")],
     sets: Sets = None,
     repeats: Repeats = None,
+    program: Program = None,
     out: Annotated[
         str | None,
         Option(metavar="DIR", help="For a search: the results folder that has the run. It is only read."),
@@ -167,6 +177,6 @@ def debug(
     from sweeps.spec.overrides import parse_pairs
 
     with Preview(options_from(0, address="local", out=out), DebugView()) as preview:
-        plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview)
+        plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview, program)
         plan = with_first_draws(plan, preview.state(plan)) if plan.grows else plan
     raise typer.Exit(debug(plan, run, preview.view))

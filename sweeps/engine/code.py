@@ -19,7 +19,7 @@ from sweeps.engine.options import Options
 from sweeps.engine.progress import View
 from sweeps.errors import SweepError
 from sweeps.node import interpreter
-from sweeps.node.files import COPY_FOLDER
+from sweeps.node.files import CLAIMS_FOLDER, COPY_FOLDER
 from sweeps.node.fingerprints import same_contents
 from sweeps.node.frozen import LISTING, WRITTEN, FrozenCode, stamp_of
 from sweeps.node.reproducing import COPY_VARIABLE
@@ -122,6 +122,7 @@ class LaunchCode:
 
     def __exit__(self, *_: object) -> None:
         self._thaw()
+        shutil.rmtree(self.folder / CLAIMS_FOLDER, ignore_errors=True)
         for path, stamp in self._inputs.items():  # the project has them, and some may be large or private
             if path.is_symlink() or stamp_of(str(path)) == stamp:
                 path.unlink()
@@ -210,7 +211,7 @@ class LaunchCode:
     def _listing(self, plan: Plan, state: State) -> dict[str, Any]:
         attempts = (attempt for history in state.jobs.values() for attempt in history.attempts)
         outputs = {name for attempt in attempts for name in attempt.wrote or ()}
-        return frozen.listing_of(self.version, self._code, plan.document, outputs)
+        return frozen.listing_of(self.version, self._code, plan.document, outputs, self._live.files)
 
     def source_of(self, name: str) -> Path:
         """Return the file that a stage reads for one of the project's."""

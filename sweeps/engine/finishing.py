@@ -45,13 +45,19 @@ class Finisher:
         wants_hint = first.status == Status.OK and not (first.metrics or rules.sources.read)
         if wants_hint := wants_hint and job.stage.name not in self._looked_at:
             self._looked_at.add(job.stage.name)
-        elif rules.basis is None and sources_of(self._state, job.key, chain[-1]) == rules.sources:
+        elif (
+            rules.basis is None
+            and len(chain) == 1
+            and sources_of(self._state, job.key, chain[-1]) == rules.sources
+        ):
             return None
         replicas = [
             dataclasses.replace(replica, **{name: getattr(outcome, name) for name in _FROM_OUTCOME})
             for replica, outcome in zip(chain[-1].replicas, event.outcomes, strict=True)
         ]
-        chain[-1] = dataclasses.replace(chain[-1], replicas=replicas, metrics=dict(first.metrics))
+        chain[-1] = dataclasses.replace(
+            chain[-1], replicas=replicas, metrics=dict(first.metrics), status=first.status
+        )
         earlier = {other.stage.name: chain_of(self._state, other.key) for other in job.own}
         reading = Reading(self._folder, self._state, job.key, rules, chain, earlier)
         loop = asyncio.get_running_loop()
@@ -60,7 +66,8 @@ class Finisher:
     def _finish(self, plan: Plan, reading: Reading, event: Ended, wants_hint: bool) -> Ended:
         outcomes, last = list(event.outcomes), reading.chain[-1]
         try:
-            if reading.rules.basis or sources_of(self._state, event.job, last) != reading.rules.sources:
+            is_changed = sources_of(self._state, event.job, last) != reading.rules.sources
+            if reading.rules.basis or is_changed or len(reading.chain) > 1:
                 reading.deadline = time.monotonic() + logged.PATIENCE_SECONDS * outcomes[0].status.is_final
                 last = reading.run(slice(-1, None))[-1]
                 outcomes = [

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from sweeps.engine.options import Options
-from sweeps.engine.record import has_spec
 from sweeps.engine.work import Work
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import Job, build_jobs
 from sweeps.plan.results import mean_score
 from sweeps.plan.source import RunSource
 from sweeps.plan.trials import SEARCH
+from sweeps.project.definitions import has_spec
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import picks_search
 from sweeps.status import Status

@@ -10,6 +10,7 @@ from sweeps.engine.orders import Rows
 from sweeps.engine.shell import Shell, Watcher
 from sweeps.metrics.declared import Declared, Reducer
 from sweeps.metrics.rows import MOST_KEYS
+from sweeps.metrics.steps import counter_named, is_measured
 from sweeps.store.state import State
 from sweeps.store.tail import Tail
 
@@ -24,7 +25,8 @@ class Followed:
     def __init__(self, folder: Path, state: State, key: str, declared: list[Declared]) -> None:
         self.key, self.attempt = key, state.running[key]
         self._tail: Tail | None = Tail(folder, state, key)
-        self._reducer = Reducer(d for d in declared if d.stage == key.partition("/")[2])
+        self._declared = [each for each in declared if each.stage == key.partition("/")[2]]
+        self._reducer = Reducer(self._declared)
         self._latest: dict[str, Any] = {}
 
     def look(self) -> Rows | None:
@@ -35,11 +37,16 @@ class Followed:
             self._tail, rows = None, []
         if not rows:
             return None
+        if are_all := bool(self._tail and self._tail.began_anew):
+            self._reducer, self._latest = Reducer(self._declared), {}
         for row in rows:
             self._latest.update(row if len(self._latest) < MOST_KEYS else ())
+        self._latest = {
+            key: value for key, value in self._latest.items() if is_measured(key) or counter_named(key)
+        }
         taken = self._reducer.add(rows).values()
         values = {name: value for name, (value, _) in taken.items() if value is not None}
-        return Rows(self.key, self.attempt.number, rows, values | self._latest | values)
+        return Rows(self.key, self.attempt.number, rows, values | self._latest | values, are_all)
 
 
 class LiveRows(Watcher):

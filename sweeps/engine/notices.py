@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from sweeps.bundle import bundle_root
 from sweeps.engine.code import LaunchCode
 from sweeps.engine.progress import View
-from sweeps.engine.record import has_spec
 from sweeps.engine.work import Work
 from sweeps.plan.description import budget_text
 from sweeps.plan.jobs import Job
@@ -15,7 +14,6 @@ from sweeps.project.definitions import is_bundled
 from sweeps.project.kept import KeptCode
 from sweeps.project.staleness import Assessment
 from sweeps.spec.model import Plan
-from sweeps.spec.resolve import respelt
 from sweeps.spec.roles import roles_text
 from sweeps.store.state import State
 from sweeps.wording import counted
@@ -97,14 +95,6 @@ def announce(work: Work, state: State, view: View, grows: bool, is_part: bool = 
             f"--only leaves out {counted(others, 'stage')} whose results no longer count, as what they consumed "
             "is replaced or gone. They are pending until a launch includes them."
         )
-    if affected := _respelt(plan, wanted.difference(assessment.todo), state):
-        job, words = min(affected.items(), key=lambda item: item[0].priority)
-        view.warn(
-            f"{counted(len(affected), 'finished stage')} got values in another spelling, which a program can take for "
-            f"other values (1 for 1.0; for Hydra, no null and no quotes): {job.name} differs in "
-            f"{' '.join(words)[:200]}. The results are kept. "
-            f"To execute them again: --rerun {job.stage.name}, with --only to pick runs."
-        )
     if assessment.stale_in_grid:
         view.warn(
             f"the results include {counted(assessment.stale_in_grid, 'stale stage')}; see the column `stale`."
@@ -123,18 +113,6 @@ def of_changed_search(work: Work, state: State) -> Iterator[str]:
             "`searches` was raised after there was a verdict. If that verdict made you add more, this is a second "
             "chance that the interval does not allow for: say so when you quote it. `until_clear` allows for its looks."
         )
-
-
-def _respelt(plan: Plan, finished: set[Job], state: State) -> dict[Job, list[str]]:
-    """Jobs that would be given a value in another spelling today, which neither ids nor definitions show."""
-    alike = [launch["provenance"].get("spelling") and has_spec(launch, plan) for launch in state.launches]
-    found = {}
-    for job in () if all(alike) else finished:
-        if (attempt := state.last(job.key)) and not alike[attempt.launch - 1] and job.key not in state.stale:
-            then, now = attempt.values.get("spelt", []), respelt(plan.grid, job.stage, job.unit)
-            if words := [word for word in (*now, *then) if (word in now) != (word in then)]:
-                found[job] = words
-    return found
 
 
 def _added_parameters(plan: Plan, state: State) -> list[str]:

@@ -62,6 +62,7 @@ class Rows(NamedTuple):
     attempt: int
     rows: list[dict[str, Any]]
     values: dict[str, Any]
+    are_all: bool = False  # they replace those before, as a resumed attempt has done steps again
 
 
 class Record(NamedTuple):

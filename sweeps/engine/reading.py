@@ -28,6 +28,8 @@ from sweeps.store.logged import PARSED, READ, Log, RowsMissing, has_reported, re
 from sweeps.store.state import Attempt, Replica, State
 from sweeps.values import digest
 
+_EDITION = 2  # of how declared values are taken from rows. Those of an earlier one are taken anew
+
 
 class Rules(NamedTuple):
     """What a spec says about reading one stage's output."""
@@ -43,7 +45,9 @@ def rules_of(plan: Plan) -> dict[str, Rules]:
     for name, own in sources.items():
         declared = [each for each in plan.metrics if each.stage == name]
         anchors = {d.at.stage: sources[d.at.stage] for d in declared if d.at and d.at.stage != name}
-        basis = digest([own, sorted(each.identity for each in declared), anchors])
+        basis = digest(
+            [own, sorted(each.identity for each in declared), anchors, *[_EDITION] * bool(declared)]
+        )
         rules[name] = Rules(own, declared, anchors, basis if own.read or declared else None)
     return rules
 
@@ -75,7 +79,8 @@ class Reading:
             for rank, replica in enumerate(attempt.replicas):
                 if has_reported(replica) and (self.folder / replica.dir).is_dir():
                     self._read_sources(attempt, rank)
-        if any(_logs(old) != _logs(new) for old, new in zip(self.before, self.chain, strict=True)):
+        is_changed = any(_logs(old) != _logs(new) for old, new in zip(self.before, self.chain, strict=True))
+        if is_changed or len(self.chain) > 1:
             self._gather_metrics()
         if has_reported(first):
             if not self.is_dry:
@@ -105,7 +110,7 @@ class Reading:
             parsed = (
                 self._keep(replica, PARSED + digest(new.parse), parser.read(final=True)) if parser else []
             )
-            _replace_warnings(replica, "parse", parser.warnings() if parser and is_ok else [])
+            _replace_warnings(replica, "parse", parser.warnings(rank) if parser and is_ok else [])
         if old.read != new.read:
             reader = logged.reader_for(self.folder, self.chain, rank, new.read, is_ok) if new.read else None
             name, gone = f"{READ}{digest(new.read)}", reader.unmatched() if reader else []
@@ -156,7 +161,13 @@ class Reading:
             # The first release did not say which keys were returned, and a function may return what it printed.
             is_old = "spelling" not in self.state.launches[last.launch - 1]["provenance"]
             kept = old if is_old and "logs" not in (self.before[-1].replicas[0].reading or ()) else {}
-        last.metrics = kept | self._last_values(self.chain, self.rules.sources) | returned
+        values = self._last_values(self.chain, self.rules.sources)
+        if len(self.chain) > 1 and not self.is_dry:  # the very last value may be one that does not count
+            counted = survey_rows(
+                logged.chain_rows(self.folder, self.chain, self.rules.sources, self.deadline)
+            ).last
+            values = {key: counted.get(key, value) for key, value in values.items()}
+        last.metrics = kept | values | returned
 
     def _reduce(self) -> None:
         last, rules = self.chain[-1], self.rules

@@ -14,10 +14,10 @@ from sweeps.node.scrubbing import Scrubber
 from sweeps.plan import unrecorded
 from sweeps.plan.description import described
 from sweeps.plan.jobs import Job
-from sweeps.project.definitions import definition_of, is_bundled
+from sweeps.project.definitions import definition_of, has_spec, is_bundled
 from sweeps.project.provenance import provenance
 from sweeps.project.staleness import Assessment
-from sweeps.redaction import known, redacted_spec
+from sweeps.redaction import known
 from sweeps.spec import floats
 from sweeps.spec.model import Plan
 from sweeps.status import Status
@@ -42,11 +42,6 @@ def runs_event(plan: Plan, chains: dict[str, tuple[Job, ...]]) -> Runs:
         body |= {"searches": [run.search_index for run in plan.runs], "needs": ["runs.searches"]}
     checksum = hashlib.sha256(json.dumps(body).encode()).hexdigest()[:16]
     return cast(Runs, {"event": "runs", "digest": checksum, **body})
-
-
-def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
-    """Whether a recorded launch had this very spec. As JSON, `1.0` is not `1`."""
-    return json.dumps(launch["spec"]) == json.dumps(redacted_spec(plan.document))
 
 
 def says_nothing_new(state: State, work: Work) -> bool:

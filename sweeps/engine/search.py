@@ -89,7 +89,7 @@ class Searcher(Watcher):
             self._held.append(event)
         elif isinstance(event, Rows) and (trial := self._judged.get(event.job)):
             stopper, is_taken_over = self._stoppers[self._open[trial]], self._is_taken_over(event)
-            if reason := stopper.see(trial, event.attempt, event.rows, is_taken_over):
+            if reason := stopper.see(trial, event.attempt, event.rows, is_taken_over, event.are_all):
                 self._shell.post(StopEarly(event.job, event.attempt, reason, self._own_keys(trial.runs[1:])))
 
     def _is_taken_over(self, rows: Rows) -> bool:

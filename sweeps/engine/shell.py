@@ -35,6 +35,7 @@ from sweeps.spec.model import Need
 from sweeps.spec.resolve import setup_of
 from sweeps.status import Status
 from sweeps.store.journal import Journal
+from sweeps.store.logged import keep_shared_files
 
 _TICK_SECONDS = 1.0
 _JOIN_SECONDS = 10
@@ -225,6 +226,8 @@ class Shell:
                         "%s starts on %s, as do the next until said otherwise", attempt.dirs[0], amounts
                     )
                 self.view.started(attempt.name)
+                if self.journal.state.running[attempt.job].resumed:
+                    keep_shared_files(self.folder, self.journal.state, attempt.job)
                 self.backend.start(attempt)
             case Stop(job):
                 self.backend.stop(job)

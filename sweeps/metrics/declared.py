@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from sweeps.metrics.numerals import plain_number
 from sweeps.metrics.rows import Row
-from sweeps.metrics.steps import COUNTERS, joined
+from sweeps.metrics.steps import COUNTERS, TIME, counters_of, joined
 from sweeps.values import digest
 from sweeps.wording import suggest
 
@@ -18,7 +18,6 @@ TAKES = ("last", "first", "min", "max", "mean", "median")
 
 _PICKS_A_ROW = TAKES[:4]
 _MOST_KEPT = 4096  # values, where all but one can be forgotten
-_EXPLODED = 10  # times the first value
 
 
 class Condition(Protocol):
@@ -61,7 +60,7 @@ class Declared(NamedTuple):
 
 class Taken(NamedTuple):
     value: Any = None
-    diverged: bool = False  # the value looks fine, but the run went on to NaN, infinity or an exploded value
+    diverged: bool = False  # the value looks fine, but its key went on to NaN or infinity
 
 
 class _Seen(NamedTuple):
@@ -87,11 +86,19 @@ class Reducer:
         }
         self._rows = 0
         self._last: Row = {}
+        self._had_numbers: set[str] = set()
 
     def add(self, rows: Iterable[Row]) -> Reducer:
         for row in map(_unfiltered, joined(rows)):
             self._rows += 1
+            if "time" in row and "time" not in self._last:  # the stage's own key, so ours gives way
+                self._columns |= {
+                    n: _Column(c.declared) for n, c in self._columns.items() if c.declared.key == "time"
+                }
             self._last.update(row)
+            self._had_numbers.update(key for key in row.keys() - self._had_numbers if _is_finite(row[key]))
+            if TIME in row and "time" not in self._last:
+                row["time"] = row[TIME]
             for column in self._columns.values():
                 if row.get(column.declared.key) is not None:
                     column.add(row, self._rows)
@@ -105,7 +112,7 @@ class Reducer:
             is_plain = declared.take == "last" and not (declared.when or declared.at)
             if (value := final.get(declared.key)) is None:
                 continue
-            if column.latest is None:
+            if not column.has_rows:
                 column.add(final, self._rows + 1)
             elif is_plain and repr(value) != repr(column.latest):
                 column.add({declared.key: value}, self._rows + 1)
@@ -120,7 +127,7 @@ class Reducer:
         for declared in self._declared:
             start, column = f"`metrics.{declared.name}`", self._columns[declared.name]
             for name in (declared.key, *sorted(declared.when.names if declared.when else ())):
-                if name not in self._last:
+                if name not in self._last and not (name == "time" and TIME in self._last):
                     yield f"{start}: the stage gave no '{name}'. {suggest(name, self._last)}"
                     break
             else:
@@ -129,27 +136,20 @@ class Reducer:
                     yield f"{start}: no row has '{declared.key}' at the step where {declared.at.name} was taken"
             if self._taken(declared).diverged:
                 yield f"{start} hides that the run diverged later; see the column {declared.name}.diverged"
+        losses = (
+            key for key in sorted(self._had_numbers) if "loss" in key.lower() and _is_lost(self._last[key])
+        )
+        if (loss := next(losses, None)) and self._declared and all(map(_looks_sound, self.values().values())):
+            yield f"`metrics`: '{loss}' ends as NaN or infinity, so the run may have diverged"
 
     def _taken(self, declared: Declared) -> Taken:
-        if not declared.picks_a_row:
-            column = self._columns[declared.name]
-            value = _average(declared.take, [seen.value for seen in column.kept])
-            return Taken(value, _is_finite(value) and self._ends_badly(column))
-        seen = self._pick(declared)
-        if seen is None or not _is_finite(seen.value):
-            return Taken(seen and seen.value)
-        if declared.at:
-            return Taken(seen.value, self._owner(declared)._taken(declared.at).diverged)
         column = self._columns[declared.name]
-        if declared.take == "last" and not declared.when:
-            return Taken(seen.value)
-        scale = max(abs(seen.value), abs(column.earliest)) if _is_finite(column.earliest) else 0
-        exploded = declared.take == "min" and scale > 0 and column.latest > _EXPLODED * scale
-        return Taken(seen.value, exploded or self._ends_badly(column))
-
-    def _ends_badly(self, column: _Column) -> bool:
-        ends = [column.latest, *(value for key, value in self._last.items() if "loss" in key.lower())]
-        return any(type(end) is float and not _is_finite(end) for end in ends)
+        if declared.picks_a_row:
+            value = seen.value if (seen := self._pick(declared)) else None
+        else:
+            value = _average(declared.take, [seen.value for seen in column.kept])
+        by_anchor = bool(declared.at and self._owner(declared)._taken(declared.at).diverged)
+        return Taken(value, _is_finite(value) and (_is_lost(column.latest) or by_anchor))
 
     def _owner(self, declared: Declared) -> Reducer:
         """The reducer of the metric that its `at` names."""
@@ -167,7 +167,7 @@ class Reducer:
         if not declared.at:
             return _picked(declared.take, kept)
         anchor = self._anchor(declared)
-        if anchor is None or (type(anchor.value) is float and not _is_finite(anchor.value)):
+        if anchor is None or _is_lost(anchor.value):
             return None
         row = anchor.row if self._owner(declared) is self else math.inf
         alike = (seen for seen in reversed(kept) if seen.row == row or _same_step(seen, anchor))
@@ -180,8 +180,9 @@ class _Column:
     def __init__(self, declared: Declared) -> None:
         self.declared = declared
         self.kept: deque[_Seen] = deque(maxlen=declared.last)
-        self.earliest: Any = None  # this and the next: of all its values, whether they count or not
-        self.latest: Any = None
+        self.latest: Any = None  # of all its values, also those that `when` passes over for their numbers
+        self.has_rows = False
+        self._has_begun = False  # whether it has had a value other than NaN
         self._needs_numbers = declared.take not in ("first", "last")
         self._forgets = declared.picks_a_row and not (declared.last or declared.at)
         self._was_tested = False
@@ -194,9 +195,16 @@ class _Column:
             if value is None:
                 self._flaws[f"passes over values of '{self.declared.key}' that are not numbers"] = None
                 return
-        self.earliest, self.latest = value if self.latest is None else self.earliest, value
-        if self.declared.when is None or self._holds(self.declared.when, row):
-            self.kept.append(_Seen(value, number, *map(row.get, COUNTERS)))
+        self.has_rows, when = True, self.declared.when
+        holds = when is None or self._holds(when, row)
+        if holds or not (when and any(isinstance(row.get(name), str) for name in when.names)):
+            self.latest = value
+        if holds:
+            # A mean reward is NaN until the first episode has ended. That is no value, and no divergence.
+            if not self._has_begun and value == value:
+                self._has_begun = True
+                self.kept.clear()
+            self.kept.append(_Seen(value, number, *map(_counters(row).get, COUNTERS)))
         if self._forgets and len(self.kept) > _MOST_KEPT:
             self.kept = deque(filter(None, [_picked(self.declared.take, self.kept)]))
 
@@ -222,6 +230,13 @@ def _with_anchors(declared: Declared) -> list[Declared]:
     return [declared, *(_with_anchors(declared.at) if declared.at else ())]
 
 
+def _counters(row: Row) -> Row:
+    """Return the counters to match rows by. Beside an epoch, W&B's `_step` may differ for each `log` call."""
+    return counters_of(
+        {key: row[key] for key in row if key != "_step"} if "_step" in row and "epoch" in row else row
+    )
+
+
 def _unfiltered(row: Row) -> Row:
     """Hugging Face's Trainer logs a loss of NaN as 0. Its gradient's norm gives that away."""
     for loss, norm in (("loss", "grad_norm"), ("train/loss", "train/grad_norm")):
@@ -240,6 +255,14 @@ def _as_meant(value: Any) -> Any:
 
 def _is_finite(value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _is_lost(value: Any) -> bool:
+    return type(value) is float and not math.isfinite(value)
+
+
+def _looks_sound(taken: Taken) -> bool:
+    return not (taken.diverged or _is_lost(taken.value))
 
 
 def _picked(take: str, kept: deque[_Seen]) -> _Seen | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from sweeps.metrics.numerals import plain_number, why_not_a_number
 from sweeps.metrics.rows import MOST_KEYS, Row
+from sweeps.metrics.steps import STAMP
 
 _STEP = re.compile(r"(?i)(^|[\W_])((time)?steps?|epochs?|it|iter|iteration|episode|round|generation|update)$")
 _CASE = re.compile(r"(?i)(^|[\W_])(size|threads|workers|procs|processes)$")
@@ -26,7 +27,7 @@ class Doubts:
 
     def see(self, row: Row) -> None:
         for key, value in row.items():
-            if value is None or (key not in self._last and len(self._last) >= MOST_KEYS):
+            if value is None or key == STAMP or (key not in self._last and len(self._last) >= MOST_KEYS):
                 continue
             changed, self._last[key] = self._last.get(key, value) != value, value
             if _is_number(value):
@@ -71,5 +72,5 @@ def _is_label(key: str, value: Any, row: Row) -> bool:
     named = (
         not value[:1].isdigit() if isinstance(value, str) else next(iter(row)) == key and _CASE.search(key)
     )
-    measured = named and any(_is_number(other) for name, other in row.items() if name != key)
+    measured = named and any(_is_number(other) for name, other in row.items() if name not in (key, STAMP))
     return bool(measured) and not any(map(_STEP.search, row))

@@ -5,31 +5,28 @@ from __future__ import annotations
 import csv
 import glob
 import itertools
-import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
-from sweeps.metrics.csv_files import csv_rows
+from sweeps.metrics.gaps import with_lost_values
 from sweeps.metrics.json_files import CUT, json_rows
 from sweeps.metrics.order import LOGS, ORDER_FILE
+from sweeps.metrics.own_files import HIDDEN
 from sweeps.metrics.rows import METRICS_FILE, Row
 from sweeps.metrics.sources import IN_CHECKPOINT
-from sweeps.metrics.steps import COUNTERS, position_of
+from sweeps.metrics.steps import counters_of
+from sweeps.metrics.tables import csv_rows
 from sweeps.metrics.tensorboard import EventFile
 
 TRAINER_STATE = "trainer_state.json"
 OUR_FILES = frozenset({METRICS_FILE, ORDER_FILE, *LOGS.values(), "params.json", "environment.json"})
 
+_KEPT = f"{HIDDEN}checkpoint"
 _BY_LINE = (".jsonl", ".ndjson")
 _SUFFIXES = (".csv", ".tsv", ".json", *_BY_LINE)
-_COUNTERS = {
-    "step": re.compile(
-        r"(?i)_?step|(\w+/)?global[_ ]?step|iter(ation)?|(time/)?(total_)?timesteps?|episode|update"
-    ),
-    "epoch": re.compile(r"(?i)epoch"),
-}
 # What a logger puts in a path to tell one start from the next: a version, a checkpoint, a time.
 _RESTART = re.compile(
     r"(?<![^/])(version_\d+|checkpoint-\d+|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d(_[^/]*)?)/?"
@@ -107,8 +104,8 @@ def rows_of(file: File, is_whole: bool, flaws: set[str]) -> Iterator[Row]:
             flaws.update([CUT] * events.is_cut + ["has damaged records"] * bool(events.broken))
             return
         with open(file.path, encoding="utf-8-sig", errors="replace") as text:
-            rows = _with_counters(_text_rows(file.name.lower(), text, is_whole, flaws))
-            yield from _with_lost_losses(rows, flaws) if is_whole else rows
+            rows = _text_rows(file.name.lower(), text, is_whole, flaws)
+            yield from _with_counters(with_lost_values(rows) if is_whole else rows)
     except (OSError, ValueError, RecursionError, csv.Error) as error:
         flaws.add(f"cannot be read: {getattr(error, 'strerror', None) or error}")
 
@@ -123,30 +120,37 @@ def _text_rows(name: str, text: IO[str], is_whole: bool, flaws: set[str]) -> Ite
     return csv_rows(text if is_whole else itertools.takewhile(lambda line: line[-1] == "\n", text), flaws)
 
 
-def _with_lost_losses(rows: Iterable[Row], flaws: set[str]) -> Iterator[Row]:
-    """pandas writes NaN as an empty cell or null. A loss that every row had, and that then ends, is taken for one."""
-    first: Row = {}
-    steady, ended = set[str](), set[str]()
-    for row in rows:
-        if not first:
-            first, steady = row, {key for key in row if "loss" in key.lower()}
-        elif steady:
-            is_alike = row.keys() <= first.keys() and position_of(row) != position_of(first)
-            steady = steady - (ended & row.keys()) if is_alike else set()
-            ended |= steady - row.keys()
-        yield (last := row)
-    if lost := sorted(steady & ended):
-        flaws.add(f"has no '{lost[0]}' in its last lines, which is taken for NaN")
-        yield {key: last[key] for key in COUNTERS if key in last} | dict.fromkeys(lost, math.nan)
-
-
 def _with_counters(rows: Iterable[Row]) -> Iterator[Row]:
-    """A row that has its step under another name, such as `global_step`, gets `step` as well."""
-    meanings: dict[str, str | None] = {}
-    for row in filter(None, rows):
-        for key in list(row):
-            if key not in meanings:
-                meanings[key] = next((name for name, rule in _COUNTERS.items() if rule.fullmatch(key)), None)
-            if counter := meanings[key]:
-                row.setdefault(counter, row[key])
-        yield row
+    """Yield the rows without their empty cells. One with its step under another name gets `step` as well."""
+    for row in rows:
+        if row := {key: value for key, value in row.items() if value is not None}:
+            yield row | counters_of(row)
+
+
+def keep_as_they_are(checkpoint: str, folder: str, patterns: Iterable[str]) -> None:
+    """Copy the text files of a checkpoint folder into an attempt's own, before the next one can begin them anew."""
+    for file in find_all(folder, checkpoint, (each for each in patterns if each.startswith(IN_CHECKPOINT))):
+        if not file.is_events:  # those are never written over
+            copy = os.path.join(folder, _KEPT, file.name.removeprefix(IN_CHECKPOINT))
+            os.makedirs(os.path.dirname(copy), exist_ok=True)
+            shutil.copyfile(file.path, copy)
+
+
+def of_attempts(folders: Sequence[str], checkpoint: str | None, patterns: list[str]) -> list[list[File]]:
+    """Return the files of attempts that shared a checkpoint. An earlier one has those that were begun anew."""
+    found = [find_all(folders[-1], checkpoint, patterns)]
+    following = {file.name: file for file in found[0]}
+    for folder in reversed(folders[:-1]):
+        own = find_all(folder, os.path.join(folder, _KEPT), patterns)
+        found.insert(0, [file for file in own if not _is_continued(file, following.get(file.name))])
+        following |= {file.name: file for file in own}
+    return found
+
+
+def _is_continued(file: File, later: File | None) -> bool:
+    if not later or not file.name.startswith(IN_CHECKPOINT):
+        return False
+    old, new = (
+        [sorted(row.items()) for row in itertools.islice(rows_of(f, False, set()), 2)] for f in (file, later)
+    )
+    return repr(old) == repr(new[: len(old)])

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from sweeps.metrics import files
 from sweeps.metrics.files import File
 from sweeps.metrics.sources import IN_CHECKPOINT
-from sweeps.metrics.steps import COUNTERS
+from sweeps.metrics.steps import is_measured
 
 NO_METRICS = "it gave no metrics"
 
@@ -71,7 +71,7 @@ def _with_new_numbers(found: Iterable[File]) -> Iterator[File]:
     seen: set[str] = set()
     for file in sorted(found, key=lambda file: (not file.name.endswith(files.TRAINER_STATE), file.is_events)):
         rows = itertools.islice(files.rows_of(file, True, set()), 100)
-        pairs = (pair for row in rows for pair in row.items() if pair[0] not in COUNTERS)
+        pairs = (pair for row in rows for pair in row.items() if is_measured(pair[0]))
         values = {f"{key} {value:.4g}" for key, value in pairs if type(value) in (int, float)}
         if len(values & seen) < len(values) / 2:
             yield file

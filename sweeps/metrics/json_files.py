@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 import json
 import re
@@ -11,7 +12,7 @@ from typing import Any
 
 from sweeps.metrics.numerals import plain_number
 from sweeps.metrics.rows import Row, json_row
-from sweeps.metrics.steps import COUNTERS
+from sweeps.metrics.steps import COUNTERS, position_of
 from sweeps.values import flatten
 
 CUT = "ends in mid-record, and gives what it has"
@@ -21,6 +22,7 @@ _DECODER = json.JSONDecoder()
 _NOT_SPACE = re.compile(r"\S")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{},]')
 _SETTINGS = re.compile(r"(config|cfg|args|h?params|settings)\.")  # whose lists are no curves
+_OWN_STEPS = re.compile(r"(?i)(.+?[._/])(?:global_)?(step|iter(?:ation)?|epoch)s?")
 _CURVE = re.compile(r"(?i)loss|step|epoch|iter|history|curve")
 
 
@@ -38,7 +40,7 @@ def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[
             for row in _rows_in(part, flaws)
         )
     for row in rows:
-        yield {key: _unquoted(value) for key, value in row.items() if value is not None}
+        yield {key: _unquoted(value) for key, value in row.items()}
 
 
 def _unquoted(value: Any) -> Any:
@@ -121,13 +123,26 @@ def _rows_in(document: Any, flaws: set[str]) -> Iterator[Row]:
     shared = {key for key, count in Counter(itertools.chain(*keys)).items() if count > 1} - set(COUNTERS)
     for name, rows in tables.items():  # as in {"train": [{"loss": 1}], "val": [{"loss": 2}]}
         yield from ({f"{name}.{k}" if k in shared else k: v for k, v in row.items()} for row in rows)
+    yield from heapq.merge(*_with_own_steps(curves.values()), key=lambda row: position_of(row) or (0, 0))
     for length, columns in curves.items():
-        if length > 1 and not any(_CURVE.search(name) or name not in flat for name in columns):
+        if length > 1 and columns and not any(_CURVE.search(name) or name not in flat for name in columns):
             flaws.add(
                 f"gives a row for each number in '{min(columns)}', and runs.parquet holds only the last"
             )
         yield from (dict(zip(columns, values)) for values in zip(*columns.values()))
     yield single
+
+
+def _with_own_steps(groups: Iterable[dict[str, list[Any]]]) -> Iterator[list[Row]]:
+    """Take the series that have steps of their own, such as `val.loss` with `val.steps`, out of lists of one length."""
+    for columns in groups:
+        for match in sorted(filter(None, map(_OWN_STEPS.fullmatch, columns)), key=lambda m: -len(m[1])):
+            steps, names = columns.get(match[0]), [name for name in columns if name.startswith(match[1])]
+            rises = steps and all(type(n) in (int, float) for n in steps) and steps == sorted(set(steps))
+            if steps and rises and len(names) > 1:
+                counter = "epoch" if match[2].lower() == "epoch" else "step"
+                own = {name: columns.pop(name) for name in names} | {counter: steps}
+                yield [dict(zip(own, values)) for values in zip(*own.values())]
 
 
 def _is_records(value: Any) -> bool:

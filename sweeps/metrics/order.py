@@ -1,9 +1,9 @@
 """Records the order in which a stage wrote to its two logs, and reads the logs back in that order.
 
 The stage writes straight to its log files, so it never waits for us, and loses nothing if we die. A thread watches
-the files grow and adds a line to `ORDER_FILE` for each look: `121 340 77` says that stdout (1), stderr (2) and stdout
-again were written to, which brought them to 340 and 77 bytes. Linux tells the turns exactly, by inotify. Elsewhere
-they are told from the files' times, and `?` stands for turns that are unknown.
+the files grow and adds a line to `ORDER_FILE` for each look: `121 340 77 TIME` says that stdout (1), stderr (2) and
+stdout again were written to, which had brought them to 340 and 77 bytes by then. Linux tells the turns exactly, by
+inotify. Elsewhere they are told from the files' times, and `?` stands for turns that are unknown.
 """
 
 from __future__ import annotations
@@ -31,31 +31,33 @@ _NOTE_SECONDS = 0.2  # between two notes of one stream that keeps growing; live 
 _MOST_PUT_OFF = 10
 _CHUNK_BYTES = 1 << 18
 _IN_MODIFY = 2
-_NOTE = re.compile(rb"([12]+|\?) (\d+) (\d+)\n")
+_NOTE = re.compile(rb"([12]+|\?) (\d+) (\d+)(?: (\d+\.\d+))?\n")
 _PIECE = re.compile(rb"\r*[^\r\n]*(?:\r*\n)?")  # a line, or one state of a progress bar
 
 
 class Recorder:
     """Make it before the stage starts, and stay inside `with` from the start until its processes have ended.
 
-    It does nothing unless `parse` holds patterns. It raises nothing: a reader warns of an order that is missing.
+    It does nothing without a `parse`. It raises nothing: a reader warns of an order that is missing.
     The thread lives only inside `with`, so the stage can be forked before.
     """
 
     def __init__(self, folder: str, parse: str | list[str] | None) -> None:
         self._opened = contextlib.ExitStack()
         self._thread: threading.Thread | None = None
-        if not isinstance(parse, list):
+        if not parse:
             return
+        # Only patterns read both streams. For one, the sizes and times are all that is needed.
+        self._pause = _LOOK_SECONDS if isinstance(parse, list) else _NOTE_SECONDS / 4
         with contextlib.suppress(OSError):
             paths = [*(own_file(folder, name) for name in LOGS.values()), hidden_file(folder, ORDER_FILE)]
             *self._logs, self._record = (self._hold(open(path, "ab", buffering=0)) for path in paths)  # noqa: SIM115
             ends = zip(os.pipe(), ("rb", "wb"))
             self._stopping, self._stop = (self._hold(open(fd, mode, buffering=0)) for fd, mode in ends)  # noqa: SIM115
-            self._events, self._stream_of = _watch(paths[:2])
+            self._events, self._stream_of = _watch(paths[:2]) if isinstance(parse, list) else (None, {})
             if self._events:
                 self._hold(self._events)
-            self._sizes, self._turns, self._put_off = [0, 0], "", 0
+            self._sizes, self._turns, self._put_off, self._grown_at = [0, 0], "", 0, 0.0
             self._thread = threading.Thread(target=self._follow, daemon=True)
 
     def __enter__(self) -> None:
@@ -83,20 +85,20 @@ class Recorder:
         held, noted_at, last = "", -math.inf, False  # a stream that grows alone is noted only now and then
         with contextlib.suppress(OSError):
             while not last:
-                last = bool(stopping.poll(1000 * _LOOK_SECONDS))
+                last = bool(stopping.poll(1000 * self._pause))
                 if self._events and not self._put_off:
                     anything.poll(1000 * _NOTE_SECONDS if held else None)
                 before, turns = self._sizes, self._look(last)
                 if held and turns not in ("", held):
                     self._note(held, before)
                     held = ""
-                held = held or turns
+                held, self._grown_at = held or turns, time.time() if turns else self._grown_at
                 if held and (held not in LOGS or last or time.monotonic() - noted_at >= _NOTE_SECONDS):
                     self._note(held, self._sizes)
                     held, noted_at = "", time.monotonic()
 
     def _note(self, turns: str, sizes: list[int]) -> None:
-        self._record.write(f"{turns} {sizes[0]} {sizes[1]}\n".encode())
+        self._record.write(f"{turns} {sizes[0]} {sizes[1]} {self._grown_at:.3f}\n".encode())
 
     def _look(self, last: bool) -> str:
         """The turns since the last look that gave any."""
@@ -147,17 +149,19 @@ class Chunk(NamedTuple):
     stream: str
     data: bytes
     in_order: bool = True  # false where it is unknown which stream's bytes came first
+    time: float | None = None  # by when they had been written
 
 
 class Replay:
     """Reads an attempt's logs in the order in which they were written. Each `read` goes on from the last.
 
-    With `streams` of one, no record is needed.
+    With `streams` of one, the record is needed only for the times.
     """
 
     def __init__(self, folder: str, streams: str = STDOUT + STDERR) -> None:
         self._folder, self._streams = folder, streams
         self._offsets = dict.fromkeys((*LOGS, ORDER_FILE), 0)
+        self._time: float | None = None
 
     def read(self, final: bool) -> Iterator[Chunk]:
         """What has been recorded; with `final`, also the rest, of which stdout is taken to come last."""
@@ -168,9 +172,6 @@ class Replay:
                 files[key] = opened.enter_context(open(path if os.path.exists(path) else os.devnull, "rb"))
                 files[key].seek(self._offsets[key])
             sizes = {stream: os.fstat(files[stream].fileno()).st_size for stream in LOGS}
-            if self._streams in LOGS:
-                yield from self._chunks(files[self._streams], self._streams, sizes[self._streams])
-                return
             for line in files[ORDER_FILE]:
                 if not (note := _NOTE.fullmatch(line)):
                     break
@@ -178,16 +179,21 @@ class Replay:
                 if not final and any(ends[stream] > sizes[stream] for stream in LOGS):
                     break  # a copy of the folder, whose logs are behind its record
                 self._offsets[ORDER_FILE] += len(line)
+                self._time = float(note[4]) if note[4] else None
                 yield from self._turns(files, note[1].decode(), ends)
-            if final:
+            self._time = None
+            if final or self._streams in LOGS:
                 yield from self._turns(files, UNKNOWN, sizes)
 
     def _chunks(self, file: IO[bytes], stream: str, end: int, in_order: bool = True) -> Iterator[Chunk]:
         while data := file.read(max(0, min(_CHUNK_BYTES, end - self._offsets[stream]))):
             self._offsets[stream] += len(data)
-            yield Chunk(stream, data, in_order)
+            yield Chunk(stream, data, in_order, self._time)
 
     def _turns(self, files: dict[str, IO[bytes]], turns: str, ends: dict[str, int]) -> Iterator[Chunk]:
+        if (only := self._streams) in LOGS:
+            yield from self._chunks(files[only], only, ends[only])
+            return
         in_order = turns != UNKNOWN
         if len(turns) <= 2 or any(ends[stream] - self._offsets[stream] > _CHUNK_BYTES for stream in LOGS):
             for stream in sorted((STDERR, STDOUT), key=turns.rfind):
@@ -197,7 +203,7 @@ class Replay:
         for stream in set(turns):
             data = b"".join(chunk.data for chunk in self._chunks(files[stream], stream, ends[stream]))
             shares[stream] = iter(_share_out(data, turns.count(stream), stream))
-        yield from (Chunk(stream, next(shares[stream])) for stream in turns)
+        yield from (Chunk(stream, next(shares[stream]), True, self._time) for stream in turns)
 
 
 def _share_out(data: bytes, turns: int, stream: str) -> list[bytes]:

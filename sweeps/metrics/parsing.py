@@ -12,16 +12,17 @@ from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.patterns import Patterns
 from sweeps.metrics.rows import METRICS_FILE, Row, append_parsed
 from sweeps.metrics.screen import Line, Screen
+from sweeps.metrics.steps import STAMP
 from sweeps.metrics.tables import Tables
 
 _MOST_BARS = 100
 
 
-def parse_output(folder: str, parse: str | list[str]) -> list[str]:
+def parse_output(folder: str, parse: str | list[str], rank: int = 0) -> list[str]:
     """Append what `parse` finds in the logs of an attempt that has ended to its metrics file. Returns warnings."""
     parser = Parser(folder, parse)
     append_parsed(hidden_file(folder, METRICS_FILE), parser.read(final=True))
-    return parser.warnings()
+    return parser.warnings(rank)
 
 
 class _Source(NamedTuple):
@@ -52,8 +53,10 @@ class Parser:
             self._doubts.see(row)
             yield row
 
-    def warnings(self) -> list[str]:
+    def warnings(self, rank: int = 0) -> list[str]:
         """About all that was read so far. They name no value, so that runs with the same flaw say the same."""
+        if rank and not self._found:  # most programs print from their first replica alone
+            return []
         found = self._format.warnings() + self._doubts.warnings() + list(self._doubts_of_order())
         if isinstance(self._parse, str) and not self._found:
             found.append(f"`parse: {self._parse}` found no rows in the standard output")
@@ -78,9 +81,11 @@ class Parser:
 
     def _rows_of(self, stream: str, lines: list[Line]) -> Iterator[Row]:
         for line in lines:
-            for row in self._format.read(line.text):
+            rows, time = self._format.read(line.text), self._latest.time
+            for row in rows:
                 if not isinstance(self._format, Patterns) or self._is_news(stream, line, row):
-                    yield row
+                    is_this_lines = line.text and row is rows[-1]  # a table may have held back the others
+                    yield {**row, STAMP: time} if time and is_this_lines else row
 
     def _is_news(self, stream: str, line: Line, row: Row) -> bool:
         """A bar that is drawn again with the same values, as tqdm's is at exit, must not outlast a result."""

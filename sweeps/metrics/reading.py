@@ -7,22 +7,24 @@ import heapq
 import itertools
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sweeps.metrics import files, steps
+from sweeps.metrics import counting, files, steps
+from sweeps.metrics.counting import Part
 from sweeps.metrics.doubts import Doubts
 from sweeps.metrics.files import File
 from sweeps.metrics.hints import files_held, generic
 from sweeps.metrics.rows import METRICS_FILE, Row
 from sweeps.metrics.sources import IN_CHECKPOINT
-from sweeps.metrics.steps import COUNTERS, Part
 from sweeps.metrics.tensorboard import EventFile
 
 NO_MATCH = "matches no file"
 
 _MOST_AT_ONCE = 50_000  # rows of an event file, in one look at a running stage
+_SUMMARY = re.compile(r"(?i)\.json$|(summary|final|best)[^/]*$")
 
 
 @dataclass
@@ -32,29 +34,30 @@ class _Source:
     flaws: set[str] = field(default_factory=set)
     keys: dict[str, bool] = field(default_factory=dict)  # with whether it comes by steps
     names: Mapping[str, str] = field(default_factory=dict)  # for keys that another series has too
-    parts: list[Part] = field(default_factory=lambda: [Part(0, {})])
     count: int = 0
 
     def rows(self) -> Iterator[Row]:
-        self.count = 0
-        for row in files.rows_of(self.file, self.is_whole, self.flaws):
-            self.count += 1
+        for number, row in enumerate(files.rows_of(self.file, self.is_whole, self.flaws), 1):
+            self.count = max(self.count, number)
             yield _renamed(row, self.names) if self.names else row
 
-    def scan(self, restarts: int) -> None:
-        stepless: set[str] = set()
-        restarts *= self.file.name.startswith(IN_CHECKPOINT)  # no other file is written by several attempts
-        self.parts = steps.parts_of(self.rows(), restarts, stepless)
-        if not self.parts:  # it has several rows a step
-            self.parts = steps.parts_of(self.rows(), restarts, stepless, strict=True)
-            if len(self.parts) < 2:
-                self.flaws.add("repeats its steps, so those that the resumed stage did again may count twice")
-            self.parts = self.parts or steps.parts_of(self.rows(), 0, stepless)
-        self.keys = dict.fromkeys(stepless, False) | {key: True for p in self.parts for key in p.spans}
+    def scan(self) -> None:
+        for row in self.rows():
+            _note_keys(self.keys, row)
+        if self.is_summary:
+            self.keys = dict.fromkeys(self.keys, False)
 
-    def rename(self, names: Mapping[str, str]) -> None:
-        self.names = names
-        self.parts = [Part(part.start, _renamed(part.spans, names)) for part in self.parts]
+    @property
+    def is_summary(self) -> bool:
+        return _is_summary(self.file, self.count)
+
+    def parts(self, restarts: int) -> list[Part]:
+        """Return what each start of the stage wrote to it. Only the checkpoint folder's files are shared."""
+        if not restarts or not self.file.name.startswith(IN_CHECKPOINT):
+            return [self.rows]
+        if not (parts := counting.split_at_restarts(self.rows, restarts)):
+            self.flaws.add("repeats its steps, so those that the resumed stage did again may count twice")
+        return parts or [self.rows]
 
 
 class Reader:
@@ -64,43 +67,57 @@ class Reader:
         self, folders: Sequence[str], checkpoint: str | None, globs: list[str], is_whole: bool
     ) -> None:
         self._folders, self._checkpoint, self._globs = folders, checkpoint, globs
-        self._attempts = [
-            [_Source(file, False) for file in files.find_all(folder, None, globs)] for folder in folders[:-1]
-        ]
-        self._attempts.append([_Source(f, is_whole) for f in files.find_all(folders[-1], checkpoint, globs)])
+        found = files.of_attempts(folders, checkpoint, globs)
+        self._attempts = [[_Source(file, is_whole and own is found[-1]) for file in own] for own in found]
         self._doubts = Doubts(from_text=True, key="read")
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, attempts: slice = slice(None)) -> Iterator[Row]:
+        """Yield the rows that count: of each attempt its curves, by their steps, and then its results."""
         sources = [source for attempt in self._attempts for source in attempt]
         if len(sources) > 1 or len(self._folders) > 1:
-            for source in sources:
-                source.scan(len(self._folders) - 1)
-            # Only files of one attempt can clash, but a series keeps its names through all.
-            names: dict[str, dict[str, str]] = defaultdict(dict)
-            for attempt in self._attempts:
-                for series, new in distinct_names((s.file, s.keys) for s in attempt).items():
-                    names[series] |= new
-            for source in sources:
-                source.rename(names[source.file.series])
-                if len(self._folders) > 1 and source.count > 1 and not any(source.keys.values()):
-                    source.flaws.add(
-                        "has no step or epoch, so rows that the resumed stage did again may count twice"
-                    )
-        later = [part.spans for source in sources for part in source.parts]
-        has_text = not all(source.file.is_events for source in sources)
-        for attempt in self._attempts:
+            self._tell_apart(sources)
+        has_text, pieces = not all(source.file.is_events for source in sources), self._counted(sources)
+        for attempt in self._attempts[attempts]:
             curves: dict[str, list[Iterable[Row]]] = defaultdict(list)
             results: list[Iterable[Row]] = []
             for source in attempt:
-                later = later[len(source.parts) :]
-                (curves[source.file.series] if any(source.keys.values()) else results).append(
-                    steps.once(source.rows(), source.parts, later)
+                (curves[source.file.series] if any(source.keys.values()) else results).extend(
+                    pieces[source.file]
                 )
             merged = heapq.merge(*(itertools.chain(*series) for series in curves.values()), key=_step)
-            for row in steps.joined(itertools.chain(merged, *results)):
+            for row in steps.joined(_then_results(merged, itertools.chain(*results), bool(results))):
                 if has_text:
                     self._doubts.see(row)
                 yield row
+
+    def _tell_apart(self, sources: list[_Source]) -> None:
+        """Rename the keys that several files of one attempt have. A series keeps its names through all attempts."""
+        for source in sources:
+            source.scan()
+        names: dict[str, dict[str, str]] = defaultdict(dict)
+        for attempt in self._attempts:
+            for series, new in distinct_names((s.file, s.keys) for s in attempt).items():
+                names[series] |= new
+        for source in sources:
+            source.names = names[source.file.series]
+            if len(self._folders) > 1 and source.count > 1 and not any(source.keys.values()):
+                source.flaws.add(
+                    "has no step or epoch, so rows that the resumed stage did again may count twice"
+                )
+
+    def _counted(self, sources: list[_Source]) -> dict[File, list[Iterable[Row]]]:
+        """Return each file's rows that count, in pieces. A result gives way to a later attempt's in the same file."""
+        pieces: dict[File, list[Iterable[Row]]] = defaultdict(list)
+        curves = [source for source in sources if any(source.keys.values())]
+        if len(self._folders) > 1 or len({source.file.series for source in curves}) < len(curves):
+            parts = [(s.file, part) for s in curves for part in s.parts(len(self._folders) - 1)]
+            for (file, _), rows in zip(parts, counting.what_counts([part for _, part in parts])):
+                pieces[file].append(counting.counted(rows))
+        latest = {source.file.name: source for source in sources}
+        for source in (source for source in sources if source.file not in pieces):
+            if source.count > 1 or latest[source.file.name] is source:
+                pieces[source.file].append(source.rows())
+        return pieces
 
     def unmatched(self) -> list[str]:
         """The globs that match no file."""
@@ -138,13 +155,44 @@ def _renamed(row: Row, names: Mapping[str, str]) -> Row:
     return {names.get(key, key): value for key, value in row.items()}
 
 
+def _note_keys(keys: dict[str, bool], row: Row) -> None:
+    if steps.position_of(row):
+        keys.update(dict.fromkeys(row, True))
+    else:
+        keys.update(dict.fromkeys(row.keys() - keys.keys(), False))
+
+
+def _is_summary(file: File, count: int) -> bool:
+    """Tell whether a file with so many rows holds final results, even if it says at which step they were taken."""
+    return count == 1 and bool(_SUMMARY.search(file.name)) and not file.name.endswith(files.TRAINER_STATE)
+
+
+def _then_results(curves: Iterable[Row], results: Iterable[Row], has_results: bool) -> Iterator[Row]:
+    """Yield both, without the results that only repeat the end of a curve, step and all."""
+    ends: dict[str, Row] = {}
+    for row in curves:
+        if has_results:
+            ends.update(dict.fromkeys(row, row))
+        yield row
+    for row in results:
+        counters = steps.counters_of(row).items()
+        again = {
+            key
+            for key, value in row.items()
+            if counters and key in ends and steps.is_measured(key)
+            if repr(ends[key][key]) == repr(value) and counters <= ends[key].items()
+        }
+        if not again or any(steps.is_measured(key) for key in row.keys() - again):
+            yield {key: value for key, value in row.items() if key not in again}
+
+
 def _started_over(sources: list[_Source]) -> File | None:
-    """A file that replaces another's curve from its beginning, as a loop over seeds or folds would."""
+    """Return a file that replaces another's curve from its beginning, as a loop over seeds or folds would."""
     for old, new in zip(sources, sources[1:]):
-        before, after = old.parts[0].spans, new.parts[0].spans
         if old.file.series == new.file.series and not new.file.name.endswith(files.TRAINER_STATE):
-            for key in (before.keys() & after.keys()) - set(COUNTERS):
-                if after[key][0] == before[key][0] < min(after[key][1], before[key][1]):
+            before, after = (counting.spans_in(itertools.islice(s.rows(), _MOST_AT_ONCE)) for s in (old, new))
+            for one, other in ((before[series], after[series]) for series in before.keys() & after.keys()):
+                if one.second and other.second and one.first == other.first and other.second <= one.second:
                     return new.file
     return None
 
@@ -160,7 +208,7 @@ def distinct_names(found: Iterable[tuple[File, Mapping[str, bool]]]) -> dict[str
             owners[key, by_steps][file.series] = None
     names: dict[str, dict[str, str]] = defaultdict(dict)
     for (key, _), all_series in owners.items():
-        if len(all_series) > 1 and key not in COUNTERS:
+        if len(all_series) > 1 and key not in (*steps.COUNTERS, steps.STAMP):
             for series, label in zip(all_series, _labels(list(all_series))):
                 names[series][key] = f"{label}/{key}" if label else key
     return names
@@ -182,13 +230,16 @@ class Growing:
         self._stamps: dict[File, tuple[int, int]] = {}
         self._events: dict[File, EventFile] = {}
         self._given: dict[str, tuple[int, Row]] = {}  # how many rows of a text file, and the last of them
+        self._firsts: dict[str, str] = {}
         self._keys: dict[File, dict[str, bool]] = defaultdict(dict)
 
     def read(self) -> list[Row]:
         found = {file: list(self._new_rows(file)) for file in self._find()}
         for file, rows in found.items():
             for row in rows:
-                self._keys[file].update(dict.fromkeys(row, steps.position_of(row) is not None))
+                _note_keys(self._keys[file], row)
+            if _is_summary(file, self._given.get(file.name, (0,))[0]):
+                self._keys[file] = dict.fromkeys(self._keys[file], False)
         names = distinct_names(self._keys.items())
         return list(steps.joined(_renamed(row, names[f.series]) for f, rows in found.items() for row in rows))
 
@@ -206,6 +257,9 @@ class Growing:
             name = file.series if file.name.endswith(files.TRAINER_STATE) else file.name
             count, last = self._given.get(name, (0, {}))
             for number, row in enumerate(files.rows_of(file, False, set()), 1):
+                if number == 1:
+                    first, self._firsts[name] = self._firsts.get(name), repr(sorted(row.items()))
+                    count *= first == self._firsts[name]  # else it has been begun anew
                 if number > count or (
                     number == count and repr(sorted(row.items())) != repr(sorted(last.items()))
                 ):

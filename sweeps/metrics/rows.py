@@ -9,12 +9,15 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import time
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Union
 
-from sweeps.metrics.own_files import hidden_file, own_file
+from sweeps.metrics.gaps import Gaps
+from sweeps.metrics.own_files import HIDDEN, hidden_file, own_file
 from sweeps.metrics.screen import LONGEST_LINE
+from sweeps.metrics.steps import STAMP
 from sweeps.values import flatten, from_json_line, kind_of, plain
 
 METRICS_FILE = "metrics.jsonl"
@@ -32,24 +35,38 @@ class Survey:
 
     rows: int = 0
     broken: int = 0
-    last: Row = field(default_factory=dict)
     kinds: dict[str, list[str]] = field(default_factory=dict)
+    _values: Row = field(default_factory=dict)
+    _gaps: Gaps = field(default_factory=Gaps)
+
+    @property
+    def last(self) -> Row:
+        return self._values | dict.fromkeys(self._gaps.lost().keys() & self._values.keys(), math.nan)
 
     def add(self, row: Row) -> Row:
         self.rows += 1
         for key, value in row.items():
-            if key not in self.kinds and len(self.kinds) >= MOST_KEYS:
+            if key not in self.kinds and (len(self.kinds) >= MOST_KEYS or key.startswith(HIDDEN)):
                 continue
             kinds = self.kinds.setdefault(key, [])
             if (kind := kind_of(value)) not in kinds:
                 kinds.append(kind)
-            self.last[key] = value
+            if value is not None or key not in self._values:
+                self._values[key] = value
+        if len(self.kinds) < MOST_KEYS:
+            self._gaps.see(row)
         return row
 
 
 def as_row(metrics: Mapping[Any, Any]) -> Row:
     """What stage code logs or returns, in JSON's types, with nested keys joined. An array of one is its element."""
     return flatten(plain(_without_single_arrays(metrics)))
+
+
+def line_for(metrics: Mapping[Any, Any]) -> bytes:
+    """Return the line for what a stage logs now."""
+    row = as_row(metrics)
+    return (json.dumps(row and {**row, STAMP: round(time.time(), 3)}) + "\n").encode()
 
 
 def _without_single_arrays(value: Any) -> Any:
@@ -99,6 +116,13 @@ def read_rows(path: PathLike, limit: int | None = None) -> Iterator[Row]:
             yield row
 
 
+def origins(path: PathLike) -> Iterator[str]:
+    """Yield for each row of a metrics file where it came from: `PARSED`, `COPIED`, or "" if it was logged to us."""
+    for line in read_lines(path):
+        if line and json_row(line):
+            yield line[0] if line[0] in (PARSED, COPIED) else ""
+
+
 def append_stages_own(folder: str) -> None:
     """Add the rows of the stage's own file, once it has ended. That file is only ever read."""
     if os.path.isfile(theirs := os.path.join(folder, METRICS_FILE)):
@@ -107,11 +131,12 @@ def append_stages_own(folder: str) -> None:
             file.writelines(f"{COPIED}{'...' if line is None else line}\n" for line in read_lines(theirs))
 
 
-def rows_so_far(folder: PathLike) -> Iterator[Row]:
+def rows_so_far(folder: PathLike, origins: Container[str] = ("", COPIED)) -> Iterator[Row]:
     """Return what a stage that has not reported its end has logged, to us and to a file of its own."""
-    lines = read_lines(hidden_file(folder, METRICS_FILE))
+    lines = read_lines(hidden_file(folder, METRICS_FILE)) if "" in origins else ()
     yield from filter(None, (json_row(line) for line in lines if line and line[0] not in (COPIED, PARSED)))
-    yield from own_rows(os.path.join(folder, METRICS_FILE), has_ended=False)
+    if COPIED in origins:
+        yield from own_rows(os.path.join(folder, METRICS_FILE), has_ended=False)
 
 
 def append_parsed(path: PathLike, rows: Iterable[Row]) -> None:

@@ -1,106 +1,85 @@
-"""Rows by their step: joining those of one step, and counting a step once that a resumed stage did twice."""
+"""Finds a row's step and epoch, under whatever names they are logged, and joins the rows of one step."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from sweeps.metrics.rows import Row
+from sweeps.metrics.own_files import HIDDEN
+
+Row = dict[str, Any]
+Position = tuple[float, float]  # epoch and step; 0 for one that a row lacks
 
 COUNTERS = ("step", "epoch")
+# What we add to a row. Keys that begin with `HIDDEN` are no metrics.
+STAMP = f"{HIDDEN}at"  # when it was written, in seconds since 1970
+UNNUMBERED = f"{HIDDEN}unnumbered"  # its `_step` only counts this process's rows
+TIME = "sweeps.time"  # the stage's seconds of work by then
 
-Position = tuple[float, float]  # epoch and step; 0 for one that a row lacks
-Spans = dict[str, tuple[Position, Position]]  # for each key, from where to where it has values
+_NAMES = {
+    "step": re.compile(
+        r"(?i)_?step|(\w+/)?global[_ ]?step|iter(ation)?|(time/)?(total_)?timesteps?|episode|update"
+    ),
+    "epoch": re.compile(r"(?i)epoch"),
+}
 
 
-class Part(NamedTuple):
-    """Rows that one start of a stage wrote."""
+@functools.lru_cache(1 << 14)
+def counter_named(key: str) -> str | None:
+    """Return `step` for a key such as `global_step`, `epoch` for `Epoch`, and None for any other."""
+    return next((counter for counter, rule in _NAMES.items() if rule.fullmatch(key)), None)
 
-    start: int  # the index of the first
-    spans: Spans
+
+@functools.lru_cache(1 << 14)
+def is_measured(key: str) -> bool:
+    """Tell whether a key is neither a counter nor one of ours."""
+    return not (counter_named(key) or key == TIME or key.startswith(HIDDEN))
+
+
+def counters_of(row: Row) -> Row:
+    """Return the row's `step` and `epoch`, where it has them. The plain names come first, and W&B's `_step` last."""
+    found = {name: row[name] for name in COUNTERS if row.get(name) is not None}
+    for key in filter(counter_named, row) if len(found) < len(COUNTERS) else ():
+        if key != "_step" and row[key] is not None:
+            found.setdefault(counter_named(key) or "", row[key])
+    if "_step" in row and UNNUMBERED not in row:
+        found.setdefault("step", row["_step"])
+    return found
 
 
 def position_of(row: Row) -> Position | None:
-    """The epoch comes first, as some scripts count their steps anew in each."""
-    epoch, step = row.get("epoch"), row.get("step")
+    """Return where a row is on its curve. The epoch comes first, as some scripts count their steps anew in each."""
+    counters = counters_of(row)
+    epoch, step = counters.get("epoch"), counters.get("step")
     has_epoch, has_step = type(epoch) in (int, float), type(step) in (int, float)
     position: Any = (epoch if has_epoch else 0, step if has_step else 0)
     return position if has_epoch or has_step else None
 
 
+def labels_of(row: Row) -> tuple[str, ...]:
+    """Return the words that tell kinds of row apart, such as `train` and `val`. A date or a file's name is none."""
+    return tuple(value for value in row.values() if type(value) is str and not re.search(r"\d", value))
+
+
 def joined(rows: Iterable[Row]) -> Iterator[Row]:
-    """Neighbours with the same `step` as one row, unless a key would lose a value by it."""
+    """Yield neighbours with the same step as one row, unless a key would lose a value by it."""
     held: Row = {}
+    held_step = None
     for row in rows:
-        step = row.get("step")
-        if (
-            step is not None
-            and step == held.get("step")
-            and all(key not in held or (key in COUNTERS and held[key] == row[key]) for key in row)
-        ):
+        step = row["step"] if "step" in row else counters_of(row).get("step")
+        if step is not None and step == held_step and all(_fits(held, *pair) for pair in row.items()):
             held.update(row)
             continue
         if held:
             yield held
-        held = dict(row)
+        held, held_step = dict(row), step
     if held:
         yield held
 
 
-def parts_of(
-    rows: Iterable[Row], restarts: int = 0, stepless: set[str] | None = None, strict: bool = False
-) -> list[Part]:
-    """A new part begins where a key's steps go back or, unless `strict`, stand still.
-
-    No part is given if that happens more often than the stage had `restarts`: then it is for another reason.
-    `stepless` gets the keys of rows without a position.
-    """
-    parts, is_back = [Part(0, {})], operator.lt if strict else operator.le
-    for index, row in enumerate(rows):
-        if not (position := position_of(row)):
-            if stepless is not None:
-                stepless.update(row)
-            continue
-        spans = parts[-1].spans
-        if restarts and any(
-            key in spans and is_back(position, spans[key][1]) for key in row.keys() - COUNTERS
-        ):
-            if len(parts) > restarts:
-                return []
-            parts.append(Part(index, {}))
-        _extend(parts[-1].spans, row, position)
-    return parts
-
-
-def _replaces(span: tuple[Position, Position], position: Position) -> bool:
-    """A curve replaces all from its start on, which was abandoned. A single value, as of a test, only its own step."""
-    return position == span[0] or (span[0] < span[1] and span[0] < position)
-
-
-def _extend(spans: Spans, row: Row, position: Position) -> None:
-    for key in row:
-        first, last = spans.get(key) or (position, position)
-        spans[key] = (position if position < first else first, position if position > last else last)
-
-
-def once(rows: Iterable[Row], parts: Sequence[Part], later: Sequence[Spans]) -> Iterator[Row]:
-    """The rows without the values that a later part has again, of these rows' own `parts` or of `later`."""
-    starts, own = {part.start for part in parts[1:]}, [part.spans for part in parts[1:]]
-    later = [*own, *later]
-    for index, row in enumerate(rows):
-        later = later[1:] if index in starts else later
-        if later and (position := position_of(row)):
-            keys = row.keys() - COUNTERS or {"epoch" if "epoch" in row else "step"}
-            again = {key for s in later for key in keys if key in s and _replaces(s[key], position)}
-            if again == keys:
-                continue
-            row = {key: value for key, value in row.items() if key not in again}
-        yield row
-
-
-def without_overlap(attempts: Sequence[Callable[[], Iterable[Row]]]) -> Iterator[Row]:
-    """The rows of attempts that continued each other. Where steps overlap, the later wins, key by key."""
-    spans = [parts_of(rows())[0].spans for rows in attempts[1:]]
-    for index, rows in enumerate(attempts):
-        yield from once(rows(), (), spans[index:])
+def _fits(held: Row, key: str, value: Any) -> bool:
+    if key not in held:
+        return True
+    return held[key] == value if counter_named(key) else not is_measured(key)

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from sweeps.metrics.rows import Row
+from sweeps.metrics.steps import STAMP
 
 # The fields that scalars need: name, number, type. protobuf passes over all others, such as images.
 _MESSAGES = {
-    "Event": [("step", 2, "int64"), ("summary", 5, "Summary")],
+    "Event": [("time", 1, "double"), ("step", 2, "int64"), ("summary", 5, "Summary")],
     "Summary": [("values", 1, "Value*")],
     "Value": [("tag", 1, "bytes"), ("simple", 2, "float"), ("tensor", 8, "Tensor")],
     "Tensor": [
@@ -64,8 +65,9 @@ class EventFile:
                     number = value.simple if value.HasField("simple") else _scalar(value.tensor)
                     if number is not None:
                         row[names(value.tag)] = number
-                if len(row) > 1:
-                    yield row
+                # Lightning writes this one with the hyperparameters, before there is any value.
+                if len(row) > 1 and row != {"step": 0, "hp_metric": -1}:
+                    yield {**row, STAMP: event.time} if event.time else row
         self.is_cut = self.offset < size
 
 

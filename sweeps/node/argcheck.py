@@ -1,4 +1,4 @@
-"""Notices, inside a command's Python processes, when argparse ends up with another value than was sent.
+"""Ends a command's Python process when its argparse has got another value than was sent.
 
 The user's interpreter loads this, so it keeps to the syntax of Python 3.8, and it never imports argparse.
 """
@@ -8,12 +8,14 @@ from __future__ import annotations
 import json
 import os
 import sys
+import time
 from typing import Any
 
 # A JSON list with a mapping for each parameter: its `name`, `value`, `option`, and the `words` that carry it.
 SENT_VARIABLE = "SWEEPS_ARGS"
 VERDICTS_FILE = ".argcheck.jsonl"
 
+_SECONDS_TO_MEND = 2  # for a default, which a config file may set before the words are parsed again
 _MEANT_AS_FALSE = ("false", "0", "0.0", "no", "off", "none", "null")
 
 
@@ -94,8 +96,10 @@ def _record(parsers: list[Any], words: list[str], taken: dict[int, Any], parsed:
             if fault or sent["name"] in told:  # a later parse, as with a config file's defaults, may be right
                 told.add(sent["name"])
                 with open(os.path.join(os.environ["SWEEPS_DIR"], VERDICTS_FILE), "a") as file:
-                    file.write(json.dumps([sent["name"], fault]) + "\n")
-    except Exception:  # a parser may hold anything, and the check must never end the program
+                    file.write(json.dumps([sent["name"], fault, sent["value"] is None]) + "\n")
+            if fault and sent["words"] and sent["value"] is not None:
+                raise SystemExit(f"ray-sweeps: the parameter '{sent['name']}' {fault}")
+    except Exception:  # a parser may hold anything, which must not end the program
         return
 
 
@@ -157,13 +161,28 @@ def _fault_of_omission(option: str, value: Any, action: Any, got: Any) -> str | 
     return None
 
 
-def take_warnings(folder: str) -> list[str]:
-    """The warnings for the attempt that ran in this folder."""
-    path = os.path.join(folder, VERDICTS_FILE)
+def verdicts(folder: str) -> tuple[list[str], list[str]]:
+    """Return the errors and the warnings of the attempt in this folder. A null may be meant as the default."""
     try:
-        with open(path) as file:
-            faults = dict(map(json.loads, file))
-        os.unlink(path)
+        with open(os.path.join(folder, VERDICTS_FILE)) as file:
+            faults = {name: (fault, is_null) for name, fault, is_null in map(json.loads, file)}
     except (OSError, ValueError):
-        return []
-    return [f"the parameter '{name}' {fault}" for name, fault in faults.items() if fault]
+        return [], []
+    found = [
+        (f"the parameter '{name}' {fault}", is_null) for name, (fault, is_null) in faults.items() if fault
+    ]
+    errors = [
+        f"{text}. If the program is right, write `check_args: false`"
+        for text, is_null in found
+        if not is_null
+    ]
+    return errors, [text for text, is_null in found if is_null]
+
+
+def has_lasting_error(folder: str) -> bool:
+    """Tell whether a running attempt has an error that no second parse has mended."""
+    try:
+        age = time.time() - os.stat(os.path.join(folder, VERDICTS_FILE)).st_mtime
+    except OSError:
+        return False
+    return age > _SECONDS_TO_MEND and bool(verdicts(folder)[0])

@@ -20,6 +20,9 @@ from sweeps.node.files import CONTEXT_FILE, RETURN_FILE
 from sweeps.node.real_params import real_params
 from sweeps.wording import suggest
 
+_CALL_VARIABLE = "SWEEPS_CALL"
+_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "call_again.py")
+
 
 def load_function(target: str, code_root: str) -> Callable[..., Any]:
     _unshadow(code_root)
@@ -92,13 +95,22 @@ def _traceback_of(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, frames))
 
 
+def _context() -> dict[str, Any]:
+    with open(os.path.join(os.environ["SWEEPS_DIR"], CONTEXT_FILE), "rb") as file:
+        return dict(json.load(file))
+
+
+def call_again() -> None:
+    """Call the stage's function in a further process that a library has started. What it returns is dropped."""
+    target, code_root = json.loads(os.environ[_CALL_VARIABLE])
+    _invoke(target, code_root, real_params(_context()["params"]))
+
+
 def run_call(target: str, code_root: str) -> int:
     """Returns the exit code that an interpreter would end with."""
     folder, pid, code = os.environ["SWEEPS_DIR"], os.getpid(), 0
     faulthandler.enable()
-    sys.argv = [target]
-    with open(os.path.join(folder, CONTEXT_FILE), "rb") as source:
-        context = json.load(source)
+    sys.argv, os.environ[_CALL_VARIABLE], context = [_SCRIPT], json.dumps([target, code_root]), _context()
     on_gpu = sweeps.current() if context["device"] != "cpu" else None
     try:
         report = _invoke(target, code_root, real_params(context["params"]))

@@ -137,6 +137,8 @@ class _Attempt:
 
     def unseen_reads(self, unwatched: list[str], known: dict[str, str]) -> set[str]:
         """Return the files that it may have read without Python's `open`."""
+        if any(not name.endswith(".py") for name in self._opened - self._traced):
+            self._opened -= self._seen_by_twins()
         opened = {n for n in self._opened - self._traced if n and not n.endswith(("/", ".py"))}
         guessed = set(self._unwatched_files(unwatched)) - self._traced - opened
         if not opened and not guessed:
@@ -148,6 +150,14 @@ class _Attempt:
         project, since = self._paths.project, self._request.since
         outputs = {n for n in doubtful if n not in known and groups.changed_since(project, [n], since)}
         return files - outputs - self._of_neighbours(doubtful - outputs)
+
+    def _seen_by_twins(self) -> set[str]:
+        """Return what Python has opened for neighbours with the same code. It would have for this one too."""
+        code, seen = {name for name in self._traced if name.endswith(".py")}, set[str]()
+        for trace in map(sources.parse_trace, self._neighbours if code else ()):
+            if code == {name for name in _names_in(trace) if name.endswith(".py")}:
+                seen.update(trace["read"], trace["listed"])
+        return seen
 
     def _leading_to(self, opened: set[str], guessed: set[str]) -> set[str]:
         is_opaque = not self._request.call and not any(name.endswith(".py") for name in self._traced)
@@ -205,10 +215,11 @@ class _Attempt:
         if self._request.cwd:
             with_code.add(self._paths.name_of(command.working_folder(self._request)) + "/")
         used: dict[str, set[str]] = {}  # by group: the files read, and the folders that lead to them
-        for name in filter(clues.is_data, read):
+        for name in read:
+            has_folders = clues.is_data(name)
             while name.strip("./"):
                 used.setdefault(groups.group_of(name), set()).add(name)
-                name = groups.folder_of(name)
+                name = groups.folder_of(name) * has_folders
         listed = {folder for folder in trace["listed"] if not folder.startswith(BUNDLED)}
         found = set()
         for group, names in used.items():
@@ -216,11 +227,16 @@ class _Attempt:
             if folder not in listed and folder not in self._opened:
                 continue
             is_asked = folder in listed or f"*{kind}" in self.words
-            if folder in with_code:  # every import lists it, and all sorts of things are put there
+            if kind != groups.FOLDERS and not clues.is_data(
+                group
+            ):  # configs, plug-ins or prompts, if it read them all
+                if folder in listed and names >= {*groups.members(project, group)}:
+                    found.add(group)
+            elif folder in with_code:  # every import lists it, and all sorts of things are put there
                 if is_asked and kind != groups.FOLDERS and names >= {*groups.members(project, group)}:
                     found.add(group)
             elif is_asked or not all(clues.names_exactly(self.words, name) for name in names):
-                found.add(group)
+                found |= {group, f"{folder}*{groups.FOLDERS}"}
         # A walk of the whole project passes through notes and figures, too.
         walked = tuple(listed & with_code)
         for folder in listed - with_code:

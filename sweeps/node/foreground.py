@@ -12,7 +12,7 @@ from sweeps.metrics.own_files import own_file
 from sweeps.node import command, outcome, prepare, private
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.ranks import without_rank
-from sweeps.node.sources import Paths
+from sweeps.node.sources import Paths, parse_trace
 from sweeps.status import Status
 
 
@@ -41,7 +41,9 @@ def _execute(request: AttemptRequest, scratch: str) -> Outcome:
     with Recorder(request.dir, request.parse):  # the logs are written here, so not before this line
         status = _wait(process, request.dir, Path(scratch, "stop", request.token))
     paths = Paths(request.project, request.bundle, request.results)
-    return outcome.gather(request, paths, Outcome(status, returncode=process.wait()))
+    return outcome.gather(
+        request, paths, Outcome(status, returncode=process.wait()), parse_trace(request.dir)
+    )
 
 
 def _wait(process: subprocess.Popen[bytes], folder: str, stop: Path) -> Status:

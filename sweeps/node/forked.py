@@ -159,8 +159,8 @@ def _finish(code_root: str, last_inherited: str) -> int:
     for file in sorted(files, key=_closing_order):
         try:
             file.flush() if _is_standard(file) else file.close()
-        except ValueError:
-            pass  # closed or detached already
+        except (ValueError, BufferError):
+            pass  # closed or detached already; or in memory, and still in use
         except OSError:
             code = 120
             traceback.print_exc()

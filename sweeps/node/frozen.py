@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import errno
 import functools
 import hashlib
 import io
@@ -21,6 +22,8 @@ from typing import Any
 FROZEN_VARIABLE = "SWEEPS_FROZEN"  # the folder of the kept code, and the project's
 LISTING = "frozen/listing.json"  # in the folder of the kept code
 WRITTEN = "frozen/written"  # there too: an empty file for each kept file or folder that a stage has changed
+
+PROBED = (".py", ".yaml", ".yml", ".toml")  # code may look for such a file, and do without it
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _stat = os.stat
@@ -39,10 +42,15 @@ class FrozenCode:
 
     `listing` has the `folders`, each with what it holds, and the `files`. Each of those has its hash, its stamp at the
     launch, whether the project then had the kept bytes, and whether a later change is surely not a stage's own work.
+    Of the other code files, the `newcomers` came after the kept code, and the `present` ones were left out of it.
+    `index` is git's, with the project's path in the repository.
     """
 
     def __init__(self, listing: Mapping[str, Any], kept: str, project: str) -> None:
         self.files, self._folders, self._kept = listing["files"], listing["folders"], kept
+        self._newcomers, self._present, self._index = (
+            listing[key] for key in ("newcomers", "present", "index")
+        )
         self._projects = list(dict.fromkeys([project, os.path.realpath(project)]))
         self._base_names = {name.rpartition("/")[2] for name in self.files}
 
@@ -91,6 +99,23 @@ class FrozenCode:
         )
         gone = (path for path in paths if stamp_of(path) is None)
         return [os.path.basename(path) for path in gone if self.kept_hash(path) or self.missing_in(path)]
+
+    def is_newcomer(self, path: Any) -> bool:
+        """Tell whether a code file has been added since, and surely not by a stage: before a pin, or to git."""
+        if not isinstance(path, (str, os.PathLike)) or not str(path).endswith(PROBED):
+            return False
+        folder = self._name_of(os.path.dirname(os.path.abspath(path)), self._folders)
+        name = os.path.normpath(os.path.join(folder or "", os.path.basename(path)))
+        if not folder or name in self.files or name in self._present or not (stamp := stamp_of(str(path))):
+            return False
+        if name in self._newcomers:
+            return bool(stamp == self._newcomers[name])
+        with (
+            contextlib.suppress(OSError),
+            open(os.path.join(self._projects[0], self._index[0]), "rb") as index,
+        ):
+            return os.fsencode(os.path.normpath(os.path.join(self._index[1], name))) + b"\0" in index.read()
+        return False
 
     def shadows(self, folder: Any, entry: str) -> bool:
         """Whether a package has appeared that would be imported in place of a kept module."""
@@ -169,11 +194,13 @@ def _serve_files(code: FrozenCode, on_served: Callable[[Any, str], None]) -> Non
 
 
 def _serve_folders(code: FrozenCode) -> None:
-    """Let deleted files be found again. The import system calls `posix`, and all others `os`."""
+    """Let deleted files be found again, and added ones not. The import system calls `posix`, and all others `os`."""
 
     def stat(usual: Any, /, path: Any, **options: Any) -> Any:
         if options.get("dir_fd") is not None:
             return usual(path, **options)
+        if code.is_newcomer(path):
+            raise FileNotFoundError(errno.ENOENT, "not part of the frozen code", path)
         try:
             return usual(code.source_of(path), **options)
         except FileNotFoundError:

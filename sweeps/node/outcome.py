@@ -22,15 +22,16 @@ from sweeps.wording import counted
 
 _LONGEST_ERROR = 6000
 _MOST_WRITTEN = 32
+_OWN_FOLDER = 'Write outputs to {stage.dir}, or give the stage `cwd: "{stage.dir}"`'
 
 
-def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Outcome:
-    """Completes an outcome that has only the process's own facts.
+def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome, trace: sources.Trace) -> Outcome:
+    """Complete an outcome that has only the process's own facts. Its `error` may tell why it was killed.
 
     Its status is ok unless it was stopped, and then `failed_at` says when.
     """
     folder, code = request.dir, ended.returncode or 0
-    returned, warnings = take_returned(folder), argcheck.take_warnings(folder)
+    returned, (wrong_values, warnings) = take_returned(folder), argcheck.verdicts(folder)
     scrubber = Scrubber(folder, secrets := private.secrets_for(request))
     scrubber.scrub()
     if secrets:
@@ -40,14 +41,24 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
     if ended.status == Status.CANCELLED and returned.get("failed_at", math.inf) < (ended.failed_at or 0):
         # It had raised, and was only slow to exit when a peer's failure got it stopped.
         ended = ended._replace(status=Status.FAILED, error=returned["error"].strip()[-_LONGEST_ERROR:])
+    elif wrong_values and ended.status in (Status.OK, Status.FAILED):
+        ended = ended._replace(status=Status.FAILED, error="\n".join(wrong_values))
     elif code or ended.status != Status.OK:
         status = Status.FAILED if ended.status == Status.OK else ended.status
-        error = _explain(request, status, code, returned.get("error"))
+        error = _explain(request, status, code, returned.get("error"), ended.error)
         ended = ended._replace(status=status, error=error).warned(*command.advice(request, error))
+    elif trace["signal"]:
+        ended = ended._replace(
+            status=Status.LOST, error="it got SIGTERM from outside, and exited with 0 before its end"
+        )
+    elif trace["foreign"]:
+        ended = ended.failed(
+            f"it read {min(trace['foreign'])} after another run had overwritten this run's. {_OWN_FOLDER}"
+        )
     try:
         rows.append_stages_own(folder)
         scrubber.scrub()
-        doubts = parsing.parse_output(folder, request.parse) if request.parse else []
+        doubts = parsing.parse_output(folder, request.parse, request.rank) if request.parse else []
         if ended.status == Status.OK:
             warnings += doubts
             _sync_files(folder)
@@ -56,16 +67,17 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome) -> Out
     for name in (PARAMS_FILE, *[ENVIRONMENT_FILE] * bool(request.python)):
         publish(folder, name)
     logged = rows.survey_attempt(folder)
+    files, written, trace_warnings = sources.read_trace(folder, paths)
     if not os.path.exists(own_file(folder, "stdout.log")):
+        files = {name: seen for name in paths.modules() if (seen := paths.fingerprint(name))} | files
         warnings.append(
-            "it cleared its own folder, and with that its logs and the record of its code, so edits will go "
-            "unnoticed. Give it a folder inside, such as {stage.dir}/out"
+            "it cleared its own folder, and with that its logs and the record of its code, so an edit to any module "
+            "makes it stale. Give it a folder inside, such as {stage.dir}/out"
         )
     if logged.broken:
         warnings.append(f"passed over {counted(logged.broken, 'broken line')} of metrics: not a JSON object")
     if len(logged.kinds) == rows.MOST_KEYS:
         warnings.append(f"only the first {rows.MOST_KEYS:,} keys that it logged are tabulated")
-    files, written, trace_warnings = sources.read_trace(folder, paths)
     ended = ended.warned(*warnings, *trace_warnings, *filter(None, [returned.get("warning")]))
     return without_secrets(ended, request)._replace(
         logged=logged.kinds or None,
@@ -97,7 +109,9 @@ def take_returned(folder: str) -> dict[str, Any]:
     return {}
 
 
-def _explain(request: AttemptRequest, status: Status, returncode: int, traceback: str | None) -> str:
+def _explain(
+    request: AttemptRequest, status: Status, returncode: int, traceback: str | None, cause: str | None
+) -> str:
     if status == Status.TIMEOUT:
         return f"timed out after {request.timeout:g} s"
     if status == Status.CANCELLED:
@@ -108,8 +122,10 @@ def _explain(request: AttemptRequest, status: Status, returncode: int, traceback
             if -returncode in set(signal.Signals)
             else f"signal {-returncode}"
         )
-        hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
-        return f"killed by {name}{hint}"
+        tail = (
+            failure_lines(own_file(request.dir, "stderr.log"), 40) if name == "SIGKILL" and not cause else []
+        )
+        return "\n".join([f"killed by {name}" + (f" ({cause} on its node)" if cause else ""), *tail])
     if traceback:
         return traceback.strip()[-_LONGEST_ERROR:]
     tail = failure_lines(own_file(request.dir, "stderr.log"), 40)

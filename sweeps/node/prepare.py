@@ -17,7 +17,7 @@ from sweeps.metrics.own_files import HIDDEN, hidden_file
 from sweeps.metrics.rows import METRICS_FILE
 from sweeps.node import command, interpreter, wandb_hook
 from sweeps.node.attempt import THREAD_VARIABLES, AttemptRequest
-from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
+from sweeps.node.files import CLAIMS_FOLDER, CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.reproducing import live_folders
 from sweeps.node.sources import BUNDLED
 from sweeps.node.trace import SETTINGS_VARIABLE, TRACE_FILE
@@ -88,6 +88,7 @@ def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
         "file": os.path.join(folder, TRACE_FILE),
         "roots": [(root.rstrip("/") + "/", prefix) for root, prefix in roots.items()],
         "cache": os.path.join(scratch, "code"),
+        "claims": [f"{request.results}/{CLAIMS_FOLDER}/{request.since}", request.token.rpartition(".")[0]],
     }
     added = {
         **dict.fromkeys(THREAD_VARIABLES, str(math.ceil(request.cpus))),

@@ -3,23 +3,43 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+from sweeps.credentials import is_named_private
 from sweeps.metrics.own_files import hidden_file
 from sweeps.node import prepare, wandb_hook
 from sweeps.node.attempt import AttemptRequest
 from sweeps.node.files import PARAMS_FILE, REAL_PARAMS_FILE
 from sweeps.redaction import Secrets, known, secrets_in
 
+_SETTING = re.compile(r"""([\w.-]+)["']? *[=:] *["']?([^\s"',]+)""")
+_MOST_READ = 1 << 16
+
 
 def secrets_for(request: AttemptRequest) -> dict[str, str]:
     """Return the secrets that a stage may come to print, with their marks."""
     given = {name: value for name, value in request.env.items() if not name.startswith("SWEEPS_")}
-    return known().marks | secrets_in(given) | dict(request.secrets)
+    in_files = _in_private_files(request.project, request.depth, request.since)
+    return known().marks | in_files | secrets_in(given) | dict(request.secrets)
+
+
+@functools.lru_cache(1)
+def _in_private_files(project: str, depth: int, _launch: float) -> dict[str, str]:
+    """Return the secrets in files such as `.env`, in the project and the folders up to its root."""
+    found = {}
+    for folder in (project + "/.." * up for up in range(depth + 1)):
+        for name in filter(is_named_private, os.listdir(folder) if os.access(folder, os.R_OK) else ()):
+            if not os.path.isfile(path := os.path.join(folder, name)):
+                continue
+            with contextlib.suppress(OSError), open(path, errors="replace") as file:
+                found.update(secrets_in(dict(_SETTING.findall(file.read(_MOST_READ)))))
+    return found
 
 
 @contextlib.contextmanager

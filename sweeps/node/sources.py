@@ -8,12 +8,13 @@ from __future__ import annotations
 import contextlib
 import glob
 import hashlib
+import itertools
 import json
 import os
 import re
 from dataclasses import dataclass
 
-from sweeps.node import groups, packages
+from sweeps.node import groups, opens, packages
 from sweeps.node.files import COPY_FOLDER
 from sweeps.node.fingerprints import complete, fingerprint, parts_of, same_contents
 from sweeps.node.trace import TRACE_FILE
@@ -31,7 +32,20 @@ Trace = dict[str, dict[str, str]]  # by kind of use: names, each with what was f
 _SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu", ".rs", ".go")
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
 CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
-_TRACE_KINDS = ("named", "read", "opened", "input", "wrote", "saved", "served", "listed", "many", "module")
+_TRACE_KINDS = (
+    "named",
+    "read",
+    "opened",
+    "input",
+    "wrote",
+    "saved",
+    "served",
+    "listed",
+    "many",
+    "module",
+    "signal",
+    "foreign",
+)
 _DROPS_PYTHONPATH = re.compile(r"\bunset PYTHONPATH\b|\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 
@@ -71,6 +85,13 @@ class Paths:
             for folder, _, files in os.walk(path):
                 names.update(self.name_of(os.path.join(match + folder[len(path) :], file)) for file in files)
         return sorted(name for name in names if not name.startswith(RESULTS) and "__pycache__/" not in name)
+
+    def modules(self) -> list[str]:
+        """Return the names of the project's Python files, to stand for the imports of a stage that was not traced."""
+        folders = itertools.islice(opens.walk(self.project, [""], self.results), opens.MOST_WATCHES)
+        return [
+            folder + item.name for folder, items in folders for item in items if item.name.endswith(".py")
+        ]
 
     def path_of(self, name: str) -> str:
         for prefix, folder in ((BUNDLED, self.bundle), (RESULTS, self.results)):
@@ -145,9 +166,10 @@ def note_declared(
             kinds.setdefault(paths.name_of(os.path.join(cwd, word)), "read")
     warnings = []
     if any(map(_DROPS_PYTHONPATH.search, [*scripts, *arguments])):
+        kinds = dict.fromkeys(paths.modules(), "read") | kinds
         warnings.append(
-            "it replaces PYTHONPATH, so the modules that it imports are not traced, and edits to them will go "
-            "unnoticed. Keep the old value, as in PYTHONPATH=$PYTHONPATH:src, or set it under `env`"
+            "it replaces PYTHONPATH, so its imports are not traced, and an edit to any module of the project makes "
+            "it stale. Keep the old value, as in PYTHONPATH=$PYTHONPATH:src, or set it under `env`"
         )
     for pattern in inputs:
         if paths.name_of(pattern).startswith(RESULTS):

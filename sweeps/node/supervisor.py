@@ -20,7 +20,7 @@ from typing import Any
 
 from sweeps.metrics.order import Recorder
 from sweeps.metrics.own_files import LOG_FILES, own_file
-from sweeps.node import command, cores, forked, gpu_use, outcome, prepare, private, sources, tree
+from sweeps.node import argcheck, command, cores, forked, gpu_use, outcome, prepare, private, sources, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.data import DataWatch
 from sweeps.node.delays import Delays
@@ -54,6 +54,7 @@ class Supervisor:
 
     def __post_init__(self) -> None:
         self._data = DataWatch(self.scratch)
+        self._oom_kills = tree.oom_kills()
 
     def serve(self) -> None:
         tree.adopt_orphans()
@@ -136,7 +137,10 @@ class Supervisor:
         )
         trace = sources.parse_trace(request.dir)
         found = self._data.end(request, paths, trace) | sources.packages_in(trace, paths, not request.python)
-        ended = outcome.gather(request, paths, ended.warned(*warnings))
+        if ended.returncode == -signal.SIGKILL and not stopped:
+            before, self._oom_kills = self._oom_kills, tree.oom_kills()
+            ended = ended._replace(error=None if before == self._oom_kills else "memory ran out")
+        ended = outcome.gather(request, paths, ended.warned(*warnings), trace)
         return ended._replace(files={**found, **ended.files})
 
     def _forks(self, request: AttemptRequest) -> bool:
@@ -189,13 +193,23 @@ class Supervisor:
                     ended, status, usage = os.wait4(-1, os.WNOHANG)
                 if ended:
                     return stopped, status, usage
-                if not stopped and (now >= deadline or self._told_to(request.token)):
-                    stopped = Status.TIMEOUT if now >= deadline else Status.CANCELLED
+                if not stopped and (
+                    stopped := Status.TIMEOUT if now >= deadline else self._why_stop(request)
+                ):
                     deadline, kill_at = math.inf, now + GRACE_SECONDS
                     self.leftovers_until, self.stopped_at = time.monotonic() + GRACE_SECONDS, time.time()
                     tree.send(self._survivors(), signal.SIGTERM)
                 if stopped and (now >= kill_at or self._told_to(KILL_ALL)):
                     tree.send(self._survivors(), signal.SIGKILL)
+
+    def _why_stop(self, request: AttemptRequest) -> Status | None:
+        if self._told_to(request.token):
+            return Status.CANCELLED
+        return (
+            Status.FAILED
+            if argcheck.SENT_VARIABLE in request.env and argcheck.has_lasting_error(request.dir)
+            else None
+        )
 
     def _end_leftovers(self) -> list[str]:
         """End what the stage left running, before its cores and GPU go to another."""

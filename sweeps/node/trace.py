@@ -5,6 +5,7 @@ Other interpreters that a stage starts load this too, so it keeps to the syntax 
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import hashlib
 import importlib.machinery
@@ -16,8 +17,9 @@ from types import CodeType
 from typing import Any
 
 from sweeps.metrics.own_files import make_way
-from sweeps.node import frozen, imports, reproducing
+from sweeps.node import frozen, imports, preemption, reproducing
 from sweeps.node.fingerprints import glance
+from sweeps.node.writers import Claims
 
 TRACE_FILE = ".trace.jsonl"
 SETTINGS_VARIABLE = "SWEEPS_TRACE"
@@ -25,7 +27,7 @@ MOST_DATA_FILES = 2000
 
 _WRITING = os.O_WRONLY | os.O_TRUNC
 _NOT_PROJECT = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.git/")
-_SEEK_MODULES = ("importlib", "_frozen_importlib", "pkg_resources", "pkgutil", "sweeps.node.")
+_SEEK_MODULES = ("importlib", "_frozen_importlib", "pkg_resources", "sweeps.node.")
 
 
 class Tracer:
@@ -35,8 +37,10 @@ class Tracer:
     `cache` is a folder for compiled modules.
     """
 
-    def __init__(self, file: str, roots: list[tuple[str, str | None]], cache: str) -> None:
-        self.file, self.cache = file, cache
+    def __init__(self, file: str, roots: list[tuple[str, str | None]], cache: str, claims: Claims) -> None:
+        self.file, self.cache, self.claims = file, cache, claims
+        self.busy: set[int] = set()  # the threads that are opening files for us, and not for the stage
+        self.signals = preemption.Watch(self.on_termination)
         self.roots = sorted(roots, key=lambda root: -len(root[0]))
         self.seen: set[tuple[str, str]] = set()  # kinds of use, and names
         self.data_files = 0
@@ -65,11 +69,17 @@ class Tracer:
             os.close(fd)
 
     def on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        if (thread := _thread.get_ident()) in self.busy:
+            return
+        self.busy.add(thread)
         try:
             if event == "open":
                 self.on_open(args[0], args[2])
             elif event == "os.rename":
                 self.on_write(args[1])
+            elif event == "torch.save" and (name := self.name_of(args[0])):
+                self.note("saved", name)
+                self.claim(name, args[0])
             elif event == "ctypes.dlopen" and args[0]:
                 self.on_read(args[0])
             elif event == "import" and args[1]:  # an extension module
@@ -79,8 +89,16 @@ class Tracer:
                 self.on_listing(args[0])
             elif event == "subprocess.Popen":
                 self.on_program(args[0], args[1], args[2])
+            elif event in ("os.kill", "os.killpg"):
+                self.signals.on_kill(*args)
         except (OSError, TypeError, ValueError):
             pass  # whatever is wrong with the path is for the stage's own call to report
+        finally:
+            self.busy.discard(thread)
+
+    def on_termination(self) -> None:
+        with contextlib.suppress(OSError):
+            self.note("signal", "SIGTERM")
 
     def on_program(self, program: Any, arguments: Any, cwd: Any) -> None:
         """A program that the stage starts, and the script that it is given, are code too."""
@@ -114,21 +132,35 @@ class Tracer:
         if not flags & (_WRITING | os.O_RDWR):
             self.on_read(path)
         elif flags & _WRITING or self.data_files >= MOST_DATA_FILES:
-            self.on_write(path)
+            self.on_write(path, replaces=bool(flags & os.O_TRUNC))
         elif self.name_of(path):
             # Whether a file that is open for both gets written shows only afterwards. A new one is no input.
             has_data = os.path.isfile(path) and os.path.getsize(path)
             self.on_read(path, "opened") if has_data else self.on_write(path)
 
-    def on_write(self, path: Any) -> None:
+    def on_write(self, path: Any, replaces: bool = True) -> None:
         make_way(os.path.dirname(self.file), path)
         name = self.name_of(path)
         if name and ("wrote", name) not in self.seen:
             self.seen.add(("wrote", name))
             self.note("wrote", name)
+        if name and replaces:
+            self.claim(name, path)
+
+    def claim(self, name: str, path: Any) -> None:
+        # A file that was read before it is written, as a shared list of results is, is not this run's own.
+        if name in self.claims.names or ("read", name) not in self.seen:
+            self.claims.claim(name, os.fsdecode(path))
 
     def on_read(self, path: Any, kind: str = "read") -> None:
         name = self.name_of(path)
+        is_new = (kind, name) not in self.seen and self.data_files < MOST_DATA_FILES
+        if (
+            name
+            and (is_new or name in self.claims.names)
+            and self.claims.is_anothers(name, os.fsdecode(path))
+        ):
+            self.note("foreign", name)
         if not name or self.seen & {(kind, name), ("wrote", name)}:
             return
         if self.data_files >= MOST_DATA_FILES:  # from here on, one file stands for its like in its folder
@@ -137,13 +169,10 @@ class Tracer:
                 self.seen.add(like)
                 self.note("many", name)
             return
-        self.seen.add((kind, name))  # first, since a glance may open the file again
-        found = glance(path)
-        if not found:
-            self.seen.discard((kind, name))
-            return
-        self.data_files += 1
-        self.note(kind, name, found)
+        if found := glance(path):
+            self.seen.add((kind, name))
+            self.data_files += 1
+            self.note(kind, name, found)
 
     def on_served(self, path: Any, sha: str) -> None:
         """Note that a frozen stage got the kept copy with this hash, in place of the file."""
@@ -159,9 +188,8 @@ class Tracer:
         self.watches_torch, usual = True, module._open_zipfile_writer
 
         def open_writer(target: Any) -> Any:
-            if isinstance(target, (str, os.PathLike)) and (name := self.name_of(target)):
-                with contextlib.suppress(OSError):
-                    self.note("saved", name)
+            if isinstance(target, (str, os.PathLike)):
+                self.on_event("torch.save", (target,))
             return usual(target)
 
         module._open_zipfile_writer = open_writer
@@ -197,7 +225,9 @@ def install() -> None:
     # A virtual environment inside the project is no part of it.
     libraries = [(prefix.rstrip("/") + "/", None) for prefix in (sys.prefix, sys.base_prefix)]
     libraries = [entry for entry in libraries if entry[0] not in dict(settings["roots"])]
-    tracer = Tracer(settings["file"], settings["roots"] + libraries, settings["cache"])
+    tracer = Tracer(
+        settings["file"], settings["roots"] + libraries, settings["cache"], Claims(*settings["claims"])
+    )
     loader: Any = importlib.machinery.SourceFileLoader
     usual = loader.get_code
 
@@ -213,6 +243,7 @@ def install() -> None:
             tracer.on_event(event, args)
 
     watched = {"open", "os.rename", "ctypes.dlopen", "import", "subprocess.Popen", "os.listdir", "os.scandir"}
+    watched |= {"os.kill", "os.killpg"}
     tracer.watch_torch_save()
     loader.get_code = get_code
     sys.addaudithook(hook)

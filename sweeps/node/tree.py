@@ -103,3 +103,10 @@ def reap() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def oom_kills() -> str | None:
+    """Return the count of processes that the kernel has ended for want of memory, where it tells."""
+    with contextlib.suppress(OSError), open("/proc/vmstat") as file:
+        return next((line for line in file if line.startswith("oom_kill ")), None)
+    return None

@@ -12,6 +12,7 @@ import sys
 from typing import Any
 
 VARIABLE = "SWEEPS_WANDB"
+SWEEP_ID_VARIABLE = "WANDB_SWEEP_ID"  # by which scripts tell a sweep from a plain run
 CONFIG_FILE = ".wandb-config.yaml"
 ARGUMENTS_FILE = ".wandb-arguments.json"
 
@@ -63,37 +64,73 @@ def _followed_by(usual: Any, then: Any) -> Any:
 
 
 def _adapt(wandb: Any) -> None:
+    from sweeps.metrics.steps import UNNUMBERED
+
     usual_init, run = wandb.init, sys.modules["wandb.sdk.wandb_run"].Run
-    next_step = 0
+    sweep_id, summaries, next_step = os.environ.get(SWEEP_ID_VARIABLE, ""), _Summaries(), 0
 
     @functools.wraps(usual_init)
     def init(*arguments: Any, **named: Any) -> Any:
-        # A script's own `mode` beats the variable.
-        return usual_init(*arguments, **{**named, "mode": "offline"})
+        # W&B itself must not learn the id: it has no such sweep, and would refuse to sync the run.
+        os.environ.pop(SWEEP_ID_VARIABLE, None)
+        try:
+            return usual_init(*arguments, **{**named, "mode": "offline"})  # a script's own beats the variable
+        finally:
+            os.environ[SWEEP_ID_VARIABLE] = sweep_id
 
     def log(_: Any, data: Any, step: int | None = None, commit: bool | None = None, **__: Any) -> None:
         nonlocal next_step
-        _write(data, _step=next_step if step is None else step)
+        counter = {"_step": next_step, UNNUMBERED: True} if step is None else {"_step": step}
+        _write(row := _scalars(data), {**counter, **summaries.after(row)})
         next_step = max(next_step, step or 0) + bool(commit or (commit is None and step is None))
 
     def summarize(_: Any, record: Any) -> None:
-        _write({".".join(item.key): item.value for item in record.update})
+        _write(_scalars({".".join(item.key): item.value for item in record.update}), {})
 
     wandb.init = init
+    run.sweep_id = property(lambda _: sweep_id)
     run.log = _followed_by(run.log, log)
+    run.define_metric = _followed_by(run.define_metric, summaries.define)
     run._summary_update_callback = _followed_by(run._summary_update_callback, summarize)
 
 
-def _write(data: Any, **counter: int) -> None:
-    import json
+class _Summaries:
+    """What `define_metric` asks for, under W&B's names, such as `val_acc.max`."""
 
-    from sweeps.metrics.rows import as_row
+    def __init__(self) -> None:
+        self._wanted: dict[str, dict[str, str]] = {}  # by name or glob: each summary's name and kind
+        self._so_far: dict[str, dict[str, float]] = {}
 
-    if row := _scalars(data):
-        with open(
-            os.environ["SWEEPS_METRICS"], "ab", buffering=0
-        ) as file:  # one write, as others may log too
-            file.write((json.dumps(as_row({**counter, **row})) + "\n").encode())
+    def define(self, _: Any, name: str, *arguments: Any, **named: Any) -> None:
+        named.update(zip(("step_metric", "step_sync", "hidden", "summary", "goal"), arguments))
+        best = "max" if str(named.get("goal")).startswith("max") else "min"
+        kinds = (kind.strip() for kind in (named.get("summary") or "").lower().split(","))
+        self._wanted.setdefault(name, {}).update({kind: best if kind == "best" else kind for kind in kinds})
+
+    def after(self, row: dict[str, Any]) -> dict[str, float]:
+        """Take in a logged row, and return the summaries of its keys so far."""
+        from sweeps.metrics.rows import as_row
+
+        found = {}
+        for key, value in as_row(row).items() if self._wanted else ():
+            globs = (glob for glob in self._wanted if glob.endswith("*") and key.startswith(glob[:-1]))
+            wanted = self._wanted.get(key) or self._wanted.get(next(globs, ""))
+            if wanted and isinstance(value, (int, float)) and value == value:
+                own = self._so_far.setdefault(
+                    key, {"first": value, "min": value, "max": value, "n": 0, "sum": 0}
+                )
+                own.update(last=value, min=min(own["min"], value), max=max(own["max"], value))
+                own.update(n=own["n"] + 1, sum=own["sum"] + value, mean=(own["sum"] + value) / (own["n"] + 1))
+                found.update({f"{key}.{name}": own[kind] for name, kind in wanted.items() if kind in own})
+        return found
+
+
+def _write(row: dict[str, Any], added: dict[str, Any]) -> None:
+    from sweeps.metrics.rows import line_for
+
+    if row:
+        with open(os.environ["SWEEPS_METRICS"], "ab", buffering=0) as file:
+            file.write(line_for({**added, **row}))  # one write, as others may log too
 
 
 def _scalars(data: Any, prefix: str = "") -> dict[str, Any]:

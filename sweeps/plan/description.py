@@ -6,7 +6,7 @@ from typing import Any
 from sweeps.metrics.declared import Declared
 from sweeps.plan.halving import mark_of
 from sweeps.plan.results import first_verdict
-from sweeps.spec.model import SEARCHES, Plan, Search
+from sweeps.spec.model import ENDLESS, SEARCHES, Plan, Search
 from sweeps.spec.search import DEFAULT_SEARCHES
 from sweeps.store.state import State
 from sweeps.values import canonical
@@ -101,6 +101,8 @@ def _search_parts(plan: Plan, search: Search) -> list[str]:
         f"{counted(total, 'run')} {'at first' if plan.until_clear else 'in all'}: "
         f"{searches} of {arms}{counted(search.trials, 'trial')}{runs} by {search.method}{goal}"
     ]
+    if search.trials == ENDLESS:
+        parts = [f"{searches} by {search.method}{goal}, until you stop it with Ctrl-C or `sweeps cancel`"]
     if halving := search.stop_early:
         marks = ", ".join(f"{mark_of(halving, rung):g}" for rung in range(3))
         when = f"at {halving.unit} {marks}, ..." if halving.after else "from a third of a trial's length,"

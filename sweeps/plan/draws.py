@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from sweeps.plan.learning import Learner
 
 STARTUP = 10  # `tpe` and `gp` draw at random until this many trials have ended
-_MOST_MISSES = 10_000  # random points in a row that are taken or filtered out, before an arm gives up
+_MOST_MISSES = 1_000_000  # random points in a row that are taken or filtered out, before an arm gives up
 _MOST_LISTED = 100_000  # a space up to this size is then gone through, so that its last points are found too
+_MISSES_BEFORE_LISTING = 10_000
 _MOST_PROPOSALS = 4
 
 
@@ -68,7 +69,8 @@ class Draws:
         if self._search.method == "grid":
             indices = range(start, self._size or 0)
             return (self._nth(self._mixed[index] if self._shuffled else index) for index in indices)
-        space, tries = self._search.space, min(_MOST_MISSES, 10 * (self._size or _MOST_MISSES))
+        space, is_listed = self._search.space, self._size and self._size <= _MOST_LISTED
+        tries = min(_MISSES_BEFORE_LISTING, 10 * (self._size or 0)) if is_listed else _MOST_MISSES
         shares = self._sobol(start) if self._search.method == "sobol" else self._random(start)
         return (
             {name: space[name].at(share) for name, share in zip(space, row, strict=True)}

@@ -47,26 +47,35 @@ class Stopper:
         self._rungs = Rungs(self.halving, length=curve.count or 0)
         running = {trial: curve.rows for trial, (_, curve) in self._curves.items()}
         for trial, so_far in (self._unranked | running).items():
-            for rung, score in (curve := self._curve()).extend(so_far):
-                self._rungs.goes_on(trial, rung, score)
+            for reached in (curve := self._curve()).extend(so_far):
+                self._rungs.goes_on(trial, reached)
             if trial in running:
                 self._curves[trial] = self._curves[trial][0], curve
         self._unranked.clear()
 
-    def see(self, trial: Trial, attempt: int, rows: Iterable[Row], is_taken_over: bool = False) -> str | None:
+    def see(
+        self,
+        trial: Trial,
+        attempt: int,
+        rows: Iterable[Row],
+        is_taken_over: bool = False,
+        are_all: bool = False,
+    ) -> str | None:
         """Take in a running attempt's new rows. Returns why it should stop, the first time that it should.
 
         One that `is_taken_over` has passed the rungs in its first rows already: only the last can stop it now.
+        `are_all`: these rows replace those before.
         """
-        if is_new := trial not in self._curves or self._curves[trial][0] != attempt:
+        is_new = trial not in self._curves or self._curves[trial][0] != attempt
+        if is_new := is_new or (are_all and trial not in self._lost):
             self._begin(trial, attempt)
         reached = [] if trial in self._lost else list(self._curves[trial][1].extend(rows))
         passed = reached[:-1] if is_new and is_taken_over and not self.in_turn else []
-        for rung, score in reached:
-            if not self._rungs.goes_on(trial, rung, score) and (rung, score) not in passed:
-                self._lost[trial] = Result(score, rung)
-                place, count = self._rungs.standing(rung, score)
-                mark = f"{self.halving.unit} {mark_of(self.halving, rung):g}"
+        for each in reached:
+            if not self._rungs.goes_on(trial, each) and each not in passed:
+                self._lost[trial] = Result(each.score, each.rung)
+                place, count = self._rungs.standing(each)
+                mark = f"{self.halving.unit} {mark_of(self.halving, each.rung):g}"
                 return f"at {mark}, its {self.metric.name} had place {place} of {counted(count, 'trial')}"
         return None
 
@@ -77,9 +86,9 @@ class Stopper:
             self.place_rungs(rows)
         result = self._lost.get(trial) if was_stopped else None
         curve = None if result else self._begin(trial, 0)
-        for rung, score in curve.extend(rows) if curve else ():
-            has_lost = not self._rungs.goes_on(trial, rung, score) and self.in_turn
-            result = Result(score, rung) if has_lost or was_stopped else None
+        for reached in curve.extend(rows) if curve else ():
+            has_lost = not self._rungs.goes_on(trial, reached) and self.in_turn
+            result = Result(reached.score, reached.rung) if has_lost or was_stopped else None
             if has_lost:
                 break
         if curve and is_ok and not result:

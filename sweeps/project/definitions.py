@@ -1,15 +1,27 @@
 """What in the spec a result depends on, besides its run's id: its stage's definition, and derived values."""
 
+import json
 from typing import Any
 
 from sweeps.bundle import comes_from_bundle
 from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.plan.jobs import Job
 from sweeps.plan.unrecorded import without_suspects
+from sweeps.redaction import redacted_spec
 from sweeps.spec.model import Plan, StageSpec
 from sweeps.values import canonical
 
-_NO_EFFECT = ("timeout", "retries", "memory", "gpu_memory", "collect", "pass_env", "parse", "read")
+_NO_EFFECT = (
+    "timeout",
+    "retries",
+    "memory",
+    "gpu_memory",
+    "collect",
+    "pass_env",
+    "parse",
+    "read",
+    "check_args",
+)
 _DEFAULTS = {
     "cpus": 1,
     "gpus": 0,
@@ -25,6 +37,11 @@ def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
     """The stage's keys in their normal form, as the journal records them: with marks for secrets."""
     is_bundled = "call" in stage.keys and comes_from_bundle(stage.keys["call"], plan.project)
     return dict(plan.grid.secrets.hide(normal_form(stage.keys | ({"bundled": True} if is_bundled else {}))))
+
+
+def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
+    """Whether a recorded launch had this very spec. As JSON, `1.0` is not `1`."""
+    return json.dumps(launch["spec"]) == json.dumps(redacted_spec(plan.document))
 
 
 def is_bundled(plan: Plan) -> bool:
@@ -55,7 +72,8 @@ def normal_form(written: dict[str, Any]) -> dict[str, Any]:
 
 def values_of(plan: Plan, job: Job, *, with_secrets: bool = False) -> dict[str, Any]:
     """The parameters that can change while the id stays the same."""
-    params, groups = job.unit.params, (("derived", plan.grid.derive), ("implied", plan.grid.implied))
+    params = job.unit.params
+    groups = (("derived", plan.grid.derive), ("implied", plan.grid.implied), ("shared", job.stage.shared))
     values = {kind: {n: params[n] for n in names if n in params} for kind, names in groups if names}
     return values if with_secrets or not values else dict(plan.grid.secrets.hide(values))
 

@@ -1,6 +1,7 @@
 """Says which of a launch's kept files its stages are served, and lays kept code out as a tree where one is needed."""
 
 import contextlib
+import glob
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from sweeps.node.frozen import stamp_of
+from sweeps.node.frozen import PROBED, stamp_of
 from sweeps.project.files import MOST_FILES, SOURCE, Code, is_foreign_folder
 from sweeps.project.kept import Version
 from sweeps.project.provenance import git
@@ -23,9 +24,12 @@ _WORD = re.compile(r"[\w.+-]+")
 
 
 def listing_of(
-    version: Version, code: Code, spec: dict[str, Any], outputs: Collection[str]
+    version: Version, code: Code, spec: dict[str, Any], outputs: Collection[str], live: Collection[str]
 ) -> dict[str, Any]:
-    """Return the listing for `FrozenCode`. `outputs` are the project files that stages are known to have written."""
+    """Return the listing for `FrozenCode`. `outputs` are the project files that stages are known to have written.
+
+    `live` are the files that would be kept now.
+    """
     files, folders, doubtful = {}, dict[str, set[str]](), set(_may_be_outputs(code, spec))
     for path, sha in version.files.items():
         if (name := os.path.relpath(path, version.project)) in outputs:
@@ -36,7 +40,18 @@ def listing_of(
         files[name] = [sha, stamp, is_same, path not in doubtful]
         for part in (Path(path), *Path(path).parents)[:-1]:
             folders.setdefault(os.path.relpath(part.parent, version.project), set()).add(part.name)
-    return {"files": files, "folders": {name: sorted(entries) for name, entries in folders.items()}}
+    project = code.root / version.project
+    added = {os.path.relpath(path, version.project) for path in live if path not in version.files}
+    newcomers = {name: stamp_of(f"{project}/{name}") for name in added if name not in outputs}
+    found = (path for folder in folders for path in glob.glob(f"{glob.escape(f'{project}/{folder}')}/*"))
+    present = {os.path.relpath(path, project) for path in found if path.endswith(PROBED)}
+    return {
+        "files": files,
+        "folders": {name: sorted(entries) for name, entries in folders.items()},
+        "newcomers": newcomers,
+        "present": sorted(present - files.keys() - newcomers.keys()),
+        "index": [git(project, "rev-parse", "--git-path", "index") or ".git/index", version.project],
+    }
 
 
 def _may_be_outputs(code: Code, spec: dict[str, Any]) -> Iterator[str]:

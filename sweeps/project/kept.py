@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweeps.credentials import holds_credential
 from sweeps.errors import SweepError
 from sweeps.node.fingerprints import parts_of, same_contents
 from sweeps.node.sources import is_checked
@@ -130,6 +131,8 @@ class KeptCode:
                 p.read_text("utf-8", "replace") if p.is_file() else "" for p in (self.path_of(sha), now_at)
             )
             then, now = (text.splitlines(keepends=True) for text in texts)
+            if holds_credential(name, "".join(now)):
+                return
             yield from difflib.unified_diff(then, now, f"{name} (kept)", f"{name} (now)", n=1, lineterm="")
 
 

@@ -56,6 +56,7 @@ def frozen_entries(kept: str, project: str) -> list[Entry]:
 
 def unshipped_in(text: str, project: str, remote_project: str, shipped: list[Entry]) -> str | None:
     """A path that an error speaks of, which is here but was not sent."""
+    text = "\n".join(text.splitlines()[::-1])  # the last lines name the cause
     text = re.sub(r'File "[^"]*", line', "", text).replace(remote_project + "/", "")
     sent = {str(path) for entry in shipped for path in (entry.path, *Path(entry.path).parents)}
     quoted = (part for groups in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text) for part in groups)

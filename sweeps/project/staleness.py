@@ -10,8 +10,9 @@ from sweeps.node.fingerprints import has_several_versions, in_format_1, parts_of
 from sweeps.node.sources import has_changed, is_checked, shown
 from sweeps.plan import unrecorded
 from sweeps.plan.jobs import Job
-from sweeps.project.definitions import definition_of, normal_form, public_values, values_of
+from sweeps.project.definitions import definition_of, has_spec, normal_form, public_values, values_of
 from sweeps.spec.model import Plan
+from sweeps.spec.resolve import respelt
 from sweeps.status import Status
 from sweeps.store.state import Attempt, History, State
 from sweeps.values import canonical, digest
@@ -51,6 +52,9 @@ class _Changes:
         self.plan, self.state = plan, state
         self.on_disk = on_disk
         self.suspects = unrecorded.suspects_in(stage.keys for stage in plan.stages)
+        self.spelt_alike = [
+            each["provenance"].get("spelling") and has_spec(each, plan) for each in state.launches
+        ]
         self.fingerprint = functools.cache(on_disk.fingerprint)
         self.changed_files = functools.cache(self._changed_files)
         current = {stage.name: definition_of(plan, stage) for stage in plan.stages}
@@ -90,13 +94,25 @@ class _Changes:
         elif attempt.definition not in self.equivalent[job.stage.name]:
             keys = self._keys(job, attempt.definition, self.current[job.stage.name])
             reasons += [f"{key} changed in the spec" for key in keys]
-        if attempt.values or self.plan.grid.derive:
+        if attempt.values or self.plan.grid.derive or job.stage.shared:
             now = values_of(self.plan, job) | {"implied": job.unit.params}
             reasons += [f"{value} changed" for value in self._values(attempt.values, now)]
         if (attempt.consumed or job.own) and attempt.consumed.keys() != {need.key for need in job.needs}:
             reasons.append("its earlier stages or its reference are no longer the same")
         reasons += self.in_metrics(job, attempt) if job.own else ()
+        if not reasons and (words := self.in_spelling(job, attempt)):
+            reasons.append(f"it would now get a value in another spelling: {' '.join(words)[:200]}")
         return reasons
+
+    def in_spelling(self, job: Job, attempt: Attempt) -> list[str]:
+        """Return the words that differ, as `1` does from `1.0`. Neither ids nor definitions tell those apart."""
+        if self.spelt_alike[attempt.launch - 1]:
+            return []
+        then, now = (
+            attempt.values.get("spelt", []),
+            self.plan.grid.secrets.hide(respelt(self.plan.grid, job.stage, job.unit)),
+        )
+        return [word for word in (*now, *then) if (word in now) != (word in then)]
 
     def in_metrics(self, job: Job, attempt: Attempt) -> dict[str, Any]:
         """For each earlier stage whose metrics it used, and which are now read otherwise: a reason, and those."""
@@ -141,6 +157,10 @@ class _Changes:
         return [
             *(f"the derived parameter '{name}'" for name in derived),
             *(f"the implied value of '{name}'" for name in implied),
+            *(
+                f"the value that it gets for '{n}'"
+                for n in _differing(old.get("shared", {}), new.get("shared", {}))
+            ),
         ]
 
     def digests(self, job: Job, attempt: Attempt) -> Iterator[str]:
@@ -149,6 +169,7 @@ class _Changes:
         files = self.changed_files(attempt.code).items()
         hashes = {name: now and (parts_of(now)[1] or now) for name, now in files}
         hashes |= self.in_metrics(job, attempt)
+        hashes |= dict.fromkeys(self.in_spelling(job, attempt))
         yield digest([self.current[job.stage.name], values_of(self.plan, job), needs, hashes])
         values = values_of(self.plan, job, with_secrets=True)
         for definition in () if self.in_metrics(job, attempt) else self.equivalent[job.stage.name]:

@@ -1,6 +1,6 @@
 """What the runs logged, thinned so that any number of rows fits in a picture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import reduce
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweeps.errors import SweepError
+from sweeps.metrics.steps import TIME
 from sweeps.report.frames import join, to_frame
 from sweeps.stats import names
 from sweeps.stats.conditions import FAILURES, identity
@@ -69,12 +70,12 @@ class Logged:
     thinned: bool
 
     def curves(self) -> list[str]:
-        """As `<stage>.<key>`, each key for which some attempt logged two numbers or more."""
-        attempt = group_ids(self.rows, ["row", "stage", "attempt"])
+        """As `<stage>.<key>`, each key for which some run has two numbers or more."""
+        run = group_ids(self.rows, ["row", "stage"])
         found: list[str] = []
-        for key in [column for column in self.rows.columns if column not in {*_BUILT_IN, "row"}]:
+        for key in [column for column in _keys_in(list(self.rows.columns)) if column != "row"]:
             has = ~np.isnan(numbers(self.rows[key]))
-            several = has & (np.bincount(attempt, has)[attempt] > 1)
+            several = has & (np.bincount(run, has)[run] > 1)
             found += [f"{stage}.{key}" for stage in self.rows["stage"][several].unique()]
         return found
 
@@ -92,11 +93,23 @@ class Logged:
         if x not in rows or rows[x].isna().all():
             beside = [column for column in rows.columns[rows.notna().any()] if column not in ("row", x)]
             raise SweepError(f"x: '{x}' was not logged in the same rows as '{key}'. {suggest(x, beside)}")
+        if names.is_counter(x):  # a last value that goes back is no part of the curve
+            goes_back = pd.Series(numbers(rows[x])).groupby(rows["row"].to_numpy()).diff().to_numpy() < 0
+            rows = rows[~goes_back | rows.duplicated("row", keep="last")]
         return Curve(self.data, rows, str(stage), key, x, self.out_of, self.thinned)
 
 
+def _ours(columns: Collection[str]) -> set[str]:
+    return {*_BUILT_IN, TIME if TIME in columns else "time"}
+
+
+def _keys_in(columns: list[str]) -> list[str]:
+    ours = _ours(columns)
+    return [column for column in columns if column not in ours]
+
+
 def logged_keys(snapshots: dict[str, Snapshot]) -> list[str]:
-    return [*dict.fromkeys(c for s in snapshots.values() for c in s.metric_columns if c not in _BUILT_IN)]
+    return [*dict.fromkeys(c for s in snapshots.values() for c in _keys_in(s.metric_columns))]
 
 
 def read_logged(
@@ -108,7 +121,7 @@ def read_logged(
     """Rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
     keys = logged_keys(snapshots)
     wanted = keys if len(keys) <= MOST_KEYS else order(keys)[:MOST_KEYS]
-    columns = {*_BUILT_IN, *wanted, *[key for key in keys if names.is_counter(key)][:MOST_KEYS]}
+    columns = {*_BUILT_IN, "time", TIME, *wanted, *[key for key in keys if names.is_counter(key)][:MOST_KEYS]}
     started = np.flatnonzero(data.runs["status"] != Status.PENDING)
     if every_run and len(data.runs) > MOST_AVERAGED_RUNS:
         raise SweepError(
@@ -134,7 +147,17 @@ def read_logged(
     rows = rows.rename(columns={"row": "metrics.row"}).merge(
         data.runs[ids].assign(row=range(len(data.runs))), on=ids
     )
-    return Logged(data, rows, len(started), thinned)
+    return Logged(data, _numbered_through(rows), len(started), thinned)
+
+
+def _numbered_through(rows: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows with an `index` that goes on where a stage was resumed."""
+    sizes = rows.groupby(["row", "stage", "attempt"], observed=True)["index"].max() + 1
+    before = (sizes.groupby(level=[0, 1], observed=True).cumsum() - sizes).rename("before")
+    return rows.assign(
+        index=rows["index"]
+        + rows[["row", "stage", "attempt"]].join(before, on=["row", "stage", "attempt"])["before"]
+    )
 
 
 def _thin(batch: pa.Table) -> pa.Table:
@@ -158,11 +181,18 @@ def _likeness(name: str, key: str) -> float:
 
 
 def counter(rows: pd.DataFrame, key: str) -> str:
-    """What to draw against: a logged step or epoch that always rises, else the row's number."""
-    attempt = group_ids(rows, ["row", "attempt"])
-    for column in rows.columns:
-        if column != key and names.is_counter(column):
-            steps = pd.Series(numbers(rows[column]))
-            if steps.notna().all() and not (steps.groupby(attempt).diff() <= 0).any():
-                return column
-    return "index"
+    """Return what to draw against: the logged step or epoch that rises most steadily, else the row's number.
+
+    A step may come twice, as for a last evaluation, and a run may go back to 0 once, for its test.
+    """
+    run, faults = group_ids(rows, ["row"]), {}
+    for column in (column for column in rows.columns if column != key and names.is_counter(column)):
+        rises = (steps := pd.Series(numbers(rows[column]))).groupby(run).diff()
+        is_last = ~pd.Series(run).duplicated(keep="last")
+        if (
+            steps.notna().all()
+            and not (rises[~is_last] < 0).any()
+            and (rises <= 0).sum() <= (rises > 0).sum()
+        ):
+            faults[column] = (rises <= 0).sum()
+    return min(faults, key=faults.__getitem__, default="index")

@@ -1,6 +1,7 @@
 """Tries points of the space in each arm, to learn what `where` and `exclude` leave of it."""
 
 import itertools
+import math
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ from sweeps.spec.problems import BadValue, Problems
 from sweeps.spec.space import nth_point, size_of
 from sweeps.values import canonical
 
-_TRIES = 2000  # an arm in which `where` and `exclude` leave none of this many points is left out
+_TRIES = 100_000  # an arm in which `where` and `exclude` leave none of this many points is left out
 _MOST_COUNTED = 20_000  # points that are put through the filters to count an arm's
 
 
@@ -21,12 +22,17 @@ def with_probes(search: Search, plan: Plan, problems: Problems) -> Search:
     arms, probes = [], []
     for arm in search.arms:
         if found := list(_runs_of(search, plan, arm, _extremes(search))) or list(
-            itertools.islice(_runs_of(search, plan, arm, _any(search)), 1)
+            itertools.islice(_runs_of(search, plan, arm, _any(search, plan)), 1)
         ):
             arms.append(arm)
             probes += found
     if not arms:
-        raise BadValue(("where" if plan.grid.where else "exclude",), "this leaves no point of the search.")
+        rare = f", or fewer than one in {_TRIES:,}: tune differences or ratios, and `derive` the values"
+        is_sampled = _tries(search, plan) == _TRIES and (size_of(search.space) or math.inf) > _TRIES
+        raise BadValue(
+            ("where" if plan.grid.where else "exclude",),
+            f"this leaves no point of the search{rare * is_sampled}.",
+        )
     reference = plan.grid.reference or {}
     if reference and not any(
         all(canonical(a.get(k)) == canonical(v) for k, v in reference.items()) for a in arms
@@ -67,9 +73,19 @@ def _extremes(search: Search) -> Iterator[Params]:
         yield from (usual | {name: value} for value in dimension.extremes()[1:])
 
 
-def _any(search: Search) -> Iterator[Params]:
+def _tries(search: Search, plan: Plan) -> int:
+    """Return how many points to try in an arm. None are needed where the filters look only at its axes."""
+    grid = plan.grid
+    names = {
+        *(grid.where.names if grid.where else ()),
+        *(name for pattern in grid.exclude for name in pattern),
+    }
+    return 0 if names.isdisjoint([*search.space, *grid.derive]) else _TRIES
+
+
+def _any(search: Search, plan: Plan) -> Iterator[Params]:
     size, share = size_of(search.space), random.Random(0).random
-    if search.points:
+    if search.points or not _tries(search, plan):
         return iter(())
     if size and (size <= _TRIES or search.method == "grid"):
         return (nth_point(search.space, index) for index in range(size))

@@ -15,16 +15,20 @@ class Inherited(NamedTuple):
     after: float | None = None  # of `stop_early`
     factors: frozenset[str] = frozenset()  # parameters whose names would now give them another role
     space: frozenset[str] = frozenset()  # the parameters that were searched last
+    without_gpus: frozenset[str] = frozenset()  # the stages that have never asked for any
 
 
 def inherited_from(launches: Launches) -> Inherited:
     searched = [launch for launch in launches if "search" in launch["grid"]]
     searches = [launch["grid"]["search"] for launch in searched]
+    stages = [pair for launch in launches for pair in launch["spec"]["stages"].items()]
     return Inherited(
         one_search={search.get("searches", 1) for search in searches} == {1},
         after=_default_after(searched),
         factors=_factors(launches),
         space=frozenset(searches[-1]["space"] if searches else ()),
+        without_gpus=frozenset(name for name, _ in stages)
+        - {name for name, keys in stages if "gpus" in keys},
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sweeps.errors import SweepError
 from sweeps.redaction import Secrets, remember, secrets_in, secrets_of
 from sweeps.spec import floats, reader
 from sweeps.spec.expand import expand
@@ -36,12 +37,13 @@ def load_plan(
     sets: Mapping[str, Any] | None = None,
     repeats: int | None = None,
     *,
+    program: str | None = None,
     on_cluster: bool = False,
     code: Callable[[Plan], AbstractContextManager[Path]] | None = None,
     kept: Iterable[Iterable[str | int]] | None = None,
     launches: Callable[[Path, str], Launches] = lambda project, name: (),
 ) -> Plan:
-    """`on_cluster`: other nodes may have programs and modules that this one lacks.
+    """`program` is for a W&B file. `on_cluster`: other nodes may have programs and modules that this one lacks.
 
     `code` gives the folder to check the stages against, in place of the project. `kept` goes with a
     `Plan.document` that has been through JSON: it is what `floats.kept_places` said of it before.
@@ -59,7 +61,10 @@ def load_plan(
         problems, home, name = Problems(str(source)), path.absolute().parent, path.stem
         written = reader.read_file(path, problems)
         written = reader.read_file(path, problems, yaml_1_1=True) if is_wandb_file(written) else written
+    if program and not is_wandb_file(written):
+        raise SweepError(f"--program is for a W&B sweep file. In {source}, each stage names its own.")
     if is_wandb_file(written):
+        written |= {"program": program} if program else {}
         written = convert(written, home, problems, (sets or {}).get("search.trials"), inherited_by)
         sets = {key: value for key, value in (sets or {}).items() if key != "search.trials"}
     if not isinstance(written, dict):

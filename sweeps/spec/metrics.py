@@ -6,6 +6,7 @@ from typing import Any
 
 from sweeps.metrics.declared import Declared
 from sweeps.metrics.rows import METRICS_FILE
+from sweeps.metrics.steps import TIME
 from sweeps.spec.expressions import Expression
 from sweeps.spec.model import Plan, StageSpec
 from sweeps.spec.problems import Key, Problems
@@ -44,7 +45,7 @@ def _declared(
         guess = [f"{other}.{metric}" for other in names if metric] + [f"{n}.{keys['of']}" for n in names]
         problems.error((*key, "of"), f"write <stage>.<metric>. {suggest(keys['of'], guess)}")
         return None
-    if "at" in keys and (other := next((k for k in ("take", "last", "when") if k in keys), None)):
+    if "at" in keys and (other := next((k for k in ("take", "last") if k in keys), None)):
         problems.error((*key, other), f"`at` picks the row already. Put `{other}` on {keys['at']}.")
     when = None
     try:
@@ -69,19 +70,24 @@ def check_names(plan: Plan, problems: Problems) -> None:
     for stage in plan.stages:
         words, patterns = stage.keys.get("command"), stage.keys.get("parse", [])
         declared = [each for each in plan.metrics if each.stage == stage.name]
-        if not (declared and words) or isinstance(patterns, str) or "read" in stage.keys:
+        if not (declared and words) or isinstance(patterns, str) or stage.keys.keys() & {"read", "wandb"}:
             continue
         script = script_text(words, plan.project)
         if ("stages", stage.name) in problems.faulty or not script or _LOGS.search(script + " ".join(words)):
             continue
-        names = ["wall_seconds", *(name for pattern in patterns for name in re.compile(pattern).groupindex)]
+        names = [
+            "wall_seconds",
+            "time",
+            TIME,
+            *(name for pattern in patterns for name in re.compile(pattern).groupindex),
+        ]
         for each in declared:
             for key, name in [
                 ("of", each.key),
                 *(("when", n) for n in sorted(each.when.names if each.when else ())),
             ]:
                 if name not in names:
-                    fix = suggest(name, names[1:]) if patterns else "Give the stage `parse` or `read`."
+                    fix = suggest(name, names[3:]) if patterns else "Give the stage `parse` or `read`."
                     problems.error(
                         ("metrics", each.name, key),
                         f"{stage.name} gives no '{name}'. {fix} (If a module that it imports logs it, add "

@@ -15,6 +15,7 @@ from sweeps.spec.space import Space
 from sweeps.spec.templates import Field, fields_in
 from sweeps.values import canonical
 
+ENDLESS = 100_000  # trials, for a search that is to go on until it is cancelled
 REPEATS, SEARCHES = "repeats", "searches"  # what `until_clear` can add, besides a parameter's values
 
 
@@ -58,6 +59,7 @@ class StageSpec:
     per: list[str] | None
     setup_params: list[str]  # the parameters that its `Setup` depends on
     command: list[str] | None = None  # `keys` has its `1.0` as `1`, as results folders record it
+    shared: list[str] = field(default_factory=list)  # with `per`: the constants that reach its code
     reads_params_file: bool = False  # as far as reading its code can tell
     setups: dict[str, Setup] = field(default_factory=dict)
 

@@ -36,7 +36,7 @@ def check_plan(plan: Plan, known: list[str], on_cluster: bool, problems: Problem
             for folder in _script_folders(stage, plan.project):
                 code.check_command(words, folder, (*key, "command"), report, own_python)
         if not problems.errors:
-            reached |= unused.parameters_used_by(stage, signatures, plan.project, known)
+            reached |= unused.parameters_used_by(stage, signatures, plan.project, known, plan.grid.constants)
             spare_arguments += (name for s in signatures if s for name in s.names if name not in known)
             passed = [name for name in known if name not in plan.grid.labels]
             unused.warn_of_dropped_args(stage, plan.project, passed, problems)

@@ -61,18 +61,23 @@ class Invocation(NamedTuple):
 
 
 def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
-    """The run that a stage's job belongs to. With `per`, a run of its own that has only the `per` parameters."""
+    """The run that a stage's job belongs to. With `per`, one of its own, with those and the constants."""
     if stage.per is None:
         return run
     params = {name: run.params[name] for name in stage.per if name in run.params}
     named = {
         name: params[name] for name in stage.keys["per"] if name in params and name not in grid.constants
     }
+    # A confirmation or a later search may give a constant another value.
+    params |= {
+        name: run.params[name] for name in stage.shared if repr(run.params[name]) != repr(grid.params[name])
+    }
+    constants = {name: value for name, value in grid.params.items() if name in grid.constants}
     return Run(
         digest({"per": without_implied(params, grid.implied)}),
         describe(grid.secrets.hide_in_name(named)) or "all",
         0,
-        params,
+        params | {name: value for name, value in constants.items() if name not in params},
         None,
     )
 
@@ -201,7 +206,7 @@ def _invocation(
             for entry in sent
             if entry.value is not None or not (entry.name in grid.constants or entry.name in own)
         ]
-        env |= for_argcheck(sent)
+        env |= for_argcheck(sent) if stage.keys.get("check_args", True) else {}
         if stage.keys.get("wandb"):
             command, env = with_wandb(command, env, params, scope.get("stage.dir", "<stage.dir>"), variable)
     collect = cwd = None

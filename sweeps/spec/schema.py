@@ -161,6 +161,7 @@ STAGE_KEYS = {
         "a list of globs", "Files to bring back from a node that cannot see the results folder."
     ),
     "preload": _words("a list of modules", "Libraries imported once and inherited by each attempt."),
+    "check_args": _value("boolean", "true or false", "Fail if argparse gets another value than was sent."),
     "wandb": _value("boolean", "true or false", "Start the command as a W&B agent would, but offline."),
     "parse": _words(
         "csv, jsonl, or regular expressions with named groups", "Metrics from the program's output."
@@ -195,7 +196,7 @@ _DIMENSION = _value(
     properties={
         **dict.fromkeys(("from", "to", "mean"), _NUMBER),
         **dict.fromkeys(("step", "round", "std"), _POSITIVE),
-        "log": _value("boolean", "true or false"),
+        **dict.fromkeys(("log", "clip"), _value("boolean", "true or false")),
         "beta": _value("array", "two numbers above 0", items=_POSITIVE, minItems=2, maxItems=2),
         "values": _value("array", "a list of at least one value", minItems=1),
         "weights": _value("array", "a list of numbers", items=_value("number", "a number from 0", minimum=0)),

@@ -87,11 +87,19 @@ class Numbers:
         if self.step is None or "to" not in self.keys:
             return None
         low, high = ((Fraction(repr(self.keys[end])) - self._origin) / self.step for end in ("from", "to"))
-        return range(round(low), (math.floor(high) if "step" in self.keys else round(high)) + 1)
+        if self.keys.get("clip", True):
+            return range(math.ceil(low), math.floor(high) + 1)
+        return range(round(low), round(high) + 1)
+
+    @property
+    def can_leave_range(self) -> bool:
+        """Whether `round` would give values that the distribution lacks, if they were not clipped."""
+        is_positive = "mean" in self.keys and self.keys.get("log")
+        return bool(is_positive or self._counts != Numbers(self.keys | {"clip": False})._counts)
 
     @cached_property
     def size(self) -> int | None:
-        return None if self._counts is None else self._counts.stop - self._counts.start
+        return None if self._counts is None else max(self._counts.stop - self._counts.start, 0)
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
@@ -133,6 +141,11 @@ class Numbers:
     def _rounded(self, value: float) -> float:
         if self.step:
             count = round((Fraction(value) - self._origin) / self.step)
+            count = (
+                max(count, 1)
+                if self.keys.get("log") and "mean" in self.keys and self.keys.get("clip", True)
+                else count
+            )
             return self._stepped(
                 min(max(count, self._counts[0]), self._counts[-1]) if self._counts else count
             )
@@ -187,8 +200,8 @@ def read_dimension(name: str, definition: Any) -> Dimension:
     kinds = (
         ({"values"}, {"weights"}),
         ({"from", "to"}, {"log", "step"}),
-        ({"from", "to"}, {"log", "round", "beta"}),
-        ({"mean", "std"}, {"log", "round"}),
+        ({"from", "to"}, {"log", "round", "clip", "beta"}),
+        ({"mean", "std"}, {"log", "round", "clip"}),
     )
     if not any(needed <= keys.keys() <= needed | optional for needed, optional in kinds):
         raise ValueError(
@@ -224,8 +237,8 @@ def _numbers(keys: Params) -> Numbers:
             "with `log`, `from` must be above 0. Give the values themselves, not their exponents."
         )
     numbers = Numbers(keys)
-    if numbers.size == 1:
-        raise ValueError("this has only one value. Make the steps smaller than the range.")
+    if numbers.size in (0, 1):
+        raise ValueError("this has only one value, or none. Make the steps smaller than the range.")
     if numbers._ends[0] == numbers._ends[1]:
         raise ValueError("this is too narrow for floating point to tell its values apart.")
     return numbers

@@ -174,7 +174,7 @@ def _check_placeholders(
     if stage.per is None:
         late += [*_RUN_FIELDS, *(f"reference.{folder}" for folder in folders if grid.reference)]
     own = stage.keys.get("params", {})
-    visible = known if stage.per is None else stage.per
+    visible = known if stage.per is None else [*stage.per, *sorted(grid.constants)]
     if "project.dir" not in (*known, *own) and stage.name != "project":
         late.append("project.dir")
     for name, field in stage.fields:
@@ -203,7 +203,7 @@ def _check_placeholders(
 
 def _unknown(field: templates.Field, stage: StageSpec, available: list[str], known: list[str]) -> str:
     if stage.per is not None and field.name in (*known, *_RUN_FIELDS):
-        return f"runs share this stage, so it sees only the parameters in its `per`, and not {field}."
+        return f"runs share this stage, so it sees only `params` and the parameters in its `per`, and not {field}."
     if field.name.startswith("reference.") and field.name.removeprefix("reference.") in available:
         return f"{field} needs the spec to have a `reference`, and this stage to have no `per`."
     if field.name == f"{stage.name}.dir":

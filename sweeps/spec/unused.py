@@ -19,7 +19,7 @@ def script_text(words: list[str], project: Path) -> str:
 
 
 def parameters_used_by(
-    stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str]
+    stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str], constants: set[str]
 ) -> set[str]:
     """The parameters that can make a difference to this stage."""
     used = stage.placeholders
@@ -35,8 +35,11 @@ def parameters_used_by(
         holders = "|".join([r"current\(\)", "stage", *re.findall(r"(\w+) = [\w.]*current\(\)", source)])
         if "SWEEPS_PARAMS" in source or re.search(rf"({holders})\.params\b", source):
             passed.update(known)
-    visible = set(known if stage.per is None else stage.per)
-    return (used | passed.difference(stage.keys.get("params", ()))) & visible
+    reached = used | passed.difference(stage.keys.get("params", ()))
+    if stage.per is None:
+        return reached.intersection(known)
+    stage.shared = sorted(reached.intersection(constants).difference(stage.per))
+    return reached.intersection([*stage.per, *constants])
 
 
 def warn_of_dropped_args(stage: StageSpec, project: Path, names: list[str], problems: Problems) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jsonschema import Draft7Validator
+from jsonschema import Draft7Validator, ValidationError, validators
 
 from sweeps.spec.problems import Key
 from sweeps.spec.schema import SEARCH_KEYS, SPEC_KEYS, STAGE_KEYS, Schema
@@ -11,8 +11,26 @@ from sweeps.values import as_text
 from sweeps.wording import suggest
 
 
+def _refusing_nan(keyword: str) -> Any:
+    """NaN is below no bound, and would pass them all."""
+
+    def check(validator: Any, bound: Any, value: Any, schema: Schema) -> Any:
+        return (
+            [ValidationError("NaN")]
+            if value != value
+            else Draft7Validator.VALIDATORS[keyword](validator, bound, value, schema)
+        )
+
+    return check
+
+
+_Validator = validators.extend(
+    Draft7Validator, {key: _refusing_nan(key) for key in ("minimum", "exclusiveMinimum")}
+)
+
+
 def violations(data: Any, schema: Schema) -> Iterator[tuple[Key, str]]:
-    for error in Draft7Validator(schema).iter_errors(data):
+    for error in _Validator(schema).iter_errors(data):
         key, rule = tuple(error.absolute_path), error.schema
         if error.validator == "additionalProperties":
             for name in error.instance.keys() - rule["properties"].keys():

@@ -9,6 +9,7 @@ from typing import Any
 
 from sweeps.spec.axes import Params
 from sweeps.spec.inherited import Inherited
+from sweeps.spec.model import ENDLESS
 from sweeps.spec.names import is_seed, is_surely_seed
 from sweeps.spec.problems import BadValue, Key, Problems
 from sweeps.spec.space import read_dimension, size_of
@@ -21,7 +22,6 @@ _READ = ("program", "command", "method", "metric", "parameters", "run_cap", "ear
 _FOR_THE_SERVICE = ("entity", "project", "description", "controller", "kind", "apiVersion")
 _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
 _METHODS = {"grid": "grid", "random": "random", "bayes": "tpe"}
-_MOST_WITHOUT_CAP = 1000
 
 
 def is_wandb_file(written: Any) -> bool:
@@ -44,13 +44,14 @@ def convert(
     program = str(sweep.get("program", ""))
     if program and not os.path.exists(home / program) and os.path.exists(program):
         spec["project"] = os.path.relpath(Path.cwd(), home)  # an agent starts it where it was started itself
+    inherited = inherited_by(spec)
     try:
         capped = sweep if trials is None else sweep | {"run_cap": trials}
-        searched = inherited_by(spec).space if "early_terminate" in sweep else frozenset()
-        spec |= _runs(capped, parameters, searched, problems)
+        spec |= _runs(capped, parameters, inherited.space, problems)
     except BadValue as error:
         problems.error(error.key, str(error))
     spec["stages"] = {STAGE: _stage(sweep, list(parameters), problems)}
+    spec["stages"][STAGE] |= {} if STAGE in inherited.without_gpus else {"gpus": "auto"}
     if problems.errors:
         raise problems.failure()
     problems.lines["stages",] = problems.lines.get(("command",)) or problems.lines.get(("program",), 0)
@@ -107,6 +108,10 @@ def _runs(sweep: Params, parameters: dict[Key, Any], searched: Collection[str], 
     spec: Params = {"params": params} if params else {}
     metric = _metric(sweep)
     if not varied and method != "grid":  # the same run, again and again
+        if "run_cap" not in sweep and not problems.errors:
+            raise BadValue(
+                ("method",), "this would make the same run for ever. Vary a parameter, or add `run_cap: 5`."
+            )
         spec["repeats"] = _trials(sweep, None, problems)
     if not varied or (method == "grid" and not {"run_cap", "early_terminate"} & sweep.keys()):
         return spec | ({"grid": varied} if varied else {}) | _declared(metric, {*params, *varied})
@@ -172,15 +177,12 @@ def _trials(sweep: Params, size: int | None, problems: Problems) -> int:
     """`size` is the number of points, if random draws can use them up."""
     if (cap := sweep.get("run_cap")) is not None and (type(cap) is not int or cap < 1):
         raise BadValue(("run_cap",), "this must be a whole number from 1.")
-    if not cap and not problems.errors and (not size or size > _MOST_WITHOUT_CAP):
-        fix = "Add `run_cap: 50`, or launch with --set search.trials=50. You can raise it later."
-        raise BadValue(("method",), f"without `run_cap` this sweep would never end. {fix}")
-    if size and size < (cap or math.inf):
+    if size and size < (cap or ENDLESS):
         note = (
             f"this ends after its {size:,} points, where W&B would draw them again. For that, use --repeats."
         )
         problems.warn(("run_cap" if cap else "method",), note)
-    return int(cap or size or 1)
+    return int(cap or min(size or ENDLESS, ENDLESS))
 
 
 def _stop_early(written: Any, problems: Problems) -> Params:
@@ -233,7 +235,10 @@ def _stage(sweep: Params, parameters: list[Key], problems: Problems) -> Params:
 def _word(key: Key, word: str, sweep: Params, problems: Problems) -> str:
     if word == "${program}":
         if "program" not in sweep:
-            problems.error(("program",), "the script to run is missing. Add `program: train.py`.")
+            problems.error(
+                ("program",),
+                "the script to run is missing. Add `program: train.py`, or give --program train.py.",
+            )
         word = str(sweep.get("program"))
     macros = ["${env}", "${interpreter}", *ARGUMENT_MACROS]
     if re.fullmatch(r"\$\{[^{}]*\}", word) and word not in macros and not ENVIRONMENT_MACRO.match(word):

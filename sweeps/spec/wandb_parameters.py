@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sweeps.spec.axes import Params
 from sweeps.spec.problems import BadValue, Key
-from sweeps.spec.space import read_dimension
+from sweeps.spec.space import Numbers, read_dimension
 from sweeps.values import canonical, for_programs
 from sweeps.wording import suggest
 
@@ -116,6 +116,7 @@ def as_dimension(key: Key, body: Any) -> Any:
         definition = _choice(key, body) if "values" in body else _numbers(key, body, name.removeprefix("q_"))
         if name in _QUANTIZED:
             definition["round"] = _step(key, body)
+            definition |= {"clip": False} if Numbers(definition).can_leave_range else {}
         read_dimension("", definition)
     except OverflowError:
         raise BadValue(key, f"{name} takes natural-log exponents. For values, write {name}_values.") from None

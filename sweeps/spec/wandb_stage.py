@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from sweeps.node.wandb_hook import ARGUMENTS_FILE, CONFIG_FILE, VARIABLE, config_of
+from sweeps.node.wandb_hook import ARGUMENTS_FILE, CONFIG_FILE, SWEEP_ID_VARIABLE, VARIABLE, config_of
 from sweeps.spec.axes import Params
 from sweeps.values import for_programs, plain
 
@@ -43,6 +43,7 @@ def with_wandb(
             words.append(_with_variables(word, variable))
     return words, {name: _with_variables(value, variable) for name, value in env.items()} | {
         VARIABLE: "1",
+        SWEEP_ID_VARIABLE: "sweeps",
         "WANDB_MODE": "offline",
         "WANDB_ERROR_REPORTING": "false",
         "WANDB_DIR": folder,

@@ -17,6 +17,7 @@ from sweeps.store.metrics_table import MetricsTable
 from sweeps.store.state import State
 
 _SIZE_WITH_SEARCHES = "journal_bytes_with_searches"
+_BY_ROW = "superseded_by_row"  # earlier releases marked only whole attempts
 
 
 def write_all(folder: Path, state: State, cache: BlockCache | None = None, patience: float = 0) -> list[str]:
@@ -30,7 +31,9 @@ def write_all(folder: Path, state: State, cache: BlockCache | None = None, patie
     _write(folder / layout.STAGES, tables.stage_batches(state, state.grid), stamp)
     metrics = MetricsTable(folder, state, state.grid, cache, patience)
     # A table that lacks rows is written for the rest, and without the stamp that would make it current.
-    _write(folder / layout.METRICS, metrics.batches(), stamp, lambda: not metrics.complaints())
+    _write(
+        folder / layout.METRICS, metrics.batches(), stamp | {_BY_ROW: True}, lambda: not metrics.complaints()
+    )
     return metrics.complaints()
 
 
@@ -55,9 +58,15 @@ def open_current(path: Path, journal_bytes: int) -> pq.ParquetFile | None:
     try:
         file = pq.ParquetFile(pa.OSFile(str(path)))
         stamp = stamp_of(file)
+        if path.name == layout.METRICS and _BY_ROW not in stamp and _has_resumed(path.parent):
+            return None
         return file if stamp.get("journal_bytes", stamp.get(_SIZE_WITH_SEARCHES)) == journal_bytes else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def _has_resumed(folder: Path) -> bool:
+    return True in pq.ParquetFile(pa.OSFile(str(folder / layout.STAGES))).read(["resumed"])[0].to_pylist()
 
 
 def stamp_of(file: pq.ParquetFile) -> dict[str, Any]:

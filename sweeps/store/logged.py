@@ -8,17 +8,22 @@ import contextlib
 import functools
 import itertools
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweeps.metrics import rows
+from sweeps.metrics.clock import Clock
+from sweeps.metrics.counting import what_counts
+from sweeps.metrics.files import keep_as_they_are
+from sweeps.metrics.gaps import with_lost_values
 from sweeps.metrics.own_files import HIDDEN, own_file
 from sweeps.metrics.parsing import Parser
 from sweeps.metrics.reading import Reader
 from sweeps.metrics.rows import METRICS_FILE, Row, Survey, read_rows, rows_so_far
 from sweeps.metrics.sources import Sources
-from sweeps.metrics.steps import without_overlap
 from sweeps.redaction import known
+from sweeps.status import Status
 from sweeps.store.blocks import Block, blocks_of
 from sweeps.store.files import refresh
 from sweeps.store.state import Attempt, Replica, State
@@ -26,6 +31,8 @@ from sweeps.wording import counted
 
 PARSED, READ = ".parsed.", ".read."  # how the names of those files begin
 PATIENCE_SECONDS = 65.0  # NFS remembers a file's attributes for up to a minute
+
+_ORIGINS = ("", rows.COPIED, rows.PARSED)
 
 
 class RowsMissing(Exception):
@@ -86,11 +93,11 @@ def logs_of(folder: Path, state: State, key: str, attempt: Attempt, rank: int) -
     sources, chain = Sources.of(stage_keys(state, key)), chain_of(state, key)
     if not any(attempt is other for other in chain):
         sources = Sources()
-    rows = unreported_rows(folder, replica, sources)
+    so_far = unreported_rows(folder, replica, sources)
     if sources.read and attempt is chain[-1]:
-        rows = itertools.chain(rows, reader_for(folder, chain, rank, sources.read, False).rows())
+        so_far = itertools.chain(so_far, reader_for(folder, chain, rank, sources.read, False).rows())
     found = Survey()
-    blocks = list(blocks_of(map(found.add, map(known().hide, rows))))
+    blocks = list(blocks_of(map(found.add, map(known().hide, so_far))))
     return [Log(replica.dir, "", found.kinds, found.rows, blocks)] if blocks else []
 
 
@@ -98,52 +105,96 @@ def _refresh(folder: Path, attempt: str, name: str) -> bool:
     return refresh(folder, f"{attempt}/{HIDDEN}{name}") or refresh(folder, f"{attempt}/{name}")
 
 
-def unreported_rows(folder: Path, replica: Replica, sources: Sources) -> Iterator[Row]:
+def unreported_rows(
+    folder: Path, replica: Replica, sources: Sources, origins: Container[str] = _ORIGINS
+) -> Iterator[Row]:
     """What a process that is running or lost has logged, and what `parse` finds in its output so far."""
     with contextlib.suppress(OSError):
-        yield from rows_so_far(folder / replica.dir)
-        if sources.parse:
+        yield from rows_so_far(folder / replica.dir, origins)
+        if sources.parse and rows.PARSED in origins:
             yield from Parser(f"{folder}/{replica.dir}", sources.parse).read()
 
 
 def job_rows(folder: Path, state: State, key: str) -> Iterator[Row]:
-    """All of rank 0's rows that a job's present result rests on. Steps that were done twice count once."""
+    """Yield those of rank 0's rows that count for a job's present result."""
     return chain_rows(folder, chain_of(state, key), Sources.of(stage_keys(state, key)))
 
 
 def chain_rows(
     folder: Path, chain: Sequence[Attempt], sources: Sources, deadline: float = 0, with_read: bool = True
 ) -> Iterator[Row]:
-    """Raises RowsMissing. An earlier attempt whose folder was removed is passed over."""
+    """Yield those of rank 0's rows that count. Raises RowsMissing."""
+    found = (row for _, row, counts in judged_rows(folder, chain, sources, 0, deadline, with_read) if counts)
+    return with_lost_values(found) if chain and chain[-1].status == Status.OK else found
 
-    def rows_of(replica: Replica, kind_is_read: bool = False) -> Iterator[Row]:
+
+def clock_of(chain: Sequence[Attempt], rank: int = 0) -> Clock:
+    return Clock([(each.started, each.seconds) for each in (attempt.replicas[rank] for attempt in chain)])
+
+
+def judged_rows(
+    folder: Path,
+    chain: Sequence[Attempt],
+    sources: Sources,
+    rank: int = 0,
+    deadline: float = 0,
+    with_read: bool = True,
+) -> Iterator[tuple[Attempt, Row, bool]]:
+    """Yield a chain's rows with their times, each with its attempt and whether it counts. Raises RowsMissing.
+
+    An earlier attempt whose folder was removed is passed over.
+    """
+
+    def rows_of(replica: Replica, origin: str | None) -> Iterator[Row]:
         if not has_reported(replica):
-            yield from unreported_rows(folder, replica, sources)
-        for log in recorded_logs(replica):
-            if log.file.startswith(READ) == kind_is_read:
-                yield from log_rows(folder, log, deadline)
+            yield from unreported_rows(folder, replica, sources, _ORIGINS if origin is None else [origin])
+        for log in (log for log in recorded_logs(replica) if not log.file.startswith(READ)):
+            found, path = log_rows(folder, log, deadline), own_file(folder / log.dir, log.file)
+            marks = itertools.repeat(rows.PARSED) if log.file.startswith(PARSED) else rows.origins(path)
+            yield from found if origin is None else (row for row in found if next(marks, "") == origin)
 
-    replicas = [a.replicas[0] for a in chain if a is chain[-1] or refresh(folder, a.replicas[0].dir)]
-    yield from without_overlap([functools.partial(rows_of, replica) for replica in replicas])
+    chain = [attempt for attempt in chain if rank < len(attempt.replicas)]
+    clock = clock_of(chain, rank)
+    places = [i for i, a in enumerate(chain) if a is chain[-1] or refresh(folder, a.replicas[rank].dir)]
+    # Each origin has its own order, and may have its own steps.
+    by_origin = [
+        what_counts([functools.partial(rows_of, chain[place].replicas[rank], origin) for place in places])
+        for origin in (_ORIGINS if len(places) > 1 else [None])
+    ]
+    for place, *parts in zip(places, *by_origin, strict=True):
+        yield from (
+            (chain[place], clock.timed(row, place), counts) for row, counts in itertools.chain(*parts)
+        )
     if not (chain and with_read):
         return
-    if has_reported(replicas[-1]):
-        yield from rows_of(replicas[-1], True)
+    read: Iterable[Row] = ()
+    if has_reported(last := chain[-1].replicas[rank]):
+        logs = (log for log in recorded_logs(last) if log.file.startswith(READ))
+        read = (row for log in logs for row in log_rows(folder, log, deadline))
     elif sources.read:
-        yield from reader_for(folder, chain, 0, sources.read, False).rows()
+        read = reader_for(folder, chain, rank, sources.read, False).rows()
+    yield from ((chain[-1], clock.timed(row), True) for row in read)
+
+
+def keep_shared_files(folder: Path, state: State, key: str) -> None:
+    """Before a resumed attempt starts, keep what `read` finds in the checkpoint folder with the attempt before."""
+    chain, globs = chain_of(state, key), Sources.of(stage_keys(state, key)).read
+    if globs and len(chain) > 1 and (before := folder / chain[-2].replicas[0].dir).is_dir():
+        with contextlib.suppress(OSError):  # the attempt itself reports a disk that is full
+            keep_as_they_are(f"{folder}/{chain[-1].checkpoint}", str(before), globs)
 
 
 def read_blocks(folder: Path, log: Log, deadline: float = 0) -> Iterator[Block]:
     """As `log_rows`, by column."""
     missing: list[RowsMissing] = []
 
-    def rows() -> Iterable[Row]:
+    def whole_rows() -> Iterable[Row]:
         try:
             yield from log_rows(folder, log, deadline)
         except RowsMissing as error:
             missing.append(error)
 
-    for block in blocks_of(rows()) if log.held is None else log.held:
+    for block in blocks_of(whole_rows()) if log.held is None else log.held:
         for key, column in block.columns.items():
             if key in log.kinds and not column.kinds.issubset(log.kinds[key]):
                 raise RowsMissing(f"{log.name} has other values of '{key}' than were logged")

@@ -11,11 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sweeps.metrics.own_files import HIDDEN
+from sweeps.metrics.sources import Sources
+from sweeps.metrics.steps import STAMP, TIME
+from sweeps.redaction import known
 from sweeps.store import layout
-from sweeps.store.blocks import BLOCK_VALUES, Block, BlockCache, Column
+from sweeps.store.blocks import BLOCK_VALUES, Block, BlockCache, Column, blocks_of
 from sweeps.store.columns import array_of, column_names, column_type, typed_array
 from sweeps.store.files import refresh
-from sweeps.store.logged import Log, RowsMissing, logs_of, read_blocks
+from sweeps.store.logged import Log, RowsMissing, chain_of, judged_rows, logs_of, read_blocks, stage_keys
 from sweeps.store.state import RunRow, State
 from sweeps.store.tables import Process, processes
 from sweeps.wording import and_more
@@ -29,7 +33,9 @@ _BUILT_IN = pa.schema(
         ("superseded", pa.bool_()),
     ]
 )
+_VOID = f"{HIDDEN}superseded"  # marks a row of a block that does not count
 _SPARSE = 64  # rows for each value, from which a column's gaps take more memory than slices would
+_MOST_RANKS = 16  # whose resumed attempts are held at once
 _MOST_COLUMNS = 20_000  # of blocks, in one piece
 
 
@@ -51,6 +57,7 @@ class MetricsTable:
         patience: float = 0,
     ) -> None:
         self._folder, self._cache, self._patience = folder, cache, patience
+        self._state = state
         self._logs = [
             (p, logs)
             for p in processes(state, runs)
@@ -60,10 +67,12 @@ class MetricsTable:
         for log in (log for _, logs in self._logs for log in logs):
             for key, kinds in log.kinds.items():
                 self._kinds[key].update(kinds)
-        names = column_names(self._kinds, _BUILT_IN.names, "metrics.")
+        self._time = TIME if "time" in self._kinds else "time"
+        built_in = _BUILT_IN.append(pa.field(self._time, pa.float64()))
+        names = column_names(self._kinds, built_in.names, "metrics.")
         self._keys = {name: key for key, name in names.items()}
         self._missing: dict[str, str] = {}
-        self.schema = pa.schema([*_BUILT_IN, *((names[k], column_type(v)) for k, v in self._kinds.items())])
+        self.schema = pa.schema([*built_in, *((names[k], column_type(v)) for k, v in self._kinds.items())])
 
     def batches(
         self, run_ids: Collection[str] | None = None, columns: Collection[str] | None = None
@@ -72,11 +81,13 @@ class MetricsTable:
         schema = pa.schema([field for field in self.schema if columns is None or field.name in columns])
         parts: list[_Part] = []
         values = count = 0
+        judged = functools.lru_cache(_MOST_RANKS)(self._judged)
         for process, logs in self._logs:
             if run_ids is not None and process.run_id not in run_ids:
                 continue
-            first = 0
-            for block in (block for log in logs for block in self._blocks(process, log)):
+            first, own = 0, (block for log in logs for block in self._blocks(process, log))
+            resumed = None if process.superseded else judged(process.key, process.rank)
+            for block in resumed.get(process.attempt.number, ()) if resumed else own:
                 if values >= BLOCK_VALUES or count >= _MOST_COLUMNS:
                     yield self._batch(parts, schema)
                     parts, values, count = [], 0, 0
@@ -94,6 +105,31 @@ class MetricsTable:
             "the file, or remove its folder, and the next launch runs that stage again."
             for first in itertools.islice(self._missing.values(), 1)
         ]
+
+    def _judged(self, key: str, rank: int) -> dict[int, list[Block]] | None:
+        """Return the rows of attempts that continued each other, by attempt, with their times and `_VOID` marks.
+
+        None for a single attempt, and where the files are not as the journal has them, which `_blocks` reports.
+        """
+        if len(chain := chain_of(self._state, key)) < 2:
+            return None
+        sources, deadline = Sources.of(stage_keys(self._state, key)), time.monotonic() + self._patience
+        try:
+            rows = judged_rows(self._folder, chain, sources, rank, deadline)
+            found = {
+                number: list(
+                    blocks_of(
+                        known().hide(row) if counts else {**known().hide(row), _VOID: True}
+                        for _, row, counts in own
+                    )
+                )
+                for number, own in itertools.groupby(rows, lambda each: each[0].number)
+            }
+        except RowsMissing:
+            self._patience = max(deadline - time.monotonic(), 0)
+            return None
+        columns = (pair for blocks in found.values() for block in blocks for pair in block.columns.items())
+        return found if all(c.kinds <= self._kinds.get(key, c.kinds) for key, c in columns) else None
 
     def _blocks(self, process: Process, log: Log) -> Iterator[Block]:
         if self._cache and log.held is None and log.name in self._cache:
@@ -125,12 +161,27 @@ class MetricsTable:
             if name == "index":
                 firsts = np.array([part.first for part in parts], np.int64)
                 return pa.array(np.arange(len(owner)) + (firsts - starts)[owner])
+            if name == self._time:
+                began = np.array([part.process.replica.started or np.nan for part in parts], np.float64)
+                since = np.maximum(_numbers(found[STAMP], len(owner)) - began[owner], 0).round(3)
+                return pa.array(np.fmin(since, _numbers(found[TIME], len(owner))), from_pandas=True)
+            if name == "superseded":
+                whole = np.array([part.process.superseded for part in parts], bool)
+                return pa.array(whole[owner] | (_numbers(found[_VOID], len(owner)) == 1))
             owners = (part.process for part in parts)
             return array_of(
                 [p.attempt.number if name == "attempt" else getattr(p, name) for p in owners], kind
             ).take(owner)
 
         return pa.table([build(field.name, field.type) for field in schema], schema=schema)
+
+
+def _numbers(columns: list[tuple[int, Column]], size: int) -> Any:
+    """Return one of our own columns as floats, with NaN for its gaps."""
+    values = np.full(size, np.nan)
+    for start, column in (pair for pair in columns if pair[1].kinds <= {"float", "bool"}):
+        values[np.asarray(column.positions) + start] = column.values
+    return values
 
 
 def _spread(columns: list[tuple[int, Column]], kinds: set[str], size: int, nulls: Any) -> Any:

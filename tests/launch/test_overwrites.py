@@ -56,3 +56,22 @@ def test_a_cache_in_the_project_is_warned_of_and_a_runs_own_output_is_not(launch
     done = launch(SPEC % ("{command: 'python train.py {n}'}", "model{n}"))
     ((run, warning),) = warnings_of(done.results)
     assert done.code == 0 and run == "n=2" and "it read cache, which another attempt left" in warning
+
+
+@pytest.mark.parametrize(("content", "statuses"), [("n", ["failed", "ok"]), ("'data'", ["ok", "ok"])])
+def test_a_stage_that_loads_another_runs_file_in_place_of_its_own_fails(launch, tmp_path, content, statuses):
+    code = f"""
+        import os, pathlib, sys, time
+        def wait_for(name):
+            while not os.path.exists(name):
+                time.sleep(0.02)
+        n, best = sys.argv[1], pathlib.Path("best")
+        wait_for("saved1" if n == "2" else ".")
+        best.write_text({content})
+        os.mkdir("saved" + n)
+        wait_for("saved2")
+        best.read_text()
+    """
+    write(tmp_path, {"train.py": code})
+    done = launch("grid: {n: [1, 2]}\nstages: {train: {command: 'python train.py {n}'}}")
+    assert done.results.runs.status.tolist() == statuses and not (done.dir / ".claims").exists()

@@ -38,7 +38,7 @@ def test_a_report_drawn_during_a_launch_is_not_the_final_one(start, tmp_path):
     assert running.wait().code == 0 and "unfinished" not in (running.dir / "report.html").read_text().lower()
 
 
-def test_results_made_with_the_old_spelling_are_kept_with_a_warning(launch):
+def test_results_made_with_the_old_spelling_are_stale(launch):
     spec = "grid: {share: [0.5, 1.0]}\nstages: {work: {command: 'echo {args}'}}\n"
     done = launch(spec)
     assert "spelling" not in launch(spec).output
@@ -49,12 +49,9 @@ def test_results_made_with_the_old_spelling_are_kept_with_a_warning(launch):
     (done.dir / "journal.jsonl").write_text(
         "".join(json.dumps(x, separators=(",", ":")) + "\n" for x in lines)
     )
-    warned = launch(spec)
-    assert warned.code == 0 and "nothing to do" in warned.output
-    assert (
-        "1 finished stage got values in another spelling" in warned.output and "--rerun work" in warned.output
-    )
-    launch(spec, "--rerun", "work", "--only", "share=1")
+    refused = launch(spec)
+    assert refused.code == 2 and "another spelling: --share=1.0 (1 x work)" in refused.output
+    assert launch(spec, "--stale", "rerun").executed == ["share=1:work"]
     assert "spelling" not in launch(spec).output
 
 

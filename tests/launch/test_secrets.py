@@ -213,6 +213,10 @@ def test_private_files_are_left_out_and_named(tmp_path):
         "account.json": '{"private_key": "-----BEGIN PRIVATE KEY-----\\nMADEUP01"}',
         "setup.sh": "export HF_TOKEN=hf_MADEUP02",
         "keys.py": 'OPENAI_API_KEY = "sk-MADEUP03"',
+        "a.py": "wandb.login(key='0123456789abcdef0123456789abcdef01234567')",
+        "b.py": "os.environ.setdefault('WANDB_API_KEY', '0123456789abcdef0123456789abcdef01234567')",
+        "c.py": "p.add_argument('--api-key', type=str, default='MADEUP0123456789abc')",
+        "d.py": "URL = 'https://hooks.slack.com/services/T01/B01/MADEUP0123456789abc'",
         "requirements.txt": "--extra-index-url https://me:MADEUP04@example.invalid/simple",
         "other.yaml": 'params: {pw: MADEUP05}\nstages: {a: {env: {DB_PASSWORD: "{pw}"}}}',
     }
@@ -252,3 +256,14 @@ def test_a_frozen_stage_reads_a_file_that_is_left_out_and_an_edit_is_noticed(lau
     write(tmp_path, {"keys.py": 'API_KEY = "MADEUP002"'})
     again = launch(spec)
     assert again.code == 2 and "keys.py changed" in again.output and not leaks(again.dir, again.output)
+
+
+def test_a_secret_from_a_file_is_in_no_log_and_no_diff(launch, tmp_path):
+    code = "open('conf.yaml'); print(open('.env').read(), open('kaggle.json').read())"
+    files = {".env": "SERVICE_API_KEY=MADEUP01\n", "kaggle.json": '{"key": "MADEUP0123456789ab"}'}
+    write(tmp_path, files | {"work.py": code, "conf.yaml": "api_key: null"})
+    spec = "grid: {secret: [gaussian]}\nstages: {a: {command: 'python work.py {secret}'}}\n"
+    assert launch(spec).executed == ["secret=gaussian:a"]
+    write(tmp_path, {"conf.yaml": "api_key: MADEUP02"})
+    refused = launch(spec)
+    assert "conf.yaml changed" in refused.output and not leaks(refused.dir, refused.output)

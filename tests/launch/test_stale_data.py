@@ -173,3 +173,45 @@ def test_a_new_version_of_an_imported_package_is_stale(launch, tmp_path, stage):
     assert refused.code == 2 and re.search(r"the package used.* \(1.0 -> 1.1\) changed", refused.output)
     assert launch(spec, "--stale", "keep", env=env).results.runs.stale.all()
     assert launch(spec, env=env).code == 0
+
+
+def test_a_new_config_or_partition_in_a_folder_that_is_read_whole_is_stale(launch, tmp_path):
+    code = """
+        import glob, pyarrow.parquet as pq
+        tasks = [open(path).read() for path in glob.glob("tasks/*.yaml")]
+        options = glob.glob("options/*.yaml"), open("options/a.yaml").read(), pq.read_table("parts")
+    """
+    write(
+        tmp_path, {"work.py": code} | dict.fromkeys(["tasks/a.yaml", "options/a.yaml", "options/b.yaml"], "")
+    )
+    save_table(tmp_path / "parts/0.parquet", 1)
+    spec = "stages:\n  work: {command: python work.py}\n"
+    assert launch(spec).code == 0
+    write(tmp_path, dict.fromkeys(["tasks/b.yaml", "options/c.yaml"], ""))
+    save_table(tmp_path / "parts/year=2/0.parquet", 1)
+    said = launch(spec).output
+    assert "tasks/*.yaml changed" in said and "parts/*/ changed" in said and "options" not in said
+
+
+def test_frozen_stages_do_not_find_a_module_that_was_added_since(launch, start, tmp_path):
+    code = """
+        import os, sys, time
+        while sys.argv[1] == "1" and not os.path.exists("go"):
+            time.sleep(0.05)
+        try:
+            from local import SCALE
+        except ImportError:
+            SCALE = 1
+        print("scale", SCALE)
+    """
+    write(tmp_path, {"work.py": code})
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    spec = "freeze: true\ngrid: {n: [0, 1]}\nstages: {t: {command: 'python work.py {n}', parse: 'scale (?P<x>.)'}}\n"
+    running = start(spec)
+    running.until(lambda: any(event["event"] == "end" for event in running.events))
+    write(tmp_path, {"local.py": "SCALE = 9"})
+    subprocess.run(["git", "add", "local.py"], cwd=tmp_path, check=True)
+    write(tmp_path, {"go": ""})
+    assert running.wait().results.runs["t.x"].tolist() == [1, 1]
+    subprocess.run(["git", "rm", "-q", "--cached", "local.py"], cwd=tmp_path, check=True)
+    assert launch(spec, "--stale", "pin", "--set", "n=[0,1,2]").results.runs["t.x"].tolist() == [1, 1, 1]

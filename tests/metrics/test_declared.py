@@ -92,7 +92,7 @@ def test_a_threshold_holds_for_a_float32_of_it():
         ((2, 1, math.nan), 1, True),
         ((2, 1, "NaN"), 1, True),
         ((2, 1, math.inf), 1, True),
-        ((2, 1, 1e6), 1, True),
+        ((2, 1, 1e6), 1, False),
         ((-1, -50, -2), -50, False),
     ],
 )
@@ -110,11 +110,20 @@ def test_nan_is_not_averaged_away(take):
     )
 
 
+def test_a_nan_before_the_first_number_is_no_value():
+    assert reduced(losses(math.nan, 1, 3), m={"of": "t.loss", "take": "mean"}).values()["m"] == (2, False)
+
+
+def test_another_key_that_ends_in_nan_is_only_a_doubt():
+    reducer = reduced([row | {"acc": 0.5} for row in losses(1, math.nan)], m={"of": "t.acc", "take": "max"})
+    assert reducer.values()["m"] == (0.5, False) and "may have diverged" in next(reducer.warnings())
+
+
 def test_a_nan_that_the_trainer_logs_as_zero_does_not_win():
     rows = [{"loss": 2, "grad_norm": 1.0, "acc": 0.5}, {"loss": 0.0, "grad_norm": math.nan, "acc": 0.5}]
     metrics = {"best": BEST, "last": {"of": "t.loss"}, "acc": {"of": "t.acc", "take": "mean"}}
     taken = reduced(rows, rows[-1], **metrics).values()
-    assert taken["best"] == (2, True) and taken["acc"] == (0.5, True) and math.isnan(taken["last"].value)
+    assert taken["best"] == (2, True) and taken["acc"] == (0.5, False) and math.isnan(taken["last"].value)
 
 
 def test_what_was_returned_is_the_last_value_but_no_further_row():

@@ -9,12 +9,14 @@ import pytest
 from support.launches import write
 from sweeps.metrics import hints
 from sweeps.metrics.files import File
+from sweeps.metrics.parsing import Parser
 from sweeps.metrics.reading import Growing, Reader
+from sweeps.metrics.steps import STAMP
 
 
 def read(*folders, globs=("**",), checkpoint=None, is_whole=True):
     reader = Reader(list(map(str, folders)), checkpoint and str(checkpoint), list(globs), is_whole)
-    return list(reader.rows()), reader.warnings()
+    return [{k: v for k, v in row.items() if k != STAMP} for row in reader.rows()], reader.warnings()
 
 
 def curve(rows, key):
@@ -159,6 +161,8 @@ TABLE = [{"step": 1, "loss": 0.5}, {"step": 2, "loss": 0.25}]
         ("a.csv", 'sep=,\n"step","loss"\n"1","0.5"\n"2","0.25"\n'),
         ("a.csv", "   step,    loss\n      1,  tensor(0.5, device='cuda:0')\n      2,    0.25\n"),
         ("a.csv", "step,loss,acc\n1,0.5,N/A\n2,0.25,\n"),
+        ("a.txt", "| step | loss |\n|---|---|\n| 1 | 0.5 |\n| 2 | 0.25 |\n"),
+        ("a.csv", "step,loss\n# a, comment\n1,0.5\n2,0.25\n,\n,\n"),
         ("progress.txt", "step\tloss\n1\t0.5\n2\t0.25\n"),
         ("a.dat", "# step loss\n1.0e+00 5.0e-01\n2.0e+00 2.5e-01\n"),
         ("log.txt", '{"step": 1, "loss": 0.5}\n{"step": 2, "loss": 0.25, "acc": null}\n'),
@@ -173,6 +177,10 @@ TABLE = [{"step": 1, "loss": 0.5}, {"step": 2, "loss": 0.25}]
 def test_a_table_is_the_same_however_it_was_saved(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert read(tmp_path, globs=[name]) == (TABLE, [])
+    if "{" not in text:
+        (tmp_path / name).rename(tmp_path / "stdout.log")
+        printed = Parser(str(tmp_path), "csv").read(final=True)
+        assert [{key: value for key, value in row.items() if value is not None} for row in printed] == TABLE
 
 
 def test_pandas_reads_the_same_from_its_own_csv(tmp_path):
@@ -239,12 +247,28 @@ def test_lists_in_a_json_file_keep_their_names(tmp_path):
     assert "holds only the last" in read(tmp_path)[1][0]
 
 
-def test_a_loss_that_pandas_leaves_empty_in_the_end_is_nan(tmp_path):
-    pd.DataFrame({"epoch": range(3), "loss": [1, 0.2, math.nan]}).to_csv(tmp_path / "a.csv", index=False)
-    rows, warnings = read(tmp_path)
-    assert math.isnan(rows[-1]["loss"]) and "taken for NaN" in warnings[0]
-    write(tmp_path, {"a.csv": "epoch,loss,acc\n0,1,\n1,0.2,\n2,,0.9\n"})
-    assert not read(tmp_path)[1]
+@pytest.mark.parametrize(
+    ("text", "is_nan"),
+    [
+        ("epoch,x\n0,1\n1,0.2\n2,\n", True),
+        ("epoch,x,acc\n0,1,0.5\n1,0.2,0.6\n2,,0.1\n3,,0.1\n", True),
+        ("epoch,x\n0,0.5\n1,\n", True),
+        ('x\n0.5\n0.2\n""\n', True),
+        ('{"epoch": 0, "x": 1}\n{"epoch": 1, "x": 0.5}\n{"epoch": 2, "x": null}\n', True),
+        ("epoch,x,acc\n0,1,\n1,0.2,\n2,,0.9\n", False),
+        ("epoch,x,acc\n0,1,0.5\n1,0.2,0.6\nbest,,0.6\n", False),
+        ("epoch,x,loss\n0,,0.9\n1,0.2,0.8\n2,,0.7\n", False),
+        ("epoch,x,loss\n0,0.2,0.9\n1,,0.8\n", False),
+    ],
+)
+def test_a_curve_that_ends_in_empty_cells_is_nan_but_not_for_a_gap_or_a_summary(tmp_path, text, is_nan):
+    write(tmp_path, {"a.txt": text})
+    assert math.isnan([row["x"] for row in read(tmp_path, globs=["a.txt"])[0] if "x" in row][-1]) == is_nan
+
+
+def test_a_header_may_have_numbers(tmp_path):
+    write(tmp_path, {"a.csv": "epoch,0,1\n1,0.5,0.25\n"})
+    assert read(tmp_path) == ([{"epoch": 1, "0": 0.5, "1": 0.25}], [])
 
 
 def test_a_separator_in_a_cell_is_text(tmp_path):

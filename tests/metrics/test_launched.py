@@ -41,6 +41,7 @@ SPEC = r"""
 RIGHT = {
     "streams.loss": 0.2, "bar.loss": 0.4, "dicts.loss": 0.4, "arrays.loss": 0.25, "arrays.reward": 79.0,
     "wrapped.a": 0.25, "wrapped.b": 0.5, "wrapped.c": 79.0, "wrapped.d": 0.31,
+    "cut.pace": 1234567, "cut.gain": -21.5, "cut.drift": 3.2e-05,
     "tables.loss": 0.4, "tables.epoch": 2, "tables.seconds": 31.5,
 }  # fmt: skip
 
@@ -54,7 +55,7 @@ def test_the_tables_get_the_numbers_that_programs_printed(launch, tmp_path):
     assert list(results.metrics.query("stage == 'dicts'").epoch) == [1.0, 1.5, 2.0]
     warned = {row.stage for row in results.stages.itertuples() if "`parse" in " ".join(row.warnings)}
     assert warned == {"cut", "cases"}
-    assert all(f"'{key}'" in done.output for key in ("pace", "gain", "drift", "rate", "name"))
+    assert all(f"'{key}'" in done.output for key in ("rate", "name"))
 
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "sweeps", "logs", done.dir, results.runs.run[0], "bar"]

@@ -51,7 +51,7 @@ def test_rows_can_be_read_while_the_stage_runs(tmp_path, monkeypatch, inotify):
                 log.write(f"loss={loss}\n")
             while not (rows := list(parser.read())) and time.monotonic() < deadline:
                 time.sleep(0.005)
-            assert rows == [{"loss": loss}]
+            assert [row["loss"] for row in rows] == [loss]
     assert losses(tmp_path) == ([0, 1, 2, 3], [])
 
 
@@ -60,7 +60,7 @@ def test_a_line_after_a_silence_is_not_held_back_from_the_rule_that_stops_trials
     parser = Parser(str(tmp_path), PARSE)
     with order.Recorder(str(tmp_path), PARSE):
         (tmp_path / "stdout.log").write_text("loss=1\n")
-        assert eventually(lambda: list(parser.read())) == [{"loss": 1}]
+        assert eventually(lambda: [row["loss"] for row in parser.read()]) == [1]
 
 
 BAR = """
@@ -112,8 +112,7 @@ def test_a_record_that_is_cut_or_ahead_of_its_logs_loses_no_row(tmp_path):
     assert [row["loss"] for row in parser.read(final=True)] == [1, 0.25, 3]
 
 
-@pytest.mark.parametrize("parse", [None, "csv", "jsonl"])
-def test_a_stage_without_patterns_is_not_watched(tmp_path, parse):
+def test_a_stage_without_parse_is_not_watched(tmp_path):
     threads = threading.active_count()
-    with order.Recorder(str(tmp_path), parse):
+    with order.Recorder(str(tmp_path), None):
         assert threading.active_count() == threads and os.listdir(tmp_path) == []

@@ -44,7 +44,7 @@ LABELS = "a row for each 'name', and runs.parquet holds only the last. All are i
         ("Hello, world\nname,ms\nfast,1.5\nwarming, up\nname,ms\nslow,2\n", [{"name": "fast", "ms": 1.5}, {"name": "slow", "ms": 2}], LABELS),
         ("starting\n42\nn,ms\r\n1,nope\n2,3\n", [{"n": 1, "ms": "nope"}, {"n": 2, "ms": 3}], None),
         ("ms\n1\nwarming\n2\n", [{"ms": 1}, {"ms": 2}], None),
-        ('a,b\n"x, y",1e3\nz,NA\n', [{"a": "x, y", "b": 1000.0}, {"a": "z", "b": "NA"}], "'b' as a number in some"),
+        ('a,b\n"x, y",1e3\nz,NA\n', [{"a": "x, y", "b": 1000.0}, {"a": "z", "b": None}], None),
         ("nothing here\n", [], "found no rows"),
         ("epoch,loss\n1,0.9\n2,0.4\n,\n\nthreads,seconds\n8,31.5", [*LOSSES, {"threads": 8, "seconds": 31.5}], None),
         ("epoch,loss\n1,0.9\n2,0.4\nthreads,seconds\n8,31.5", [*LOSSES, {"threads": 8, "seconds": 31.5}], None),
@@ -123,24 +123,7 @@ def test_a_wrapped_number_is_a_number(parsed, text):
 @pytest.mark.parametrize(
     ("pattern", "output", "warning"),
     [
-        (r"loss (?P<loss>[\d.]+)", "loss 0.5\nloss 3.2e-05\n", "only the first part of a number as 'loss'"),
-        (r"loss (?P<loss>\d+)", "loss 0.5\n", "only the first part of a number as 'loss'"),
-        (r"rate (?P<x>[\d.]+)", "rate 12,500", "the first part"),
-        (r"rate (?P<x>[\d.]+)", "rate 0,5 s", "the first part"),
-        (r"rate (?P<x>\d+)\S* s", "rate 1.5 s", "the first part"),
-        (r"(?P<x>\d+) ns/iter", "sort: 1,234,567 ns/iter", "the last part"),
-        (r"(?P<x>[\d.]+) s", "took 1,234.5 s", "the last part"),
-        (r"(?P<x>\d+) s", "took 1.5 s", "the last part"),
-        (r"(?P<x>[\d.]+) dB", "filter -21.5 dB", "the last part"),
-        (r"gain\D*(?P<x>[\d.]+)", "gain: \u221221.5", "the last part"),
-        (r"(?P<x>[\d.]+) ppm", "clock 3.2e-05 ppm", "the last part"),
-        (r"(?P<x>[-\d.]+) ppm", "clock 3.2e-05 ppm", "the last part"),
-        (r"loss.*(?P<x>\d+\.\d+)", "loss 12.5", "the last part"),
-        (r"loss (?P<loss>[\d.]+)", "loss 0.5\nloss nan\n", "passes over lines whose 'loss' is nan"),
-        (r"gain (?P<gain>[\d.]+)", "gain 0.5\ngain -0.25\n", "passes over lines whose 'gain' is nan"),
-        (r"lr (?P<x>[\d.]+) ok", "lr 0.5 ok\nlr 1e-05 ok\n", "passes over"),
-        (r"n (?P<x>\d+) ok", "n 999 ok\nn 1,000 ok\n", "passes over"),
-        (r"loss (?P<x>[\d.]+)", "loss 0.5\nloss tensor(0.4)\n", "passes over"),
+        (r"rate (?P<x>[\d.]+)", "rate 12,500", "records NaN"),
         (r"acc (?P<acc>\S+)", "acc 55.0%\n", "reads 'acc' as text, for the '%'"),
         (r"a=(?P<a>\S+)", "a=0.5,b=2", "for the ','"),
         (r"rate (?P<rate>\S+)", "rate 900\nrate 12,500\n", "'rate' as text, for the comma in its number, which is ambiguous"),
@@ -157,8 +140,35 @@ def test_a_wrapped_number_is_a_number(parsed, text):
         (r"(?P<at>\S+) (?P<x>\S+)", "10:00:01 5\n10:00:02 4", None),
     ],
 )  # fmt: skip
-def test_a_pattern_that_misreads_numbers_gets_a_warning(parsed, pattern, output, warning):
+def test_a_pattern_gets_a_warning_where_there_is_doubt(parsed, pattern, output, warning):
     assert is_just(parsed(output, pattern)[1], warning)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "value"),
+    [
+        (r"loss (?P<x>[\d.]+)", "loss 3.2e-05", 3.2e-05),
+        (r"loss (?P<x>\d+)", "loss 0.5", 0.5),
+        (r"rate (?P<x>\d+)\S* s", "rate 1.5 s", 1.5),
+        (r"(?P<x>\d+) ns/iter", "sort: 1,234,567 ns/iter", 1234567),
+        (r"(?P<x>[\d.]+) s", "took 1,234.5 s", 1234.5),
+        (r"(?P<x>\d+) s", "7 took 1.5 s", 1.5),
+        (r"(?P<x>[\d.]+) dB", "filter -21.5 dB", -21.5),
+        (r"gain\D*(?P<x>[\d.]+)", "gain: \u221221.5", -21.5),
+        (r"(?P<x>[-\d.]+) ppm", "clock 3.2e-05 ppm", 3.2e-05),
+        (r"e (?P<x>[\d.]+)", "e 1.5D-03", 1.5e-03),
+        (r"loss.*(?P<x>\d+\.\d+)", "loss 12.5", 12.5),
+        (r"loss (?P<x>[\d.]+)", "loss nan", math.nan),
+        (r"loss (?P<x>\d+\.\d+) ok", "loss inf ok", math.inf),
+        (r"gain (?P<x>[\d.]+)", "gain -0.25", -0.25),
+        (r"lr [\d.]+ loss (?P<x>\S+)", "lr 1e-05 loss 2", 2),
+        (r"loss (?P<x>[\d.]+)", "loss tensor(0.4)", 0.4),
+        (r"rate (?P<x>[\d.]+)", "rate 0,5 s", math.nan),
+        (r"n (?P<x>\d+) ok", "n 1,000 ok", math.nan),
+    ],
+)
+def test_a_number_is_read_whole_or_has_no_value(parsed, pattern, line, value):
+    assert repr(parsed(line, pattern)[0]) == repr([{"x": value}])
 
 
 def test_a_bar_in_the_style_of_keras_gives_each_of_its_values(parsed):

@@ -187,7 +187,9 @@ def test_rows_of_all_three_kinds_are_there_while_the_stage_runs(start, tmp_path)
     assert sweeps_command("launch", tmp_path / "spec.yaml", "--out", running.dir, "--update").returncode == 0
     (tmp_path.parent / f"go-{tmp_path.name}").touch()
     assert running.wait().code == 0 and running.results.runs.least[0] == 4
-    assert running.results.metrics.equals(so_far.rename(columns={"printed": "shown"}))
+    assert running.results.metrics.drop(columns="time").equals(
+        so_far.drop(columns="time").rename(columns={"printed": "shown"})
+    )
 
 
 def test_rows_come_from_a_node_without_our_files_while_it_runs(start, isolated_as_root, tmp_path):
@@ -233,4 +235,4 @@ def test_the_results_example_stays_traced_in_its_own_folder(launch):
     assert again[1] == folder  # a whole float makes nothing stale
     assert run.test_error == json.loads((folder / "results.json").read_text())["test"]["mse"]
     (files,) = sweeps.load(folder.parents[2]).manifest["code"].values()
-    assert sorted(files) == ["fit.py", "points.csv"]
+    assert sorted(files) == ["fit.py", "package:numpy", "points.csv"]

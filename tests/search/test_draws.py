@@ -194,7 +194,8 @@ def test_samples_grow_by_looks_and_a_baseline_only_as_far_as_needed():
         ({"from": 1, "to": 3, "step": 1, "log": True}, [1, 2, 3]),
         ({"from": 1e3, "to": 3e3, "step": 1e3}, [1000, 2000, 3000]),
         ({"from": 0, "to": 1, "step": 0.5}, [KeptFloat(0), 0.5, KeptFloat(1)]),
-        ({"from": 3, "to": 17, "round": 8}, [0, 8, 16]),
+        ({"from": 3, "to": 17, "round": 8}, [8, 16]),
+        ({"from": 3, "to": 17, "round": 8, "clip": False}, [0, 8, 16]),
     ],
 )
 def test_stepped_values_are_exact(keys, values):

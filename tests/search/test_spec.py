@@ -1,5 +1,7 @@
 """What is refused, and what is warned of, before a search starts."""
 
+import math
+
 import pytest
 
 from sweeps.errors import SweepError
@@ -114,3 +116,15 @@ def test_luck_that_would_pass_for_a_result_is_warned_of(plan):
     assert "keeps the search's seed" in plan(X, {"params": {"seed": 0}}, confirm={"repeats": 3}).warnings[0]
     assert "as if they were" in plan(X, {"params": {"epochs": 1}}, confirm={"epochs": [2, 3, 4]}).warnings[0]
     assert "only finds lucky runs" in plan({"seed": [1, 2]}).warnings[0]
+
+
+def test_nan_is_within_no_bounds():
+    search = {
+        "space": {"x": [1, 2]},
+        "metric": "t.x",
+        "goal": "min",
+        "trials": 2,
+        "stop_early": {"keep": math.nan},
+    }
+    with pytest.raises(SweepError, match="a share from"):
+        load_plan({"search": search, "stages": {"t": {"command": "echo {x}"}}})

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from sweeps.metrics.declared import Declared
+from sweeps.plan.halving import Curve
 from sweeps.plan.stopping import Stopper
 from sweeps.plan.trials import Result, Trial
 from sweeps.spec.model import Halving
@@ -25,7 +26,7 @@ def verdicts(judge, *curves):
 
 
 def test_only_the_best_third_at_a_rung_go_on():
-    said = verdicts(stopper(), *(rows(loss) for loss in (5, 6, 4, 4, 4.5, math.nan, 4.4, 9, 4.3)))
+    said = verdicts(stopper(), *(rows(loss) for loss in (5, 6, 4, 4, 4.5, math.inf, 4.4, 9, 4.3)))
     assert [bool(reason) for reason in said] == [False, True, False, False, True, True, True, True, False]
     assert said[1] == "at epoch 1, its loss had place 2 of 2 trials"
 
@@ -42,6 +43,25 @@ def test_the_counter_may_have_rows_of_its_own_or_be_left_out():
 
     assert "at epoch 1" in verdicts(stopper(), apart(1), apart(2))[1]
     assert "at logged value 3" in verdicts(stopper(by=None), apart(1) * 3, apart(1) * 2 + apart(2))[1]
+
+
+def test_a_first_value_of_nan_is_not_the_worst():
+    assert verdicts(stopper(), rows(5, 4, 3), rows(math.nan, 2, 1)) == [None, None]
+
+
+def test_a_trial_is_not_compared_with_one_that_had_longer():
+    late = [{"epoch": 0.94, "loss": 1}, {"epoch": 1.88, "loss": 0.6}]
+    assert verdicts(stopper(), late, rows(0.8)) == [None, None] and verdicts(stopper(), late, rows(1.1))[1]
+
+
+def test_a_metric_without_a_value_is_not_worked_out_at_every_row():
+    sizes = []
+    assert not list(
+        Curve(Halving("epoch", 1, 3), "loss", lambda so_far: sizes.append(len(so_far))).extend(
+            rows(*[1] * 3000)
+        )
+    )
+    assert sum(sizes) < 15 * 3000
 
 
 def test_a_trial_at_its_last_step_is_not_stopped():

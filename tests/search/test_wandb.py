@@ -138,7 +138,7 @@ RANDOM = "method: random\nrun_cap: 5\n"
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("method: random\n" + X, "sweep.yaml:2: method: without `run_cap`"),
+        ("method: random\nparameters: {x: {value: 1}}", "sweep.yaml:2: method: this would make the same run"),
         ("method: grid\n" + X, "sweep.yaml:3: parameters.x: a grid cannot go through a uniform"),
         ("method: custom\n" + X, "method: this must be grid, random or bayes"),
         ("method: bayes\nrun_cap: 5\n" + X, "needs a metric"),
@@ -164,6 +164,15 @@ def test_what_cannot_be_carried_over_is_refused_by_name(sweep, text, expected):
     with pytest.raises(SweepError) as raised:
         sweep(text)
     assert expected in str(raised.value)
+
+
+def test_an_endless_sweep_runs_until_it_is_cancelled_with_the_program_that_is_given(start, tmp_path):
+    write(tmp_path, {"other.py": ""})
+    running = start("method: random\n" + X, "--program", "other.py")
+    running.until(lambda: sum(event["event"] == "end" for event in running.events) > 3)
+    assert sweeps_command("cancel", running.dir).returncode == 0
+    assert "until you stop it" in running.wait().output
+    assert running.results.manifest["spec"]["stages"]["train"]["gpus"] == "auto"
 
 
 def test_convert_prints_the_spec_that_launch_would_use(sweep, tmp_path):

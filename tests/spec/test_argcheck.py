@@ -1,4 +1,4 @@
-"""A program whose argparse ends up with another value than was sent gets a warning, and a correct one gets none."""
+"""A program whose argparse ends up with another value than was sent fails, and a correct one does not."""
 
 import os
 import subprocess
@@ -23,13 +23,15 @@ def warnings(plan, tmp_path):
         made = plan(f"grid: {{k: [{values}]}}\nstages: {{go: {{command: 'echo {command}'}}}}")
         given = resolve.invocation_of(made.grid, made.stages[0], made.runs[0], {})
         code += "" if "parse_" in code else "; p.parse_args()"
-        subprocess.run(
+        done = subprocess.run(
             [sys.executable, "-S", "-c", START + PARSER + code, *given.command[1:]],
             env=os.environ | given.env | {"SWEEPS_DIR": str(tmp_path)},
             cwd=ROOT,
-            check=True,
         )
-        return argcheck.take_warnings(tmp_path)
+        errors, doubts = argcheck.verdicts(tmp_path)
+        is_left_out = len(given.command) == 1 + ("fit" in command)
+        assert done.returncode == (bool(errors) and not is_left_out) and not (doubts and values != "null")
+        return errors + doubts
 
     return warnings
 

@@ -49,8 +49,8 @@ def test_however_rows_are_cut_into_pieces_the_table_is_the_same(
         patch.setattr(metrics_table, "_SPARSE", sparse)
         assert derived.write_all(sweep.folder, sweep.state) == []
     table, rows = pq.read_table(sweep.folder / "metrics.parquet"), [row for log in logs for row in log]
-    assert table.column_names[8:] == list(dict.fromkeys(key for row in rows for key in row))
-    for key in table.column_names[8:]:
+    assert table.column_names[9:] == list(dict.fromkeys(key for row in rows for key in row))
+    for key in table.column_names[9:]:
         assert table[key].combine_chunks() == typed_array([row.get(key) for row in rows])
     owners = [{"run": f"r{run}", "index": index} for run, log in enumerate(logs) for index in range(len(log))]
     assert table.select(["run", "index"]).to_pylist() == owners
@@ -63,7 +63,7 @@ def test_memory_follows_the_values_and_not_rows_times_keys(sweep_in, tmp_path):
     before = pa.total_allocated_bytes()
     table = table_of(tmp_path)
     assert pa.total_allocated_bytes() - before < 10e6  # one number a cell would be 160 MB
-    assert table.shape == (10_000, 2009) and table["k7"].drop_null().to_pylist() == [3.5] * 5
+    assert table.shape == (10_000, 2010) and table["k7"].drop_null().to_pylist() == [3.5] * 5
 
 
 def test_some_columns_of_some_runs_read_alike_from_the_file_and_from_the_journal(sweep_in, tmp_path):
@@ -72,7 +72,7 @@ def test_some_columns_of_some_runs_read_alike_from_the_file_and_from_the_journal
     sweep.run(1, [{"acc": 0.5, "step": 0}])
     sweep.finish()
     for _ in ("journal", "file"):
-        assert Snapshot(tmp_path).metric_columns[7:] == ["superseded", "step", "loss", "acc"]
+        assert Snapshot(tmp_path).metric_columns[7:] == ["superseded", "time", "step", "loss", "acc"]
         found = table_of(tmp_path, run_ids=["r1"], columns=["acc", "run_id", "loss", "unknown"])
         assert list(found.to_pydict().items()) == [("run_id", ["r1"]), ("loss", [None]), ("acc", [0.5])]
         derived.write_all(tmp_path, sweep.state)

@@ -109,16 +109,10 @@ def bands(curve: Curve, by: Names | None, ax: Axes | None = None) -> Figure:
 
 
 def _lines(curve: Curve) -> dict[int, Line]:
-    """Each run's line. Where attempts overlap the later one counts, and values at one step are averaged."""
+    """Return each run's line. Values at one step are averaged."""
     rows = curve.rows
-    steps = rows[curve.x]
-    if curve.x == "index":  # it starts again in each attempt
-        lengths = rows.groupby(["row", "attempt"])["index"].max() + 1
-        before = (lengths.groupby("row").cumsum() - lengths).rename("before")
-        steps = steps + rows[["row", "attempt"]].join(before, on=["row", "attempt"])["before"]
-    points = rows[["row", "attempt"]].assign(x=numbers(steps), y=numbers(rows[curve.key]))
+    points = rows[["row"]].assign(x=numbers(rows[curve.x]), y=numbers(rows[curve.key]))
     points = points[np.isfinite(points["x"]) & np.isfinite(points["y"])]
-    points = points[points["attempt"] == points.groupby(["row", "x"])["attempt"].transform("max")]
     averaged = points.groupby(["row", "x"], as_index=False)[["y"]].mean()
     return {
         own["row"].iloc[0]: (own["x"].to_numpy(), own["y"].to_numpy()) for _, own in averaged.groupby("row")

@@ -46,7 +46,7 @@ def curves(curve: Curve, by: Names | None = None, ax: Axes | None = None) -> Fig
     ]
     figure, (panel,) = new_plot(curve.label, caption, 3.7, doubts=doubts, ax=ax)
     handles = {}
-    for _, own in rows.groupby(["row", "attempt"], sort=False):
+    for _, own in rows.groupby("row", sort=False):
         row = own["row"].iloc[0]
         style = {"color": colour(line[row]), "linestyle": dashes(line[row]), "lw": 1.3, "alpha": 0.8}
         (handle,) = panel.plot(numbers(own[x]), numbers(own[key]), **style)

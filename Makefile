@@ -3,6 +3,8 @@ BIN := .venv/bin
 PYTEST := -m pytest --numprocesses auto --dist loadgroup
 OLDEST ?= .venv/oldest
 CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda || true)
+# The pinned releases need Python 3.11. An older one gets the newest that it can have.
+PINS = $(shell $(PYTHON) -c 'import sys; print("--constraint constraints.txt" * (sys.version_info >= (3, 11)))')
 
 .PHONY: demo test test-slurm test-oldest install-oldest
 
@@ -18,7 +20,7 @@ test: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet $(PINS) --editable '.[dev]'
 	touch $@
 
 # The Slurm recipes, under a Slurm that the tests start. Needs root, and Debian's slurm-wlm or the like.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
@@ -35,3 +37,11 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def compute_of(header: Mapping[str, Any]) -> str:
+    """Return words such as "12.5 CPU hours, 3.1 GPU hours" for a manifest; none for one that lacks the figures."""
+    hours = {kind: header.get(f"{kind.lower()}_hours") for kind in ("CPU", "GPU")}
+    return ", ".join(
+        f"{n:,.{max(1, 1 - math.floor(math.log10(n)))}f} {kind} hours" for kind, n in hours.items() if n
+    )

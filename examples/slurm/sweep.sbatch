@@ -23,6 +23,8 @@ temp=$(mktemp -d "${RAY_TMPDIR:-/tmp}/ray-XXXXXX")
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token temp
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
 unset RAY_ADDRESS
+# Of the two minutes, the stages get this long to save. The rest is for their files and the tables.
+export SWEEPS_GRACE=${SWEEPS_GRACE:-90s}
 
 # Holds a Ray node until SIGTERM. Ray gives up on a slow start, as from a cold file system, so it gets three tries.
 ray_node() {

@@ -10,6 +10,14 @@ from sweeps.node.sources import Paths
 from sweeps.schedule.ledger import Node, Seat, Shape
 
 
+class LostAttempt(NamedTuple):
+    """One whose job is to go on, and whose nodes may hold more of its work than the results folder does."""
+
+    checkpoint: str
+    dirs: list[str]
+    read: list[str]  # the globs of its metric files
+
+
 class LaunchInfo(NamedTuple):
     """What a backend must know of the launch that it serves."""
 
@@ -20,6 +28,7 @@ class LaunchInfo(NamedTuple):
     inputs: list[str]  # patterns of files that every node must get, whatever their size
     bundled: bool
     servers: Callable[[bool], Collection[ForkServer]]  # to start early, given whether the node can fork
+    lost_attempts: Callable[[], list[LostAttempt]] = list
 
 
 class Source(NamedTuple):
@@ -64,6 +73,7 @@ class NodeShared(NamedTuple):
 
     node: str
     held: dict[str, int]
+    is_firm: bool = True  # False: it is in use, and yet could be shared
 
 
 class Ended(NamedTuple):
@@ -136,6 +146,14 @@ class Backend(abc.ABC):
 
     def publish(self, counts: Mapping[str, int]) -> None:  # noqa: B027
         """Show the number of stages by status, where the backend has a place for it."""
+
+    @property
+    def is_recovering(self) -> bool:
+        """Whether a node that is joining may yet bring a newer checkpoint."""
+        return False
+
+    async def conclude(self, status: int, counts: str) -> None:  # noqa: B027
+        """Show the launch's exit status and its counts of stages, where the backend has a place for them."""
 
     async def close(self) -> None:
         for task in self._tasks:

@@ -6,6 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 from sweeps.backends.base import Assignment, Backend, Emit, Ended, LaunchInfo, NodeJoined
+from sweeps.backends.gpu_claims import GpuClaims
 from sweeps.backends.replicas import as_group
 from sweeps.node import client, foreground
 from sweeps.node.attempt import AttemptRequest, ForkServer, Outcome
@@ -30,18 +31,21 @@ class LocalBackend(Backend):
         self._in_foreground = in_foreground
         for server in () if in_foreground else launcher.servers(self._host.can_fork):
             self._host.server(server)
-        hardware = self._host.describe()["hardware"]
+        hardware = (about := self._host.describe())["hardware"]
         indices = ",".join(map(str, range(len(hardware["gpus"]) if gpus is None else gpus)))
         self._gpus = ids_in(launcher.environment.get("CUDA_VISIBLE_DEVICES", indices))[:gpus]
         resources = {"CPU": cpus or usable_cpus(), "GPU": len(self._gpus), "memory": hardware["memory_bytes"]}
         node = Node("local", (hardware["hostname"],), resources, gpu_bytes=gpu_sizes(hardware, self._gpus))
+        node.shares_gpus, self._claims = about["gpus_can_be_shared"], GpuClaims(node, self._gpus, hardware)
         self._joined = NodeJoined(node, hardware, launcher.paths, self._host.can_fork and not in_foreground)
         self._threads = ThreadPoolExecutor(10_000)  # made as needed: one waits for each process
         self._tokens: dict[str, str] = {}
 
     async def open(self, emit: Emit) -> None:
         await super().open(emit)
+        self._joined.node.in_use = await self._claims.look()
         emit(self._joined)
+        self.spawn(self._claims.watch(emit))
 
     @property
     def nodes(self) -> list[Node]:
@@ -64,13 +68,14 @@ class LocalBackend(Backend):
         self._threads.shutdown(wait=False)
 
     async def _run(self, attempt: Assignment) -> None:
-        requests, gpus = attempt.requests, [[self._gpus[i] for i in seat.gpus] for seat in attempt.seats]
-        if attempt.grouped:
-            requests = as_group(requests, ["local"] * len(gpus), gpus, "127.0.0.1", self._host.free_port())
-        replicas = zip(requests, gpus, attempt.servers, strict=True)
-        outcomes = await asyncio.gather(
-            *(self._execute(r.on_gpus(own), server) for r, own, server in replicas)
-        )
+        with self._claims.taken(attempt.seats) as gpus:
+            requests = attempt.requests
+            if attempt.grouped:
+                requests = as_group(requests, [("local", "")] * len(gpus), gpus, self._host.free_port())
+            replicas = zip(requests, gpus, attempt.servers, strict=True)
+            outcomes = await asyncio.gather(
+                *(self._execute(r.on_gpus(own), server) for r, own, server in replicas)
+            )
         del self._tokens[attempt.job]
         self.emit(Ended(attempt.job, outcomes))
 

@@ -1,10 +1,10 @@
 """What the replicas of one attempt must know of each other: the variables that `torchrun` would set."""
 
 import secrets
-import sys
 from collections.abc import Sequence
 
 from sweeps.node.attempt import AttemptRequest
+from sweeps.node.interfaces import ADDRESS_VARIABLE, LOOPBACK
 
 
 def local_view(gpus: list[list[str]]) -> tuple[list[str], list[int]]:
@@ -19,23 +19,22 @@ def local_view(gpus: list[list[str]]) -> tuple[list[str], list[int]]:
 
 
 def as_group(
-    requests: Sequence[AttemptRequest], nodes: list[str], gpus: list[list[str]], master: str, port: int
+    requests: Sequence[AttemptRequest], nodes: list[tuple[str, str]], gpus: list[list[str]], port: int
 ) -> list[AttemptRequest]:
-    """`nodes` and `gpus` are by rank; `master` and `port` are where rank 0 can be reached."""
+    """`nodes` has each rank's by its id and address, and `gpus` its devices. `port` is free on rank 0's node."""
+    is_local = len(set(nodes)) == 1
     shared = {
         "WORLD_SIZE": len(requests),
         "GROUP_WORLD_SIZE": len(set(nodes)),
         "ROLE_WORLD_SIZE": len(requests),
         "ROLE_NAME": "default",
-        "MASTER_ADDR": master,
+        "MASTER_ADDR": LOOPBACK if is_local else nodes[0][1],
         "MASTER_PORT": port,
         "TORCHELASTIC_RUN_ID": secrets.token_hex(16),  # known only to this attempt, so it can be its password
         "TORCHELASTIC_USE_AGENT_STORE": False,  # rank 0 opens the store
         "TORCHELASTIC_RESTART_COUNT": 0,
         "TORCHELASTIC_MAX_RESTARTS": 0,
     }
-    if master.startswith("127."):  # gloo would pick the interface that the host's name points to
-        shared["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
     group = list(requests)
     for group_rank, node in enumerate(dict.fromkeys(nodes)):
         ranks = [rank for rank, other in enumerate(nodes) if other == node]
@@ -47,6 +46,7 @@ def as_group(
                 "LOCAL_RANK": local_rank,
                 "LOCAL_WORLD_SIZE": len(ranks),
                 "GROUP_RANK": group_rank,
+                ADDRESS_VARIABLE: LOOPBACK if is_local else node[1],
             }
             env = {name: str(value) for name, value in (shared | own).items()} | group[rank].env
             group[rank] = group[rank]._replace(env=env, visible_gpus=visible if gpus[rank] else [])

@@ -14,7 +14,7 @@ from sweeps.stats import names
 from sweeps.status import Status
 from sweeps.store import layout
 from sweeps.values import printable
-from sweeps.wording import and_more, counted, duration
+from sweeps.wording import and_more, compute_of, counted, duration
 
 if TYPE_CHECKING:
     from sweeps.store.snapshot import Snapshot
@@ -82,6 +82,8 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
     launches = len(header["launches"])
     took = duration(header["wall_seconds"]) + f" over {launches:,} launches" * (launches > 1)
     say(console, f"{counted(len(statuses), 'run')}: {counts}{stale}, in {took}")
+    if compute := compute_of(header):
+        say(console, f"compute: {compute}")
     report = snapshot.folder / layout.REPORT
     say(
         console,

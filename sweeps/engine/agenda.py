@@ -29,6 +29,7 @@ class Agenda:
         self._began = time.time()
         self.journal = Journal(self.folder, replay(self.folder), self.view.warn)
         self.state = self.journal.state
+        record.wait_for_abandoned(self.state, self.folder, self.view.say)
         record.close_abandoned(self.journal, self.folder)
         rereading = Rereading(spec_plan, self.state, self.folder)
         code.take_pin(spec_plan, options, self.state)

@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.bundle import comes_from_bundle
+from sweeps.engine.options import GRACE_VARIABLE
 from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.sources import Sources
-from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, AttemptRequest, ForkServer
+from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, GRACE_SECONDS, AttemptRequest, ForkServer
 from sweeps.node.files import PARAMS_FILE
 from sweeps.node.frozen import FROZEN_VARIABLE
 from sweeps.node.sources import Paths
 from sweeps.plan.jobs import Job
 from sweeps.redaction import secrets_in
 from sweeps.spec.model import Plan, Setup, StageSpec
-from sweeps.spec.resolve import invocation_of, setup_of
+from sweeps.spec.resolve import invocation_of, seconds_of, setup_of
 from sweeps.store.state import Attempt
 
 # Read when the interpreter, NumPy or torch is loaded, and so too early for a fork.
@@ -27,14 +28,14 @@ _LOAD_TIME = re.compile(
 )
 
 
-def server_for(stage: StageSpec, setup: Setup, rank: int, can_fork: bool, project: Path) -> ForkServer:
+def server_for(stage: StageSpec, setup: Setup, cpus: float, can_fork: bool, project: Path) -> ForkServer:
     preload = DEFAULT_PRELOAD if setup.preload is None else setup.preload
     names = stage.keys.get("env", ())
     # Which variables another library reads at import, we cannot know.
     too_early = any(map(_LOAD_TIME.match, names)) or (names and not set(preload) <= set(DEFAULT_PRELOAD))
     if not setup.call or not preload or too_early or not can_fork:
         return ForkServer()
-    return ForkServer(preload, math.ceil(setup.needs[rank].cpus), _python_of(setup, project))
+    return ForkServer(preload, math.ceil(cpus), _python_of(setup, project))
 
 
 def _python_of(setup: Setup, project: Path) -> str | None:
@@ -52,6 +53,7 @@ def build_request(
     job: Job,
     attempt: Attempt,
     rank: int,
+    cpus: float,
     paths: Paths,
     earlier: dict[Job, Attempt],
     fresh: bool,
@@ -64,7 +66,7 @@ def build_request(
         "stage.dir": folder,
         "stage.checkpoint_dir": f"{paths.results}/{attempt.checkpoint}",
         "stage.params_file": hidden_file(folder, PARAMS_FILE),
-        "stage.cpus": math.ceil(setup.needs[rank].cpus),
+        "stage.cpus": math.ceil(cpus),
         "stage.gpu_ids": GPU_IDS,
     }
     known: dict[str, dict[str, Any]] = {}
@@ -97,7 +99,10 @@ def build_request(
         parse=job.stage.keys.get("parse"),
         read=Sources.of(job.stage.keys).read or (),
         timeout=setup.timeout,
-        cpus=setup.needs[rank].cpus,
+        grace=seconds_of(environment.get(GRACE_VARIABLE, GRACE_SECONDS))
+        if setup.grace is None
+        else setup.grace,
+        cpus=cpus,
         rank=rank,
         weights=list(setup.weights),
         earlier=known,

@@ -58,7 +58,7 @@ class Assigner:
         while any(self.disk.has_folder(kind(home, stage, number)) for kind in kinds):
             number += 1
         last, spelt = history and history.last, respelt(self.plan.grid, job.stage, job.unit)
-        return events.Start(
+        start = events.Start(
             event="start",
             job=job.key,
             attempt=number,
@@ -73,6 +73,9 @@ class Assigner:
             values=values_of(self.plan, job) | ({"spelt": spelt} if spelt else {}),
             consumed={need.key: result_of(self.state, need).number for need in job.needs},
         )
+        if (held := [[seat.need.cpus, seat.need.gpus or 0] for seat in seats]) != [[1, 0]]:
+            start["held"] = held
+        return start
 
     def assignment(self, job: Job, seats: list[Seat]) -> Assignment:
         """For the attempt whose start the state has just taken in."""
@@ -80,14 +83,14 @@ class Assigner:
         nodes = [self.nodes[seat.node.id] for seat in seats]
         earlier = {need: result_of(self.state, need) for need in job.needs}
         servers = [
-            attempt_request.server_for(job.stage, setup, rank, node.can_fork, self.plan.project)
-            for rank, node in enumerate(nodes)
+            attempt_request.server_for(job.stage, setup, seat.need.cpus, node.can_fork, self.plan.project)
+            for seat, node in zip(seats, nodes, strict=True)
         ]
 
         def request_for(rank: int) -> AttemptRequest:
             paths, fresh = nodes[rank].paths, not servers[rank].preload
             request = attempt_request.build_request(
-                self.plan, job, attempt, rank, paths, earlier, fresh, self.environment
+                self.plan, job, attempt, rank, seats[rank].need.cpus, paths, earlier, fresh, self.environment
             )
             request.env.update(self.variables)
             return request._replace(since=self.state.launches[-1]["time"] if self.state.launches else 0)

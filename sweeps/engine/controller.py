@@ -79,6 +79,7 @@ class Controller:
         self._stopping_early: dict[str, StopEarly] = {}
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
         self._given_up: dict[str, Job] = {}  # failed or cancelled in this launch
+        self._skipped_for: dict[str, list[Job]] = {}  # by failed job, since the last update
         self._failed_runs: set[str] = set()
         self._waiting = Waiting(self.scheduler, self.progress, limits.wait_for_nodes)
 
@@ -108,8 +109,8 @@ class Controller:
                 self._join(event)
             case NodeLeft(node, reason):
                 self._leave(node, reason)
-            case NodeShared(node, held):
-                self.scheduler.ledger.share(node, held)
+            case NodeShared(node, held, is_firm):
+                self.scheduler.ledger.share(node, held, is_firm)
             case Tick():
                 self._tick(event)
             case Interrupt(signum):
@@ -140,7 +141,7 @@ class Controller:
             return
         self.signal, self.halted = signum, True
         self._orders.append(
-            Notice("stopping: the stages have 10 s to end; interrupt again to kill them now.")
+            Notice("stopping: the stages have their grace to end; interrupt again to kill them now.")
         )
         self._orders += map(Stop, self.state.running)
 
@@ -151,6 +152,7 @@ class Controller:
                 continue
             if all(need.key in self.scheduler.unfinished or self._is_ok(need) for need in job.needs):
                 self.scheduler.add([job])
+                self.placement.prefer_last_node(job)
                 self.progress.left[job.stage.name] += 1
 
     def _is_ok(self, job: Job) -> bool:
@@ -172,6 +174,7 @@ class Controller:
         if stopping_rule(plan) != stopping_rule(self.plan):
             self._stopping_early.clear()  # those attempts end as cancelled, and so are tried again
         self.plan = plan
+        self._skipped_for.clear()
         for key in [key for key in self.scheduler.unfinished if key not in self.state.running]:
             if queued := self.scheduler.unfinished.get(key):
                 for job in (queued, *self.scheduler.finish(queued, False)):
@@ -227,7 +230,7 @@ class Controller:
     def _end(self, job: Job, outcomes: list[Outcome]) -> None:
         attempt, nodes = self.state.running[job.key], [seat.node.id for seat in self.scheduler.seats[job]]
         outcomes = [
-            outcome._replace(**used_by(self.assigner.nodes[node].hardware, outcome.gpus))
+            outcome._replace(**used_by(self.assigner.nodes[node].hardware, outcome.gpus, outcome.cpus))
             for outcome, node in zip(outcomes, nodes, strict=True)
         ]
         if stop := self._stopping_early.pop(job.key, None):
@@ -242,8 +245,9 @@ class Controller:
         if self.checks.conflict:
             self._halt(self.checks.conflict)
         self.placement.learn(job, outcomes)
-        if again := self._tries_again(job, attempt.status, outcomes):
-            if attempt.status == Status.LOST:
+        bad = self.placement.bad_nodes.succeeded(job, nodes) if attempt.status.is_final else None
+        if again := self._tries_again(job, attempt.status, outcomes, nodes[attempt.cause]):
+            if attempt.status.is_failure:
                 self.placement.avoid(job, nodes[attempt.cause], self._now)
             self.scheduler.put_back(job)
         else:
@@ -251,14 +255,37 @@ class Controller:
         self._orders.append(ShowEnd(job.name, attempt, again))
         if stop:
             self._stop_early(stop)
+        if bad:
+            self._set_aside(job.stage.name, *bad)
 
-    def _tries_again(self, job: Job, status: Status, outcomes: list[Outcome]) -> bool:
+    def _set_aside(self, stage: str, node: str, keys: list[str]) -> None:
+        """Say that a node is bad, and give the jobs that failed there their attempts back."""
+        name = self.assigner.nodes[node].node.names[0]
+        self._orders.append(
+            Notice(
+                f"setting {name} aside for the stage {stage}: {counted(len(keys), 'run')} in a row failed there, and "
+                "the last of them works elsewhere. Those attempts do not count against `retries`."
+            )
+        )
+        for key in keys:
+            del self._setbacks[key, False], self._setbacks[key, True]
+            if key in self._skipped_for and (job := self._given_up.pop(key, None)):
+                later = sorted(
+                    self._skipped_for.pop(key), key=lambda other: self.plan.stages.index(other.stage)
+                )
+                self.progress.ended -= Counter([self.state.outcome(key)[0], *[Status.SKIPPED] * len(later)])
+                self._failed_runs.discard(job.unit.id)
+                self._add([job, *later])
+
+    def _tries_again(self, job: Job, status: Status, outcomes: list[Outcome], node: str) -> bool:
         if self.halted or job.key in self._cancelling or self.limits.lenient:
             return False
         if not status.is_failure:
             return status == Status.CANCELLED  # it was added again while it was being stopped
         if self.placement.gpu_memory.gets_more_room(job, self.scheduler.seats[job], outcomes):
             _log.info("%s ran out of GPU memory, and gets more", job.name)
+            return True
+        if self.placement.blames_node(job, node):
             return True
         lost = status == Status.LOST
         self._setbacks[job.key, lost] += 1
@@ -284,7 +311,7 @@ class Controller:
             )
         if not has_failed:
             return
-        self._given_up[job.key] = job
+        self._given_up[job.key], self._skipped_for[job.key] = job, dropped
         del self._setbacks[job.key, False], self._setbacks[job.key, True]  # an update may give it a new start
         self._failed_runs.add(job.unit.id)
         is_enough = self.limits.max_failures and len(self._failed_runs) >= self.limits.max_failures

@@ -8,6 +8,7 @@ import tempfile
 
 from sweeps.errors import SweepError
 from sweeps.metrics.rows import rows_so_far, survey_rows
+from sweeps.node import pulse
 from sweeps.node.attempt import Outcome
 from sweeps.node.frozen import FrozenCode
 from sweeps.node.sources import Paths, read_trace
@@ -35,10 +36,11 @@ def view_of(paths: Paths, frozen: FrozenCode | None = None) -> DiskView:
 
 
 def with_remains(outcome: Outcome, folder: str) -> Outcome:
-    """Of a process that never reported, its folder still tells what it read and logged."""
+    """Of a process that never reported, its folder still tells what it read and logged, and for how long."""
     if outcome.returncode is not None:
         return outcome
-    return outcome._replace(files=read_trace(folder, None)[0], metrics=survey_rows(rows_so_far(folder)).last)
+    metrics = survey_rows(rows_so_far(folder)).last
+    return outcome._replace(files=read_trace(folder, None)[0], metrics=metrics, **pulse.last_known(folder))
 
 
 def is_full(folder: str, outcomes: list[Outcome]) -> bool:

@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Callable
 
 from sweeps.backends.base import Backend, LaunchInfo
 from sweeps.backends.local import LocalBackend
 from sweeps.backends.ray import start
-from sweeps.engine import attempt_request, disk, notices, reporting, signals
+from sweeps.engine import attempt_request, disk, notices, record, reporting, signals
 from sweeps.engine.agenda import Agenda
 from sweeps.engine.controller import Controller, Limits
 from sweeps.engine.growth import expected_jobs
@@ -17,6 +18,7 @@ from sweeps.engine.watchers import watchers_for
 from sweeps.engine.work import inputs_of
 from sweeps.node.attempt import ForkServer
 from sweeps.project.definitions import is_bundled
+from sweeps.spec.model import StageSpec
 from sweeps.spec.resolve import setup_of
 from sweeps.store import layout
 from sweeps.store.files import replacing
@@ -39,7 +41,7 @@ def execute(agenda: Agenda, environment: dict[str, str], under_way: Callable[[],
         finally:
             if agenda.is_recorded:
                 signals.ignore_them()  # the journal gets its last line, however often Ctrl-C is pressed
-    for hint in controller.placement.idle_gpus.hints():
+    for hint in controller.placement.hints.given():
         agenda.view.say(hint)
     for line in agenda.code.edits_passed_over():
         agenda.view.say(line)
@@ -48,10 +50,14 @@ def execute(agenda: Agenda, environment: dict[str, str], under_way: Callable[[],
         stale = agenda.record_staleness()
         if conflict and (edits := notices.edits(stale, agenda.state, agenda.code)):
             agenda.view.say(f"The edit:\n{edits.rstrip()}")
+    return _early_status(agenda, controller)
+
+
+def _early_status(agenda: Agenda, controller: Controller) -> int | None:
     if controller.signal:
         return 128 + controller.signal
     # A search that was halted has left runs undrawn, which no status shows.
-    return 1 if conflict or (controller.halted and agenda.spec_plan.grows) else None
+    return 1 if controller.checks.conflict or (controller.halted and agenda.spec_plan.grows) else None
 
 
 def backend_for(
@@ -65,12 +71,20 @@ def backend_for(
     def servers(can_fork: bool) -> set[ForkServer]:
         setups = ((job.stage, setup_of(job.stage, job.unit.params)) for job in firsts)
         return {
-            attempt_request.server_for(stage, setup, 0, can_fork, plan.project) for stage, setup in setups
+            attempt_request.server_for(stage, setup, setup.needs[0].cpus, can_fork, plan.project)
+            for stage, setup in setups
         }
 
     paths, inputs = agenda.code.paths, inputs_of(plan, jobs)
     launcher = LaunchInfo(
-        plan.name, agenda.state.sweep_id, paths, environment, inputs, is_bundled(plan), servers
+        plan.name,
+        agenda.state.sweep_id,
+        paths,
+        environment,
+        inputs,
+        is_bundled(plan),
+        servers,
+        lambda: record.lost_attempts(agenda.state),
     )
     if options.address:
         return start.joined(launcher, options.address)
@@ -94,6 +108,10 @@ async def _drive(
         if under_way and options.wait_for_nodes and backend.can_grow:  # that wait can be long
             _begin(agenda, under_way)
         await shell.admit(expected_jobs(agenda.work, options), options.wait_for_nodes)
+        if shell.gpus and sys.platform != "darwin" and not any(map(_names_gpus, plan.stages)):
+            agenda.view.say(
+                "there are GPUs here, but no stage gets one. Give a stage `gpus: 1`, or `gpus: 0` to say so"
+            )
         shell.catch(signals.stopping())
         if not agenda.is_recorded:
             _begin(agenda, under_way)
@@ -102,7 +120,16 @@ async def _drive(
         controller.assigner.variables = agenda.code.variables
         watchers = watchers_for(agenda, controller.progress, [steering, reporting.LiveReport()])
         await shell.run(controller, agenda.work.assessment.todo, watchers)
+        counts = ", ".join(
+            f"{count:,} {name}" for name, count in controller.progress.counts().items() if count
+        )
+        shell.end = (_early_status(agenda, controller) or int(not agenda.is_fulfilled()), counts)
     return controller
+
+
+def _names_gpus(stage: StageSpec) -> bool:
+    replicas = stage.keys["replicas"] if isinstance(stage.keys.get("replicas"), list) else []
+    return any(keys.keys() & {"gpus", "gpu_memory"} for keys in (stage.keys, *replicas))
 
 
 def _begin(agenda: Agenda, under_way: Callable[[], None] | None) -> None:

@@ -1,16 +1,20 @@
 """What a launch is asked to do, besides its spec."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sweeps.errors import SweepError
 from sweeps.spec.model import Plan
+from sweeps.spec.schema import DURATION
 from sweeps.wording import suggest
 
 if TYPE_CHECKING:
     from sweeps.engine.code import Pin
+
+GRACE_VARIABLE = "SWEEPS_GRACE"  # for the stages that name no `grace`
 
 _JOB_CACHE = "/runtime_resources/working_dir_files/"
 
@@ -41,6 +45,12 @@ class Options:
                 f"--cpus and --gpus size the embedded Ray, but this launch would join {self.address}. "
                 "Leave them out, or add --address local."
             )
+        if "://" in (self.out or ""):
+            raise SweepError(
+                f"--out {self.out}: results go to a folder of this machine. Give a path, and copy it from there."
+            )
+        if not re.match(DURATION, grace := os.environ.get(GRACE_VARIABLE, "0")):
+            raise SweepError(f"{GRACE_VARIABLE}={grace}: give a time such as 90s or 5m.")
         if self.stale not in (None, "rerun", "keep", "pin"):
             raise SweepError(f"--stale {self.stale}: choose rerun, keep or pin.")
         for name, least in (("cpus", 1), ("gpus", 0), ("max_failures", 1)):

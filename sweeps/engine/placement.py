@@ -6,12 +6,14 @@ from sweeps.engine.attempts import result_of
 from sweeps.node.attempt import Outcome
 from sweeps.plan.jobs import Job
 from sweeps.schedule import fit
+from sweeps.schedule.bad_nodes import BadNodes
 from sweeps.schedule.gpu_memory import GpuMemory
-from sweeps.schedule.idle_gpus import IdleGpus
-from sweeps.schedule.ledger import ANY_BUT, Ledger, Shape
+from sweeps.schedule.hints import Hints
+from sweeps.schedule.ledger import ANY_BUT, LEAST_SHARE, Ledger, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.model import Need
 from sweeps.spec.resolve import setup_of
+from sweeps.status import Status
 from sweeps.store.state import State
 
 AVOID_SECONDS = 60  # Ray calls a node dead well within this
@@ -25,10 +27,13 @@ class Placement:
     def __init__(self, state: State, gpus: int, lenient: bool) -> None:
         self.scheduler = Scheduler(Ledger(), self._shape_of)
         self.gpu_memory = GpuMemory(self.scheduler.ledger, state, gpus)
-        self.idle_gpus = IdleGpus()
+        self.hints, self.bad_nodes = Hints(), BadNodes()
+        self._on_cpu: set[str] = set()  # the stages whose last attempt did without the GPU that it got
         self._state, self._gpus, self._lenient = state, gpus, lenient
         self._choosy: set[Job] = set()  # their shapes depend on which nodes there are
-        self._avoided: dict[Job, tuple[str, float]] = {}  # the node that lost its attempt, and until when
+        self._avoided: dict[
+            Job, tuple[str, float]
+        ] = {}  # the node on which its attempt failed, and until when
 
     def avoid(self, job: Job, node: str, now: float) -> None:
         self._avoided[job] = (node, now + AVOID_SECONDS)
@@ -40,6 +45,9 @@ class Placement:
 
     def forget(self, job: Job) -> None:
         self._choosy.discard(job)
+        self._avoided.pop(job, None)
+        if self.bad_nodes.forget(job):
+            self.scheduler.reshape_all()
 
     def nodes_changed(self) -> None:
         if self.gpu_memory.revise():
@@ -53,28 +61,66 @@ class Placement:
         if setup.gpu_memory == "auto" and self.gpu_memory.learn(job, outcomes):
             self.scheduler.reshape_all()
         if not setup.gpu_memory and not setup.exclusive:
-            self.idle_gpus.note(job.stage.name, self.scheduler.seats[job], outcomes)
+            self.hints.note_gpus(job.stage.name, self.scheduler.seats[job], outcomes)
+        self.hints.note_cores(job.stage.name, outcomes)
+        has_told = self.scheduler.seats[job][0].gpus and outcomes[0].status == Status.OK
+        if has_told and (outcomes[0].device == "cpu") != (job.stage.name in self._on_cpu):
+            self._on_cpu ^= {job.stage.name}
+            self.scheduler.reshape_all()
 
-    def _shape_of(self, job: Job) -> Shape:
+    def prefer_last_node(self, job: Job) -> None:
+        """Have a job go on where its checkpoint was saved, which spares a copy."""
+        if (last := self._state.last(job.key)) and not last.status.is_final:
+            for node in (n for n in self.scheduler.ledger.nodes.values() if last.replicas[0].node in n.names):
+                self.scheduler.prefer(job, node.id)
+
+    def blames_node(self, job: Job, node: str) -> bool:
+        """Take in a failure on a node. Returns whether the job is to be tried elsewhere without charge."""
+        before, shape = self.bad_nodes.avoided(job.stage.name), self._plain_shape(job)
+        others = _wishing(shape, [_any_but(before | {node})] * len(shape.needs))
+        fits_elsewhere = not any(need.node for need in shape.needs) and bool(
+            self.scheduler.ledger.home(others)
+        )
+        is_blamed = self.bad_nodes.failed(job, node, fits_elsewhere)
+        if self.bad_nodes.avoided(job.stage.name) != before:
+            self.scheduler.reshape_all()
+        return is_blamed
+
+    def _plain_shape(self, job: Job) -> Shape:
         setup = setup_of(job.stage, job.unit.params)
         if self._lenient:
             needs = tuple(Need(0.001, None if need.gpus != 0 else 0) for need in setup.needs)
             setup = setup._replace(needs=needs, gpu_memory=None)
-        shape = self.gpu_memory.shape_of(job, setup) if setup.gpu_memory else _shape_for(setup, self._gpus)
+        if job.stage.name in self._on_cpu:  # as float64 does on Apple's GPU. Such runs need not queue for it
+            setup = setup._replace(
+                needs=tuple(n._replace(gpus=LEAST_SHARE) if n.gpus is None else n for n in setup.needs)
+            )
+        return self.gpu_memory.shape_of(job, setup) if setup.gpu_memory else _shape_for(setup, self._gpus)
+
+    def _shape_of(self, job: Job) -> Shape:
+        shape = self._plain_shape(job)
         for nodes in self._wishes(job, len(shape.needs)):
             self._choosy.add(job)
-            named = (
-                need._replace(node=need.node or node) for need, node in zip(shape.needs, nodes, strict=False)
-            )
-            if self.scheduler.ledger.home(wish := shape._replace(needs=(*named, *shape.needs[len(nodes) :]))):
+            if self.scheduler.ledger.home(wish := _wishing(shape, nodes)):
                 return wish
         return shape
 
     def _wishes(self, job: Job, replicas: int) -> list[list[str]]:
-        """Nodes for its first replicas, the best choice first.
+        """Return nodes for its first replicas, the best choice first.
 
-        A node that has just lost it may be dying; one where `collect` left its files saves a copy.
+        A node on which it has just failed may be the cause; one where `collect` left its files saves a copy.
         """
-        wishes = [[ANY_BUT + self._avoided[job][0]] * replicas] if job in self._avoided else []
+        bad = self.bad_nodes.avoided(job.stage.name)
+        avoided = [bad | {self._avoided[job][0]}] if job in self._avoided else []
+        wishes = [[_any_but(nodes)] * replicas for nodes in (*avoided, bad) if nodes]
         left_on = (result_of(self._state, earlier).replicas[0].left_on for earlier in reversed(job.own))
         return wishes + [[node] for node in left_on if node][:1]
+
+
+def _any_but(nodes: set[str]) -> str:
+    return "".join(ANY_BUT + node for node in sorted(nodes))
+
+
+def _wishing(shape: Shape, nodes: list[str]) -> Shape:
+    named = (need._replace(node=need.node or node) for need, node in zip(shape.needs, nodes, strict=False))
+    return shape._replace(needs=(*named, *shape.needs[len(nodes) :]))

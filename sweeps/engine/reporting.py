@@ -19,7 +19,9 @@ _SECONDS = float(os.environ.get("SWEEPS_TEST_REPORT_SECONDS", 60))  # at least, 
 _PACE = 50  # drawing takes at most a fiftieth of the time
 _MOST_RUNS_TO_WARM_UP = 10_000  # a larger sweep has more use for the libraries' 100 MB than for their second
 
-IS_DRAWN = "SWEEPS_TEST_NO_REPORT" not in os.environ
+
+def _is_drawn() -> bool:
+    return "SWEEPS_TEST_NO_REPORT" not in os.environ
 
 
 class LiveReport(Watcher):
@@ -27,7 +29,7 @@ class LiveReport(Watcher):
 
     async def run(self, shell: Shell) -> None:
         pause = _SECONDS
-        while IS_DRAWN and await asyncio.sleep(pause, True):
+        while _is_drawn() and await asyncio.sleep(pause, True):
             began = time.monotonic()
             with subprocess.Popen(
                 python_command(__name__, str(shell.folder)),
@@ -56,7 +58,7 @@ def main() -> None:
 
 
 def warm_up(runs: int) -> None:
-    if IS_DRAWN and runs <= _MOST_RUNS_TO_WARM_UP:
+    if _is_drawn() and runs <= _MOST_RUNS_TO_WARM_UP:
         from sweeps.report import page
 
         page.warm_up(runs)
@@ -65,7 +67,7 @@ def warm_up(runs: int) -> None:
 def write_final_report(folder: Path, view: View) -> None:
     """Unless it was drawn after the journal's last line."""
     report = folder / layout.REPORT
-    if not IS_DRAWN or (
+    if not _is_drawn() or (
         report.exists() and report.stat().st_mtime_ns > (folder / layout.JOURNAL).stat().st_mtime_ns
     ):
         return

@@ -56,6 +56,7 @@ class Searcher(Watcher):
         self._source = RunSource(plan, state)
         self._arms: list[Arm] = []  # those that have yet to draw, or to be confirmed
         self._open: dict[Trial, Arm] = {}  # not yet told their results
+        self._failed: dict[Trial, tuple[Arm, list[str]]] = {}  # with the keys of their jobs
         self._stoppers: dict[Arm, Stopper] = {}
         self._judged: dict[str, Trial] = {}  # by the job whose rows may stop it
         self._measured: set[Trial] = set()  # those that were offered to a stopper to place its rungs by
@@ -85,12 +86,22 @@ class Searcher(Watcher):
     def see(self, event: Input) -> None:
         if isinstance(event, Ended | Add | Cancel | NodeJoined | NodeShared | Tick):
             self._changed.set()
+            self._reopen()
         elif isinstance(event, Rows) and self._held is not None:
             self._held.append(event)
         elif isinstance(event, Rows) and (trial := self._judged.get(event.job)):
             stopper, is_taken_over = self._stoppers[self._open[trial]], self._is_taken_over(event)
             if reason := stopper.see(trial, event.attempt, event.rows, is_taken_over, event.are_all):
                 self._shell.post(StopEarly(event.job, event.attempt, reason, self._own_keys(trial.runs[1:])))
+
+    def _reopen(self) -> None:
+        """Follow the failed trials that run again, as after their node was found to be bad."""
+        unfinished = self._shell.controller.scheduler.unfinished if self._failed else {}
+        for trial in [
+            trial for trial, (_, keys) in self._failed.items() if not unfinished.keys().isdisjoint(keys)
+        ]:
+            trial.result = None
+            self._follow(trial, self._failed.pop(trial)[0])
 
     def _is_taken_over(self, rows: Rows) -> bool:
         """Whether the attempt's first rows are from before an update, or from before its checkpoint."""
@@ -202,6 +213,8 @@ class Searcher(Watcher):
                 early = await self._early_result(trial, arm) if self._stoppers else None
                 self._tell(trial, early)
                 del self._open[trial]
+                if trial.result == FAILED:
+                    self._failed[trial] = arm, self._own_keys(trial.runs)
                 if arm in self._arms and (reason := obstacle(self._plan, self._state, arm.trials, trial)):
                     self._give_up(arm, reason)
 

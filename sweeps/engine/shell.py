@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -71,11 +72,13 @@ class Shell:
         self._last_place: list[tuple[str, Need]] = []
         self.watchers: dict[Watcher, asyncio.Task[None]] = {}
         self._finisher = Finisher(self.folder, self.journal.state)
+        self.end = (2, "the launch ended with an error")  # its exit status, and some words
         await self.backend.open(self._receive)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.view.show(None)
+        await self.backend.conclude(*self.end)
         await self.backend.close()
 
     def _receive(self, event: Input | BaseException) -> None:
@@ -123,6 +126,7 @@ class Shell:
         # The first jobs should have the choice of all nodes, but one slow node must not hold up the rest.
         # Only a node that has joined has told the sizes of its GPUs.
         await _until(lambda: all(node.id in self._joined for node in self.backend.nodes), _JOIN_SECONDS, 0.01)
+        await _until(lambda: not self.backend.is_recovering, math.inf, 0.1)
         if unmet := self.misfits(todo):
             fix = (
                 "--wait-for-nodes waits for more"

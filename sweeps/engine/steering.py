@@ -69,7 +69,7 @@ class Steering(Watcher):
             logging.DEBUG if request.body["do"] == "look" else logging.INFO, "asked to %s", request.body["do"]
         )
         if request.body["do"] == "end":
-            request.answer(["The launch is stopping: its stages have 10 s to end."])
+            request.answer(["The launch is stopping: its stages have their grace to end."])
             os.kill(os.getpid(), signal.SIGINT)
         else:
             self._queue.append(request)

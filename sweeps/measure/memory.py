@@ -72,6 +72,8 @@ class AllocationTrace:
         # Only our marks are recorded, not every operator: that would take several times as long.
         torch._C._autograd._enable_profiler(config, activities, {RecordScope.USER_SCOPE})  # type: ignore[call-arg]
         self._running = True
+        # The profiler follows one thread, and off the CPU autograd would free the gradients on another.
+        self._one_thread = torch.autograd.set_multithreading_enabled(False)
         return self
 
     def batch_end(self) -> None:
@@ -84,6 +86,7 @@ class AllocationTrace:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._running = False
+        self._one_thread.__exit__(None, None, None)
         resident = rss_bytes()  # before reading the events adds to it
         recording = torch._C._autograd._disable_profiler()
         if error is not None:

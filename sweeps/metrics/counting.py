@@ -28,14 +28,16 @@ class Span:
     second: Position | None = None  # None while all its values are at one position
     rises_from: int = 0  # the index of the row from which its positions no longer go back
     last_row: int = 0
+    goes_on: bool = False  # it begins further on than before
     opens_astray: bool = False  # its first values come from before the counter was restored
 
 
-def what_counts(parts: Sequence[Part]) -> list[Judged]:
+def what_counts(parts: Sequence[Part], was_resumed: bool = True) -> list[Judged]:
     """Return each part's rows, with whether they count. A row of which only some values do comes as two.
 
-    A later curve replaces an earlier one from its own start on, and with it what was logged in between. A single
-    value, as of a test, replaces only its own step. An evaluation at step 0 before resumed training replaces
+    A later curve replaces an earlier one from its own start on, and with it what was logged in between. Unless
+    the stage `was_resumed`, a single value, as of a test, replaces only its own step.
+    An evaluation at step 0 before resumed training replaces
     nothing, and does not count.
     """
     if len(parts) < 2:
@@ -50,6 +52,7 @@ def what_counts(parts: Sequence[Part]) -> list[Judged]:
         ]
         goes_on = any(span.first > before.first for span, before in pairs)
         for span, before in pairs:
+            span.goes_on |= was_resumed and span.first > before.first
             span.opens_astray |= _jumps_ahead(span, before) or (
                 goes_on and span.first == before.first == _START
             )
@@ -131,8 +134,8 @@ def _replaced_in(
     """Return the position from which later parts have a series again, and the single ones at which they do."""
     starts, singles = [], set()
     for span in (each[series] for each in later if series in each):
-        if span.second:
-            starts.append(span.second if span.opens_astray else span.first)
+        if span.second or span.goes_on:
+            starts.append(span.second if span.second and span.opens_astray else span.first)
         elif not span.opens_astray:
             singles.add(span.first)
         if span.rises_from:  # it has begun to count anew, as for another fold

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from sweeps.metrics.gaps import undisguised
 from sweeps.metrics.numerals import plain_number
 from sweeps.metrics.rows import Row
 from sweeps.metrics.steps import COUNTERS, TIME, counters_of, joined
@@ -89,7 +90,7 @@ class Reducer:
         self._had_numbers: set[str] = set()
 
     def add(self, rows: Iterable[Row]) -> Reducer:
-        for row in map(_unfiltered, joined(rows)):
+        for row in map(undisguised, joined(rows)):
             self._rows += 1
             if "time" in row and "time" not in self._last:  # the stage's own key, so ours gives way
                 self._columns |= {
@@ -106,7 +107,7 @@ class Reducer:
 
     def end(self, final: Row) -> Reducer:
         """`final` has the stage's own columns of `runs.parquet`, and so what it returned."""
-        final = _unfiltered(final)
+        final = undisguised(final)
         for column in self._columns.values():
             declared = column.declared
             is_plain = declared.take == "last" and not (declared.when or declared.at)
@@ -235,14 +236,6 @@ def _counters(row: Row) -> Row:
     return counters_of(
         {key: row[key] for key in row if key != "_step"} if "_step" in row and "epoch" in row else row
     )
-
-
-def _unfiltered(row: Row) -> Row:
-    """Hugging Face's Trainer logs a loss of NaN as 0. Its gradient's norm gives that away."""
-    for loss, norm in (("loss", "grad_norm"), ("train/loss", "train/grad_norm")):
-        if row.get(loss) == 0 and type(row.get(norm)) is float and not math.isfinite(row[norm]):
-            return {**row, loss: math.nan}
-    return row
 
 
 def _as_meant(value: Any) -> Any:

@@ -53,6 +53,14 @@ def _goes_on(before: Row, row: Row) -> bool:
     return labels_of(row) == labels_of(before) and (not then or bool(now and now > then))
 
 
+def undisguised(row: Row) -> Row:
+    """Return the row with NaN for a loss that Hugging Face's Trainer logs as 0. Its gradient's norm gives that away."""
+    for loss, norm in (("loss", "grad_norm"), ("train/loss", "train/grad_norm")):
+        if row.get(loss) == 0 and type(row.get(norm)) is float and not math.isfinite(row[norm]):
+            return {**row, loss: math.nan}
+    return row
+
+
 def with_lost_values(rows: Iterable[Row]) -> Iterator[Row]:
     """Yield the rows, and then one with NaN for each key that they have lost."""
     gaps = Gaps()

@@ -111,7 +111,9 @@ class Reader:
         curves = [source for source in sources if any(source.keys.values())]
         if len(self._folders) > 1 or len({source.file.series for source in curves}) < len(curves):
             parts = [(s.file, part) for s in curves for part in s.parts(len(self._folders) - 1)]
-            for (file, _), rows in zip(parts, counting.what_counts([part for _, part in parts])):
+            for (file, _), rows in zip(
+                parts, counting.what_counts([part for _, part in parts], len(self._folders) > 1)
+            ):
                 pieces[file].append(counting.counted(rows))
         latest = {source.file.name: source for source in sources}
         for source in (source for source in sources if source.file not in pieces):

@@ -14,7 +14,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Union
 
-from sweeps.metrics.gaps import Gaps
+from sweeps.metrics.gaps import Gaps, undisguised
 from sweeps.metrics.own_files import HIDDEN, hidden_file, own_file
 from sweeps.metrics.screen import LONGEST_LINE
 from sweeps.metrics.steps import STAMP
@@ -54,6 +54,8 @@ class Survey:
             if value is not None or key not in self._values:
                 self._values[key] = value
         if len(self.kinds) < MOST_KEYS:
+            if (meant := undisguised(row)) is not row:
+                self._values.update((key, value) for key, value in meant.items() if value is not row[key])
             self._gaps.see(row)
         return row
 

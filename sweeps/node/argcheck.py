@@ -58,6 +58,7 @@ def _watch(argparse: Any) -> None:
     parsers: list[Any] = []  # the parser at work, and the subparsers that it has called
     taken: dict[int, list[list[str]]] = {}  # by the id of an action, the words that it got each time
     told: set[str] = set()
+    everything = json.loads(os.environ[SENT_VARIABLE])
 
     def get_values(self: Any, action: Any, words: list[str]) -> Any:
         taken.setdefault(id(action), []).append([word for word in words if word != "--"])
@@ -70,7 +71,7 @@ def _watch(argparse: Any) -> None:
         taken.clear()
         try:
             result = usual_parse(self, words, *rest, **named)
-            _record(parsers, words, taken, result[0], told)
+            _record(everything, parsers, words, taken, result[0], told)
             return result
         finally:
             parsers.clear()
@@ -78,9 +79,16 @@ def _watch(argparse: Any) -> None:
     argparse.ArgumentParser._parse_known_args, argparse.ArgumentParser._get_values = parse, get_values
 
 
-def _record(parsers: list[Any], words: list[str], taken: dict[int, Any], parsed: Any, told: set[str]) -> None:
+def _record(
+    everything: list[Any],
+    parsers: list[Any],
+    words: list[str],
+    taken: dict[int, Any],
+    parsed: Any,
+    told: set[str],
+) -> None:
     try:
-        given, everything = set(sys.argv[1:]), json.loads(os.environ[SENT_VARIABLE])
+        given, settled = set(sys.argv[1:]), []
         # A program may also parse words of its own making, or start another program.
         if not given.issuperset(words) or (given and not words):
             return
@@ -93,12 +101,18 @@ def _record(parsers: list[Any], words: list[str], taken: dict[int, Any], parsed:
             if action is None or not set(sent["words"]) <= set(words):
                 continue
             fault = _fault(sent, action, taken.get(id(action), []), getattr(parsed, action.dest, None))
+            others = [other for other in actions if other is not action and other.dest == action.dest]
+            if sent["words"] and id(action) not in taken and any(id(other) in taken for other in others):
+                fault = fault or _fault_of_subcommand(sent, action, getattr(parsed, action.dest, None))
+            settled += [] if fault else [sent]
             if fault or sent["name"] in told:  # a later parse, as with a config file's defaults, may be right
                 told.add(sent["name"])
                 with open(os.path.join(os.environ["SWEEPS_DIR"], VERDICTS_FILE), "a") as file:
                     file.write(json.dumps([sent["name"], fault, sent["value"] is None]) + "\n")
             if fault and sent["words"] and sent["value"] is not None:
                 raise SystemExit(f"ray-sweeps: the parameter '{sent['name']}' {fault}")
+        # What this program passes on to another is its own affair.
+        os.environ[SENT_VARIABLE] = json.dumps([sent for sent in everything if sent not in settled])
     except Exception:  # a parser may hold anything, which must not end the program
         return
 
@@ -140,6 +154,12 @@ def _fault(sent: dict[str, Any], action: Any, taken: list[list[str]], got: Any) 
     if type(value) is bool and got is (not value) and action.dest == _dest(option):
         return f"is {json.dumps(value)}, but the program got {got}. Check the `action` of {option}"
     return None
+
+
+def _fault_of_subcommand(sent: dict[str, Any], action: Any, got: Any) -> str | None:
+    if got != action.default or got == sent["value"] or sent["option"] not in action.option_strings:
+        return None
+    return f"was overridden by the subcommand's default, {got!r:.60}. Put it after the subcommand"
 
 
 def _fault_of_omission(option: str, value: Any, action: Any, got: Any) -> str | None:

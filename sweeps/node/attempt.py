@@ -10,6 +10,7 @@ from sweeps.status import Status
 # The backend picks the GPUs, so the launcher leaves this mark for `{stage.gpu_ids}` and the node fills it in.
 GPU_IDS = "\0gpu_ids\0"
 
+GRACE_SECONDS = 10.0
 DEFAULT_PRELOAD = ("numpy", "torch")
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -58,6 +59,7 @@ class AttemptRequest(NamedTuple):
     gpus: Sequence[str] = ()  # its own
     visible_gpus: Sequence[str] = ()  # its group's on this node
     secrets: Mapping[str, str] = {}  # what must not stay in its folder, each with its mark
+    grace: float = GRACE_SECONDS  # between SIGTERM and SIGKILL
     depth: int = 0  # as in `Paths`
     since: float = 0  # when its launch began, or was last updated
 

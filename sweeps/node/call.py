@@ -101,8 +101,9 @@ def _context() -> dict[str, Any]:
 
 
 def call_again() -> None:
-    """Call the stage's function in a further process that a library has started. What it returns is dropped."""
+    """Call the stage's function in a further process that a library has started. Its metrics are dropped."""
     target, code_root = json.loads(os.environ[_CALL_VARIABLE])
+    sweeps.current()._metrics_fd = os.open(os.devnull, os.O_WRONLY)
     _invoke(target, code_root, real_params(_context()["params"]))
 
 

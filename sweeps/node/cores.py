@@ -4,56 +4,121 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
+import math
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
+from pathlib import PurePath
 
 from sweeps.node.tree import LINUX
+
+CLAIM = "ray-sweeps-"  # how the names of claims begin
+
+_SYSTEM = "/sys/devices"
+
+
+def _text(path: str) -> str:
+    with contextlib.suppress(OSError), open(path) as file:
+        return file.read().strip()
+    return ""
+
+
+def _listed(path: str) -> set[int]:
+    """Return the CPUs in a file such as `0-3,8`."""
+    spans = (part.split("-") for part in _text(path).split(",") if part)
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
 
 
 @functools.cache
 def _physical_cores() -> list[list[int]]:
-    """The CPUs that this process may use, hyperthread siblings together."""
+    """Return the CPUs that this process may use, hyperthread siblings together."""
     groups: dict[str, list[int]] = {}
     for cpu in sorted(os.sched_getaffinity(0)):
-        try:
-            with open(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") as file:
-                siblings = file.read()
-        except OSError:
-            siblings = str(cpu)
-        groups.setdefault(siblings, []).append(cpu)
+        siblings = _text(f"{_SYSTEM}/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        groups.setdefault(siblings or str(cpu), []).append(cpu)
     return list(groups.values())
 
 
-def preference(cores: list[list[int]], count: int) -> list[int]:
-    """The order in which to try CPUs, so that stages share a physical core as late as possible.
+@functools.cache
+def slow_cpus() -> set[int]:
+    """Return the efficiency cores of a machine that has two kinds."""
+    files = glob.glob(f"{_SYSTEM}/system/cpu/cpu*/cpu_capacity")
+    speeds = {int(path.split("/")[-2][3:]): int(_text(path) or 0) for path in files}
+    fastest = max(speeds.values(), default=0)
+    return _listed(f"{_SYSTEM}/cpu_atom/cpus") | {
+        cpu for cpu, speed in speeds.items() if speed < 0.7 * fastest
+    }
 
-    Single CPUs are taken one to a core from the front; wider stages take whole cores from the back.
+
+def _near(gpus: Sequence[str]) -> set[int]:
+    """Return the CPUs on the same socket as these NVIDIA GPUs."""
+    cards = sorted(glob.glob("/proc/driver/nvidia/gpus/*")) if gpus else []
+    own = (
+        card
+        for index, card in enumerate(cards)
+        if any(
+            gpu == str(index) or (gpu.startswith("GPU-") and gpu in _text(f"{card}/information"))
+            for gpu in gpus
+        )
+    )
+    return {
+        cpu for card in own for cpu in _listed(f"/sys/bus/pci/devices/{os.path.basename(card)}/local_cpulist")
+    }
+
+
+@functools.cache
+def can_pin() -> bool:
+    """Tell whether pinning helps. Under a quota below the mask, other containers would pick the same CPUs unseen."""
+    return LINUX and quota("/sys/fs/cgroup", _text("/proc/self/cgroup")) >= len(os.sched_getaffinity(0))
+
+
+def quota(root: str, groups: str) -> float:
+    """Return how many CPUs' time a process gets, given the folder of control groups and its `/proc/self/cgroup`."""
+    limits = [math.inf]
+    for line in groups.splitlines():
+        path = PurePath(line.split(":", 2)[-1])
+        for part in (path, *path.parents):
+            old = (_text(f"{root}/cpu{part}/cpu.cfs_{name}_us") for name in ("quota", "period"))
+            pairs = (_text(f"{root}{part}/cpu.max").split(), [*old])
+            limits += [int(pair[0]) / int(pair[1]) for pair in pairs if pair and pair[0].isdigit()]
+    return min(limits)
+
+
+def preference(
+    cores: list[list[int]], count: int, slow: Container[int] = (), near: Container[int] = ()
+) -> list[int]:
+    """Return the order in which to try CPUs: those `near` the GPU, one to a physical core, the fast ones first.
+
+    Single CPUs are taken from the front, and wider stages' from the back.
     """
-    if count > 1:
-        return [cpu for core in reversed(cores) for cpu in core]
-    return [core[thread] for thread in range(max(map(len, cores))) for core in cores if thread < len(core)]
+    threads = [pair for core in (cores[::-1] if count > 1 else cores) for pair in enumerate(core)]
+    return [
+        cpu for _, cpu in sorted(threads, key=lambda pair: (pair[1] not in near, pair[0], pair[1] in slow))
+    ]
 
 
-def _claim(cpu: int) -> socket.socket | None:
-    """A name in the abstract socket namespace: any user can take it, and it goes when its holder does."""
-    claim = socket.socket(socket.AF_UNIX)
+def claim(name: str) -> socket.socket | None:
+    """Take a name in the abstract socket namespace: any user can, and it goes when its holder does."""
+    held = socket.socket(socket.AF_UNIX)
     try:
-        claim.bind(f"\0ray-sweeps-cpu-{cpu}")
+        held.bind(f"\0{CLAIM}{name}")
     except OSError:
-        claim.close()
+        held.close()
         return None
-    return claim
+    return held
 
 
 @contextlib.contextmanager
-def claimed(count: int) -> Iterator[dict[int, socket.socket]]:
-    """That many CPUs, or none at all. It never waits: the stage then runs unpinned, and that is recorded."""
+def claimed(count: int, gpus: Sequence[str] = ()) -> Iterator[dict[int, socket.socket]]:
+    """Give that many CPUs, or none at all. It never waits: the stage then runs unpinned, and that is recorded."""
     claims: dict[int, socket.socket] = {}
     with contextlib.ExitStack() as held:
-        for cpu in preference(_physical_cores(), count) if LINUX and count else ():
-            if claim := _claim(cpu):
-                claims[cpu] = held.enter_context(claim)
+        for cpu in (
+            preference(_physical_cores(), count, slow_cpus(), _near(gpus)) if count and can_pin() else ()
+        ):
+            if own := claim(f"cpu-{cpu}"):
+                claims[cpu] = held.enter_context(own)
             if len(claims) == count:
                 break
         else:

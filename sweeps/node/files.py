@@ -3,6 +3,7 @@
 PARAMS_FILE = "params.json"
 ENVIRONMENT_FILE = "environment.json"  # the versions of a stage's own `python`
 CONTEXT_FILE = ".context.json"  # what `sweeps.current()` reads
+PULSE_FILE = ".sweeps.pulse"  # see `pulse.py`
 RETURN_FILE = ".returned.json"  # what a `call` returned or raised
 CLAIMS_FOLDER = ".claims"  # in the results folder during a launch: see `writers.py`
 COPY_FOLDER = "project"  # in the results folder of a run that is reproduced

@@ -12,6 +12,7 @@ import shutil
 import signal
 import socket
 import sys
+import time
 import traceback
 
 from sweeps.bundle import python_command
@@ -44,6 +45,9 @@ def main() -> None:
     while LIFELINE not in (ready := select.select([listener.fileno(), LIFELINE], [], [], 0.2)[0]):
         if ready:
             supervisors.add(_fork_supervisor(listener, scratch, python, errors))
+        _bury(supervisors)
+    while supervisors:  # each gives its stage the grace
+        time.sleep(0.01)
         _bury(supervisors)
     tree.kill_all(lambda: tree.descendants(os.getpid()))
     shutil.rmtree(scratch, ignore_errors=True)

@@ -14,6 +14,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from sweeps.node import cores
+
 
 def version_of(distribution: str) -> str | None:
     try:
@@ -79,12 +81,20 @@ def telling_order(environment: Mapping[str, str]) -> dict[str, str]:
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, indices))}
 
 
+def gpus_can_be_shared() -> bool:
+    """Tell whether a GPU here takes several processes. One in exclusive mode does so only through NVIDIA's MPS."""
+    modes = _output_of("nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader")
+    has_mps = os.path.exists(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps") + "/control")
+    return has_mps or not any("Exclusive" in mode for mode in modes)
+
+
 def describe() -> dict[str, Any]:
     cards = _cards()
     return {
         "hostname": socket.gethostname(),
         "cpu": _cpu_name(),
         "cores": usable_cpus(),
+        "slow_cpus": sorted(cores.slow_cpus()),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "gpus": [card.model for card in cards],
         "gpu_uuids": [card.uuid for card in cards],
@@ -100,10 +110,12 @@ def describe() -> dict[str, Any]:
     }
 
 
-def used_by(node: dict[str, Any], gpus: list[str] | None) -> dict[str, Any]:
-    """For a process with these of a described node's GPUs: its `hardware`, and its first `gpu`'s index."""
+def used_by(node: dict[str, Any], gpus: list[str] | None, cpus: list[int] | None = None) -> dict[str, Any]:
+    """For a process with these of a described node's GPUs and CPUs: its `hardware`, and its first `gpu`'s index."""
+    slow = {cpu in node.get("slow_cpus", ()) for cpu in cpus or ()}
+    cpu = node["cpu"] + (" (mixed cores)" if len(slow) > 1 else " (efficiency cores)" * any(slow))
     if not gpus:
-        return {"hardware": node["cpu"]}
+        return {"hardware": cpu}
     indices = [_index_of(gpu, node["gpu_uuids"]) for gpu in gpus]
     models = sorted(set(node["gpus"]))
     if len(models) > 1 and gpus[0].isdigit() and not node["gpus_in_bus_order"]:
@@ -115,7 +127,7 @@ def used_by(node: dict[str, Any], gpus: list[str] | None) -> dict[str, Any]:
             for gpu, i in zip(gpus, indices)
         )
         name = " and ".join(sorted(set(known)))
-    return {"gpu": indices[0], "hardware": f"{node['cpu']} + {name}"}
+    return {"gpu": indices[0], "hardware": f"{cpu} + {name}"}
 
 
 def in_bus_order(environment: Mapping[str, str]) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from sweeps.bundle import PACKAGE, python_command
-from sweeps.node import client, hardware, interpreter, prepare, tree
+from sweeps.node import client, hardware, interpreter, prepare, pulse, snapshots, tree
 from sweeps.node.attempt import THREAD_VARIABLES, ForkServer
 from sweeps.node.ranks import without_rank
 
@@ -21,6 +21,9 @@ _BINDS_AT_IMPORT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFF
 
 
 class Host:
+    is_running = staticmethod(pulse.is_running)
+    take_snapshot = staticmethod(snapshots.take)
+
     def __init__(self, environment: dict[str, str], scratch: str, niceness: int = 0) -> None:
         self.scratch = scratch
         self._environment, self._niceness = without_rank(environment), niceness
@@ -37,6 +40,7 @@ class Host:
     def describe(self) -> dict[str, Any]:
         return {
             "hardware": hardware.describe(),
+            "gpus_can_be_shared": hardware.gpus_can_be_shared(),
             "can_fork": self.can_fork,
             "scratch": self.scratch,
             "library": str(PACKAGE.parent),

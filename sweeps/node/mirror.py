@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fnmatch
+import hashlib
 import os
 import re
 import shutil
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from sweeps.metrics.order import ORDER_FILE
 from sweeps.metrics.own_files import HIDDEN, LOG_FILES
 from sweeps.metrics.rows import METRICS_FILE
-from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
+from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE, PULSE_FILE
 from sweeps.node.fingerprints import cache_folder
 from sweeps.node.scrubbing import Scrubber
 from sweeps.node.trace import TRACE_FILE
@@ -24,8 +25,10 @@ LOGS = (
     METRICS_FILE,
     *(HIDDEN + name for name in (*LOG_FILES, METRICS_FILE, ORDER_FILE)),
     TRACE_FILE,
+    PULSE_FILE,
 )
 _SCRUBBED = (*LOG_FILES, *(HIDDEN + name for name in (*LOG_FILES, METRICS_FILE)))
+_LOG_NAME = re.compile(r"(?i).*(\.(log|txt|csv|tsv|jsonl|ndjson|out|err|wandb)|tfevents[^/]*)|(.*/)?logs?")
 INCOMING, _OUTGOING = ".incoming", ".outgoing"  # endings of a folder's next and former contents
 
 
@@ -102,6 +105,47 @@ def is_collected(path: str, patterns: list[str] | None) -> bool:
         return True
     forms = (form for p in patterns for form in (p, p.removeprefix("**/"), p.rstrip("/") + "/*"))
     return any(fnmatch.fnmatchcase(path, form) for form in forms)
+
+
+def is_log(path: str) -> bool:
+    """Tell whether a file in a checkpoint folder is of a kind that is appended to, and so is whole at any length."""
+    return bool(_LOG_NAME.fullmatch(path))
+
+
+def hash_of_start(root: str, path: str, size: int) -> str:
+    digest = hashlib.sha256()
+    with open(os.path.join(root, path), "rb") as file:
+        for offset in range(0, size, CHUNK_BYTES):
+            digest.update(file.read(min(CHUNK_BYTES, size - offset)))
+    return digest.hexdigest()
+
+
+def reuse(root: str, paths: list[str], as_links: bool) -> None:
+    """Put these files of a folder into its next contents."""
+    os.makedirs(root + INCOMING, exist_ok=True)
+    for path in paths:
+        source, target = os.path.join(root, path), os.path.join(root + INCOMING, path)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with contextlib.suppress(OSError):  # not every file system has links
+            if as_links:
+                os.link(source, target)
+                continue
+        shutil.copy2(source, target)
+
+
+def move_in(root: str, paths: list[str]) -> None:
+    """Move these files from a folder's next contents into the folder, each in one step."""
+    for path in paths:
+        os.makedirs(os.path.dirname(target := _inside(os.path.realpath(root), path)), exist_ok=True)
+        os.replace(os.path.join(root + INCOMING, path), target)
+
+
+def remove_others(root: str, kept: list[str]) -> None:
+    """Remove from a folder all but these paths."""
+    for path in {entry.path for entry in listing(root) or ()} - set(kept):
+        with contextlib.suppress(FileNotFoundError):
+            full = os.path.join(root, path)
+            shutil.rmtree(full) if os.path.isdir(full) and not os.path.islink(full) else os.unlink(full)
 
 
 def differing(root: str, entries: list[Entry]) -> set[str] | None:

@@ -51,6 +51,8 @@ def gather(request: AttemptRequest, paths: sources.Paths, ended: Outcome, trace:
         ended = ended._replace(
             status=Status.LOST, error="it got SIGTERM from outside, and exited with 0 before its end"
         )
+    elif trace["failed"]:
+        ended = ended.failed(min(trace["failed"]))
     elif trace["foreign"]:
         ended = ended.failed(
             f"it read {min(trace['foreign'])} after another run had overwritten this run's. {_OWN_FOLDER}"
@@ -114,6 +116,8 @@ def _explain(
 ) -> str:
     if status == Status.TIMEOUT:
         return f"timed out after {request.timeout:g} s"
+    if status == Status.LOST:
+        return "it got SIGTERM from outside"
     if status == Status.CANCELLED:
         return "stopped by the launcher"
     if returncode < 0:

@@ -15,7 +15,7 @@ import sweeps
 from sweeps.bundle import PACKAGE
 from sweeps.metrics.own_files import HIDDEN, hidden_file
 from sweeps.metrics.rows import METRICS_FILE
-from sweeps.node import command, interpreter, wandb_hook
+from sweeps.node import command, interfaces, interpreter, wandb_hook
 from sweeps.node.attempt import THREAD_VARIABLES, AttemptRequest
 from sweeps.node.files import CLAIMS_FOLDER, CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.node.reproducing import live_folders
@@ -106,6 +106,8 @@ def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
         added |= interpreter.activation(request.python, os.environ | added)
     if "TORCHELASTIC_RUN_ID" in added:  # as torchrun does: a collective that fails ends the process
         added.setdefault(_NCCL_ERRORS, os.environ.get(_NCCL_ERRORS, "1"))
+    if interfaces.ADDRESS_VARIABLE in added:
+        added |= interfaces.interface_variables(os.environ | added)
     folders = [os.path.join(scratch, "lib"), added.get("PYTHONPATH", os.environ.get("PYTHONPATH"))]
     folders += [project] if request.cwd and command.needs_project_on_path(request) else []
     added["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

@@ -45,6 +45,7 @@ _TRACE_KINDS = (
     "module",
     "signal",
     "foreign",
+    "failed",
 )
 _DROPS_PYTHONPATH = re.compile(r"\bunset PYTHONPATH\b|\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")

@@ -25,10 +25,10 @@ from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.data import DataWatch
 from sweeps.node.delays import Delays
 from sweeps.node.frozen import FrozenCode
+from sweeps.node.pulse import Pulse
 from sweeps.node.reproducing import live_folders
 from sweeps.status import Status
 
-GRACE_SECONDS = 10.0
 LEFTOVER_GRACE_SECONDS = 2.0
 LIFELINE = 0  # standard input, a pipe that closes when the launch is over
 KILL_ALL = "kill"  # in place of a token: the grace of all that were told to stop is over
@@ -55,6 +55,7 @@ class Supervisor:
     def __post_init__(self) -> None:
         self._data = DataWatch(self.scratch)
         self._oom_kills = tree.oom_kills()
+        self._is_preempted = False
 
     def serve(self) -> None:
         tree.adopt_orphans()
@@ -88,8 +89,10 @@ class Supervisor:
         if self._told_to(request.token):
             return Outcome(Status.CANCELLED, "stopped before it started")
         paths = sources.Paths(request.project, request.bundle, request.results, depth=request.depth)
-        with cores.claimed(int(request.cpus)) as claims, contextlib.ExitStack() as recording:
+        self._is_preempted = False
+        with cores.claimed(int(request.cpus), request.gpus) as claims, contextlib.ExitStack() as recording:
             try:
+                recording.callback((pulse := Pulse(request.dir)).close)
                 prepare.write_files(request)
                 env = prepare.environment(request, self.scratch)
                 argv = None if self._forks(request) else command.words_of(request, env)
@@ -106,18 +109,29 @@ class Supervisor:
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):
                     started, clock = time.time(), time.perf_counter()
-                    pid = self.group = self._start(request, argv, env, list(claims.values()))
+                    pid = self.group = self._start(request, argv, env, [pulse, *claims.values()])
             except (OSError, ValueError) as error:
                 return Outcome(Status.FAILED, f"could not be started: {error}")
             delays = Delays(pid, self._survivors)
             recorder.__enter__()  # its thread starts only now: after the fork, and off the stage's cores
-            self._send({"pid": pid})
-            with gpu_use.watched(request.gpus, self.scratch, self._survivors) as on_gpu:
-                stopped, status, usage = self._watch(pid, request, delays)
-                seconds = time.perf_counter() - clock
-            warnings += self._end_leftovers()
+            pulse.facts = {
+                "started": started,
+                "cpus": sorted(claims) or None,
+                "device": prepare.device_of(request),
+            }
+            pulse.facts["gpus"] = list(request.gpus) or None
+            recording.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, self._on_sigterm))
+            try:
+                self._send({"pid": pid})
+                with gpu_use.watched(request.gpus, self.scratch, self._survivors) as on_gpu:
+                    stopped, status, usage = self._watch(pid, request, delays, pulse)
+                    seconds = time.perf_counter() - clock
+                warnings += self._end_leftovers()
+            except (Abandoned, ConnectionError):
+                self._let_it_save(request, delays, pulse)
+                raise
             self.group = None
-        if request.cpus >= 1 and not claims and tree.LINUX:
+        if request.cpus >= 1 and not claims and cores.can_pin():
             warnings.append("ran unpinned, as no cores of its own were free; its timings are less steady")
         warnings += [f"could not preload {name}: {error}" for name, error in self.preload_errors.items()]
         ended = Outcome(
@@ -143,12 +157,34 @@ class Supervisor:
         ended = outcome.gather(request, paths, ended.warned(*warnings), trace)
         return ended._replace(files={**found, **ended.files})
 
+    def _on_sigterm(self, *_: object) -> None:
+        """A scheduler signals all of a job's processes at once. The stage needs us for its grace."""
+        self._is_preempted = True
+
+    def _tell_to_end(self, request: AttemptRequest) -> None:
+        self.leftovers_until, self.stopped_at = time.monotonic() + request.grace, time.time()
+        if not sources.parse_trace(request.dir)["signal"]:  # to many programs a second one means "at once"
+            tree.send(self._survivors(), signal.SIGTERM)
+
+    def _let_it_save(self, request: AttemptRequest, delays: Delays, pulse: Pulse) -> None:
+        """End a stage in good order though nobody is left to report to."""
+        if self.leftovers_until is None:
+            self._tell_to_end(request)
+        while (
+            self._survivors()
+            and time.monotonic() < (self.leftovers_until or 0)
+            and not self._told_to(KILL_ALL)
+        ):
+            time.sleep(_TICK_SECONDS)
+            pulse.beat(delays.tick())
+        tree.kill_all(self._survivors)
+
     def _forks(self, request: AttemptRequest) -> bool:
         is_wanted = bool(request.call) and not request.fresh and request.python == self.python
         return is_wanted and not any(map(forked.has_loaded, [request.project, *live_folders(request.env)]))
 
     def _start(
-        self, request: AttemptRequest, argv: list[str] | None, env: dict[str, str], claims: list[Any]
+        self, request: AttemptRequest, argv: list[str] | None, env: dict[str, str], held: list[Any]
     ) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with contextlib.ExitStack() as opened:
@@ -171,14 +207,14 @@ class Supervisor:
                 process.returncode = 0  # we reap it ourselves, for its use of resources
                 return process.pid
             if not (pid := os.fork()):
-                for inherited in (self.connection, *claims):
-                    os.close(inherited.detach())
-                self._data.close()
+                os.close(self.connection.detach())
+                for inherited in (self._data, *held):
+                    inherited.close()
                 forked.become_stage(request.call or "", request.code_root, cwd, env, streams)
             return pid
 
     def _watch(
-        self, pid: int, request: AttemptRequest, delays: Delays
+        self, pid: int, request: AttemptRequest, delays: Delays, pulse: Pulse
     ) -> tuple[Status | None, int, resource.struct_rusage]:
         """Wait for the stage's own process. Returns why it was stopped, if it was, and how it ended."""
         now, deadline, kill_at = 0.0, request.timeout or math.inf, math.inf  # by a clock that skips pauses
@@ -186,25 +222,26 @@ class Supervisor:
         with _exit_signal(pid) as exited:
             while True:
                 self._pause(max(0, min(_TICK_SECONDS if exited else 0.002, deadline - now)), exited)
-                now = delays.tick()
+                pulse.beat(now := delays.tick())
                 self._data.collect()
                 ended, status, usage = os.wait4(-1, os.WNOHANG)
                 while ended not in (0, pid):  # an orphan that we adopted
                     ended, status, usage = os.wait4(-1, os.WNOHANG)
                 if ended:
-                    return stopped, status, usage
+                    return stopped or (Status.LOST if self._is_preempted else None), status, usage
                 if not stopped and (
                     stopped := Status.TIMEOUT if now >= deadline else self._why_stop(request)
                 ):
-                    deadline, kill_at = math.inf, now + GRACE_SECONDS
-                    self.leftovers_until, self.stopped_at = time.monotonic() + GRACE_SECONDS, time.time()
-                    tree.send(self._survivors(), signal.SIGTERM)
+                    deadline, kill_at = math.inf, now + request.grace
+                    self._tell_to_end(request)
                 if stopped and (now >= kill_at or self._told_to(KILL_ALL)):
                     tree.send(self._survivors(), signal.SIGKILL)
 
     def _why_stop(self, request: AttemptRequest) -> Status | None:
         if self._told_to(request.token):
             return Status.CANCELLED
+        if self._is_preempted:
+            return Status.LOST
         return (
             Status.FAILED
             if argcheck.SENT_VARIABLE in request.env and argcheck.has_lasting_error(request.dir)

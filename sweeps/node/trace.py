@@ -17,7 +17,7 @@ from types import CodeType
 from typing import Any
 
 from sweeps.metrics.own_files import make_way
-from sweeps.node import frozen, imports, preemption, reproducing
+from sweeps.node import frozen, imports, interfaces, preemption, reproducing
 from sweeps.node.fingerprints import glance
 from sweeps.node.writers import Claims
 
@@ -232,7 +232,8 @@ def install() -> None:
     usual = loader.get_code
 
     def get_code(self: Any, module: str) -> Any:
-        tracer.watch_torch_save()  # torch imports much else after the module that has it
+        tracer.watch_torch_save()  # torch imports much else after the modules that have these two
+        interfaces.keep_store_on_loopback()
         name = tracer.name_of(self.path) if type(self) is loader else None
         if not name:
             tracer.on_module(module or self.name, self.path)
@@ -245,6 +246,7 @@ def install() -> None:
     watched = {"open", "os.rename", "ctypes.dlopen", "import", "subprocess.Popen", "os.listdir", "os.scandir"}
     watched |= {"os.kill", "os.killpg"}
     tracer.watch_torch_save()
+    interfaces.keep_store_on_loopback()
     loader.get_code = get_code
     sys.addaudithook(hook)
     imports.listen(tracer.on_libraries)

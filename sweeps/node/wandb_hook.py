@@ -7,6 +7,7 @@ The user's interpreter loads this, and it imports nothing else until the program
 from __future__ import annotations
 
 import functools
+import json
 import os
 import sys
 from typing import Any
@@ -65,6 +66,7 @@ def _followed_by(usual: Any, then: Any) -> Any:
 
 def _adapt(wandb: Any) -> None:
     from sweeps.metrics.steps import UNNUMBERED
+    from sweeps.node.trace import TRACE_FILE
 
     usual_init, run = wandb.init, sys.modules["wandb.sdk.wandb_run"].Run
     sweep_id, summaries, next_step = os.environ.get(SWEEP_ID_VARIABLE, ""), _Summaries(), 0
@@ -87,7 +89,13 @@ def _adapt(wandb: Any) -> None:
     def summarize(_: Any, record: Any) -> None:
         _write(_scalars({".".join(item.key): item.value for item in record.update}), {})
 
+    def finish(_: Any, exit_code: int | None = None, *__: Any, **___: Any) -> None:
+        if exit_code:
+            with open(os.path.join(os.environ["SWEEPS_DIR"], TRACE_FILE), "a") as trace:
+                trace.write(json.dumps(["failed", f"it ended its W&B run with exit_code={exit_code}"]) + "\n")
+
     wandb.init = init
+    run.finish = _followed_by(run.finish, finish)
     run.sweep_id = property(lambda _: sweep_id)
     run.log = _followed_by(run.log, log)
     run.define_metric = _followed_by(run.define_metric, summaries.define)

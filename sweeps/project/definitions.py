@@ -13,6 +13,7 @@ from sweeps.values import canonical
 
 _NO_EFFECT = (
     "timeout",
+    "grace",
     "retries",
     "memory",
     "gpu_memory",

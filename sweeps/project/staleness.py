@@ -233,7 +233,9 @@ def assess(
                 assessment.continued.add(job)
             elif mixed:
                 assessment.restarted[job] = reasons
-            again = forced or outdated or job in assessment.restarted
+            # A node may hold a checkpoint of which the results folder has nothing yet.
+            may_be_mixed = attempt.status == Status.LOST and is_wanted and reasons and policy != "keep"
+            again = bool(forced or outdated or may_be_mixed or job in assessment.restarted)
         elif not all(on_disk.has_folder(replica.dir) for replica in attempt.replicas):
             assessment.deleted.append(job)
             again = True

@@ -1,12 +1,14 @@
 """One or several results folders, read as late as possible."""
 
 import functools
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sweeps.errors import SweepError
 from sweeps.report.frames import join, to_frame
@@ -14,6 +16,7 @@ from sweeps.stats.budgets import budgets_of
 from sweeps.stats.conditions import conditions, stage_statuses
 from sweeps.stats.data import Data
 from sweeps.stats.grid import SWEEP, read_grid
+from sweeps.status import Status
 from sweeps.store import layout
 from sweeps.store.snapshot import Snapshot
 
@@ -27,21 +30,51 @@ class Folders:
 
     @functools.cached_property
     def runs(self) -> pd.DataFrame:
-        return to_frame(join([s.runs for s in self.snapshots.values()], list(self.snapshots), "params."))
+        tables = self._own([snapshot.runs for snapshot in self.snapshots.values()])
+        runs = to_frame(join(tables, list(self.snapshots), "params."))
+        if self._homes:  # in the grid's order
+            runs = runs.set_index("run_id", drop=False).loc[list(self._homes)].reset_index(drop=True)
+        return runs
+
+    @functools.cached_property
+    def _homes(self) -> dict[str, int]:
+        """For slices of one grid, as `--only` makes them: by run, the index of the folder in which it got furthest."""
+        snapshots = list(self.snapshots.values())
+        headers = [snapshot.header for snapshot in snapshots]
+        specs = {json.dumps({**header["spec"], "name": None}) for header in headers}
+        are_cut = all(header["finished_utc"] and "pending" in header["counts"] for header in headers)
+        if len(snapshots) < 2 or len(specs) > 1 or not are_cut:
+            return {}
+        found: dict[str, list[tuple[bool, bool, int]]] = {}
+        for index, runs in enumerate(snapshot.runs for snapshot in snapshots):
+            for run, status in zip(runs["run_id"].to_pylist(), runs["status"].to_pylist(), strict=True):
+                found.setdefault(run, []).append((status != Status.OK, status == Status.PENDING, index))
+        return {run: min(places)[2] for run, places in found.items()}
+
+    def _own(self, tables: list[pa.Table]) -> list[pa.Table]:
+        """Return each folder's table without the runs that another slice stands for."""
+        others = ([run for run, home in self._homes.items() if home != index] for index in range(len(tables)))
+        return [
+            table.filter(~pc.field("run_id").isin(ids)) if ids else table
+            for table, ids in zip(tables, others, strict=True)
+        ]
 
     @functools.cached_property
     def stages(self) -> pd.DataFrame:
-        return to_frame(join([s.stages for s in self.snapshots.values()], list(self.snapshots), ""))
+        return to_frame(
+            join(self._own([s.stages for s in self.snapshots.values()]), list(self.snapshots), "")
+        )
 
     @functools.cached_property
     def metrics(self) -> pd.DataFrame:
         tables = [pa.concat_tables(snapshot.metric_batches()) for snapshot in self.snapshots.values()]
-        return to_frame(join(tables, list(self.snapshots), "metrics."))
+        return to_frame(join(self._own(tables), list(self.snapshots), "metrics."))
 
     def data(self) -> Data:
         """The runs for analysis. Made anew each time, so that a column which the user added is a metric too."""
         runs = self.runs.reset_index(drop=True)
-        grid = read_grid([snapshot.header for snapshot in self.snapshots.values()], runs)
+        headers = [snapshot.header for snapshot in self.snapshots.values()]
+        grid = read_grid(headers[:1] if self._homes else headers, runs)
         statuses = stage_statuses(runs, lambda: self.stages, grid)
         of_stage = functools.cache(lambda stage: conditions(runs, self.stages, grid, stage))
         return Data(runs, grid, statuses, of_stage, budgets_of(runs, grid))

@@ -133,9 +133,9 @@ def read_logged(
     chosen[np.random.default_rng(0).permutation(started)[:MOST_RUNS]] = True
     data, ids = data.subset(chosen), identity(data.grid)
     tables, thinned = [], False
-    for snapshot in snapshots.values():
-        pieces = []
-        for batch in snapshot.metric_batches(set(data.runs["run_id"]), columns):
+    for label, snapshot in snapshots.items():
+        pieces, runs = [], data.runs[data.runs[SWEEP] == label] if len(snapshots) > 1 else data.runs
+        for batch in snapshot.metric_batches(set(runs["run_id"]), columns):
             own = batch.filter((pc.field("rank") == 0) & ~pc.field("superseded"))
             if len(wanted) < len(keys):
                 has_value = [own[key].is_valid() for key in wanted if key in own.column_names]

@@ -88,6 +88,10 @@ def explain_misfit(shape: Shape, nodes: Collection[Node]) -> str:
 
 
 def _what_fits(shape: Shape, nodes: Collection[Node]) -> str:
+    if not nodes:
+        return (
+            "nothing, as no node of the cluster has CPUs. Add a worker, or give the head some with --num-cpus"
+        )
     room = 0
     for need in dict.fromkeys(shape.needs):
         eligible = [node for node in nodes if node.admits(need)]
@@ -104,6 +108,12 @@ def _what_fits(shape: Shape, nodes: Collection[Node]) -> str:
                 )
         if 0 < (largest := max(max(node.gpu_bytes, default=0) for node in eligible)) < need.gpu_memory:
             return f"a `gpu_memory` of at most {_gibibytes(largest)}, which is the largest GPU's"
+        if (
+            len(shape.needs) > 1
+            and 0 < (need.gpus or 0) < 1
+            and not any(node.shares_gpus for node in eligible)
+        ):
+            return "no more replicas than GPUs, which are in exclusive mode"
         ledger = Ledger(node.emptied() for node in eligible)
         room = sum(bool(ledger.take(Shape((need,)), {})) for _ in shape.needs)
     if len(set(shape.needs)) == 1 and room:

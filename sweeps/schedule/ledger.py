@@ -15,7 +15,7 @@ UNIT = 10_000  # amounts are whole ten-thousandths, as in Ray, so that fractions
 
 LEAST_SHARE = 1 / UNIT  # as `Need.gpus`: no more of a GPU than its `gpu_memory` takes
 
-ANY_BUT = "\0"  # before an id in `Need.node`: any node but that one
+ANY_BUT = "\0"  # before each id in `Need.node`: any node but those
 
 _SEARCH_STEPS = 20_000
 
@@ -57,25 +57,46 @@ class Node:
     resources: Mapping[str, float]
     labels: Mapping[str, str] = field(default_factory=dict)
     gpu_bytes: tuple[int, ...] = ()  # each GPU's memory; 0 where it is not known
+    shares_gpus: bool = True  # False where each takes only one process
 
     def __post_init__(self) -> None:
         self.free = {name: round(amount * UNIT) for name, amount in self.resources.items()}
         self.gpus = [UNIT] * int(self.resources.get("GPU", 0))
         self.gpu_bytes = self.gpu_bytes or (0,) * len(self.gpus)
         self.foreign: dict[str, int] = {}  # held by other Ray jobs
+        self.in_use: dict[str, int] = {}  # by other programs: passed over, unless a job cannot do without
         self.seated = 0
         self.exclusive = False
 
     def emptied(self) -> "Node":
-        return Node(self.id, self.names, self.resources, self.labels, self.gpu_bytes)
+        return Node(self.id, self.names, self.resources, self.labels, self.gpu_bytes, self.shares_gpus)
 
     def admits(self, need: Need) -> bool:
         is_named = need.node is None or need.node == self.id or need.node in self.names
         return (
-            is_named or ((need.node or "").startswith(ANY_BUT) and need.node != ANY_BUT + self.id)
+            is_named
+            or ((need.node or "").startswith(ANY_BUT) and self.id not in (need.node or "").split(ANY_BUT))
         ) and all(_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
 
     def seat_for(self, need: Need, held: Counter[str] | None = None) -> Seat | None:
+        """A request for its GPUs' share of the cores takes what is free of that, if it is at least half."""
+        if need.gpus and need.gpus < 1 and not self.shares_gpus:
+            need = need._replace(gpus=1)
+        seat = self._seat_as_asked(need, held)
+        if not seat or (share := self.cpus_for(seat.need)) == need.cpus:
+            return seat
+        cpus = min(share, self._free("CPU", held) // UNIT)
+        return seat._replace(need=seat.need._replace(cpus=cpus)) if 2 * cpus >= share else None
+
+    def cpus_for(self, need: Need) -> float:
+        if not (need.cpus_by_gpus and need.gpus and self.gpus):
+            return need.cpus
+        return max(need.cpus, math.floor(self.resources["CPU"] * need.gpus / len(self.gpus) + 1e-6))
+
+    def _free(self, name: str, held: Counter[str] | None) -> int:
+        return self.free.get(name, 0) - self.foreign.get(name, 0) - (held[name] if held else 0)
+
+    def _seat_as_asked(self, need: Need, held: Counter[str] | None) -> Seat | None:
         if not self._has(need, held):
             return None
         if not need.gpus:
@@ -91,10 +112,9 @@ class Node:
         return Seat(self, need, tuple(index for _, index in roomy[:count])) if len(roomy) >= count else None
 
     def _has(self, need: Need, held: Counter[str] | None) -> bool:
-        for name, amount in demand(need):
-            if self.free.get(name, 0) - self.foreign.get(name, 0) - (held[name] if held else 0) < amount:
-                return False
-        return True
+        return all(
+            self._free(name, held) - self.in_use.get(name, 0) >= amount for name, amount in demand(need)
+        )
 
     def _seat_by_memory(self, need: Need, held: Counter[str] | None) -> Seat | None:
         """On the emptiest GPU with room, since stages that share one slow each other."""
@@ -143,10 +163,10 @@ class Ledger:
         self._homes.clear()
         self._maybe.clear()
 
-    def share(self, node_id: str, held: dict[str, int]) -> None:
-        """Other jobs hold this much of the node."""
+    def share(self, node_id: str, held: dict[str, int], is_firm: bool = True) -> None:
+        """Note that other jobs hold this much of the node, or unless `is_firm`, that other programs use it."""
         if node := self.nodes.get(node_id):
-            node.foreign = held
+            node.foreign, node.in_use = (held, node.in_use) if is_firm else (node.foreign, held)
             self.reconsider(node)
 
     def reconsider(self, node: Node) -> None:
@@ -168,13 +188,14 @@ class Ledger:
         for need, node in zip(shape.needs, self.home(shape) or (), strict=False):
             kept = held.setdefault(node.id, Counter())
             kept.update(dict(demand(need)))
+            kept["CPU"] += int(node.cpus_for(need) - need.cpus) // 2 * UNIT
             if need.gpus:  # all of them: fractions could otherwise keep each device partly in use
                 kept["GPU"] += len(node.gpus) * UNIT
             kept[_EVERYTHING] += shape.exclusive
 
     def take(self, shape: Shape, held: Held, prefer: str | None = None) -> list[Seat] | None:
         """Seats for all replicas, on one node if possible; or None."""
-        seats = self._on_one_node(shape, held, prefer)
+        seats = self._on_one_node(shape, held, prefer) or self._despite_other_programs(shape, held)
         if not seats and len(shape.needs) > 1:
             seats = self._try(shape, [self._candidates(need).values() for need in shape.needs], held)
             if not seats and (home := self.home(shape)):
@@ -188,6 +209,16 @@ class Ledger:
             _book(seat, -1)
             seat.node.exclusive = False
             self.reconsider(seat.node)
+
+    def _despite_other_programs(self, shape: Shape, held: Held) -> list[Seat] | None:
+        """Seat a job that needs more GPUs than other programs have left, and so would wait for ever."""
+        asked = sum(dict(demand(need)).get("GPU", 0) for need in shape.needs)
+        for node in (node for node in self.nodes.values() if asked and node.in_use):
+            if asked > len(node.gpus) * UNIT - node.in_use["GPU"]:
+                in_use, node.in_use = node.in_use, {}
+                seats, node.in_use = self._try(shape, [[node]] * len(shape.needs), held), in_use
+                return seats
+        return None
 
     def _candidates(self, need: Need) -> dict[str, Node]:
         if need not in self._maybe:

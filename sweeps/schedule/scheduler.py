@@ -41,6 +41,10 @@ class Scheduler:
             else:
                 self._enqueue(job)
 
+    def prefer(self, job: Job, node: str) -> None:
+        """Seat it on that node if there is room."""
+        self._nearby[job] = node
+
     def heads(self) -> list[tuple[Job, Shape]]:
         """For each shape that is ready to run, the first job of it; the most urgent first."""
         return [

@@ -29,6 +29,7 @@ class Need(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
     node: str | None = None
     gpu_memory: int = 0  # bytes on each of its GPUs; `schedule` fills it in from `Setup.gpu_memory`
+    cpus_by_gpus: bool = False  # with a GPU, it gets as large a share of the node's cores
 
     @property
     def amounts(self) -> dict[str, float]:
@@ -49,6 +50,7 @@ class Setup(NamedTuple):
     preload: tuple[str, ...] | None
     python: str | None = None  # as typed: an interpreter or an environment's folder, from the project or `~`
     pass_env: tuple[str, ...] = ()
+    grace: float | None = None
     gpu_memory: int | Literal["auto"] | None = None  # bytes for each replica
 
 

@@ -39,6 +39,7 @@ SETUP_KEYS = (
     "exclusive",
     "replicas",
     "timeout",
+    "grace",
     "retries",
     "preload",
     "python",
@@ -138,8 +139,12 @@ def _setup(keys: dict[str, Any]) -> Setup:
         raise BadValue(("replicas",), "the weights must add up to a number above 0.")
     if reserved := {"CPU", "GPU", "memory"} & (keys.get("resources") or {}).keys():
         raise BadValue(("resources",), f"ask for {reserved.pop()} with `cpus`, `gpus` or `memory`.")
+    needs = [_need(keys, replica) for replica in replicas]
+    if all(need.gpus != 0 and "cpus" not in keys | own for need, own in zip(needs, replicas, strict=True)):
+        needs = [need._replace(cpus_by_gpus=True) for need in needs]
     return Setup(
-        needs=tuple(_need(keys, replica) for replica in replicas),
+        needs=tuple(needs),
+        grace=seconds_of(keys["grace"]) if "grace" in keys else None,
         weights=weights,
         exclusive=keys.get("exclusive", False),
         timeout=seconds_of(keys["timeout"]) if keys.get("timeout") else None,

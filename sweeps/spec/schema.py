@@ -153,6 +153,9 @@ STAGE_KEYS = {
         DURATION,
         exclusiveMinimum=0,
     ),
+    "grace": _templated(
+        "number", "a time such as 30s or 5m", "The time between SIGTERM and SIGKILL.", DURATION, minimum=0
+    ),
     "retries": _templated(
         "integer", "a whole number from 0", "Further attempts after a failure or timeout.", minimum=0
     ),

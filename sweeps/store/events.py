@@ -68,7 +68,11 @@ class Code(TypedDict):
     files: dict[str, str]
 
 
-class Start(TypedDict):
+class _StartOptions(TypedDict, total=False):
+    held: list[list[float]]  # each replica's CPUs and GPUs, unless it is one with one CPU
+
+
+class Start(_StartOptions):
     event: Literal["start"]
     job: str
     attempt: int

@@ -38,6 +38,7 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
         "started_utc": launches[0]["started_utc"],
         "finished_utc": launches[-1]["finished_utc"],
         "wall_seconds": sum(launch["wall_seconds"] for launch in launches),
+        **_hours(state),
         "counts": dict(Counter(state.run_outcome(run)[0] for run in runs)),
         "spec": strict(latest["spec"]),
         "grid": strict(
@@ -46,6 +47,18 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
         "provenance": {**latest["provenance"], "nodes": state.nodes},
         "launches": launches,
     }
+
+
+def _hours(state: State) -> dict[str, float]:
+    """Return the CPU and GPU hours that all attempts have held, those that failed or were lost included."""
+    cpu = gpu = 0.0
+    for attempt in (attempt for history in state.jobs.values() for attempt in history.attempts):
+        for rank, replica in enumerate(attempt.replicas):
+            cpus, gpus = (
+                attempt.held[rank] if attempt.held else (len(replica.cpus or [0]), len(replica.gpus or ()))
+            )
+            cpu, gpu = cpu + cpus * (replica.seconds or 0), gpu + gpus * (replica.seconds or 0)
+    return {"cpu_hours": cpu / 3600, "gpu_hours": gpu / 3600}
 
 
 def records(state: State, runs: list[RunRow]) -> Iterator[dict[str, Any]]:

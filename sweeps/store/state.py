@@ -96,6 +96,7 @@ class Attempt:
     wrote: dict[str, str | None] | None = None  # project files, with the fingerprints that it left
     resumed: bool = False  # whether it began with something in its checkpoint folder
     reread: bool = False  # whether its output was read anew after its end
+    held: list[list[float]] | None = None  # each replica's CPUs and GPUs
     end_place: int = 0  # among all attempts, in the order in which they ended
 
     @property
@@ -249,6 +250,7 @@ class State:
             event["consumed"] or _NOTHING,
             [Replica(folder, sys.intern(node), started=time) for folder, node in event["replicas"]],
             resumed=event["resumed"],
+            held=_shared(event["held"]) if "held" in event else None,
         )
         history = self._history(key)
         if unended := self.running.get(key):  # the line that ended or withdrew it is lost

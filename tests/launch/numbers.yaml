@@ -406,3 +406,26 @@ killed-by-itself:
   exit: 1
   says: [a rank has died]
   never_says: [memory]
+
+nan-as-the-trainer-prints-it:
+  files:
+    s.yaml: |
+      search: {method: grid, space: {q: [1, 2]}, metric: t.loss, goal: min, confirm: {repeats: 1}}
+      stages: {t: {command: "python p.py {q}", parse: jsonl}}
+    p.py: |
+      import sys
+      print({"loss": 0.5, "grad_norm": 1.0})
+      print({"loss": 0.0, "grad_norm": float("nan")} if sys.argv[1] == "1" else {"loss": 0.25, "grad_norm": 1.0})
+  columns: {q: [1, 2, 2]}
+
+child-with-its-own-option:
+  files:
+    s.yaml: |
+      params: {lr: 0.1}
+      stages: {t: {command: "python p.py {args}"}}
+    p.py: |
+      import argparse, subprocess, sys
+      parser = argparse.ArgumentParser()
+      parser.add_argument("--lr")
+      if parser.parse_args().lr == "0.1":
+          subprocess.run([sys.executable, *sys.argv, "--lr=0.01"], check=True)

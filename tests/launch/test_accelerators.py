@@ -22,6 +22,7 @@ def test_the_embedded_ray_fills_each_gpu_of_a_mask_by_its_own_size(launch, tmp_p
           work:
             command: [sh, -c, 'echo "sees=$CUDA_VISIBLE_DEVICES"; touch on$0; until [ -e on1 -a -e on2 -a -e on3 -a -e on4 ]; do sleep 0.1; done', "{n}"]
             gpu_memory: 4GiB
+            cpus: 1
             timeout: 60
             parse: 'sees=(?P<sees>.*)'
           pair: {per: [], command: [sh, -c, 'echo "sees=$CUDA_VISIBLE_DEVICES:$LOCAL_RANK"'], replicas: 2, gpus: 1, parse: 'sees=(?P<sees>.*)'}

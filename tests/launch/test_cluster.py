@@ -131,7 +131,7 @@ def test_replicas_get_what_torchrun_sets_and_fail_together(launch, nodes, tmp_pa
         assert (row.RANK, row.device, row.MASTER_ADDR) == (
             str(row.rank),
             f"cuda:{row.LOCAL_RANK}",
-            "127.0.0.2",
+            "127.0.0.1",
         )
     groups = seen.groupby("run", sort=False)
     assert list(groups.WORLD_SIZE.first()) == list(groups.LOCAL_WORLD_SIZE.first()) == ["1", "2", "3", "2"]
@@ -194,6 +194,19 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
     running.until(lambda: IS_OLD_RAY or counted_ok())  # the oldest Ray does not export them
     (tmp_path / "go").touch()
     assert running.wait().code == 1
+    jobs = json.loads(get(nodes, f"{nodes.dashboard}/api/jobs/"))
+    job = max(jobs, key=lambda job: job["start_time"])
+    assert job["submission_id"].startswith("spec-") and (job["status"], job["message"]) == (
+        "FAILED",
+        "2 ok, 1 failed",
+    )
+    listed = get(
+        nodes,
+        f"{nodes.dashboard}/api/v0/tasks?filter_keys=job_id&filter_predicates=%3D&filter_values={job['job_id']}",
+    )
+    assert {task["name"] for task in json.loads(listed)["data"]["result"]["result"]} == {
+        f"code={code}:work" for code in (0, 7, "wait")
+    }
 
 
 def test_it_waits_for_what_another_job_holds_and_says_so(start, nodes):
@@ -337,6 +350,17 @@ def test_an_update_brings_its_new_inputs_to_a_node_that_has_a_copy(start, nodes,
     assert list(running.wait().results.runs["go.said"]) == ["one", "two"]
 
 
+def test_a_node_that_joins_after_an_edit_gets_the_frozen_code(start, nodes, add_far_node, tmp_path):
+    write(tmp_path, {"a.py": "import b, c; print({'v': b.V + c.V})", "b.py": "V = 1", "c.py": "V = 2"})
+    spec = "freeze: true\nstages: {work: {command: python a.py, parse: jsonl, labels: {zone: far}}}\n"
+    running = start(spec, "--wait-for-nodes", "5m", on=nodes)
+    running.until(lambda: running.events)
+    write(tmp_path, {"b.py": "V = 100"})
+    (tmp_path / "c.py").unlink()
+    add_far_node()
+    assert running.wait().code == 0 and list(running.results.runs["work.v"]) == [3]
+
+
 def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, launch, nodes, tmp_path):
     """Last in this file: it takes the cluster with it."""
     if (
@@ -354,14 +378,3 @@ def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, la
     assert list(pandas.read_parquet(running.dir / "runs.parquet").status) == ["ok", "lost"]
     (tmp_path / "go").touch()
     assert launch(spec, on="cluster").executed == ["file=go:work"]
-
-
-def test_a_node_that_joins_after_an_edit_gets_the_frozen_code(start, nodes, add_far_node, tmp_path):
-    write(tmp_path, {"a.py": "import b, c; print({'v': b.V + c.V})", "b.py": "V = 1", "c.py": "V = 2"})
-    spec = "freeze: true\nstages: {work: {command: python a.py, parse: jsonl, labels: {zone: far}}}\n"
-    running = start(spec, "--wait-for-nodes", "5m", on=nodes)
-    running.until(lambda: running.events)
-    write(tmp_path, {"b.py": "V = 100"})
-    (tmp_path / "c.py").unlink()
-    add_far_node()
-    assert running.wait().code == 0 and list(running.results.runs["work.v"]) == [3]

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from support.launches import write
+from support.launches import ROOT, write
 from support.processes import family, is_alive
 from sweeps.backends.ray import embedded
 from sweeps.errors import SweepError
@@ -44,6 +44,18 @@ def start_ray(tmp_path):
         assert not ray.folder.exists()
 
 
+def test_a_ray_whose_private_names_have_moved_is_named_once(launch, tmp_path):
+    write(
+        tmp_path, {"hooks/sitecustomize.py": "import sys; sys.modules['sweeps.backends.ray.agents'] = None"}
+    )
+    done = launch(
+        "stages: {go: {command: 'true'}}\n", on="embedded", env={"PYTHONPATH": f"{tmp_path}/hooks:{ROOT}"}
+    )
+    assert (
+        done.code == 2 and done.output.count("It is tested with Ray") == 1 and "Traceback" not in done.output
+    )
+
+
 def test_a_slow_start_is_waited_for_and_then_asks_for_the_token(start_ray, monkeypatch, tmp_path):
     monkeypatch.setattr(embedded, "_SLOW_SECONDS", 2)
     monkeypatch.setattr(embedded, "_STALLED_SECONDS", 15)  # less than the agent takes
@@ -52,7 +64,7 @@ def test_a_slow_start_is_waited_for_and_then_asks_for_the_token(start_ray, monke
     assert said and all(line.startswith("Ray is still starting after") for line in said)
 
     def join(**variables):
-        code = f"from sweeps.backends.ray.connect import connect; print(connect({address!r}))"
+        code = f"from sweeps.backends.ray.connect import connect; print(connect({address!r}, {{}}))"
         env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH")}
         env |= {"HOME": str(tmp_path / "stranger"), **variables}
         return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)

@@ -52,7 +52,7 @@ def test_killing_the_launcher_leaves_no_process_and_loses_no_work(start, launch,
         grid: {how: [quick, deaf]}
         stages:
           train: {command: "true"}
-          audit: {command: "python wait.py {how}"}
+          audit: {command: "python wait.py {how}", grace: 1s}
     """
     running = start(spec, on="embedded")
     running.until(lambda: waiting_pids(tmp_path) and "ok how=quick:audit" in running.output)
@@ -71,7 +71,7 @@ def test_killing_the_launcher_leaves_no_process_and_loses_no_work(start, launch,
 
 def test_a_stage_whose_worker_or_fork_server_dies_is_lost_and_tried_again(start, tmp_path):
     write(tmp_path, {"wait.py": WAITING})
-    running = start("stages:\n  work: {command: python wait.py deaf}\n", on="embedded")
+    running = start("stages:\n  work: {command: python wait.py deaf, grace: 1s}\n", on="embedded")
     seen = set()
     for victim in ("worker", "supervisor", "server", "worker"):
         (pid,) = running.until(lambda: waiting_pids(tmp_path) - seen)
@@ -263,3 +263,35 @@ def test_ctrl_c_leaves_tables_that_take_long_to_the_next_launch(start, launch, t
     again = launch(spec)
     assert again.code == 0 and "nothing to do" in again.output
     assert list(pandas.read_parquet(again.dir / "metrics.parquet").loss) == [1]
+
+
+def test_a_stage_has_its_grace_when_the_launcher_is_killed_and_the_next_launch_waits_for_it(start, tmp_path):
+    code = """
+        import os, pathlib, signal, sys, time
+        saved = pathlib.Path(os.environ["SWEEPS_CHECKPOINT_DIR"], "saved")
+        def save(*_):
+            while not os.path.exists("go"):
+                time.sleep(0.05)
+            sys.exit(saved.touch())
+        signal.signal(signal.SIGTERM, save)
+        time.sleep(1)
+        os.makedirs("began", exist_ok=True)
+        time.sleep(0 if saved.exists() else 300)
+    """
+    write(tmp_path, {"p.py": code})
+    spec = "stages:\n  t: {command: python p.py, grace: 5m}\n"
+    first = start(spec)
+    first.until((tmp_path / "began").exists)
+    first.process.kill()
+    second = start(spec)
+    second.until(lambda: "waiting for 1 stage of the last launch" in second.output)
+    (tmp_path / "go").touch()
+    stages = second.wait().results.stages
+    assert stages.status.tolist() == ["lost", "ok"] and stages.resumed[1] and stages.seconds[0] > 0
+
+
+def test_a_url_is_no_results_folder(launch, tmp_path):
+    refused = launch("stages:\n  t: {command: 'true'}\n", "--out", "s3://bucket/x")
+    assert (
+        refused.code == 2 and "a folder of this machine" in refused.output and not (tmp_path / "s3:").exists()
+    )

@@ -43,7 +43,7 @@ def test_every_kind_of_end_is_recorded_and_spares_the_other_runs(launch, tmp_pat
     assert [name for name in done.executed if name.endswith("after")] == ["fine:after"]
     stages = done.results.stages.query("stage == 'work'").set_index("run")
     assert "SIGSEGV" in stages.error["segfault"]
-    assert "SIGKILL" in stages.error["killed"] and "memory" in stages.error["killed"]
+    assert stages.error["killed"] == "killed by SIGKILL"  # nothing shows that memory was the cause
     assert "MemoryError" in stages.error["memory"]
     log = (done.dir / stages.dir["raise"] / "stderr.log").read_text()
     for text in (stages.error["raise"], log, done.output):
@@ -101,7 +101,9 @@ def test_the_record_holds_times_memory_and_provenance_but_no_secrets(launch, tmp
     assert {key: stage[key] for key in ("stage", "gpu", "returncode", "seconds")} == {
         "stage": "train", "gpu": None, "returncode": 0, "seconds": train.seconds,
     }  # fmt: skip
-    assert list(manifest["code"][stage["code"]]) == ["stage.py"]
+    assert [name for name in manifest["code"][stage["code"]] if not name.startswith("package:")] == [
+        "stage.py"
+    ]
     assert (done.dir / "report.html").exists()
     assert not any(b"hunter2" in path.read_bytes() for path in done.dir.rglob("*") if path.is_file())
 

@@ -20,14 +20,19 @@ def release1(tmp_path):
 def test_a_finished_folder_of_the_first_release_has_nothing_to_do(launch, release1, name):
     folder, before = release1 / name, pq.read_table(release1 / name / "runs.parquet")
     done = launch(release1 / "spec.yaml", out=folder)
+    if name == "finished":  # two of its runs got `1` for `1.0`
+        assert done.code == 2 and "2 finished stages went stale" in done.output and "spelling" in done.output
+        done = launch(release1 / "spec.yaml", "--stale", "keep", out=folder)
     assert done.code == 0 and "nothing to do" in done.output
-    assert ("4 stale stages" if name == "stale" else "2 finished stages got values") in done.output
+    assert name != "stale" or "4 stale stages" in done.output
     for table in folder.glob("*.parquet"):
         table.unlink()
     after = sweeps.load(folder)
     assert launch(release1 / "spec.yaml", out=folder).code == 0
+    before = before.drop_columns(["stale"] * (name == "finished"))
     assert pq.read_table(folder / "runs.parquet").select(before.column_names).equals(before)
-    assert list(after.runs["train.loss"]) == LOSSES and list(after.runs.stale) == [name == "stale"] * 4
+    assert list(after.runs["train.loss"]) == LOSSES
+    assert list(after.runs.stale) == [name == "stale"] * 2 + [True] * 2
     assert len(after.metrics) == 12 and after.manifest["format"] == 1
 
 
@@ -45,9 +50,9 @@ def test_an_interrupted_one_goes_on_and_then_gives_its_secret_to_no_table(launch
 def test_another_parse_reads_the_first_releases_output_anew(launch, release1):
     spec = release1 / "spec.yaml"
     spec.write_text(spec.read_text().replace("step=(?P<step>\\d+) loss=(?P<loss>", "step=1 loss=(?P<first>"))
-    done = launch(spec, out=release1 / "finished")
+    done = launch(spec, "--stale", "keep", out=release1 / "finished")  # for the spelling of `1.0`
     runs = done.results.runs
-    assert (done.code, done.executed) == (0, []) and not runs.stale.any()
+    assert (done.code, done.executed) == (0, [])
     assert list(runs["train.first"]) == [0.5, 1.5, 1, 2] and "train.loss" not in runs
 
 

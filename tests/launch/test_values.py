@@ -1,9 +1,10 @@
 """Real programs get the values that the table says."""
 
 import json
-import re
 import subprocess
 import sys
+
+import pytest
 
 from support.launches import write
 
@@ -46,13 +47,10 @@ PROGRAMS = {
     """,
 }
 SPEC = """
-    params: {steps: 1e3}
-    grid: {z: {zip: {share: [0.5, 1.0], "on": [true, false], value: [null, 0.5]}}}
+    grid: {steps: [1e3], z: {zip: {share: [0.5, 1.0], "on": [true, false], value: [null, 0.5]}}}
     stages:
       share: {per: [share, steps], command: "python share.py {share} {steps}", parse: jsonl}
       switch: {per: [on], command: "python switch.py {args:switches}", parse: jsonl}
-      dropped: {per: [on], command: "python switch.py {args:flags}"}
-      careless: {per: [on], params: {tags: [a, b]}, command: "python careless.py {args} other.txt"}
       fire:
         per: [on]
         params: {clip: null, sizes: [8, 4], tag: "1.10"}
@@ -66,7 +64,7 @@ SPEC = """
 """
 
 
-def test_values_arrive_or_are_warned_of(launch, tmp_path):
+def test_values_arrive(launch, tmp_path):
     write(tmp_path, PROGRAMS)
     done = launch(SPEC)
     assert done.code == 0
@@ -81,18 +79,24 @@ def test_values_arrive_or_are_warned_of(launch, tmp_path):
         "hydra.got": [f"[None, {texts}]", f"[0.5, {texts}]"],
     }
     assert {name: list(runs[name]) for name in expected} == expected
-    warned = {
-        (row.stage, row.run, re.search("'(.*?)'", warning)[1])
-        for row in done.results.stages.itertuples()
-        for warning in row.warnings
-    }
-    assert warned == {
-        ("dropped", "on=false", "on"),
-        ("careless", "on=false", "on"),
-        ("careless", "on=false", "tags"),
-        ("careless", "on=true", "tags"),
-    }
-    assert "Use {args:switches}" in done.output
+    assert not any(map(len, done.results.stages.warnings))
+
+
+@pytest.mark.parametrize(
+    ("keys", "failed", "advice"),
+    [
+        ('command: "python switch.py {args:flags}"', ["on=false"], "Use {args:switches}"),
+        (
+            'params: {tags: [a, b]}, command: "python careless.py {args} other.txt"',
+            ["on=true", "on=false"],
+            "'tags'",
+        ),
+    ],
+)
+def test_a_value_that_does_not_arrive_fails_its_run(launch, tmp_path, keys, failed, advice):
+    write(tmp_path, PROGRAMS)
+    done = launch(f'grid: {{"on": [true, false]}}\nstages: {{go: {{{keys}}}}}\n')
+    assert list(done.results.runs.query("status == 'failed'").run) == failed and advice in done.output
 
 
 LIGHTNING = """

@@ -113,7 +113,7 @@ def curve(key, steps, value):
 @pytest.mark.parametrize(
     ("earlier", "later", "kept"),
     [
-        pytest.param(curve("a", [1, 2, 3], 0), curve("a", [2], 1), [0, 2], id="a single value"),
+        pytest.param(curve("a", [1, 2, 3], 0), curve("a", [2], 1), [0], id="a single step"),
         pytest.param(curve("a", [1, 2, 3, 1, 2], 0), curve("a", [2, 3], 1), [0, 1, 2, 3], id="a second fold"),
         pytest.param(curve("a", [1, 2], 0), curve("a", [3, 4, 0], 1), [0, 1], id="a test at step 0"),
         pytest.param(

@@ -24,7 +24,8 @@ def contents(folder):
 
 
 def fetch(source, target):
-    return asyncio.run(transfer.fetch_checkpoint(transfer.Folder(None, str(source)), str(target)))
+    wanted = dict.fromkeys(mirror.listing(str(source)), transfer.Folder(None, str(source)))
+    return asyncio.run(transfer.replace_folder(str(target), wanted))
 
 
 @pytest.mark.parametrize("path", ["../mine/x", "a/../../mine/x", "{mine}/x", "link/x", "link/a/x", "", "a\0"])

@@ -14,6 +14,7 @@ import pytest
 from support.launches import write
 from sweeps.node import sources, trace
 from sweeps.node.fingerprints import SMALL_FILE, same_contents
+from sweeps.node.writers import Claims
 
 
 def test_outputs_are_told_from_inputs(tmp_path):
@@ -21,7 +22,8 @@ def test_outputs_are_told_from_inputs(tmp_path):
         (tmp_path / name).write_text("before")
     paths = sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
     sources.note_declared(str(tmp_path), paths, None, ["in.txt", "--out=out.txt", "edited.yaml", "5"], [])
-    tracer = trace.Tracer(str(tmp_path / trace.TRACE_FILE), [(f"{tmp_path}/", "")], "")
+    claims = Claims(str(tmp_path / "results"), "job")
+    tracer = trace.Tracer(str(tmp_path / trace.TRACE_FILE), [(f"{tmp_path}/", "")], "", claims)
     tracer.on_read(tmp_path / "cache")
     tracer.on_write(tmp_path / "cache")
     for name in ("out.txt", "edited.yaml"):
@@ -37,7 +39,14 @@ def traced(tmp_path, script, arguments=()):
     folder, paths = str(tmp_path / "results"), sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
     sources.note_declared(folder, paths, None, list(arguments), [])
     roots = [(f"{tmp_path}/", ""), (f"{folder}/", None)]
-    settings = json.dumps({"file": f"{folder}/{trace.TRACE_FILE}", "roots": roots, "cache": folder})
+    settings = json.dumps(
+        {
+            "file": f"{folder}/{trace.TRACE_FILE}",
+            "roots": roots,
+            "cache": folder,
+            "claims": [f"{folder}/claims", "job"],
+        }
+    )
     code = "from sweeps.node import trace; trace.install()\n" + textwrap.dedent(script)
     env = os.environ | {trace.SETTINGS_VARIABLE: settings}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
@@ -70,8 +79,8 @@ def test_data_is_hashed_after_the_stage_and_an_edit_meanwhile_is_not_taken_for_w
     for name in ("data", "edited"):
         (tmp_path / name).write_bytes(bytes(SMALL_FILE + 1))
     script = """
-        import hashlib, os
-        hashlib.sha256 = None
+        import os, sweeps.node.fingerprints
+        sweeps.node.fingerprints._sha256 = None
         open("data").read(), open("edited").read()
         os.system("cp -p edited copy && printf x | dd of=edited conv=notrunc status=none && touch -r copy edited")
     """
@@ -102,5 +111,5 @@ def test_a_shell_script_names_its_sources_and_may_lose_the_trace(tmp_path, line,
     write(tmp_path, {"run.sh": f"{line}\npython train.py", "train.py": "", "old.py": ""})
     paths = sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
     warnings = sources.note_declared(str(tmp_path), paths, None, ["run.sh"], [])
-    assert set(sources.read_trace(str(tmp_path), paths)[0]) == {"run.sh", "train.py"}
+    assert set(sources.read_trace(str(tmp_path), paths)[0]) == {"run.sh", "train.py", *["old.py"] * is_warned}
     assert ["PYTHONPATH" in warning for warning in warnings] == [True] * is_warned

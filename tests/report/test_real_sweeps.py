@@ -10,6 +10,7 @@ import pytest
 from nbclient import NotebookClient
 from report.test_commands import run
 
+import sweeps
 from support.launches import write
 from sweeps.report.page import write_report
 
@@ -85,3 +86,15 @@ def test_a_real_traceback_reaches_the_page_and_a_rerun_leaves_only_its_own_curve
     assert len(done.results.metrics) == 4
     drawn = [line.get_xydata().tolist() for line in done.results.plot_curves("loss").axes[0].lines]
     assert [points for points in drawn if points] == [[[1, 1], [2, 2]]]
+
+
+def test_slices_in_several_folders_join_as_one_sweep(launch, tmp_path):
+    spec = """
+        grid: {method: [1, 2], seed: [0, 1, 2]}
+        reference: {method: 1}
+        stages: {t: {command: "echo loss={method}.{seed}", parse: 'loss=(?P<loss>.+)'}}
+    """
+    parts = [["--only", "seed=0"], ["--only", "seed=1", "--only", "seed=2"]]
+    folders = [launch(spec, *part, out=tmp_path / str(index)).dir for index, part in enumerate(parts)]
+    joined, whole = sweeps.load(*folders), launch(spec).results
+    assert joined.summary("t.loss").equals(whole.summary("t.loss")) and len(joined.stages) == 6

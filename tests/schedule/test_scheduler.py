@@ -102,7 +102,7 @@ def test_a_wide_or_exclusive_stage_is_not_overtaken():
 
 
 def test_later_work_fills_what_the_head_of_the_queue_does_not_need():
-    assert starts({"command": "echo", "gpus": "{v}"}, [(3, 1)], [1, 1, 0, 0]) == [0, 3, 0, 1]
+    assert starts({"command": "echo", "gpus": "{v}", "cpus": 1}, [(3, 1)], [1, 1, 0, 0]) == [0, 3, 0, 1]
 
 
 def test_longest_first_reaches_the_least_possible_time():
@@ -138,7 +138,7 @@ def test_a_misfit_says_what_would_fit():
 
 def test_cores_are_shared_with_a_hyperthread_as_late_as_possible():
     cores = [[0, 4], [1, 5], [2, 6], [3, 7]]
-    assert preference(cores, 1)[:4] == [0, 1, 2, 3] and preference(cores, 4)[:4] == [3, 7, 2, 6]
+    assert preference(cores, 1)[:4] == [0, 1, 2, 3] and preference(cores, 4)[:4] == [3, 2, 1, 0]
 
 
 def test_cuda_local_rank_is_each_replicas_own_gpu():
@@ -185,3 +185,7 @@ def test_ray_gets_a_bounded_number_of_task_names_as_it_keeps_metrics_for_each():
     names = [task_name(job.name, given) for job in [*jobs, jobs[0]]]
     assert names[4999:5001] == ["n=5000:work", "*:work"] and len(set(names)) == 5001
     assert names[-1] == "n=1:work"  # a retry keeps its name
+
+
+def test_a_head_without_cpus_is_told_so_and_not_blamed_on_labels():
+    assert "no node of the cluster has CPUs" in explain_misfit(Shape((Need(),)), [])

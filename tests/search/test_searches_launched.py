@@ -106,11 +106,11 @@ def test_changing_roles_runs_nothing_again(launch):
     assert again.executed == [] and again.results.manifest["grid"]["roles"] == {"env": "task", "seed": "seed"}
 
 
-# A trial whose x is in the file `slow` waits at its first rung, the second epoch, to be stopped.
+# A trial with a file `slow<x>` waits at its first rung, the second epoch, to be stopped.
 CURVE = """
     for epoch in 1 2 3 4 5 6; do
         echo "epoch=$epoch acc=$1"
-        while [ $epoch = 2 ] && grep -qx $1 slow; do touch waits$1; sleep 0.05; done
+        while [ $epoch = 2 ] && [ -e slow$1 ]; do touch waits$1; sleep 0.05; done
     done
 """
 STOPPING = """
@@ -143,10 +143,11 @@ def outcome(launched):
     ],
 )
 def test_a_stop_holds_only_under_the_rule_that_made_it(launch, tmp_path, old, new, stopped, winner):
-    write(tmp_path, {"curve.sh": CURVE, "slow": "5\n9\n"})
+    write(tmp_path, {"curve.sh": CURVE, "slow5": "", "slow9": ""})
     first = launch(STOPPING)
     assert outcome(first) == ([5, 9], [1]) and "at epoch 2," in "".join(first.results.runs.error.dropna())
-    write(tmp_path, {"slow": ""})
+    for path in tmp_path.glob("slow*"):
+        path.unlink()
     changed = launch(STOPPING.replace(old, new))
     assert changed.code == 0 and outcome(changed) == (stopped, [winner])
     assert ("would not have stopped 2 runs" in changed.output) == (not stopped)
@@ -154,12 +155,13 @@ def test_a_stop_holds_only_under_the_rule_that_made_it(launch, tmp_path, old, ne
 
 
 def test_an_update_lifts_stops_too(start, tmp_path):
-    write(tmp_path, {"curve.sh": CURVE, "slow": "5\n9\n1\n"})
+    write(tmp_path, {"curve.sh": CURVE, "slow5": "", "slow9": "", "slow1": ""})
     running = start(STOPPING)
     running.until((tmp_path / "waits1").exists)
     update = start(STOPPING.replace("      stop_early: {by: epoch}\n", ""), "--update").wait()
     assert update.code == 0 and "would not have stopped 2 runs" in update.output
-    write(tmp_path, {"slow": ""})
+    for path in tmp_path.glob("slow*"):
+        path.unlink()
     assert running.wait().code == 0 and outcome(running) == ([], [1])
 
 

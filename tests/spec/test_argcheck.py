@@ -29,7 +29,7 @@ def warnings(plan, tmp_path):
             cwd=ROOT,
         )
         errors, doubts = argcheck.verdicts(tmp_path)
-        is_left_out = len(given.command) == 1 + ("fit" in command)
+        is_left_out = len(given.command) == 1 + command.startswith("fit")
         assert done.returncode == (bool(errors) and not is_left_out) and not (doubts and values != "null")
         return errors + doubts
 
@@ -54,6 +54,12 @@ def warnings(plan, tmp_path):
         ("true", "{args:flags} c", "add('--k', nargs='?'); add('data', nargs='?')", "next word, 'c'"),
         ("[a, b]", "{args}", "add('--k'); add('data', nargs='?')", "took only 1 of its words"),
         ("[ab]", "{args}", "add('--k', type=list)", "split into characters"),
+        (
+            "0.1",
+            "{args} fit",
+            "add('--k'); p.add_subparsers().add_parser('fit').add_argument('--k')",
+            "after the subcommand",
+        ),
         ("0.1", "{args} --k 0.5", "add('--k', type=float)", "overridden by a later --k"),
         (
             "false",

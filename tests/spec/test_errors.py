@@ -113,7 +113,7 @@ def stage(keys, before="grid: {lr: [1, 2]}"):
         (stage("command: echo {lr:q}"), "cannot format"),
         (stage("command: echo {reference.go.dir}"), "unknown placeholder"),
         (stage("command: echo x{args}"), "a word of its own"),
-        (stage("{command: 'echo {lr}', per: []}"), "sees only the parameters in its `per`"),
+        (stage("{command: 'echo {lr}', per: []}"), "sees only `params` and the parameters in its `per`"),
         (stage("{command: echo, cpus: '{lr}'}", "grid: {lr: [1, -1]}"), "in the run lr=-1"),
         (stage("{command: echo, gpus: 1.5}"), "whole number"),
         (stage("{command: echo, memory: 4}"), "512MB"),
@@ -138,7 +138,7 @@ def test_a_placeholder_that_no_remaining_run_has_is_an_error(error):
 
 def test_a_shared_stage_that_would_fall_back_on_its_own_default_gets_a_warning(plan, tmp_path):
     write(tmp_path, {"stage.py": "def prepare(size=1): pass"})
-    warnings = plan(stage("{call: 'stage:prepare', per: []}", "params: {size: 5}")).warnings
+    warnings = plan(stage("{call: 'stage:prepare', per: []}", "grid: {size: [5, 6]}")).warnings
     at_the_stage, at_the_parameter = warnings
     assert "takes 'size', but gets its own default" in at_the_stage
     assert "no stage gets 'size'" in at_the_parameter

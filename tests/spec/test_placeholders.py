@@ -69,12 +69,10 @@ def test_a_lone_placeholder_keeps_its_type(plan):
     )
 
 
-def test_a_shared_stage_sees_only_its_parameters(plan):
-    assert invocation(plan, "{command: echo, per: [case, lr]}").params == {
-        "case": "only",
-        "lr": 0.001,
-        "w": 3,
-    }
+def test_a_shared_stage_sees_only_its_parameters_and_the_constants(plan):
+    whole, own = (invocation(plan, f"{{command: echo, per: {per}}}").params for per in ("[case, lr]", "[]"))
+    assert whole == own | {"case": "only", "lr": 0.001, "w": 3}
+    assert own["sizes"] == [1, 2] and own.keys().isdisjoint({"case", "w"})
 
 
 def test_times_and_sizes(plan):

@@ -9,6 +9,7 @@ import textwrap
 from pathlib import Path
 
 import sweeps
+from support import warm
 from support.processes import eventually, kill_family
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -23,6 +24,8 @@ def write(folder, files):
 
 
 def sweeps_command(*arguments, cwd=None, **options):
+    if not options:
+        return warm.run(arguments, cwd)
     command = [sys.executable, "-m", "sweeps", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
 
@@ -30,7 +33,11 @@ def sweeps_command(*arguments, cwd=None, **options):
 class Launch:
     def __init__(self, spec, arguments, out, env, cwd, wrapper=()):
         self.dir = out
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._log = tempfile.NamedTemporaryFile("a+b")  # noqa: SIM115
+        if env == LOCAL and not wrapper:  # Another variable might be one that is read at an import.
+            words, logs = ["launch", spec, "--out", out, *arguments], [self._log.name] * 2
+            self.process = warm.WarmProcess(words, os.environ | env, cwd, logs)
+            return
         command = [*wrapper, sys.executable, "-m", "sweeps.launch", spec, "--out", out, *arguments]
         self.process = subprocess.Popen(
             list(map(str, command)),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import pickle
 import time
@@ -10,10 +11,11 @@ from typing import Any
 
 import ray
 
-from sweeps.backends.base import Assignment
+from sweeps.backends.base import Assignment, Emit
 from sweeps.backends.ray import group, remote
+from sweeps.backends.ray.checkpoints import Checkpoint
 from sweeps.backends.ray.cluster import Cluster
-from sweeps.backends.ray.files import Files
+from sweeps.backends.ray.files import Files, without_files
 from sweeps.backends.ray.group import NotStarted
 from sweeps.backends.ray.node import NODE_LABEL, NodeGone, RayNode
 from sweeps.backends.ray.task import StageFailed
@@ -39,18 +41,23 @@ class RayAttempt:
     pending_since: float | None = None  # while its one task may not have started
     _tasks: dict[int, tuple[Any, asyncio.Future[Any]]] = field(default_factory=dict)
 
-    async def run(self) -> list[Outcome]:
-        """An outcome for each rank. Raises NotStarted if it was taken back."""
+    async def run(self, emit: Emit) -> list[Outcome]:
+        """Return an outcome for each rank. Raises NotStarted if it was taken back."""
+        checkpoint = Checkpoint(self.cluster.launcher.paths.results, self.assignment.checkpoint, self.nodes)
         try:
             for node in dict.fromkeys(self.nodes):
                 await Files(self.cluster, node, self.assignment).send()
-            if len(self.nodes) == 1 or self.nodes[0].host:  # nobody else takes the embedded Ray's resources
-                return await self._run_tasks([None] * len(self.nodes))
-            seats, nodes = self.assignment.seats, self.nodes
-            async with group.reserved(
-                seats, nodes[0], lambda: self.stopping or any(n.gone for n in nodes)
-            ) as places:
-                return await self._run_tasks(places)
+            if all(node.sees_results for node in self.nodes):
+                return await self._place_and_run()
+            async with self.cluster.recovering[checkpoint.folder]:
+                await checkpoint.send()
+            following = asyncio.ensure_future(checkpoint.follow(self.assignment.name, emit))
+            try:
+                outcomes = await self._place_and_run()
+            finally:
+                following.cancel()
+                await asyncio.wait([following])
+            return await self._with_checkpoint(checkpoint, outcomes)
         except (NodeGone, ray.exceptions.RayError) as error:
             _log.warning("%s could not start: %r", self.name, error)
             for node in (node for node in self.nodes if node.gone):
@@ -59,17 +66,37 @@ class RayAttempt:
         except OSError as error:
             return [Outcome(Status.FAILED, f"could not be given its files: {error}")] * len(self.nodes)
 
-    async def _run_tasks(self, strategies: list[Any]) -> list[Outcome]:
+    async def _with_checkpoint(self, checkpoint: Checkpoint, outcomes: list[Outcome]) -> list[Outcome]:
+        is_ok = all(outcome.status == Status.OK for outcome in outcomes)
+        was_killed = any(outcome.returncode is None or outcome.returncode < 0 for outcome in outcomes)
+        try:
+            await checkpoint.bring_back(self.assignment.requests[0].collect if is_ok else None, was_killed)
+        except (NodeGone, OSError) as error:
+            return [each if each.status == Status.LOST else without_files(each, error) for each in outcomes]
+        return outcomes
+
+    async def _place_and_run(self) -> list[Outcome]:
+        seats, nodes = self.assignment.seats, self.nodes
+        if nodes[0].gpu_claims:  # the embedded Ray, whose resources nobody else takes
+            with nodes[0].gpu_claims.taken(seats) as gpus:
+                return await self._run_tasks([None] * len(nodes), gpus)
+        if len(nodes) == 1:
+            return await self._run_tasks([None], [[]])
+        async with group.reserved(
+            seats, nodes[0], lambda: self.stopping or any(n.gone for n in nodes)
+        ) as places:
+            return await self._run_tasks(places, [[] for _ in seats])
+
+    async def _run_tasks(self, strategies: list[Any], gpus: list[list[str]]) -> list[Outcome]:
         requests, seats, first = self.assignment.requests, self.assignment.seats, self.nodes[0]
         servers = [await n.server(kind) for n, kind in zip(self.nodes, self.assignment.servers, strict=True)]
-        gpus = [[first.gpu_ids[index] for index in seat.gpus if first.host] for seat in seats]
         if self.assignment.grouped:
             if len(seats) > 1 and not first.host and any(seat.need.gpus for seat in seats):
                 # Each replica must know the others' devices before it starts, and only a task can ask Ray.
                 asked = (self._submit(rank, place, None, "")[1] for rank, place in enumerate(strategies))
                 gpus = list(map(pickle.loads, await asyncio.gather(*asked)))
             port = await first.call("free_port")
-            requests = as_group(requests, [seat.node.id for seat in seats], gpus, first.address, port)
+            requests = as_group(requests, [(node.node.id, node.address) for node in self.nodes], gpus, port)
         if self.stopping:
             raise NotStarted
         for rank, strategy in enumerate(strategies):
@@ -96,8 +123,8 @@ class RayAttempt:
             options |= {"scheduling_strategy": strategy, "enable_task_events": request is not None}
         elif not node.host:
             options["label_selector"] = {NODE_LABEL: node.node.id}
-        # As a plain mapping: the worker unpickles its arguments before it has this package.
-        arguments = pickle.dumps((node.library, request and request._asdict(), server))
+        # As JSON: the worker takes its arguments before it has this package, or any class of ours.
+        arguments = json.dumps([node.library, request and request._asdict(), server]).encode()
         reference = _task.options(**options).remote(arguments)
         return reference, node.result_of(reference)
 
@@ -116,6 +143,8 @@ class RayAttempt:
             outcome = outcome._replace(status=Status.CANCELLED, error=reason)
         if outcome.status != Status.OK and len(self.nodes) > 1:
             await self.stop()
+        if outcome.returncode is None:
+            await files.wait_for_end(rank)
         return await files.bring_back(rank, outcome)
 
     async def _lost(self, node: RayNode, error: Exception) -> Outcome:

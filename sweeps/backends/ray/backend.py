@@ -27,6 +27,7 @@ from sweeps.backends.ray import group
 from sweeps.backends.ray.attempt import RayAttempt
 from sweeps.backends.ray.cluster import Cluster
 from sweeps.backends.ray.elastic import Elastic
+from sweeps.backends.ray.job import JobRecord
 from sweeps.backends.ray.node import ask_head
 from sweeps.errors import SweepError
 from sweeps.node.host import Host
@@ -53,8 +54,9 @@ def task_name(name: str, given: set[str]) -> str:
 class RayBackend(Backend):
     """Make it once connected. `host` is for the embedded Ray, whose one node is this machine."""
 
-    def __init__(self, launcher: LaunchInfo, host: Host | None) -> None:
+    def __init__(self, launcher: LaunchInfo, host: Host | None, job: JobRecord) -> None:
         super().__init__()
+        self._job = job
         self.can_grow = host is None
         self._cluster = Cluster(self, launcher, host)
         self._attempts: dict[str, RayAttempt] = {}
@@ -68,6 +70,7 @@ class RayBackend(Backend):
         await super().open(emit)
         if not await self._look():
             raise SweepError("the Ray cluster stopped answering before anything was started.")
+        await asyncio.wait([ask_head(self._job.begin)], timeout=5)
         self.spawn(self._watch())
         if self.can_grow:
             self.spawn(self._elastic.run())
@@ -92,7 +95,7 @@ class RayBackend(Backend):
 
     async def _run(self, job: str) -> None:
         try:
-            self.emit(Ended(job, await self._attempts[job].run()))
+            self.emit(Ended(job, await self._attempts[job].run(self.emit)))
         except group.NotStarted:
             self.emit(Withdrawn(job))
         self._elastic.note_use(self._attempts.pop(job))
@@ -119,6 +122,14 @@ class RayBackend(Backend):
     def publish(self, counts: Mapping[str, int]) -> None:
         for status, count in counts.items():
             self._gauge.set(count, {"sweep": self._cluster.launcher.name, "status": str(status)})
+
+    @property
+    def is_recovering(self) -> bool:
+        is_joining = any(not node.has_joined for node in self._cluster.nodes.values())
+        return is_joining and self.can_grow and bool(self._cluster.launcher.lost_attempts())
+
+    async def conclude(self, status: int, counts: str) -> None:
+        await asyncio.wait([ask_head(lambda: self._job.end(status, counts))], timeout=2)
 
     async def close(self) -> None:
         await super().close()

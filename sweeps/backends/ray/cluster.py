@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -15,7 +15,8 @@ import ray
 import ray.cloudpickle
 
 from sweeps.backends.base import Backend, LaunchInfo, NodeJoined, NodeLeft
-from sweeps.backends.ray import accelerators, remote, transfer
+from sweeps.backends.gpu_claims import GpuClaims
+from sweeps.backends.ray import accelerators, checkpoints, remote, transfer
 from sweeps.backends.ray.node import NODE_LABEL, NodeGone, RayNode, ask_head
 from sweeps.bundle import bundle_files
 from sweeps.node.hardware import gpu_sizes
@@ -44,6 +45,7 @@ class Cluster:
         self._not_before: dict[str, float] = {}
         self._failed_joins: Counter[str] = Counter()
         self.packages: dict[str, set[str | None]] = {}  # the versions that the launcher has had of each
+        self.recovering: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by checkpoint folder
         self._listing: tuple[float, asyncio.Future[list[Entry]]] | None = None
 
     def update(self, listed: list[dict[str, Any]], draining: Collection[str]) -> None:
@@ -111,6 +113,7 @@ class Cluster:
             for server in self.launcher.servers(about["can_fork"]):
                 await node.server(server)  # a later stage's libraries load while the first one runs
             node.paths = self.launcher.paths if node.host else await self._reach(node, about["scratch"])
+            await self._recover()
         except (NodeGone, OSError, ray.exceptions.RayError) as error:
             _log.warning("%s could not join", node.name, exc_info=True)
             self.drop(node, str(error) or "our agent could not be started there")
@@ -119,9 +122,22 @@ class Cluster:
                 self._not_before[node.node.id] = math.inf
             return
         node.node.gpu_bytes = _gpu_sizes(node, about["hardware"])
+        node.node.shares_gpus = about["gpus_can_be_shared"]
+        if node.host:
+            node.gpu_claims = GpuClaims(node.node, node.gpu_ids, about["hardware"])
+            node.node.in_use = await node.gpu_claims.look()
+            self._backend.spawn(node.gpu_claims.watch(self._backend.emit))
         node.has_joined, node.idle_since = True, time.monotonic()
         if not node.gone and not node.leaving:
             self._backend.emit(NodeJoined(node.node, about["hardware"], node.paths, about["can_fork"]))
+
+    async def _recover(self) -> None:
+        """Bring back what lost attempts have left on the nodes, before a new attempt can write over it."""
+        nodes = [node for node in self.nodes.values() if node.store and not node.sees_results]
+        for attempt in self.launcher.lost_attempts() if nodes else ():
+            async with self.recovering[attempt.checkpoint]:
+                if attempt in self.launcher.lost_attempts():  # its job may have started meanwhile
+                    await checkpoints.recover(self.launcher.paths.results, attempt, nodes)
 
     async def _reach(self, node: RayNode, scratch: str) -> Paths:
         """Where the node has our folders: at the same paths if it proves that it sees them, else as copies."""

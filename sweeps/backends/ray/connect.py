@@ -14,8 +14,8 @@ from sweeps.errors import SweepError
 _PATIENCE_SECONDS = 40
 _NEVER_SECONDS = 1_000_000
 _SUBMIT_ADVICE = (
-    "The launcher must run on a node of the cluster: start it there, or from here with "
-    "`ray job submit --address http://HEAD:8265 --working-dir . -- python -m sweeps.launch SPEC`."
+    "The launcher must run on a node of the cluster: start it there, or from here, through an SSH tunnel to the "
+    "head's port 8265, with `ray job submit --address http://127.0.0.1:8265 --working-dir . -- sweeps launch SPEC`."
 )
 
 
@@ -38,7 +38,7 @@ def check_reachable(address: str) -> None:
         ) from None
 
 
-def connect(address: str) -> str | None:
+def connect(address: str, metadata: dict[str, str]) -> str | None:
     """Returns the dashboard's address, if there is one."""
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -47,6 +47,7 @@ def connect(address: str) -> str | None:
     if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
         os.environ.setdefault("RAY_AUTH_MODE", "token")  # older releases ignore the token without it
     import ray
+    from ray.job_config import JobConfig
 
     if address == "auto":
         address = _find_running()
@@ -55,7 +56,10 @@ def connect(address: str) -> str | None:
 
     def join() -> None:
         try:
-            answer.append(ray.init(address=address, log_to_driver=False, logging_level=logging.CRITICAL))
+            config: Any = JobConfig(metadata=metadata) if metadata else None
+            answer.append(
+                ray.init(address, job_config=config, log_to_driver=False, logging_level=logging.CRITICAL)
+            )
         except Exception as error:
             answer.append(error)
 

@@ -17,7 +17,7 @@ from sweeps.spec.model import Need
 
 _IDLE_SECONDS = 5  # after which a node is left to the autoscaler, which has its own patience
 _SETTLE_SECONDS = 3  # after a node has joined, by when the backlog no longer counts what went there
-_EVICT_SECONDS = 60  # before a draining node's deadline: the grace, and time for the files to come back
+_EVICT_SECONDS = 50  # before a draining node's deadline, besides the grace: time for the files to come back
 
 _log = logging.getLogger(__name__)
 
@@ -60,9 +60,10 @@ class Elastic:
 
     def evict(self, deadlines: Mapping[str, int]) -> None:
         """Stop the attempts on draining nodes while they can still save. Deadlines are in ms; 0 if unknown."""
-        due = {key for key, deadline in deadlines.items() if deadline / 1000 - time.time() < _EVICT_SECONDS}
-        for attempt in self._attempts.values() if due else ():
-            if not attempt.stopping and any(node.node.id in due for node in attempt.nodes):
+        left = {key: deadline / 1000 - time.time() - _EVICT_SECONDS for key, deadline in deadlines.items()}
+        for attempt in self._attempts.values() if left else ():
+            grace = attempt.assignment.requests[0].grace
+            if not attempt.stopping and any(left.get(node.node.id, grace) < grace for node in attempt.nodes):
                 attempt.evicted = True
                 self._backend.spawn(attempt.stop())
 

@@ -12,14 +12,21 @@ from sweeps.backends.ray import transfer
 from sweeps.backends.ray.cluster import Cluster
 from sweeps.backends.ray.node import NodeGone, RayNode
 from sweeps.backends.ray.transfer import Folder
-from sweeps.node import groups
+from sweeps.node import groups, pulse
 from sweeps.node.attempt import Outcome
 from sweeps.node.sources import CONTENTS, LISTED, MATCHES, ON_NODE, PACKAGE
 from sweeps.project import shipping
 from sweeps.status import Status
 
 _LOG_SECONDS = 2
-_CHECKPOINT_SECONDS = 60
+_MOST_UNAWARE_SECONDS = 90  # until a node that is cut off tells its stages to end
+
+
+def without_files(outcome: Outcome, error: Exception) -> Outcome:
+    """Return the outcome of an attempt whose files could not all be brought back."""
+    if isinstance(error, NodeGone):
+        return outcome._replace(status=Status.LOST, error="its node died before its files were back")
+    return outcome.failed(f"its files could not be brought back: {error}")
 
 
 @dataclass
@@ -36,7 +43,7 @@ class Files:
         return ours, Folder(self.node, f"{self.node.paths.results}/{folder}")
 
     async def send(self) -> None:
-        """The earlier stages' folders, and the checkpoint."""
+        """Send the earlier stages' folders."""
         node, attempt = self.node, self.attempt
         for source in attempt.sources:
             if source.left_on or not node.sees_results:
@@ -47,13 +54,9 @@ class Files:
                 except (NodeGone, OSError):
                     node.copies.pop(source.dir, None)
                     raise
-        if not node.sees_results:
-            ours, theirs = self._ends(attempt.checkpoint)
-            dirs = [d for d, seat in zip(attempt.dirs, attempt.seats, strict=True) if seat.node is node.node]
-            for folder in (attempt.checkpoint, *dirs):
+        for folder, seat in zip(attempt.dirs, attempt.seats, strict=True):
+            if not node.sees_results and seat.node is node.node:
                 os.makedirs(self._ends(folder)[0].path, exist_ok=True)
-            await node.call("remove", [theirs.path])
-            await transfer.bring_up_to_date(ours, theirs)
 
     async def _send_source(self, source: Source) -> None:
         ours, theirs = self._ends(source.dir)
@@ -72,8 +75,8 @@ class Files:
                 self.node.disposable.add(theirs.path)
 
     async def follow(self, rank: int, result: asyncio.Future[Any]) -> None:
-        """While it runs: logs and metric files, and the checkpoint, which would die with the node."""
-        (ours, theirs), saved = self._ends(self.attempt.dirs[rank]), time.monotonic()
+        """Bring back the logs and metric files while it runs."""
+        ours, theirs = self._ends(self.attempt.dirs[rank])
         pause: float = _LOG_SECONDS
         while not self.node.sees_results and not (await asyncio.wait([result], timeout=pause))[0]:
             with contextlib.suppress(NodeGone, OSError):
@@ -81,15 +84,23 @@ class Files:
                 await transfer.follow_logs(theirs, ours.path)
                 await self._follow_files(rank)
                 pause = max(_LOG_SECONDS, 3 * (time.monotonic() - began))  # a large CSV comes whole each time
-                if rank == 0 and time.monotonic() - saved > _CHECKPOINT_SECONDS:
-                    here, there = self._ends(self.attempt.checkpoint)
-                    await transfer.fetch_checkpoint(there, here.path)
-                    saved = time.monotonic()
 
     async def _follow_files(self, rank: int) -> None:
         if globs := list(self.attempt.requests[rank].read):
             ours, theirs = self._ends(self.attempt.dirs[rank])
             await transfer.follow_files(theirs, ours.path, globs)
+
+    async def wait_for_end(self, rank: int) -> None:
+        """Wait while a stage that has lost its worker uses its grace, since the next attempt needs what it saves."""
+        ours, theirs = self._ends(self.attempt.dirs[rank])
+        deadline = time.monotonic() + self.attempt.requests[rank].grace + _MOST_UNAWARE_SECONDS
+        with contextlib.suppress(NodeGone, OSError):
+            while time.monotonic() < deadline and (
+                pulse.is_running(ours.path)
+                if self.node.sees_results
+                else await self.node.call("is_running", theirs.path)
+            ):
+                await asyncio.sleep(0.1)
 
     async def bring_back(self, rank: int, outcome: Outcome) -> Outcome:
         """Returns the outcome as it holds on the launcher's side."""
@@ -107,24 +118,15 @@ class Files:
 
     async def _fetch(self, rank: int, outcome: Outcome) -> Outcome:
         node, collect = self.node, self.attempt.requests[0].collect
-        (ours, theirs), (here, there) = (
-            self._ends(self.attempt.dirs[rank]),
-            self._ends(self.attempt.checkpoint),
-        )
+        ours, theirs = self._ends(self.attempt.dirs[rank])
         try:
             await self._follow_files(rank)  # which removes those that the stage has removed
             if await transfer.bring_up_to_date(theirs, ours, collect):
                 outcome = outcome._replace(left_on=node.address)
             else:
                 node.disposable.add(theirs.path)
-            collect = collect if outcome.status == Status.OK else None
-            if rank == 0 and await transfer.fetch_checkpoint(there, here.path, collect):
-                node.disposable.add(there.path)
-        except NodeGone:
-            error = f"its node {node.name} died before its files were back"
-            return outcome._replace(status=Status.LOST, error=error)
-        except OSError as error:
-            return outcome.failed(f"its files could not be brought back: {error}")
+        except (NodeGone, OSError) as error:
+            return without_files(outcome, error)
         return outcome
 
     def _explain_copy(self, outcome: Outcome) -> Outcome:

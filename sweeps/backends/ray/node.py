@@ -11,6 +11,7 @@ from typing import Any
 
 import ray.exceptions
 
+from sweeps.backends.gpu_claims import GpuClaims
 from sweeps.node.attempt import ForkServer
 from sweeps.node.host import Host
 from sweeps.node.mirror import Entry
@@ -67,6 +68,7 @@ class RayNode:
     shipped: list[Entry] = field(default_factory=list)
     has_joined: bool = False
     gpu_ids: list[str] = field(default_factory=list)  # on the embedded Ray, where the launcher picks the GPUs
+    gpu_claims: GpuClaims | None = None  # there too
     leaving: bool = False  # it takes no more attempts, and the engine knows
     gone: bool = False
     idle_since: float = field(default_factory=time.monotonic)

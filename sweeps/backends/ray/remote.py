@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import json
 import os
 import pickle
 import sys
@@ -20,8 +21,8 @@ def _load(library: str, module: str) -> Any:
 
 
 def attempt(arguments: bytes) -> bytes:
-    """Pickled both ways: Ray passes bytes as they are, and takes several times as long over anything else."""
-    library, request, server = pickle.loads(arguments)
+    """Bytes both ways: Ray passes bytes as they are, and takes several times as long over anything else."""
+    library, request, server = json.loads(arguments)
     return pickle.dumps(_load(library, "sweeps.backends.ray.task").run(request, server))
 
 

@@ -9,8 +9,12 @@ from collections.abc import Callable, Iterator
 from sweeps.backends.base import Backend, LaunchInfo
 from sweeps.backends.ray.connect import check_reachable, connect
 from sweeps.backends.ray.embedded import EmbeddedRay
-from sweeps.node.hardware import telling_order
+from sweeps.backends.ray.job import JobRecord
+from sweeps.errors import SweepError
+from sweeps.node.hardware import telling_order, version_of
 from sweeps.node.host import Host
+
+TESTED = ("2.52", "2.61")  # the releases of Ray in the two files of constraints
 
 _log = logging.getLogger(__name__)
 
@@ -22,6 +26,18 @@ class _IntoLog(io.TextIOBase):
         return len(text)
 
 
+def _load(*modules: str) -> None:
+    """Import our modules that use Ray's private names, which any release of Ray may move."""
+    try:
+        for module in modules:
+            __import__(f"sweeps.backends.ray.{module}")
+    except (ImportError, AttributeError) as error:
+        raise SweepError(
+            f"Ray {version_of('ray')} lacks something that this release of ray-sweeps uses ({error}). It is tested "
+            f"with Ray {' and '.join(TESTED)}: run pip install 'ray[default]=={TESTED[-1]}.*', or upgrade ray-sweeps."
+        ) from None
+
+
 @contextlib.contextmanager
 def joined(
     launcher: LaunchInfo, address: str, host: Host | None = None
@@ -30,10 +46,11 @@ def joined(
     check_reachable(address)
     # Ray prints pages when a node or a worker dies. The launch's own messages do not go through these two.
     with contextlib.redirect_stdout(_IntoLog()), contextlib.redirect_stderr(_IntoLog()):
-        dashboard = connect(address)
+        dashboard = connect(address, (job := JobRecord(launcher.name)).metadata)
+        _load("backend")
         from sweeps.backends.ray.backend import RayBackend
 
-        yield RayBackend(launcher, host), dashboard
+        yield RayBackend(launcher, host, job), dashboard
 
 
 @contextlib.contextmanager
@@ -54,6 +71,6 @@ def embedded(
         host = cleanup.enter_context(contextlib.closing(Host(launcher.environment | order, str(scratch))))
         for server in launcher.servers(host.can_fork):
             host.server(server)
-        __import__("sweeps.backends.ray.backend")
+        _load("backend", "agents")
         meanwhile()
         yield cleanup.enter_context(joined(launcher, ray.address(say), host))

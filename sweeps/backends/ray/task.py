@@ -7,7 +7,6 @@ import ray
 from sweeps.backends.ray.accelerators import with_devices
 from sweeps.node import client
 from sweeps.node.attempt import AttemptRequest, Outcome
-from sweeps.status import Status
 
 
 class StageFailed(Exception):
@@ -22,6 +21,6 @@ def run(request: dict[str, Any] | None, server: str) -> Outcome | list[str]:
     if request is None:
         return [str(gpu) for gpu in ray.get_gpu_ids()]
     outcome = client.execute(with_devices(AttemptRequest(**request)), server, relay=True)
-    if outcome.status != Status.OK:
+    if outcome.status.is_failure:  # one that was stopped early or cancelled has not failed
         raise StageFailed(outcome)
     return outcome

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from sweeps.backends.ray.node import RayNode
@@ -19,7 +19,7 @@ class Folder(NamedTuple):
     async def call(self, name: str, *arguments: Any) -> Any:
         if self.site and self.site.agent:
             return await self.site.call(name, self.path, *arguments)
-        return await asyncio.to_thread(getattr(mirror, name), self.path, *arguments)
+        return await _in_thread(getattr(mirror, name), self.path, *arguments)
 
     async def listing(self) -> list[Entry] | None:
         entries: list[Entry] | None = await self.call("listing")
@@ -79,17 +79,59 @@ async def follow_files(source: Folder, target: str, globs: list[str]) -> None:
     await copy(source, here, changed, {name: ours[name].size for name in grown})
 
 
-async def fetch_checkpoint(source: Folder, target: str, collect: list[str] | None = None) -> bool:
-    """Replace our copy as a whole, and only by one that stood still meanwhile. True if nothing was left out."""
-    entries = await source.listing() or []
-    files = [entry for entry in entries if entry.size >= 0]
-    wanted = [entry for entry in files if mirror.is_collected(entry.path, collect)]
-    mirror.recover_folder(target)
-    if set(wanted) != {entry for entry in mirror.listing(target) or () if entry.size >= 0}:
-        try:
-            await copy(source, Folder(None, target + mirror.INCOMING), wanted)
-            if await source.listing() == entries:
-                mirror.replace_folder(target)
-        finally:
-            mirror.recover_folder(target)
-    return len(wanted) == len(files)
+async def replace_folder(target: str, wanted: dict[Entry, Folder]) -> bool:
+    """Make a folder of ours hold just these files, each from its place, all at once or not at all.
+
+    Returns False, and changes nothing, if one of them has changed meanwhile.
+    """
+    await _in_thread(mirror.recover_folder, target)
+    have = {entry for entry in await Folder(None, target).listing() or () if entry.size >= 0}
+    if have == {entry for entry in wanted if entry.size >= 0}:
+        return True
+    try:
+        if is_intact := await _fetch(target, wanted, have):
+            await _in_thread(mirror.replace_folder, target)
+        return is_intact
+    finally:
+        await _in_thread(mirror.recover_folder, target)
+
+
+async def add_files(target: str, wanted: dict[Entry, Folder]) -> bool:
+    """Put these files into a folder of ours, each as a whole. Returns False if one has changed meanwhile."""
+    have = set(await Folder(None, target).listing() or ())
+    wanted = {entry: folder for entry, folder in wanted.items() if entry.size >= 0 and entry not in have}
+    try:
+        if is_intact := await _fetch(target, wanted, have):
+            await _in_thread(mirror.move_in, target, [entry.path for entry in wanted])
+        return is_intact
+    finally:
+        await _in_thread(mirror.remove, [target + mirror.INCOMING])
+
+
+async def _fetch(target: str, wanted: dict[Entry, Folder], have: set[Entry]) -> bool:
+    """Gather the files beside `target`. What we `have` is not sent again, nor the start of a log that has grown."""
+    ours, sizes = Folder(None, target), {entry.path: entry.size for entry in have if not entry.link}
+    same = {entry.path for entry in wanted if entry in have and entry.size > 0}
+    grown: dict[str, int] = {}
+    for entry, source in wanted.items():
+        if mirror.is_log(entry.path) and 0 < (size := sizes.get(entry.path, 0)) < entry.size:
+            hashes = {await folder.call("hash_of_start", entry.path, size) for folder in (ours, source)}
+            grown |= {entry.path: size} if len(hashes) == 1 else {}
+    await _in_thread(mirror.reuse, target, list(same), True)
+    await _in_thread(mirror.reuse, target, list(grown), False)
+    for source in dict.fromkeys(wanted.values()):
+        entries = [entry for entry, folder in wanted.items() if folder == source and entry.path not in same]
+        await copy(source, Folder(None, target + mirror.INCOMING), entries, grown)
+        if await source.call("differing", [e for e in entries if e.size > 0 and not mirror.is_log(e.path)]):
+            return False
+    return True
+
+
+async def _in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it in a thread. A caller that is cancelled waits for that, so that two never work on one folder."""
+    work = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
+    try:
+        return await asyncio.shield(work)
+    except asyncio.CancelledError:
+        await asyncio.wait([work])
+        raise

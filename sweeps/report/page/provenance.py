@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from sweeps.wording import and_more, duration
+from sweeps.wording import and_more, compute_of, duration
 
 MOST_LAUNCHES = 10
 LONGEST_SPEC = 100_000
@@ -20,6 +20,7 @@ def provenance(header: Mapping[str, Any]) -> dict[str, Any]:
         "Versions": ", ".join(f"{name} {version}" for name, version in facts["versions"].items() if version),
         "Started": _moment(header["started_utc"]),
         "Finished": _moment(header["finished_utc"]),
+        "Compute": compute_of(header),
     }
     if len(launches) > 1:
         lines[f"Launches ({len(launches)})"] = "\n".join(map(_launch, launches[-MOST_LAUNCHES:]))

@@ -1,13 +1,16 @@
-"""Notices a sweep whose stages queued for GPUs that they then left mostly idle."""
+"""Notices stages that queued for GPUs which they then left idle, or whose threads queued for their cores."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sweeps.node.attempt import Outcome
 from sweeps.schedule.ledger import Seat
 from sweeps.status import Status
+from sweeps.wording import counted
 
 LEAST_SECONDS = 60  # of a stage's attempts together: below this there is little to gain
+LEAST_CROWDED_SECONDS = 5
 MOST_BUSY = 0.3
 MOST_FULL = 0.3
 
@@ -22,11 +25,22 @@ class _Use:
     gpus: set[tuple[str, int]] = field(default_factory=set)
 
 
-class IdleGpus:
+class Hints:
     def __init__(self) -> None:
         self._uses: dict[str, _Use] = {}
+        self._crowded: dict[
+            str, tuple[float, int]
+        ] = {}  # by stage: the threads that wanted to run, and the cores
 
-    def note(self, stage: str, seats: list[Seat], outcomes: Sequence[Outcome]) -> None:
+    def note_cores(self, stage: str, outcomes: Sequence[Outcome]) -> None:
+        """Take in an attempt. Threads that waited while it had all its cores' time have waited for each other."""
+        for each in (each for each in outcomes if each.cpus and (each.seconds or 0) >= LEAST_CROWDED_SECONDS):
+            cores, seconds = len(each.cpus or ()), each.seconds or 1
+            running, waiting = (each.cpu_seconds or 0) / seconds, (each.cpu_wait_seconds or 0) / seconds
+            if running > 0.8 * cores and waiting > 0.5 * cores:
+                self._crowded[stage] = running + waiting, cores
+
+    def note_gpus(self, stage: str, seats: list[Seat], outcomes: Sequence[Outcome]) -> None:
         """Take in an attempt that could have shared its GPUs, had its spec said so."""
         for seat, outcome in zip(seats, outcomes, strict=True):
             size = seat.node.gpu_bytes[seat.gpus[0]] if seat.need.gpus == 1 else 0
@@ -39,7 +53,12 @@ class IdleGpus:
                 use.processes += 1
                 use.gpus.add((seat.node.id, seat.gpus[0]))
 
-    def hints(self) -> Iterator[str]:
+    def given(self) -> Iterator[str]:
+        for stage, (threads, cores) in self._crowded.items():
+            yield (
+                f"hint: '{stage}' had {threads:.1f} threads or processes ready to run on {counted(cores, 'core')}, "
+                f"so they waited for each other. Try `cpus: {math.ceil(threads)}`."
+            )
         for stage, use in self._uses.items():
             busy, queued = use.busy_seconds / use.seconds, use.processes >= 2 * len(use.gpus)
             if queued and use.seconds >= LEAST_SECONDS and busy < MOST_BUSY and 0 < use.fullest < MOST_FULL:

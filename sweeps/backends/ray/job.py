@@ -1,0 +1,70 @@
+"""Shows a launch on Ray's dashboard under its name, and with its true end.
+
+Ray lists any driver that has exited as SUCCEEDED. A job that was submitted has a record with a status, so the launch
+writes such a record for itself. Ray has no public call for that: where it fails, the dashboard goes without.
+"""
+
+import json
+import logging
+import os
+import re
+import secrets
+import time
+from typing import Any
+
+_RECORDS, _NAMESPACE = "_ray_internal_job_info_", b"job"
+_MARK = "ray-sweeps"
+
+_log = logging.getLogger(__name__)
+
+
+class JobRecord:
+    def __init__(self, sweep: str) -> None:
+        name = re.sub(r"[^\w.-]+", "_", sweep)[:60]
+        self._id = f"{name}-{time.strftime('%m%d-%H%M')}-{secrets.token_hex(2)}"
+        self._is_ours = "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ  # `ray job submit` keeps its own
+        self._record: dict[str, Any] = {"entrypoint": f"sweeps launch {sweep}", "metadata": {_MARK: sweep}}
+        self.metadata = {"job_submission_id": self._id, "job_name": sweep} if self._is_ours else {}
+
+    def begin(self) -> None:
+        """Write the record, and end those of launches that were killed. This blocks while the head is silent."""
+        self._record["start_time"] = int(time.time() * 1000)
+        if self._is_ours:
+            _write(self._id, self._record | {"status": "RUNNING"})
+            _end_those_of_the_dead()
+
+    def end(self, status: int, counts: str) -> None:
+        """`status` is the launch's exit status."""
+        word = "STOPPED" if status > 128 else "FAILED" if status else "SUCCEEDED"
+        if self._is_ours:
+            _write(
+                self._id,
+                self._record | {"status": word, "message": counts, "end_time": int(time.time() * 1000)},
+            )
+
+
+def _write(job: str, record: dict[str, Any]) -> None:
+    try:
+        from ray.experimental.internal_kv import _internal_kv_put
+
+        _internal_kv_put(_RECORDS + job, json.dumps(record), namespace=_NAMESPACE)
+    except Exception:
+        _log.warning("the dashboard could not be told of the job %s", job, exc_info=True)
+
+
+def _end_those_of_the_dead() -> None:
+    try:
+        from ray._private.state import jobs
+        from ray.experimental.internal_kv import _internal_kv_get
+
+        for driver in (each for each in jobs() if each["IsDead"]):
+            if job := driver["Config"]["metadata"].get("job_submission_id"):
+                record = json.loads(_internal_kv_get(_RECORDS + job, namespace=_NAMESPACE) or "{}")
+                if record.get("status") == "RUNNING" and _MARK in (record.get("metadata") or ()):
+                    _write(
+                        job,
+                        record
+                        | {"status": "FAILED", "message": "the launcher died", "end_time": driver["EndTime"]},
+                    )
+    except Exception:
+        _log.warning("the dashboard's earlier jobs could not be read", exc_info=True)

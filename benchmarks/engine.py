@@ -12,9 +12,9 @@ from unittest import mock
 from harness import jobs, workplace
 from sweeps.backends.base import Backend, Ended, NodeJoined
 from sweeps.cli.view import QuietEndView
-from sweeps.engine.code import LaunchCode
 from sweeps.engine.launch import run_sweep
 from sweeps.engine.options import Options
+from sweeps.engine.prepare.launch_code import LaunchCode
 from sweeps.node.attempt import Outcome
 from sweeps.node.hardware import describe
 from sweeps.schedule.ledger import Node
@@ -54,7 +54,7 @@ def attempts(folder: Path) -> None:
     with diagnostics.logged_in(out), LaunchCode(folder, out, view) as code:
         backend = Instant(code.paths)
         with mock.patch(
-            "sweeps.engine.execution.backend_for", lambda *_: contextlib.nullcontext((backend, None))
+            "sweeps.engine.runtime.execution.backend_for", lambda *_: contextlib.nullcontext((backend, None))
         ):
             assert run_sweep(plan, Options(), code, {}) == (0, plan)
     print(

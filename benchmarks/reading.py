@@ -12,7 +12,7 @@ from harness import jobs, launcher, timed, workplace
 # All that a launch does with the file before it records the attempt: every row is read, checked and kept.
 OURS = """
 import json
-from sweeps.metrics.reading import Reader
+from sweeps.metrics.files.file_reader import Reader
 from sweeps.metrics.rows import Survey
 found = Survey()
 with open("rows.jsonl", "w") as file:

@@ -26,7 +26,7 @@ from sweeps.plan.jobs import build_jobs
 from sweeps.schedule.ledger import Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.load import load_plan
-from sweeps.spec.resolve import setup_of
+from sweeps.spec.stages.resolve import setup_of
 
 
 class Together:

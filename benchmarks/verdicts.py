@@ -21,12 +21,12 @@ from sweeps.plan.source import RunSource
 from sweeps.plan.stopping import Stopper
 from sweeps.plan.trials import Result
 from sweeps.spec.load import load_plan
-from sweeps.stats import comparison
-from sweeps.stats.data import Data
-from sweeps.stats.grid import read_grid
-from sweeps.stats.judging import judge
-from sweeps.stats.tuning import tuned
-from sweeps.store.state import State
+from sweeps.stats.design.data import Data
+from sweeps.stats.design.grid_columns import read_grid
+from sweeps.stats.inference import comparison
+from sweeps.stats.inference.judging import judge
+from sweeps.stats.inference.tuning import tuned
+from sweeps.store.journal.state import State
 
 GAP = 2  # standard deviations of one run's result
 TRIALS = 20

@@ -13,9 +13,9 @@ from typing import Any
 from sweeps.errors import SweepError
 from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.rows import METRICS_FILE, line_for, rows_so_far, survey_rows
-from sweeps.node.files import CONTEXT_FILE
-from sweeps.node.real_params import real_params
-from sweeps.node.trace import TRACE_FILE
+from sweeps.node.own_names import CONTEXT_FILE
+from sweeps.node.process.real_params import real_params
+from sweeps.node.tracing.trace import TRACE_FILE
 from sweeps.wording import suggest
 
 

@@ -153,7 +153,7 @@ def strict(value: Any) -> Any:
 
 
 def kind_of(value: Any) -> str:
-    """What decides a column's type; see `sweeps.store.columns`."""
+    """What decides a column's type; see `sweeps.store.tables.columns`."""
     if isinstance(value, bool):
         return "bool"
     if isinstance(value, int):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Coroutine, Mapping
 from typing import Any, NamedTuple
 
 from sweeps.node.attempt import AttemptRequest, ForkServer, Outcome
-from sweeps.node.sources import Paths
-from sweeps.schedule.ledger import Node, Seat, Shape
+from sweeps.node.tracing.dependencies import Paths
+from sweeps.schedule.ledger import Allocation, Node, Shape
 
 
 class LostAttempt(NamedTuple):
@@ -43,7 +43,7 @@ class Assignment(NamedTuple):
 
     job: str
     name: str
-    seats: list[Seat]  # by rank, as are the next three
+    allocations: list[Allocation]  # by rank, as are the next three
     dirs: list[str]
     requests: list[AttemptRequest]
     servers: list[ForkServer]

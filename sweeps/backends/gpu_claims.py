@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.backends.base import Emit, NodeShared
-from sweeps.node import cores, hardware, nvml
-from sweeps.schedule.ledger import UNIT, Node, Seat
+from sweeps.node import cores, hardware
+from sweeps.node.gpu import nvml
+from sweeps.schedule.ledger import UNIT, Allocation, Node
 
 _LOOK_SECONDS = 2
 _LEAST_USE_BYTES = 1 << 30  # of all processes on a card: less is a desktop or an idle notebook
@@ -34,14 +35,17 @@ class GpuClaims:
         self._busy: set[int] = set()  # the devices that others use
 
     @contextlib.contextmanager
-    def taken(self, seats: list[Seat]) -> Iterator[list[list[str]]]:
-        """Give each seat's devices, which are claimed while the context lasts."""
-        indices = Counter(index for seat in seats for index in seat.gpus)
+    def taken(self, allocations: list[Allocation]) -> Iterator[list[list[str]]]:
+        """Give each allocation's devices, which are claimed while the context lasts."""
+        indices = Counter(index for allocation in allocations for index in allocation.gpus)
         for index in sorted(indices.keys() - self._devices.keys()):
             self._devices[index] = self._pick(index)
         self._users += indices
         try:
-            yield [[self._ids[self._devices[index][0]] for index in seat.gpus] for seat in seats]
+            yield [
+                [self._ids[self._devices[index][0]] for index in allocation.gpus]
+                for allocation in allocations
+            ]
         finally:
             self._users -= indices
             for index in self._devices.keys() - self._users.keys():

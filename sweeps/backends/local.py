@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from sweeps.backends.base import Assignment, Backend, Emit, Ended, LaunchInfo, NodeJoined
 from sweeps.backends.gpu_claims import GpuClaims
 from sweeps.backends.replicas import as_group
-from sweeps.node import client, foreground
+from sweeps.node import client
 from sweeps.node.attempt import AttemptRequest, ForkServer, Outcome
 from sweeps.node.hardware import gpu_sizes, ids_in, usable_cpus
 from sweeps.node.host import Host
-from sweeps.node.supervisor import KILL_ALL
+from sweeps.node.process import foreground
+from sweeps.node.process.supervisor import KILL_ALL
 from sweeps.schedule.ledger import Node
 from sweeps.status import Status
 
@@ -68,7 +69,7 @@ class LocalBackend(Backend):
         self._threads.shutdown(wait=False)
 
     async def _run(self, attempt: Assignment) -> None:
-        with self._claims.taken(attempt.seats) as gpus:
+        with self._claims.taken(attempt.allocations) as gpus:
             requests = attempt.requests
             if attempt.grouped:
                 requests = as_group(requests, [("local", "")] * len(gpus), gpus, self._host.free_port())

@@ -13,11 +13,11 @@ from sweeps.values import printable
 
 if TYPE_CHECKING:
     from sweeps.report.formats import TextTable
-    from sweeps.stats.data import Data
+    from sweeps.stats.design.data import Data
     from sweeps.stats.findings import Table
 
 
-class Format(str, Enum):
+class OutputFormat(str, Enum):
     table = "table"
     markdown = "markdown"
     latex = "latex"
@@ -54,7 +54,7 @@ Where = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Use 
 Tune = Annotated[list[str] | None, _axes("Take each arm at its own best value of this axis.")]
 Select = Annotated[str | None, typer.Option(metavar="NAME", help="The metric that --tune chooses by.")]
 Better = Annotated[Mode | None, typer.Option(help="Which is better. Default: the metric's goal, or by name.")]
-Printed = Annotated[Format, typer.Option(help="How to print the table.")]
+Printed = Annotated[OutputFormat, typer.Option(help="How to print the table.")]
 
 
 def summary(
@@ -62,12 +62,12 @@ def summary(
     metric: MetricName = None,
     by: Annotated[list[str] | None, _axes("A row for each value. Default: all but seeds and folds.")] = None,
     where: Where = None,
-    format: Printed = Format.table,
+    format: Printed = OutputFormat.table,
 ) -> None:
     """Show each point's mean over seeds and repeats, with its interval."""
     from sweeps.report.formats import summary_table
-    from sweeps.stats.summary import summarize
-    from sweeps.stats.tuning import reported
+    from sweeps.stats.inference.summary import summarize
+    from sweeps.stats.inference.tuning import reported
 
     data = _load(dirs, "summarize").where(_assignments(where, "--where"))
     data = reported(data, data.grid.resolve(_names(by) or [], "by"))
@@ -82,20 +82,22 @@ def best(
     mode: Better = None,
     by: Annotated[list[str] | None, _axes("The best point for each value of this axis.")] = None,
     where: Where = None,
-    format: Printed = Format.table,
+    format: Printed = OutputFormat.table,
 ) -> None:
     """Show the best point, and the folder of its first run."""
     from sweeps.cli.text import short_path
+    from sweeps.report.best_points import best_table
     from sweeps.report.folders import Folders
     from sweeps.report.formats import summary_table
-    from sweeps.report.ranking import best_table
-    from sweeps.stats.main_metrics import ranking_metric
+    from sweeps.stats.design.main_metrics import ranking_metric
 
     folders = Folders(dirs)
     data = _with_results(folders.data(), "rank").where(_assignments(where, "--where"))
     name = metric or (ranking_metric(data) or data.metric(_main_metrics(data)[0])).column
     table, messages = best_table(folders, data, name, mode and mode.value, _names(by) or ())
-    table.rows["dir"] = [*map(str if format in (Format.csv, Format.json) else short_path, table.rows["dir"])]
+    table.rows["dir"] = [
+        *map(str if format in (OutputFormat.csv, OutputFormat.json) else short_path, table.rows["dir"])
+    ]
     end = "lowest" if (mode or data.metric(name).goal) == "min" else "highest"
     _print(f"The {end} {table.metric}", table, summary_table(table, ["dir"]), format)
     _warn(messages)
@@ -112,7 +114,7 @@ def compare(
         list[str] | None, _axes("Pool this axis too, beside the seeds; '' for none at all.")
     ] = None,
     where: Where = None,
-    format: Printed = Format.table,
+    format: Printed = OutputFormat.table,
     tune: Tune = None,
     select: Select = None,
     mode: Better = None,
@@ -122,8 +124,8 @@ def compare(
 ) -> None:
     """Compare each point with its baseline: ratio or difference, interval and verdict."""
     from sweeps.report.formats import comparison_table
-    from sweeps.stats import comparison
-    from sweeps.stats.tuning import tuned
+    from sweeps.stats.inference import comparison
+    from sweeps.stats.inference.tuning import tuned
 
     everything = _load(dirs, "compare").where(_assignments(where, "--where"))
     pooled, asked = _names(over), _assignments(baseline, "--baseline")
@@ -145,7 +147,7 @@ def compare(
     _print(f"{table.metric} {comparison.title(data, against, axes)}", table, comparison_table(table), format)
     wider = data.varying(comparison.matched_axes(data, against))
     is_few = (table.rows["samples"] < 2).all() and not data.is_of_searches
-    if format is Format.table and is_few and set(wider) - set(axes):
+    if format is OutputFormat.table and is_few and set(wider) - set(axes):
         print(printable(f"To compare across the other axes instead, add: --over {','.join(wider)}"))
     _warn(table.warnings().values())
 
@@ -221,22 +223,24 @@ def _with_results(data: "Data", verb: str) -> "Data":
 
 
 def _main_metrics(data: "Data") -> list[str]:
-    from sweeps.stats.main_metrics import main_metrics
+    from sweeps.stats.design.main_metrics import main_metrics
 
     if not (metrics := main_metrics(data)):
         raise SweepError("none of these runs is ok, so they have no metric. `sweeps status DIR` says why.")
     return [metric.column for metric in metrics]
 
 
-def _print(title: str, table: "Table", sheet: "TextTable", format: Format) -> None:
+def _print(title: str, table: "Table", sheet: "TextTable", format: OutputFormat) -> None:
     from sweeps.report import formats, latex
 
-    if format in (Format.csv, Format.json):
+    if format in (OutputFormat.csv, OutputFormat.json):
         rows = table.rows.rename(columns={"metric": "params.metric"})
         rows.insert(0, "metric", table.metric)
-        print(formats.as_csv(rows, sys.stdout.isatty()) if format is Format.csv else formats.as_json(rows))
+        print(
+            formats.as_csv(rows, sys.stdout.isatty()) if format is OutputFormat.csv else formats.as_json(rows)
+        )
     else:
-        writers = {Format.markdown: formats.markdown, Format.latex: latex.text_table}
+        writers = {OutputFormat.markdown: formats.markdown, OutputFormat.latex: latex.text_table}
         print(writers.get(format, formats.aligned)(title, sheet))
 
 

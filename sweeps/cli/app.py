@@ -20,11 +20,11 @@ from sweeps.redaction import shown
 _HOMES = {
     "launch": "launch_command",
     "debug": "launch_command",
-    "status": "status",
+    "status": "status_command",
     "logs": "logs",
     "cancel": "steer",
     "clean": "clean",
-    "reproduce": "reproduce",
+    "reproduce": "reproduce_command",
     "convert": "convert",
     **dict.fromkeys(("summary", "best", "compare", "table", "report"), "analysis"),
     "init": "project",

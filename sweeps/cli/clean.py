@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from sweeps.cli.status import Folder
+from sweeps.cli.status_command import Folder
 from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError
 from sweeps.wording import and_more, counted
 
 if TYPE_CHECKING:
     from sweeps.store.cleaning import Spare
-    from sweeps.store.state import State
+    from sweeps.store.journal.state import State
 
 
 def clean(
@@ -35,7 +35,7 @@ def clean(
     with lock.locked(folder) if yes else contextlib.nullcontext():
         best: set[str] | None = None if keep_best is None else set()
         if keep_best:
-            from sweeps.report.ranking import best_points
+            from sweeps.report.best_points import best_points
 
             metric, mode, points = best_points(folder, keep_best)
             best, names = {run for runs in points.values() for run in runs}, list(points)
@@ -68,7 +68,7 @@ def clean(
 
 
 def _spare(folder: Path, state: "State", best: set[str] | None) -> list["Spare"]:
-    from sweeps.metrics.files import may_hold_metrics
+    from sweeps.metrics.files.logger_files import may_hold_metrics
     from sweeps.metrics.sources import Sources
     from sweeps.store import cleaning
 

@@ -17,13 +17,13 @@ def convert(
     from pathlib import Path
 
     from sweeps.cli.text import make_console, say
-    from sweeps.spec import reader
+    from sweeps.spec import yaml_reader
     from sweeps.spec.load import load_plan
     from sweeps.spec.overrides import parse_pairs
     from sweeps.spec.problems import Problems
-    from sweeps.spec.wandb_file import is_wandb_file
+    from sweeps.spec.wandb.wandb_file import is_wandb_file
 
-    if not is_wandb_file(reader.read_file(Path(file).expanduser(), Problems(file))):
+    if not is_wandb_file(yaml_reader.read_file(Path(file).expanduser(), Problems(file))):
         raise SweepError(f"{file} is not a W&B sweep file: those have the key `parameters`, and no `stages`.")
     plan = load_plan(file, dict(parse_pairs("--set", sets or ())), program=program, on_cluster=True)
     for warning in plan.warnings:
@@ -35,7 +35,7 @@ def _as_yaml(document: dict[str, Any]) -> str:
     """Text that our reader, which follows YAML 1.2, reads back as this very document."""
     import yaml
 
-    from sweeps.spec.reader import scalar
+    from sweeps.spec.yaml_reader import scalar
     from sweeps.values import KeptFloat
 
     class Dumper(yaml.SafeDumper):

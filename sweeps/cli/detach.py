@@ -14,7 +14,7 @@ from sweeps.engine.launch import launch
 from sweeps.engine.options import Options
 from sweeps.spec.model import Plan
 from sweeps.store import layout
-from sweeps.store.files import open_own
+from sweeps.store.safe_files import open_own
 
 
 def launch_detached(plan: Plan, options: Options, finish: Callable[[Callable[[], int]], None]) -> int:

@@ -5,13 +5,13 @@ import math
 import shlex
 
 from sweeps.cli.text import make_console, print_table, say, short_path
-from sweeps.engine.preview import Preview
+from sweeps.engine.prepare.preview import Preview
 from sweeps.plan.description import budget_text
 from sweeps.plan.source import with_first_draws
-from sweeps.spec import resolve
+from sweeps.spec.grid.roles import roles_text
 from sweeps.spec.model import Plan, Run, StageSpec
 from sweeps.spec.overrides import select
-from sweeps.spec.roles import roles_text
+from sweeps.spec.stages import resolve
 from sweeps.store import layout
 from sweeps.values import as_text, strict
 from sweeps.wording import counted
@@ -66,10 +66,10 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
 
 
 def _foretell(plan: Plan, preview: Preview) -> None:
-    from sweeps.engine import disk, notices
-    from sweeps.engine.growth import may_grow
-    from sweeps.engine.rereading import Rereading
-    from sweeps.engine.work import work_for
+    from sweeps.engine.prepare import disk, notices
+    from sweeps.engine.prepare.growth import may_grow
+    from sweeps.engine.prepare.preparation import work_for
+    from sweeps.engine.prepare.rereading import Rereading
 
     options, view, state, code = preview.options, preview.view, preview.state(plan), preview.code(plan)
     rereading = Rereading(plan, state, code.folder, is_dry=True)

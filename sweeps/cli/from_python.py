@@ -13,7 +13,7 @@ from sweeps.cli.launch_command import options_from, plan_from
 from sweeps.cli.steer import hand_over
 from sweeps.cli.view import TerminalView
 from sweeps.engine.launch import launch
-from sweeps.engine.preview import Preview
+from sweeps.engine.prepare.preview import Preview
 from sweeps.errors import SweepError
 from sweeps.redaction import shown
 from sweeps.spec import floats

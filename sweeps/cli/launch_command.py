@@ -13,7 +13,7 @@ from sweeps.errors import SweepError
 
 if TYPE_CHECKING:
     from sweeps.engine.options import Options
-    from sweeps.engine.preview import Preview
+    from sweeps.engine.prepare.preview import Preview
     from sweeps.spec.model import Plan
 
 Spec = Annotated[str, typer.Argument(metavar="SPEC", help="The YAML file.")]
@@ -33,7 +33,7 @@ Program = Annotated[
 
 def options_from(wait_for_nodes: float | str, **others: Any) -> "Options":
     from sweeps.engine.options import Options
-    from sweeps.spec.resolve import seconds_of
+    from sweeps.spec.stages.resolve import seconds_of
 
     try:
         return Options(wait_for_nodes=seconds_of(wait_for_nodes), **others)
@@ -124,7 +124,7 @@ def launch(
     Exit status: 0 every run asked for is ok; 1 some are not; 2 nothing was started; 129, 130, 143 interrupted.
     """
     from sweeps.cli.view import TerminalView
-    from sweeps.engine.preview import Preview
+    from sweeps.engine.prepare.preview import Preview
     from sweeps.spec.overrides import parse_pairs
 
     if as_json and not dry_run:
@@ -172,7 +172,7 @@ def debug(
     """Execute one run in the foreground, without Ray, so that breakpoint() works."""
     from sweeps.cli.view import DebugView
     from sweeps.engine.debug import debug
-    from sweeps.engine.preview import Preview
+    from sweeps.engine.prepare.preview import Preview
     from sweeps.plan.source import with_first_draws
     from sweeps.spec.overrides import parse_pairs
 

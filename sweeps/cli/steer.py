@@ -13,8 +13,8 @@ from typer import Argument, Option
 from sweeps.cli.text import make_console, say
 
 if TYPE_CHECKING:
+    from sweeps.engine.control.progress import View
     from sweeps.engine.options import Options
-    from sweeps.engine.progress import View
     from sweeps.spec.model import Plan
 
 _ENDING_SECONDS = 120
@@ -87,20 +87,20 @@ def watch_launch(folder: Path, console: Console) -> None:
     from rich.live import Live
 
     from sweeps.cli import view
-    from sweeps.engine.progress import Picture
+    from sweeps.engine.control.progress import LiveStatus
     from sweeps.store import requests
 
-    def pictures(pause: float) -> Iterator[Picture]:
+    def statuses(pause: float) -> Iterator[LiveStatus]:
         with contextlib.suppress(requests.NoLaunch):
             while True:
-                yield Picture(*requests.ask(folder, {"do": "look"}))
+                yield LiveStatus(*requests.ask(folder, {"do": "look"}))
                 time.sleep(pause)
 
     if console.is_terminal:
         with Live(console=console, transient=True, auto_refresh=False) as live:
-            for picture in pictures(1):
-                live.update(view.display(picture), refresh=True)
+            for status in statuses(1):
+                live.update(view.display(status), refresh=True)
         return
-    for picture in pictures(5):
-        lines = [view.counts_in(picture), *map("  ".join, view.rows_in(picture)), *picture.notes]
+    for status in statuses(5):
+        lines = [view.counts_in(status), *map("  ".join, view.rows_in(status)), *status.notes]
         say(console, "\n".join(lines) + "\n")

@@ -14,12 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from sweeps.cli.text import STYLES, brief, make_console, say, short_path
-from sweeps.engine.progress import Picture, Progress
+from sweeps.engine.control.progress import LiveStatus, Progress
+from sweeps.metrics.output.terminal import cause_of, last_lines
 from sweeps.metrics.own_files import own_file
-from sweeps.metrics.terminal import cause_of, last_lines
 from sweeps.redaction import known
 from sweeps.status import Status
-from sweeps.store.state import Attempt
+from sweeps.store.journal.state import Attempt
 from sweeps.values import printable
 from sweeps.wording import duration
 
@@ -63,7 +63,7 @@ class TerminalView:
         if progress and self.is_live:
             self._live = Live(
                 console=self._out,
-                get_renderable=lambda: display(progress.picture(), self._dashboard),
+                get_renderable=lambda: display(progress.live_status(), self._dashboard),
                 refresh_per_second=2,
                 transient=True,
                 redirect_stdout=False,
@@ -88,7 +88,7 @@ class TerminalView:
             say(self._out, line, label)
         elif not self._live and time.time() - self._last_line > _LINE_SECONDS:
             self._last_line = time.time()
-            self.say(counts_in(progress.picture()))
+            self.say(counts_in(progress.live_status()))
 
     def _details(self, attempt: Attempt, folder: Path) -> str:
         logs, error = folder / attempt.replicas[attempt.cause].dir, (attempt.error or "").splitlines()
@@ -105,7 +105,7 @@ class TerminalView:
         return "".join(f"\n    {line[:500]}" for line in lines) + f"\n    log: {short_path(log)}"
 
     def results(self, folder: Path) -> None:
-        from sweeps.cli.status import print_results
+        from sweeps.cli.status_command import print_results
         from sweeps.store.snapshot import Snapshot
 
         self.say("")
@@ -139,25 +139,25 @@ class DebugView(TerminalView):
             self.warn(f"{name}: {attempt.error}")
 
 
-def counts_in(picture: Picture) -> str:
-    parts = [f"{sum(picture.ended.values()):,}/{picture.total:,} stages"]
-    parts += [f"{count:,} {status}" for status, count in picture.ended.items() if status != Status.OK]
-    left = picture.seconds_left
+def counts_in(live: LiveStatus) -> str:
+    parts = [f"{sum(live.ended.values()):,}/{live.total:,} stages"]
+    parts += [f"{count:,} {status}" for status, count in live.ended.items() if status != Status.OK]
+    left = live.seconds_left
     return ", ".join(parts if left is None else [*parts, f"about {duration(round(left))} left"])
 
 
-def rows_in(picture: Picture) -> Iterator[list[str]]:
-    for seconds, name, where, latest in picture.running:
+def rows_in(live: LiveStatus) -> Iterator[list[str]]:
+    for seconds, name, where, latest in live.running:
         metrics = ", ".join(f"{key} {brief(value)[:30]}" for key, value in known().hide(latest).items())
         yield [duration(int(seconds)), *map(printable, (name, metrics, where))]
 
 
-def display(picture: Picture, dashboard: str | None = None) -> RenderableType:
+def display(live: LiveStatus, dashboard: str | None = None) -> RenderableType:
     bar, rows = Table.grid(padding=(0, 2)), Table.grid(padding=(0, 2))
-    bar.add_row(ProgressBar(picture.total, sum(picture.ended.values()), width=30), Text(counts_in(picture)))
+    bar.add_row(ProgressBar(live.total, sum(live.ended.values()), width=30), Text(counts_in(live)))
     rows.add_column(justify="right", min_width=8, no_wrap=True)
     rows.add_column(overflow="fold")
-    for cells in rows_in(picture):
+    for cells in rows_in(live):
         rows.add_row(*map(Text, cells, ("", "cyan", "", "dim")))
-    notes = picture.notes + ([f"dashboard: {dashboard}"] if dashboard else [])
+    notes = live.notes + ([f"dashboard: {dashboard}"] if dashboard else [])
     return Group(bar, rows, *(Text(printable(note), "dim") for note in notes))

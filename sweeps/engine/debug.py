@@ -9,20 +9,20 @@ from pathlib import Path
 
 from sweeps.backends.base import LaunchInfo
 from sweeps.backends.local import LocalBackend
-from sweeps.engine import disk, record
-from sweeps.engine.checks import Checks
-from sweeps.engine.code import paths_for
-from sweeps.engine.controller import Controller, Limits
-from sweeps.engine.progress import View
-from sweeps.engine.shell import Shell
-from sweeps.engine.work import Work
+from sweeps.engine.control.consistency import Consistency
+from sweeps.engine.control.controller import Controller, Limits
+from sweeps.engine.control.progress import View
+from sweeps.engine.prepare import disk, launch_lines
+from sweeps.engine.prepare.launch_code import paths_for
+from sweeps.engine.prepare.preparation import Preparation
+from sweeps.engine.runtime.loop import EventLoop
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import build_jobs
 from sweeps.project.staleness import Assessment
 from sweeps.spec.model import Plan
 from sweeps.status import Status
-from sweeps.store.journal import Journal
-from sweeps.store.state import State
+from sweeps.store.journal.journal_file import Journal
+from sweeps.store.journal.state import State
 from sweeps.wording import suggest
 
 
@@ -34,15 +34,15 @@ def debug(plan: Plan, name: str, view: View) -> int:
     wanted = {job for own in chains[run.id] for job in (own, *own.needs)}
     folder = Path(tempfile.mkdtemp(prefix="sweeps-debug-"))
     paths, journal = paths_for(plan.project, folder), Journal(folder, state := State())
-    work = Work(plan, jobs, chains, wanted, Assessment())
-    journal.write_together(record.launch_events(state, work, folder, {}, time.time()))
+    work = Preparation(plan, jobs, chains, wanted, Assessment())
+    journal.write_together(launch_lines.launch_events(state, work, folder, {}, time.time()))
     launcher = LaunchInfo(plan.name, state.sweep_id, paths, dict(os.environ), [], False, lambda _: ())
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the stage, or its debugger
 
     async def execute() -> None:
-        async with Shell(LocalBackend(launcher, in_foreground=True), journal, folder, view) as shell:
+        async with EventLoop(LocalBackend(launcher, in_foreground=True), journal, folder, view) as shell:
             limits = Limits(shell.gpus, max_parallel=1, lenient=True)
-            checks = Checks(state, excused={job.key for job in wanted})
+            checks = Consistency(state, excused={job.key for job in wanted})
             controller = Controller(plan, state, disk.view_of(paths), os.environ, limits, checks)
             await shell.run(controller, [job for job in jobs if job in wanted])
 

@@ -5,14 +5,16 @@ import gc
 import os
 from collections.abc import Callable
 
-from sweeps.engine import diagnostics, reporting, settled, signals
-from sweeps.engine.agenda import Agenda
-from sweeps.engine.attempt_request import frozen_variables
-from sweeps.engine.code import LaunchCode
-from sweeps.engine.execution import execute
+from sweeps.engine import diagnostics
+from sweeps.engine.control.progress import View
 from sweeps.engine.options import Options
-from sweeps.engine.progress import View
-from sweeps.engine.summary import write_summary
+from sweeps.engine.prepare import settled
+from sweeps.engine.prepare.launch_code import LaunchCode
+from sweeps.engine.runtime import reporting, signals
+from sweeps.engine.runtime.attempt_request import frozen_variables
+from sweeps.engine.runtime.execution import execute
+from sweeps.engine.runtime.open_sweep import OpenSweep
+from sweeps.engine.runtime.summary_function import write_summary
 from sweeps.errors import SweepError
 from sweeps.spec.model import Plan
 from sweeps.store import lock
@@ -31,13 +33,13 @@ def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], Non
     It takes over this process's signals and environment, and Ray's threads stay: exit afterwards.
     """
     folder = options.results_folder(plan)
-    signals.raise_on_them()
+    signals.raise_on_stop()
     try:
         with lock.locked(folder, view.say), diagnostics.logged_in(folder):
             with LaunchCode(plan.project, folder, view) as code:
                 environment = _users_environment()
                 status, tabled = run_sweep(plan, options, code, environment, under_way)
-                signals.raise_on_them()
+                signals.raise_on_stop()
                 if tabled and tabled.summary and status < 128:
                     write_summary(
                         tabled.summary, code.runs_in, folder, environment | frozen_variables(code.paths), view
@@ -69,29 +71,29 @@ def run_sweep(
     folder, view = code.folder, code.view
     if settled.still_holds(plan, options, folder, view):
         return 0, plan
-    agenda, status = Agenda(plan, options, code), None
+    sweep, status = OpenSweep(plan, options, code), None
     gc.freeze()  # the plan and the state are there for good; collections need not walk them
     gc.enable()
-    has_work = agenda.announce()
+    has_work = sweep.announce()
     try:
         with Follower(folder) as follower:
             if has_work:
-                status = execute(agenda, environment, under_way)
-            agenda.close()
+                status = execute(sweep, environment, under_way)
+            sweep.close()
             with signals.raising_after(_PATIENCE_SECONDS, lambda: view.say(_STILL_WRITING)):
-                for warning in follower.finish(agenda.state):
+                for warning in follower.finish(sweep.state):
                     view.warn(warning)
             if not status:
-                settled.note(agenda.work, agenda.state, folder)
+                settled.note(sweep.work, sweep.state, folder)
     except OSError as error:
-        if not agenda.is_recorded:
+        if not sweep.is_recorded:
             raise
         view.warn(
             f"cannot write to {folder}: {error.strerror or error}. All that finished before is safe; "
             "put that right, and launch again."
         )
         return status or 1, None
-    return status or int(not agenda.is_fulfilled()), agenda.spec_plan
+    return status or int(not sweep.is_fulfilled()), sweep.spec_plan
 
 
 def _users_environment() -> dict[str, str]:

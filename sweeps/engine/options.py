@@ -12,7 +12,7 @@ from sweeps.spec.schema import DURATION
 from sweeps.wording import suggest
 
 if TYPE_CHECKING:
-    from sweeps.engine.code import Pin
+    from sweeps.engine.prepare.launch_code import Pin
 
 GRACE_VARIABLE = "SWEEPS_GRACE"  # for the stages that name no `grace`
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.credentials import MARK, suspicion
-from sweeps.engine.code import Pin, pin_for
+from sweeps.engine.control.progress import View
 from sweeps.engine.options import Options
-from sweeps.engine.preview import Preview
-from sweeps.engine.progress import View
+from sweeps.engine.prepare.launch_code import Pin, pin_for
+from sweeps.engine.prepare.preview import Preview
 from sweeps.errors import SweepError
 from sweeps.plan.source import with_drawn
 from sweeps.plan.unrecorded import old_mark_of
@@ -19,7 +19,7 @@ from sweeps.redaction import BRACES, mark_of, revealed, secrets_in
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Plan, Run
 from sweeps.spec.templates import leaves
-from sweeps.store.state import Attempt, RunRow, State
+from sweeps.store.journal.state import Attempt, RunRow, State
 from sweeps.wording import suggest
 
 

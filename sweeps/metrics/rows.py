@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any, Union
 
 from sweeps.metrics.gaps import Gaps, undisguised
+from sweeps.metrics.output.screen import LONGEST_LINE
 from sweeps.metrics.own_files import HIDDEN, hidden_file, own_file
-from sweeps.metrics.screen import LONGEST_LINE
 from sweeps.metrics.steps import STAMP
 from sweeps.values import flatten, from_json_line, kind_of, plain
 

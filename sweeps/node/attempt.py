@@ -85,7 +85,7 @@ class AttemptRequest(NamedTuple):
 class Outcome(NamedTuple):
     """How the process ended. Without a `returncode`, it never started or nothing more is known of it.
 
-    The journal keeps the fields that `sweeps.store.state.Replica` has too, under the same names.
+    The journal keeps the fields that `sweeps.store.journal.state.Replica` has too, under the same names.
     """
 
     status: Status

@@ -9,9 +9,9 @@ import threading
 from typing import Any, TextIO
 
 from sweeps.metrics.own_files import own_file
-from sweeps.node import private, tree
 from sweeps.node.attempt import AttemptRequest, Outcome
-from sweeps.node.scrubbing import Scrubber
+from sweeps.node.process import descendants, private
+from sweeps.node.process.scrubbing import Scrubber
 from sweeps.status import Status
 
 RELAY_BYTES = 256 << 10
@@ -72,7 +72,7 @@ def _converse(request: AttemptRequest, server: str, relayed: dict[str, int], scr
                 pid = message["pid"]
     _disconnect(server)
     if pid:
-        tree.kill_all(lambda: tree.descendants(pid, group=pid))
+        descendants.kill_all(lambda: descendants.descendants(pid, group=pid))
     scrubber.scrub()
     return Outcome(Status.LOST, "the fork server that watched over it died")
 

@@ -11,7 +11,7 @@ import socket
 from collections.abc import Container, Iterator, Sequence
 from pathlib import PurePath
 
-from sweeps.node.tree import LINUX
+from sweeps.node.process.descendants import LINUX
 
 CLAIM = "ray-sweeps-"  # how the names of claims begin
 

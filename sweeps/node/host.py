@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from sweeps.bundle import PACKAGE, python_command
-from sweeps.node import client, hardware, interpreter, prepare, pulse, snapshots, tree
+from sweeps.node import client, hardware, interpreter, pulse, snapshots
 from sweeps.node.attempt import THREAD_VARIABLES, ForkServer
+from sweeps.node.process import descendants, stage_setup
 from sweeps.node.ranks import without_rank
 
 _BINDS_AT_IMPORT = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -32,10 +33,10 @@ class Host:
         self._lifeline, self._held_end = os.pipe()
         self._closed = False
         # Those variables would pin a fork's threads to the fork server's cores instead of its own.
-        self.can_fork = tree.LINUX and not any(name in environment for name in _BINDS_AT_IMPORT)
+        self.can_fork = descendants.LINUX and not any(name in environment for name in _BINDS_AT_IMPORT)
         # Below the range from which the kernel gives ports to outgoing connections.
         self._ports = itertools.cycle(random.SystemRandom().sample(range(20000, 32000), 12000))
-        prepare.make_library(self.scratch)
+        stage_setup.make_library(self.scratch)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -72,7 +73,7 @@ class Host:
         settings = json.dumps([self.scratch, listener, self._niceness, kind.python, kind.preload, {}])
         python = kind.python and interpreter.locate(kind.python)
         subprocess.run(
-            python_command("sweeps.node.forkserver", settings, python=python),
+            python_command("sweeps.node.process.forkserver", settings, python=python),
             stdin=self._lifeline,
             stdout=log,
             stderr=log,

@@ -10,13 +10,13 @@ import re
 import shutil
 from typing import NamedTuple
 
-from sweeps.metrics.order import ORDER_FILE
+from sweeps.metrics.output.order import ORDER_FILE
 from sweeps.metrics.own_files import HIDDEN, LOG_FILES
 from sweeps.metrics.rows import METRICS_FILE
-from sweeps.node.files import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE, PULSE_FILE
-from sweeps.node.fingerprints import cache_folder
-from sweeps.node.scrubbing import Scrubber
-from sweeps.node.trace import TRACE_FILE
+from sweeps.node.own_names import CONTEXT_FILE, ENVIRONMENT_FILE, PARAMS_FILE, PULSE_FILE
+from sweeps.node.process.scrubbing import Scrubber
+from sweeps.node.tracing.fingerprints import cache_folder
+from sweeps.node.tracing.trace import TRACE_FILE
 from sweeps.redaction import known
 
 CHUNK_BYTES = 8 << 20
@@ -90,7 +90,7 @@ def log_entries(root: str) -> list[Entry]:
 
 def metric_entries(root: str, globs: list[str]) -> list[Entry]:
     """The files that a stage's `read` matches in its own folder."""
-    from sweeps.metrics.files import find_all
+    from sweeps.metrics.files.logger_files import find_all
 
     return [entry_of(root, file.name) for file in find_all(root, None, globs)]
 

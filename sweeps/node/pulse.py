@@ -11,7 +11,7 @@ import json
 import os
 from typing import Any
 
-from sweeps.node.files import PULSE_FILE
+from sweeps.node.own_names import PULSE_FILE
 
 
 class Pulse:

@@ -13,7 +13,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from sweeps.node.mirror import Entry, entry_of, is_log, listing, remove
-from sweeps.node.tree import LINUX
+from sweeps.node.process.descendants import LINUX
 
 SNAPSHOT = ".snapshot"  # the ending of its folder
 
@@ -23,12 +23,12 @@ _IDLE_SECONDS = 10  # a file that has been open and unchanged for so long, as a 
 _DRAFT = re.compile(r"(?i)(^|[/._-])(te?mp|part|partial|incomplete|draft)|~$")
 
 
-class Snapshot(NamedTuple):
+class CheckpointSnapshot(NamedTuple):
     entries: list[Entry]
     is_whole: bool  # False if it leaves out a file that is being written
 
 
-def take(root: str, known: Collection[Entry], copies_all: bool) -> Snapshot | None:
+def take(root: str, known: Collection[Entry], copies_all: bool) -> CheckpointSnapshot | None:
     """Fill `root + SNAPSHOT` with the files that are not `known`. None if the folder was never at rest.
 
     Logs may grow meanwhile. A file that is being written is left out, unless an earlier version of it is known.
@@ -44,7 +44,9 @@ def take(root: str, known: Collection[Entry], copies_all: bool) -> Snapshot | No
             if not needed or (tries >= _TRIES // 2 and needed.isdisjoint(known_paths)):
                 kept = {entry: _keep(root, entry, copies_all) for entry in new if entry.path not in busy}
                 if _at_rest(entries, busy) == _at_rest(listing(root) or [], busy):
-                    return Snapshot([kept.get(e, e) for e in entries if e.path not in busy], not needed)
+                    return CheckpointSnapshot(
+                        [kept.get(e, e) for e in entries if e.path not in busy], not needed
+                    )
         time.sleep(_PAUSE_SECONDS)
     return None
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from sweeps.metrics.declared import Declared
 from sweeps.plan.halving import mark_of
-from sweeps.plan.results import first_verdict
+from sweeps.plan.trial_results import first_verdict
 from sweeps.spec.model import ENDLESS, SEARCHES, Plan, Search
-from sweeps.spec.search import DEFAULT_SEARCHES
-from sweeps.store.state import State
+from sweeps.spec.search.search_keys import DEFAULT_SEARCHES
+from sweeps.store.journal.state import State
 from sweeps.values import canonical
 from sweeps.wording import counted
 

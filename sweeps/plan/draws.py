@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from sweeps.plan.trials import FAILED, Trial
-from sweeps.spec.axes import Params
+from sweeps.spec.grid.axes import Params
 from sweeps.spec.model import Search
-from sweeps.spec.space import nth_point, size_of
+from sweeps.spec.search.space import nth_point, size_of
 from sweeps.values import canonical, digest
 
 if TYPE_CHECKING:

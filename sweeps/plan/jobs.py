@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from sweeps.spec.model import Plan, Run, StageSpec
 from sweeps.spec.problems import BadValue
-from sweeps.spec.resolve import invocation_of, setup_of, stand_ins, unit_of
-from sweeps.spec.stages import sees
-from sweeps.store.state import job_key
+from sweeps.spec.stages.resolve import invocation_of, setup_of, stand_ins, unit_of
+from sweeps.spec.stages.stage_keys import sees
+from sweeps.store.journal.state import job_key
 
 
 @dataclass(slots=True, eq=False)

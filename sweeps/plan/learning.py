@@ -11,8 +11,8 @@ from optuna.samplers import GPSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from sweeps.plan.trials import FAILED, Result, Trial
-from sweeps.spec.axes import Params
-from sweeps.spec.space import Choice, Dimension, Space
+from sweeps.spec.grid.axes import Params
+from sweeps.spec.search.space import Choice, Dimension, Space
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)

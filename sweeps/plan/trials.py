@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sweeps.spec.axes import Params
+from sweeps.spec.grid.axes import Params
 from sweeps.spec.model import Run
 
 SEARCH, CONFIRM = "search", "confirm"  # the phases

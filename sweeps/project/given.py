@@ -6,9 +6,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sweeps.node.files import CONTEXT_FILE
-from sweeps.node.sources import Paths, read_trace
-from sweeps.node.trace import TRACE_FILE
+from sweeps.node.own_names import CONTEXT_FILE
+from sweeps.node.tracing.dependencies import Paths, read_trace
+from sweeps.node.tracing.trace import TRACE_FILE
 
 
 def metrics_given(paths: Paths, attempt: str, is_traced: bool) -> dict[tuple[str, str], Any]:

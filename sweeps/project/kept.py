@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from sweeps.credentials import holds_credential
 from sweeps.errors import SweepError
-from sweeps.node.fingerprints import parts_of, same_contents
-from sweeps.node.sources import is_checked
-from sweeps.project.files import Code
+from sweeps.node.tracing.dependencies import is_checked
+from sweeps.node.tracing.fingerprints import parts_of, same_contents
+from sweeps.project.project_files import ProjectCode
 from sweeps.store import layout
-from sweeps.store.files import replacing
-from sweeps.store.state import Attempt, State
+from sweeps.store.journal.state import Attempt, State
+from sweeps.store.safe_files import replacing
 
 _MOST_DIFF_LINES = 24
 
@@ -35,7 +35,7 @@ class Version(NamedTuple):
         return self.files.get(os.path.normpath(os.path.join(self.project, name)))
 
 
-def version_of(code: Code, project: Path) -> Version:
+def version_of(code: ProjectCode, project: Path) -> Version:
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in sorted(code.files.items())}
     return Version(str(project.relative_to(code.root)), hashes, sorted(code.executable))
 

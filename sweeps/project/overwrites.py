@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from sweeps.node.fingerprints import parts_of, same_contents
+from sweeps.node.tracing.fingerprints import parts_of, same_contents
 from sweeps.plan.jobs import Job
-from sweeps.store.state import State
+from sweeps.store.journal.state import State
 
 OWN_FOLDER = "Write outputs to {stage.dir}, and give later stages {train.dir} and the like"
 

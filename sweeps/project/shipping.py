@@ -9,10 +9,10 @@ import zipfile
 from pathlib import Path
 
 from sweeps.bundle import PACKAGE
-from sweeps.node.frozen import LISTING, WRITTEN, FrozenCode
+from sweeps.node.hooks.frozen import LISTING, WRITTEN, FrozenCode
 from sweeps.node.mirror import Entry, entry_of
-from sweeps.node.sources import Paths
-from sweeps.project.files import MOST_FILES, walk
+from sweeps.node.tracing.dependencies import Paths
+from sweeps.project.project_files import MOST_FILES, walk
 
 LARGEST_FILE = 100_000_000
 MOST_BYTES = 1_000_000_000

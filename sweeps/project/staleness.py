@@ -6,15 +6,15 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sweeps.node.fingerprints import has_several_versions, in_format_1, parts_of
-from sweeps.node.sources import has_changed, is_checked, shown
+from sweeps.node.tracing.dependencies import has_changed, is_checked, shown
+from sweeps.node.tracing.fingerprints import has_several_versions, in_format_1, parts_of
 from sweeps.plan import unrecorded
 from sweeps.plan.jobs import Job
 from sweeps.project.definitions import definition_of, has_spec, normal_form, public_values, values_of
 from sweeps.spec.model import Plan
-from sweeps.spec.resolve import respelt
+from sweeps.spec.stages.resolve import respelt
 from sweeps.status import Status
-from sweeps.store.state import Attempt, History, State
+from sweeps.store.journal.state import Attempt, History, State
 from sweeps.values import canonical, digest
 
 _BETWEEN = "between the attempts that shared its checkpoint"

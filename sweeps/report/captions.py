@@ -8,12 +8,12 @@ import numpy as np
 
 from sweeps.report.formats import samples_noun
 from sweeps.stats.checks import causes_of_missing, diverged_runs, peeks, replaced_runs, two_peaked
+from sweeps.stats.design.grid_columns import describe
+from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Table, spoiled_points
-from sweeps.stats.grid import describe
+from sweeps.stats.inference.judging import budgets
+from sweeps.stats.inference.summary import lacks_spread
 from sweeps.stats.intervals import MIN_SAMPLES, Mask
-from sweeps.stats.judging import budgets
-from sweeps.stats.samples import Samples
-from sweeps.stats.summary import lacks_spread
 from sweeps.wording import counted
 
 LACKS, DIVERGED, TWO_PEAKS = "\N{DAGGER}", "\N{DOUBLE DAGGER}", "\N{SECTION SIGN}"

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 from sweeps.errors import SweepError
 from sweeps.report.frames import join, to_frame
-from sweeps.stats.budgets import budgets_of
-from sweeps.stats.conditions import conditions, stage_statuses
-from sweeps.stats.data import Data
-from sweeps.stats.grid import SWEEP, read_grid
+from sweeps.stats.design.budgets import budgets_of
+from sweeps.stats.design.conditions import conditions, stage_statuses
+from sweeps.stats.design.data import Data
+from sweeps.stats.design.grid_columns import SWEEP, read_grid
 from sweeps.status import Status
 from sweeps.store import layout
 from sweeps.store.snapshot import Snapshot

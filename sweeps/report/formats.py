@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from sweeps.stats.design.grid_columns import row_of, word
+from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Table
-from sweeps.stats.grid import row_of, word
-from sweeps.stats.samples import Samples
 from sweeps.status import Status
 from sweeps.values import printable, strict
 from sweeps.wording import counted

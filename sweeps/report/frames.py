@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 import pyarrow as pa
 
-from sweeps.stats.grid import SWEEP
+from sweeps.stats.design.grid_columns import SWEEP
 from sweeps.values import as_text
 
 

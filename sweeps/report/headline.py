@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from sweeps.report.formats import estimate_and_bounds, number, samples_noun
-from sweeps.stats import comparison, effects
 from sweeps.stats.checks import diverged_runs, peeks, replaced_runs
-from sweeps.stats.data import Data, Metric
+from sweeps.stats.design.data import Data, Metric
+from sweeps.stats.design.grid_columns import describe, row_of
+from sweeps.stats.design.samples import Samples, take_samples
 from sweeps.stats.findings import spoiled_points
-from sweeps.stats.grid import describe, row_of
+from sweeps.stats.inference import comparison, effects
+from sweeps.stats.inference.judging import Judgement, judge
+from sweeps.stats.inference.ranking import Ranking, rank
+from sweeps.stats.inference.summary import estimate_with_bounds, lacks_spread
+from sweeps.stats.inference.tuning import tuned
+from sweeps.stats.inference.verdicts import NO_BASELINE
 from sweeps.stats.intervals import MIN_SAMPLES, Ints
-from sweeps.stats.judging import Judgement, judge
-from sweeps.stats.ranking import Ranking, rank
-from sweeps.stats.samples import Samples, take_samples
-from sweeps.stats.summary import estimate_with_bounds, lacks_spread
-from sweeps.stats.tuning import tuned
-from sweeps.stats.verdicts import NO_BASELINE
 from sweeps.wording import counted
 
 MOST_NAMED = 3

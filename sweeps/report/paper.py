@@ -10,14 +10,14 @@ import pandas as pd
 from sweeps.errors import SweepError
 from sweeps.report.captions import DIVERGED, LACKS, TWO_PEAKS, Part, caption
 from sweeps.stats.checks import causes_of_missing, diverged_runs, two_peaked
-from sweeps.stats.data import Data
+from sweeps.stats.design.data import Data
+from sweeps.stats.design.grid_columns import Names, describe, distinct, first_rows, group_ids, row_of, word
+from sweeps.stats.design.samples import Samples, shown_points, take_samples
 from sweeps.stats.findings import Table
-from sweeps.stats.grid import Names, describe, distinct, first_rows, group_ids, row_of, word
+from sweeps.stats.inference.ranking import goal_of, rank
+from sweeps.stats.inference.summary import summarize_samples
+from sweeps.stats.inference.tuning import tuned
 from sweeps.stats.intervals import Ints, Mask
-from sweeps.stats.ranking import goal_of, rank
-from sweeps.stats.samples import Samples, shown_points, take_samples
-from sweeps.stats.summary import summarize_samples
-from sweeps.stats.tuning import tuned
 from sweeps.wording import suggest
 
 MOST_CELLS = 10_000
@@ -37,7 +37,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Column:
+class PaperColumn:
     title: str
     spanner: str  # where there are two rows of headings: what it shares with its neighbours,
     leaf: str  # and what is its own
@@ -47,7 +47,7 @@ class Column:
 @dataclass(frozen=True)
 class PaperTable:
     stub: pd.DataFrame  # the values that name each row
-    columns: list[Column]
+    columns: list[PaperColumn]
     caption: str
     warnings: list[str]
 
@@ -94,7 +94,7 @@ def paper_table(
     row, column = _places(points, down), _places(points, across)
     family, among = _rivals(data, down, across, bold)
     family = [key for key in family if key in points]
-    made: list[Column] = []
+    made: list[PaperColumn] = []
     parts, warnings, ragged = [], {}, ""
     for name in metrics:
         samples = take_samples(data, data.metric(name), [*down, *across])
@@ -114,7 +114,7 @@ def paper_table(
         for index in range(column.max() + 1):
             groups = np.flatnonzero(column == index)
             titles = _titles(metric.label, row_of(points[across], groups[0]), len(metrics) > 1)
-            made.append(Column(*titles, {int(row[group]): cells[group] for group in groups}))
+            made.append(PaperColumn(*titles, {int(row[group]): cells[group] for group in groups}))
         parts.append(part)
     stub = (points[down] if across else shown_points(data, down)).iloc[first_rows(row)]
     told = [*warnings.values(), *filter(None, [ragged])]

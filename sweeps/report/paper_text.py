@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sweeps.report import formats, latex
 from sweeps.report.captions import DIVERGED, LACKS, TWO_PEAKS
 from sweeps.report.paper import Cell, PaperTable
-from sweeps.stats.grid import word
+from sweeps.stats.design.grid_columns import word
 
 MOST_DIGITS = 9
 PLUS_MINUS = "\N{PLUS-MINUS SIGN}"

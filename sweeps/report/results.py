@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import pandas as pd
 
 from sweeps.errors import SweepError
+from sweeps.report.best_points import best_table
 from sweeps.report.folders import Folders
 from sweeps.report.formats import outcome
-from sweeps.report.logged import nearest, read_logged
 from sweeps.report.paper import paper_table
 from sweeps.report.paper_text import WRITERS
-from sweeps.report.ranking import best_table
-from sweeps.stats import comparison, summary
-from sweeps.stats.data import Data
+from sweeps.report.thinned_rows import nearest, read_logged
+from sweeps.stats.design.data import Data
+from sweeps.stats.design.grid_columns import Names, row_of
+from sweeps.stats.design.metric_names import Mode
 from sweeps.stats.findings import warn
-from sweeps.stats.grid import Names, row_of
-from sweeps.stats.names import Mode
-from sweeps.stats.tuning import reported, to_draw, tuned
+from sweeps.stats.inference import comparison, summary
+from sweeps.stats.inference.tuning import reported, to_draw, tuned
 from sweeps.values import printable
 from sweeps.wording import and_more, suggest
 

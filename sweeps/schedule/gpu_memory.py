@@ -8,11 +8,11 @@ from typing import NamedTuple
 from sweeps.node.attempt import Outcome
 from sweeps.plan.jobs import Job
 from sweeps.schedule import fit
-from sweeps.schedule.ledger import Ledger, Seat, Shape
+from sweeps.schedule.ledger import Allocation, Ledger, Shape
 from sweeps.spec.model import Setup
-from sweeps.spec.resolve import setup_of
+from sweeps.spec.stages.resolve import setup_of
 from sweeps.status import Status
-from sweeps.store.state import Replica, State
+from sweeps.store.journal.state import Replica, State
 
 MARGIN = 1.25  # on the highest peak so far
 STEP = 256 << 20  # estimates are rounded up to this, so that they seldom change
@@ -59,23 +59,25 @@ class GpuMemory:
         self._peaks[job.stage.name] = max(self._peak(job.stage.name), _peak_of(outcomes))
         return self.revise()
 
-    def gets_more_room(self, job: Job, seats: list[Seat], outcomes: Sequence[Outcome]) -> bool:
+    def gets_more_room(self, job: Job, allocations: list[Allocation], outcomes: Sequence[Outcome]) -> bool:
         """Whether a failed attempt ran out of memory that its next one will have: beside others, or on a small GPU."""
         setup = setup_of(job.stage, job.unit.params)
         starved = [
-            (seat, outcome)
-            for seat, outcome in zip(seats, outcomes, strict=True)
-            if seat.gpus and _OUT_OF_MEMORY.search(outcome.error or "")
+            (allocation, outcome)
+            for allocation, outcome in zip(allocations, outcomes, strict=True)
+            if allocation.gpus and _OUT_OF_MEMORY.search(outcome.error or "")
         ]
         if not setup.gpu_memory or not starved:
             return False
-        seat, outcome = starved[0]
+        allocation, outcome = starved[0]
         whole = self._choose(_Case(job.stage.name, setup, 0))
-        had_less = any((s.need.gpus or 0) < (n.gpus or 0) for s, n in zip(seats, whole.needs, strict=True))
+        had_less = any(
+            (s.need.gpus or 0) < (n.gpus or 0) for s, n in zip(allocations, whole.needs, strict=True)
+        )
         if had_less and outcome.gpu_shared and job.key not in self._alone_on:
             self._alone_on[job.key] = 0
             return True
-        size = min(seat.node.gpu_bytes[gpu] for gpu in seat.gpus)
+        size = min(allocation.node.gpu_bytes[gpu] for gpu in allocation.gpus)
         is_new = size >= self._alone_on.get(job.key, 0)
         if size and is_new and self._ledger.home(_at_least(whole, size + 1)):
             self._alone_on[job.key] = size + 1
@@ -83,8 +85,8 @@ class GpuMemory:
         return False
 
     def _choose(self, case: _Case) -> Shape:
-        *wishes, last = self._options(case)
-        return next((wish for wish in wishes if self._ledger.home(wish)), last)
+        *preferred, last = self._options(case)
+        return next((shape for shape in preferred if self._ledger.home(shape)), last)
 
     def _options(self, case: _Case) -> Iterator[Shape]:
         """Shapes, best first. The last is the one that the launch was admitted with."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from sweeps.node.attempt import Outcome
-from sweeps.schedule.ledger import Seat
+from sweeps.schedule.ledger import Allocation
 from sweeps.status import Status
 from sweeps.wording import counted
 
@@ -40,10 +40,10 @@ class Hints:
             if running > 0.8 * cores and waiting > 0.5 * cores:
                 self._crowded[stage] = running + waiting, cores
 
-    def note_gpus(self, stage: str, seats: list[Seat], outcomes: Sequence[Outcome]) -> None:
+    def note_gpus(self, stage: str, allocations: list[Allocation], outcomes: Sequence[Outcome]) -> None:
         """Take in an attempt that could have shared its GPUs, had its spec said so."""
-        for seat, outcome in zip(seats, outcomes, strict=True):
-            size = seat.node.gpu_bytes[seat.gpus[0]] if seat.need.gpus == 1 else 0
+        for allocation, outcome in zip(allocations, outcomes, strict=True):
+            size = allocation.node.gpu_bytes[allocation.gpus[0]] if allocation.need.gpus == 1 else 0
             if size and outcome.status == Status.OK and outcome.seconds and outcome.gpu_busy is not None:
                 use = self._uses.setdefault(stage, _Use())
                 use.seconds += outcome.seconds
@@ -51,7 +51,7 @@ class Hints:
                 use.peak_bytes = max(use.peak_bytes, outcome.peak_gpu_bytes or 0)
                 use.fullest = max(use.fullest, use.peak_bytes / size)
                 use.processes += 1
-                use.gpus.add((seat.node.id, seat.gpus[0]))
+                use.gpus.add((allocation.node.id, allocation.gpus[0]))
 
     def given(self) -> Iterator[str]:
         for stage, (threads, cores) in self._crowded.items():

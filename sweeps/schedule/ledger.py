@@ -25,7 +25,7 @@ class Shape(NamedTuple):
     exclusive: bool = False
 
 
-class Seat(NamedTuple):
+class Allocation(NamedTuple):
     """One replica's place. On a cluster the GPUs are only for keeping count: Ray picks the devices itself."""
 
     node: "Node"
@@ -78,15 +78,15 @@ class Node:
             or ((need.node or "").startswith(ANY_BUT) and self.id not in (need.node or "").split(ANY_BUT))
         ) and all(_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
 
-    def seat_for(self, need: Need, held: Counter[str] | None = None) -> Seat | None:
+    def seat_for(self, need: Need, held: Counter[str] | None = None) -> Allocation | None:
         """A request for its GPUs' share of the cores takes what is free of that, if it is at least half."""
         if need.gpus and need.gpus < 1 and not self.shares_gpus:
             need = need._replace(gpus=1)
-        seat = self._seat_as_asked(need, held)
-        if not seat or (share := self.cpus_for(seat.need)) == need.cpus:
-            return seat
+        allocation = self._seat_as_asked(need, held)
+        if not allocation or (share := self.cpus_for(allocation.need)) == need.cpus:
+            return allocation
         cpus = min(share, self._free("CPU", held) // UNIT)
-        return seat._replace(need=seat.need._replace(cpus=cpus)) if 2 * cpus >= share else None
+        return allocation._replace(need=allocation.need._replace(cpus=cpus)) if 2 * cpus >= share else None
 
     def cpus_for(self, need: Need) -> float:
         if not (need.cpus_by_gpus and need.gpus and self.gpus):
@@ -96,11 +96,11 @@ class Node:
     def _free(self, name: str, held: Counter[str] | None) -> int:
         return self.free.get(name, 0) - self.foreign.get(name, 0) - (held[name] if held else 0)
 
-    def _seat_as_asked(self, need: Need, held: Counter[str] | None) -> Seat | None:
+    def _seat_as_asked(self, need: Need, held: Counter[str] | None) -> Allocation | None:
         if not self._has(need, held):
             return None
         if not need.gpus:
-            return Seat(self, need, ())
+            return Allocation(self, need, ())
         if need.gpu_memory and need.gpus < 1:
             return self._seat_by_memory(need, held)
         share, count = _gpu_share(need), max(int(need.gpus), 1)
@@ -109,14 +109,18 @@ class Node:
             for index, free in enumerate(self.gpus)
             if free >= share and not 0 < self.gpu_bytes[index] < need.gpu_memory
         )
-        return Seat(self, need, tuple(index for _, index in roomy[:count])) if len(roomy) >= count else None
+        return (
+            Allocation(self, need, tuple(index for _, index in roomy[:count]))
+            if len(roomy) >= count
+            else None
+        )
 
     def _has(self, need: Need, held: Counter[str] | None) -> bool:
         return all(
             self._free(name, held) - self.in_use.get(name, 0) >= amount for name, amount in demand(need)
         )
 
-    def _seat_by_memory(self, need: Need, held: Counter[str] | None) -> Seat | None:
+    def _seat_by_memory(self, need: Need, held: Counter[str] | None) -> Allocation | None:
         """On the emptiest GPU with room, since stages that share one slow each other."""
         least = _gpu_share(need)
         if len(set(self.gpu_bytes)) == 1 and need.cpus:
@@ -130,7 +134,7 @@ class Node:
             # Rounded down, or a GPU would not hold three thirds.
             share = max(least, need.gpu_memory * UNIT // size) if size else UNIT
             if share <= self.gpus[index] and self._has(here := need._replace(gpus=share / UNIT), held):
-                return Seat(self, here, (index,))
+                return Allocation(self, here, (index,))
         return None
 
 
@@ -138,12 +142,12 @@ def _gpu_share(need: Need) -> int:
     return round(min(need.gpus or 0, 1) * UNIT)
 
 
-def _book(seat: Seat, sign: int) -> None:
-    for name, amount in demand(seat.need):
-        seat.node.free[name] -= sign * amount
-    for index in seat.gpus:
-        seat.node.gpus[index] -= sign * _gpu_share(seat.need)
-    seat.node.seated += sign
+def _book(allocation: Allocation, sign: int) -> None:
+    for name, amount in demand(allocation.need):
+        allocation.node.free[name] -= sign * amount
+    for index in allocation.gpus:
+        allocation.node.gpus[index] -= sign * _gpu_share(allocation.need)
+    allocation.node.seated += sign
 
 
 class Ledger:
@@ -193,31 +197,31 @@ class Ledger:
                 kept["GPU"] += len(node.gpus) * UNIT
             kept[_EVERYTHING] += shape.exclusive
 
-    def take(self, shape: Shape, held: Held, prefer: str | None = None) -> list[Seat] | None:
+    def take(self, shape: Shape, held: Held, prefer: str | None = None) -> list[Allocation] | None:
         """Seats for all replicas, on one node if possible; or None."""
-        seats = self._on_one_node(shape, held, prefer) or self._despite_other_programs(shape, held)
-        if not seats and len(shape.needs) > 1:
-            seats = self._try(shape, [self._candidates(need).values() for need in shape.needs], held)
-            if not seats and (home := self.home(shape)):
-                seats = self._try(shape, [[node] for node in home], held)
-        for seat in seats or ():
-            seat.node.exclusive = shape.exclusive
-        return seats
+        allocations = self._on_one_node(shape, held, prefer) or self._despite_other_programs(shape, held)
+        if not allocations and len(shape.needs) > 1:
+            allocations = self._try(shape, [self._candidates(need).values() for need in shape.needs], held)
+            if not allocations and (home := self.home(shape)):
+                allocations = self._try(shape, [[node] for node in home], held)
+        for allocation in allocations or ():
+            allocation.node.exclusive = shape.exclusive
+        return allocations
 
-    def release(self, seats: list[Seat]) -> None:
-        for seat in seats:
-            _book(seat, -1)
-            seat.node.exclusive = False
-            self.reconsider(seat.node)
+    def release(self, allocations: list[Allocation]) -> None:
+        for allocation in allocations:
+            _book(allocation, -1)
+            allocation.node.exclusive = False
+            self.reconsider(allocation.node)
 
-    def _despite_other_programs(self, shape: Shape, held: Held) -> list[Seat] | None:
+    def _despite_other_programs(self, shape: Shape, held: Held) -> list[Allocation] | None:
         """Seat a job that needs more GPUs than other programs have left, and so would wait for ever."""
         asked = sum(dict(demand(need)).get("GPU", 0) for need in shape.needs)
         for node in (node for node in self.nodes.values() if asked and node.in_use):
             if asked > len(node.gpus) * UNIT - node.in_use["GPU"]:
                 in_use, node.in_use = node.in_use, {}
-                seats, node.in_use = self._try(shape, [[node]] * len(shape.needs), held), in_use
-                return seats
+                allocations, node.in_use = self._try(shape, [[node]] * len(shape.needs), held), in_use
+                return allocations
         return None
 
     def _candidates(self, need: Need) -> dict[str, Node]:
@@ -225,37 +229,37 @@ class Ledger:
             self._maybe[need] = {node.id: node for node in self.nodes.values() if node.admits(need)}
         return self._maybe[need]
 
-    def _on_one_node(self, shape: Shape, held: Held, prefer: str | None) -> list[Seat] | None:
-        candidates, seats, full = self._candidates(shape.needs[0]), None, set()
+    def _on_one_node(self, shape: Shape, held: Held, prefer: str | None) -> list[Allocation] | None:
+        candidates, allocations, full = self._candidates(shape.needs[0]), None, set()
         for node in itertools.chain(
             [candidates[prefer]] if prefer in candidates else [], candidates.values()
         ):
             if node.exclusive or not node.seat_for(shape.needs[0]):
                 full.add(node.id)
-            elif seats := self._try(shape, [[node]] * len(shape.needs), held):
+            elif allocations := self._try(shape, [[node]] * len(shape.needs), held):
                 break
         for node_id in full:
             del candidates[node_id]
-        return seats
+        return allocations
 
-    def _try(self, shape: Shape, options: list[Iterable[Node]], held: Held) -> list[Seat] | None:
-        """Seat each replica on the first of its options with room, or seat none."""
-        seats: dict[int, Seat] = {}
+    def _try(self, shape: Shape, options: list[Iterable[Node]], held: Held) -> list[Allocation] | None:
+        """Seat each replica on the first of its options with room, or allocation none."""
+        allocations: dict[int, Allocation] = {}
         for rank in _largest_first(shape.needs):
             need = shape.needs[rank]
             for node in options[rank]:
                 kept = held.get(node.id)
-                others = node.seated - sum(seat.node is node for seat in seats.values())
+                others = node.seated - sum(allocation.node is node for allocation in allocations.values())
                 if node.exclusive or (kept and kept[_EVERYTHING]) or (shape.exclusive and (others or kept)):
                     continue
-                if node.admits(need) and (seat := node.seat_for(need, kept)):
-                    _book(seats.setdefault(rank, seat), +1)
+                if node.admits(need) and (allocation := node.seat_for(need, kept)):
+                    _book(allocations.setdefault(rank, allocation), +1)
                     break
             else:
-                for seat in seats.values():
-                    _book(seat, -1)
+                for allocation in allocations.values():
+                    _book(allocation, -1)
                 return None
-        return [seats[rank] for rank in sorted(seats)]
+        return [allocations[rank] for rank in sorted(allocations)]
 
 
 def _largest_first(needs: tuple[Need, ...]) -> list[int]:
@@ -268,19 +272,22 @@ def _largest_first(needs: tuple[Need, ...]) -> list[int]:
 
 def _search(needs: tuple[Need, ...], nodes: list[Node]) -> list[Node] | None:
     """First fit, going back on its choices where replicas differ and so may be in each other's way."""
-    ranks, seats, tried = _largest_first(needs), list[Seat](), [0]
+    ranks, allocations, tried = _largest_first(needs), list[Allocation](), [0]
     steps = _SEARCH_STEPS if len(set(needs)) > 1 else 0
-    while len(seats) < len(needs):
-        need = needs[ranks[len(seats)]]
+    while len(allocations) < len(needs):
+        need = needs[ranks[len(allocations)]]
         for index in range(tried[-1], len(nodes)):
-            if nodes[index].admits(need) and (seat := nodes[index].seat_for(need)):
-                _book(seat, +1)
-                seats.append(seat)
+            if nodes[index].admits(need) and (allocation := nodes[index].seat_for(need)):
+                _book(allocation, +1)
+                allocations.append(allocation)
                 tried[-1:] = [index + 1, 0]
                 break
         else:
-            if not seats or (steps := steps - 1) < 0:
+            if not allocations or (steps := steps - 1) < 0:
                 return None
-            _book(seats.pop(), -1)
+            _book(allocations.pop(), -1)
             tried.pop()
-    return [seat.node for _, seat in sorted(zip(ranks, seats, strict=True), key=lambda pair: pair[0])]
+    return [
+        allocation.node
+        for _, allocation in sorted(zip(ranks, allocations, strict=True), key=lambda pair: pair[0])
+    ]

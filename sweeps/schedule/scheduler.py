@@ -6,18 +6,18 @@ import math
 from collections.abc import Callable, Iterable
 
 from sweeps.plan.jobs import Job
-from sweeps.schedule.ledger import Held, Ledger, Seat, Shape
+from sweeps.schedule.ledger import Allocation, Held, Ledger, Shape
 
 
 class Scheduler:
-    """A job is added, waits for the jobs before it, is queued, gets seats, and is finished or put back."""
+    """A job is added, waits for the jobs before it, is queued, gets allocations, and is finished or put back."""
 
     def __init__(
         self, ledger: Ledger, shape_of: Callable[[Job], Shape], max_parallel: int | None = None
     ) -> None:
         self.ledger = ledger
         self.unfinished: dict[str, Job] = {}
-        self.seats: dict[Job, list[Seat]] = {}
+        self.allocations: dict[Job, list[Allocation]] = {}
         self.max_parallel = max_parallel  # may be changed at any time
         self.can_grow = False  # whether a job that waits may bring a node
         self._shape_of = shape_of
@@ -42,7 +42,7 @@ class Scheduler:
                 self._enqueue(job)
 
     def prefer(self, job: Job, node: str) -> None:
-        """Seat it on that node if there is room."""
+        """Place a job on that node, if there is room when its turn comes."""
         self._nearby[job] = node
 
     def heads(self) -> list[tuple[Job, Shape]]:
@@ -53,7 +53,7 @@ class Scheduler:
 
     def backlog(self, most: int) -> list[Shape]:
         """The shapes of up to `most` jobs that would start now if there were room; the most urgent shape first."""
-        room = min(most, (self.max_parallel or most + len(self.seats)) - len(self.seats))
+        room = min(most, (self.max_parallel or most + len(self.allocations)) - len(self.allocations))
         queued = (
             shape
             for _, shape in self.heads()
@@ -63,15 +63,15 @@ class Scheduler:
         return list(itertools.islice(queued, max(room, 0)))
 
     def start_next(self) -> list[Job]:
-        """Seat, in order, all that fit without delaying an earlier job."""
+        """Allocate resources, in order, to all jobs that fit without delaying an earlier one."""
         started = []
         held: Held = {}
         heapq.heapify(fronts := self._fronts(list(self._queues)))
-        while fronts and len(self.seats) < (self.max_parallel or math.inf):
+        while fronts and len(self.allocations) < (self.max_parallel or math.inf):
             shape = heapq.heappop(fronts)[2]
             job = self._queues[shape][0][2]
-            if seats := self.ledger.take(shape, held, self._nearby.get(job)):
-                self.seats[job] = seats
+            if allocations := self.ledger.take(shape, held, self._nearby.get(job)):
+                self.allocations[job] = allocations
                 started.append(job)
                 del self._tickets[job]
                 for front in self._fronts([shape]):
@@ -81,15 +81,15 @@ class Scheduler:
         return started
 
     def has_room(self, job: Job) -> bool:
-        """Whether a job like this one could be seated, or bring a node. A search draws its next point only then."""
-        if len(self.seats) >= (self.max_parallel or math.inf):
+        """Whether a job like this one could start, or bring a node. A search draws its next point only then."""
+        if len(self.allocations) >= (self.max_parallel or math.inf):
             return False
-        self.ledger.release(seats := self.ledger.take(self._shape_of(job), {}) or [])
-        return bool(seats) or self.can_grow
+        self.ledger.release(allocations := self.ledger.take(self._shape_of(job), {}) or [])
+        return bool(allocations) or self.can_grow
 
     def put_back(self, job: Job) -> None:
-        """Free its seats, and queue it for another attempt."""
-        self.ledger.release(self.seats.pop(job))
+        """Free its allocations, and queue it for another attempt."""
+        self.ledger.release(self.allocations.pop(job))
         self._enqueue(job)
 
     def reshape(self, job: Job) -> None:
@@ -103,8 +103,8 @@ class Scheduler:
             self._enqueue(job)
 
     def finish(self, job: Job, ok: bool) -> list[Job]:
-        """End a job for good; without seats, that cancels it. Returns those that can now never run."""
-        self.ledger.release(seats := self.seats.pop(job, []))
+        """End a job for good; without allocations, that cancels it. Returns those that can now never run."""
+        self.ledger.release(allocations := self.allocations.pop(job, []))
         ended = [job]
         for earlier in ended:
             del self.unfinished[earlier.key]
@@ -117,8 +117,8 @@ class Scheduler:
                     del self._blockers[waiter]
                     ended.append(waiter)
                     continue
-                if seats and waiter.unit.id == job.unit.id:
-                    self._nearby[waiter] = seats[0].node.id
+                if allocations and waiter.unit.id == job.unit.id:
+                    self._nearby[waiter] = allocations[0].node.id
                 self._blockers[waiter].remove(earlier.key)
                 if not self._blockers[waiter]:
                     del self._blockers[waiter]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sweeps.spec.names import is_surely_seed
+from sweeps.spec.parameter_names import is_surely_seed
 
 Launches = Sequence[Mapping[str, Any]]  # as the journal has them, oldest first
 

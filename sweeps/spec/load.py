@@ -10,22 +10,22 @@ from typing import Any
 
 from sweeps.errors import SweepError
 from sweeps.redaction import Secrets, remember, secrets_in, secrets_of
-from sweeps.spec import floats, reader
-from sweeps.spec.expand import expand
-from sweeps.spec.grid import parameter_names, read_grid
+from sweeps.spec import floats, yaml_reader
+from sweeps.spec.grid.expand import expand
+from sweeps.spec.grid.grid_keys import parameter_names, read_grid
+from sweeps.spec.grid.roles import read_roles
 from sweeps.spec.inherited import Inherited, Launches, inherited_from
-from sweeps.spec.metrics import read_metrics
+from sweeps.spec.lint.preflight import check_plan
+from sweeps.spec.metric_keys import read_metrics
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import apply_sets
-from sweeps.spec.preflight import check_plan
 from sweeps.spec.problems import Problems
-from sweeps.spec.roles import read_roles
 from sweeps.spec.schema import SCHEMA
-from sweeps.spec.search import for_checks, read_search
-from sweeps.spec.stages import read_stages
-from sweeps.spec.until_clear import read_until_clear, with_first_look
+from sweeps.spec.search.search_keys import for_checks, read_search
+from sweeps.spec.search.until_clear_keys import read_until_clear, with_first_look
+from sweeps.spec.stages.stage_keys import read_stages
 from sweeps.spec.validation import violations
-from sweeps.spec.wandb_file import convert, is_wandb_file
+from sweeps.spec.wandb.wandb_file import convert, is_wandb_file
 
 Source = str | os.PathLike[str] | dict[str, Any]
 
@@ -59,8 +59,8 @@ def load_plan(
     else:
         path = Path(source).expanduser()
         problems, home, name = Problems(str(source)), path.absolute().parent, path.stem
-        written = reader.read_file(path, problems)
-        written = reader.read_file(path, problems, yaml_1_1=True) if is_wandb_file(written) else written
+        written = yaml_reader.read_file(path, problems)
+        written = yaml_reader.read_file(path, problems, yaml_1_1=True) if is_wandb_file(written) else written
     if program and not is_wandb_file(written):
         raise SweepError(f"--program is for a W&B sweep file. In {source}, each stage names its own.")
     if is_wandb_file(written):

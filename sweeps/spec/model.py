@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from sweeps.metrics.declared import Declared
 from sweeps.redaction import Secrets
-from sweeps.spec.axes import Axis, Params
 from sweeps.spec.expressions import Expression
-from sweeps.spec.names import Role
-from sweeps.spec.space import Space
+from sweeps.spec.grid.axes import Axis, Params
+from sweeps.spec.parameter_names import Role
+from sweeps.spec.search.space import Space
 from sweeps.spec.templates import Field, fields_in
 from sweeps.values import canonical
 

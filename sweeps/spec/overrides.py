@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sweeps.errors import SweepError
-from sweeps.spec import reader
-from sweeps.spec.axes import Params, read_axis
-from sweeps.spec.expand import matches
+from sweeps.spec import yaml_reader
+from sweeps.spec.grid.axes import Params, read_axis
+from sweeps.spec.grid.expand import matches
 from sweeps.spec.model import Plan, Run
 from sweeps.spec.problems import Problems
 from sweeps.spec.schema import AXIS_KINDS, SEARCH_KEYS
@@ -29,7 +29,11 @@ def parse_pairs(option: str, pairs: Iterable[str]) -> list[tuple[str, Any]]:
         problems = Problems(f"{option} {pair}")
         # Only brackets and quotes call for YAML's parser, to which "a #b" or "a: b" would mean more than text.
         try:
-            value = reader.read_text(text, problems) if text[:1] in tuple("[{\"'") else reader.scalar(text)
+            value = (
+                yaml_reader.read_text(text, problems)
+                if text[:1] in tuple("[{\"'")
+                else yaml_reader.scalar(text)
+            )
         except ValueError as error:
             problems.error((), str(error))
         if problems.errors:

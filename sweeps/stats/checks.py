@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sweeps.spec.names import words
-from sweeps.stats.conditions import identity
-from sweeps.stats.data import numbers, text_among_numbers
+from sweeps.spec.parameter_names import words
+from sweeps.stats.design.conditions import identity
+from sweeps.stats.design.data import numbers, text_among_numbers
+from sweeps.stats.design.grid_columns import group_ids
+from sweeps.stats.design.metric_names import unit_in_seconds
+from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Finding, flag, spoiled_points
-from sweeps.stats.grid import group_ids
 from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
-from sweeps.stats.names import unit_in_seconds
-from sweeps.stats.samples import Samples
 from sweeps.status import Status
 
 SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sweeps.stats.grid import describe, row_of
+from sweeps.stats.design.grid_columns import describe, row_of
 from sweeps.stats.intervals import Mask
 from sweeps.wording import counted
 

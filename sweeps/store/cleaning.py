@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sweeps.metrics.order import ORDER_FILE
-from sweeps.node.files import ENVIRONMENT_FILE, PARAMS_FILE
+from sweeps.metrics.output.order import ORDER_FILE
 from sweeps.node.mirror import LOGS
+from sweeps.node.own_names import ENVIRONMENT_FILE, PARAMS_FILE
 from sweeps.status import Status
 from sweeps.store import layout
-from sweeps.store.files import replacing
-from sweeps.store.state import State
+from sweeps.store.journal.state import State
+from sweeps.store.safe_files import replacing
 
 LARGE_BYTES = 1_000_000
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import IO
 
 from sweeps.bundle import python_command
-from sweeps.store import journal
-from sweeps.store.blocks import BlockCache
-from sweeps.store.files import remove_drafts
-from sweeps.store.logged import PATIENCE_SECONDS, RowsMissing, read_blocks, recorded_logs
-from sweeps.store.state import Attempt, State
+from sweeps.store.journal import journal_file
+from sweeps.store.journal.state import Attempt, State
+from sweeps.store.rows.blocks import BlockCache
+from sweeps.store.rows.logged import PATIENCE_SECONDS, RowsMissing, read_blocks, recorded_logs
+from sweeps.store.safe_files import remove_drafts
 
 _SECONDS = 10.0  # before the process starts, and at least between two writes
 _PACE = 50  # writing takes at most a fiftieth of a core, however large the tables grow
@@ -51,7 +51,7 @@ class Follower:
         since the process has too low a priority to be waited for on a busy machine.
         """
         self._stop()
-        from sweeps.store import derived
+        from sweeps.store.tables import derived
 
         if derived.all_current(self._folder, state.size):
             return []
@@ -85,15 +85,15 @@ class Follower:
 def main() -> None:
     folder, cache, seconds = Path(sys.argv[1]), BlockCache(int(sys.argv[2])), float(sys.argv[3])
     threading.Thread(target=die_with_launcher, daemon=True).start()
-    give_way()
+    lower_priority()
     sys.meta_path.insert(0, _WithoutPandas())
-    from sweeps.store import derived
+    from sweeps.store.tables import derived
 
     state, due, written = State(), 0.0, 0
     while True:
         # The journal is the record: the launcher reports a disk that is full, or gone.
         with contextlib.suppress(OSError):
-            for event in journal.read_on(folder, state):
+            for event in journal_file.read_on(folder, state):
                 if event["event"] == "end" and (attempt := state.last(event["job"])):
                     _convert(folder, attempt, cache)
             if state.damaged:  # read too early, as a network file system can allow
@@ -126,7 +126,7 @@ def die_with_launcher() -> None:
     os._exit(0)
 
 
-def give_way() -> None:
+def lower_priority() -> None:
     """Run only on a core that no stage wants."""
     os.nice(19)
     if sys.platform == "linux":

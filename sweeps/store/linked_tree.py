@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from sweeps.node.fingerprints import fingerprint, same_contents
+from sweeps.node.tracing.fingerprints import fingerprint, same_contents
 
 _ABOUT = ".frozen.json"  # in the tree, once it was whole
 

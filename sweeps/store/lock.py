@@ -18,9 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.errors import SweepError
-from sweeps.node.tree import birth_of
-from sweeps.store import journal, layout
-from sweeps.store.files import open_own, refresh, remove_drafts
+from sweeps.node.process.descendants import birth_of
+from sweeps.store import layout
+from sweeps.store.journal import journal_file
+from sweeps.store.safe_files import open_own, refresh, remove_drafts
 from sweeps.values import printable
 
 _BEAT_SECONDS = 2.0
@@ -50,7 +51,7 @@ def signature(path: str) -> str:
 def check_usable(folder: Path) -> None:
     refresh(folder, layout.JOURNAL)
     if (folder / layout.JOURNAL).exists():
-        journal.check_format(folder)
+        journal_file.check_format(folder)
     elif folder.exists() and not folder.is_dir():
         raise SweepError(f"{folder} is a file. Give --out a new or empty folder.")
     elif folder.exists() and (others := sorted(p.name for p in folder.iterdir() if p.name[0] != ".")):

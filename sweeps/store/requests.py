@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from sweeps.errors import SweepError
 from sweeps.redaction import known
 from sweeps.store import handover, layout, lock
-from sweeps.store.files import refresh, replacing
+from sweeps.store.safe_files import refresh, replacing
 
 _PATIENCE_SECONDS = 70  # NFS can hide a new file for a minute
 

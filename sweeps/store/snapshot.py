@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sweeps.errors import SweepError
-from sweeps.store import derived, journal, layout, lock, manifest, tables
-from sweeps.store.files import refresh
-from sweeps.store.metrics_table import MetricsTable
-from sweeps.store.state import RunRow, State
+from sweeps.store import layout, lock
+from sweeps.store.journal import journal_file
+from sweeps.store.journal.state import RunRow, State
+from sweeps.store.safe_files import refresh
+from sweeps.store.tables import derived, manifest, run_tables
+from sweeps.store.tables.metrics_table import MetricsTable
 
 
 class Snapshot:
@@ -27,7 +29,7 @@ class Snapshot:
         refresh(self.folder, layout.JOURNAL)
         if not (self.folder / layout.JOURNAL).is_file():
             raise SweepError(_not_results(Path(folder)))
-        journal.check_format(self.folder)
+        journal_file.check_format(self.folder)
         self._size = (self.folder / layout.JOURNAL).stat().st_size
         self._all_runs = all_runs
         # During a launch, stages log and launchers die without the journal growing.
@@ -40,8 +42,8 @@ class Snapshot:
 
     @cached_property
     def state(self) -> State:
-        state = journal.replay(self.folder, self._size)
-        damage = journal.damage_in(self.folder, state)
+        state = journal_file.replay(self.folder, self._size)
+        damage = journal_file.damage_in(self.folder, state)
         if not (state.grid and state.launches):
             if damage or state.jobs:
                 raise SweepError(
@@ -78,12 +80,12 @@ class Snapshot:
         stored = self._stored(layout.RUNS)
         if stored and not _lacks_search_index(stored.schema_arrow.names):
             return stored.read()
-        return tables.runs_table(self.state, self.rows)
+        return run_tables.runs_table(self.state, self.rows)
 
     @cached_property
     def stages(self) -> pa.Table:
         stored = self._stored(layout.STAGES)
-        return stored.read() if stored else tables.stages_table(self.state, self.rows)
+        return stored.read() if stored else run_tables.stages_table(self.state, self.rows)
 
     @cached_property
     def _metrics(self) -> pq.ParquetFile | MetricsTable:

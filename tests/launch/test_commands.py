@@ -119,7 +119,9 @@ def test_help_and_dry_run_import_nothing_heavy(arguments, tmp_path):
 
 
 def test_what_runs_on_a_node_needs_only_the_standard_library():
-    code = "import sweeps, sweeps.node.forkserver, sweeps.node.host, sweeps.node.mirror; sweeps.current"
+    code = (
+        "import sweeps, sweeps.node.process.forkserver, sweeps.node.host, sweeps.node.mirror; sweeps.current"
+    )
     subprocess.run([sys.executable, "-S", "-c", code], cwd=ROOT, check=True)
 
 

@@ -6,8 +6,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from support.simulation import Simulation
 from sweeps.backends.base import Withdrawn
-from sweeps.engine.controller import LOST_RETRIES
-from sweeps.engine.orders import Cancel, Interrupt, Kill, StopEarly, Tick
+from sweeps.engine.control.controller import LOST_RETRIES
+from sweeps.engine.control.orders import CancelJobs, Interrupt, KillAll, StopEarly, Tick
 from sweeps.schedule.ledger import Node
 from sweeps.status import Status
 
@@ -75,7 +75,7 @@ class Launches(RuleBasedStateMachine):
     @rule(chosen=st.sets(PICK, max_size=4))
     def cancel(self, chosen):
         keys = [pick(self.sim.jobs, index) for index in sorted(chosen)]
-        self.sim.send(Cancel(keys))
+        self.sim.send(CancelJobs(keys))
         assert all(key in self.sim.stopping for key in keys if key in self.sim.running)
 
     @precondition(lambda self: self.sim.running)
@@ -139,7 +139,7 @@ def test_a_lost_attempt_is_tried_again_on_another_node_if_there_is_one():
         sim, key = one_job(nodes)
         places = []
         for _ in range(2):
-            places.append(sim.running[key].seats[0].node.id)
+            places.append(sim.running[key].allocations[0].node.id)
             sim.end(key, Status.LOST)
         assert len(set(places)) == expected
 
@@ -154,7 +154,7 @@ def test_losses_and_failures_have_their_own_allowances():
 
 def test_a_cancelled_attempt_that_never_started_is_recorded_as_cancelled():
     sim, key = one_job()
-    sim.send(Cancel([key]))
+    sim.send(CancelJobs([key]))
     sim.running.pop(key)
     sim.send(Withdrawn(key))
     assert sim.controller.is_done and sim.replayed().outcome(key)[0] == Status.CANCELLED
@@ -162,8 +162,8 @@ def test_a_cancelled_attempt_that_never_started_is_recorded_as_cancelled():
 
 def test_the_first_interrupt_stops_and_the_second_kills():
     sim, key = one_job()
-    assert Kill() not in sim.send(Interrupt(2)) and sim.stopping == {key}
-    assert Kill() in sim.send(Interrupt(2))
+    assert KillAll() not in sim.send(Interrupt(2)) and sim.stopping == {key}
+    assert KillAll() in sim.send(Interrupt(2))
     sim.end(key, Status.CANCELLED)
     assert sim.controller.is_done and len(sim.started) == 1
 
@@ -181,7 +181,7 @@ def test_a_job_that_is_cancelled_and_added_again_still_waits_for_all_that_it_nee
     sim = Simulation(SPEC | {"max_parallel": 1}, NODES)
     audit = next(job for job in sim.jobs.values() if job.name.startswith("kind=wide,n=1:audit"))
     sim.add(sim.jobs.values())
-    sim.send(Cancel([audit.key]))
+    sim.send(CancelJobs([audit.key]))
     sim.add([audit])
     while sim.running:
         sim.end(next(iter(sim.running)))

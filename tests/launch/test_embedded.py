@@ -11,14 +11,14 @@ import pytest
 
 from support.launches import ROOT, write
 from support.processes import family, is_alive
-from sweeps.backends.ray import embedded
+from sweeps.backends.ray.startup import embedded
 from sweeps.errors import SweepError
 
 # Every Python process of the Ray imports this first. The keeper does what the next line of `script` says.
 MISCHIEF = """
     import os, pathlib, subprocess, sys, time
     script = pathlib.Path(__file__).with_name("script")
-    if "sweeps.backends.ray.keeper" in " ".join(sys.orig_argv):
+    if "sweeps.backends.ray.startup.keeper" in " ".join(sys.orig_argv):
         line, _, rest = script.read_text().partition("\\n")
         script.write_text(rest)
         exec(line)
@@ -46,7 +46,7 @@ def start_ray(tmp_path):
 
 def test_a_ray_whose_private_names_have_moved_is_named_once(launch, tmp_path):
     write(
-        tmp_path, {"hooks/sitecustomize.py": "import sys; sys.modules['sweeps.backends.ray.agents'] = None"}
+        tmp_path, {"hooks/sitecustomize.py": "import sys; sys.modules['sweeps.backends.ray.startup.agents'] = None"}
     )
     done = launch(
         "stages: {go: {command: 'true'}}\n", on="embedded", env={"PYTHONPATH": f"{tmp_path}/hooks:{ROOT}"}
@@ -64,7 +64,7 @@ def test_a_slow_start_is_waited_for_and_then_asks_for_the_token(start_ray, monke
     assert said and all(line.startswith("Ray is still starting after") for line in said)
 
     def join(**variables):
-        code = f"from sweeps.backends.ray.connect import connect; print(connect({address!r}, {{}}))"
+        code = f"from sweeps.backends.ray.startup.connect import connect; print(connect({address!r}, {{}}))"
         env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH")}
         env |= {"HOME": str(tmp_path / "stranger"), **variables}
         return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)

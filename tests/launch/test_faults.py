@@ -239,7 +239,7 @@ def test_under_ray_job_stop_the_record_is_whole_within_its_allowance(start, tmp_
 
 
 def test_an_unexpected_error_says_where_the_details_are(launch, tmp_path):
-    broken = "import sweeps.engine.attempts as a; a.first_cause = lambda _: 1 / 0"
+    broken = "import sweeps.engine.control.attempts as a; a.first_cause = lambda _: 1 / 0"
     write(tmp_path, {"hooks/sitecustomize.py": f"import sys\nif 'sweeps.launch' in sys.orig_argv: {broken}"})
     done = launch("stages:\n  work: {command: 'true'}\n", env={"PYTHONPATH": str(tmp_path / "hooks")})
     assert done.code == 1 and "Traceback" not in done.output and "out/diagnostics.log" in done.output

@@ -11,8 +11,7 @@ import pytest
 import sweeps
 from support.launches import LOCAL, sweeps_command, write
 from support.repositories import git
-from sweeps.project import files
-from sweeps.project.files import read_code
+from sweeps.project.project_files import read_code
 
 
 @pytest.mark.parametrize("with_git", [False, True])
@@ -62,7 +61,7 @@ def test_code_is_kept_and_data_secrets_and_ignored_files_are_not(tmp_path, with_
 
 def test_past_the_limit_the_project_comes_before_the_rest_of_its_repository(tmp_path, monkeypatch):
     write(tmp_path, dict.fromkeys(["pyproject.toml", "a.py", "b.py", "exp/deep/train.py"], ""))
-    monkeypatch.setattr(files, "MOST_FILES", 3)
+    monkeypatch.setattr(project_files, "MOST_FILES", 3)
     found = read_code(tmp_path / "exp")
     assert found.root == tmp_path and "exp/deep/train.py" in found.files and not found.is_whole
 

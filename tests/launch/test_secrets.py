@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.launches import LOCAL, ROOT, sweeps_command, write
-from sweeps.project.files import read_code
+from sweeps.project.project_files import read_code
 
 SECRET = "MADEUP"  # in each made-up token
 

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from support.launches import write
-from sweeps.metrics import hints
-from sweeps.metrics.files import File
-from sweeps.metrics.parsing import Parser
-from sweeps.metrics.reading import Growing, Reader
+from sweeps.metrics.files import read_hints
+from sweeps.metrics.files.file_reader import Growing, Reader
+from sweeps.metrics.files.logger_files import File
+from sweeps.metrics.output.parsing import Parser
 from sweeps.metrics.steps import STAMP
 
 
@@ -70,7 +70,7 @@ def test_lightnings_two_loggers_give_the_same_rows_and_a_later_version_wins(tmp_
             logger.finalize("success")
     rows, warnings = read(tmp_path, globs=["csv/*/metrics.csv"])
     assert read(tmp_path, globs=["tb"]) == (rows, warnings) and not warnings
-    assert '`read: "**/metrics.csv"`' in hints.hint(str(tmp_path), str(tmp_path / "none"), [], True)
+    assert '`read: "**/metrics.csv"`' in read_hints.hint(str(tmp_path), str(tmp_path / "none"), [], True)
     assert curve(rows, "loss") == [(step, step + (100 if step < 5 else 200)) for step in range(10)]
     assert rows[5] == {"step": 5, "epoch": 2, "loss": 205, "val": -205} and len(rows) == 10
 
@@ -230,12 +230,14 @@ def test_a_growing_file_gives_each_row_once_though_it_is_rewritten(tmp_path):
 def test_the_hint_names_files_with_metrics_and_no_others(tmp_path):
     own, checkpoint = str(tmp_path / "own"), str(tmp_path / "checkpoint")
     write(tmp_path / "own", {"params.json": '{"lr": 1}', "config.json": '{"a": 1}', "data.csv": "x,y\n1,2\n"})
-    assert hints.hint(own, checkpoint, [], is_last=False) is None
+    assert read_hints.hint(own, checkpoint, [], is_last=False) is None
     write(tmp_path, {"results.json": '{"acc": 1}'})
     in_project = [File(str(tmp_path / "results.json"), "results.json")]
-    assert '`cwd: "{stage.dir}"` and `read: "results.json"`' in hints.hint(own, checkpoint, in_project, False)
+    assert '`cwd: "{stage.dir}"` and `read: "results.json"`' in read_hints.hint(
+        own, checkpoint, in_project, False
+    )
     events(tmp_path / "own/runs/lr0.1", [1], 1.0)
-    assert '`read: "**/events.out.tfevents*"`' in hints.hint(own, checkpoint, [], False)
+    assert '`read: "**/events.out.tfevents*"`' in read_hints.hint(own, checkpoint, [], False)
 
 
 def test_lists_in_a_json_file_keep_their_names(tmp_path):

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from support.processes import eventually
-from sweeps.metrics import order
-from sweeps.metrics.parsing import Parser
+from sweeps.metrics.output import order
+from sweeps.metrics.output.parsing import Parser
 
 PARSE = [r"loss=(?P<loss>\S+)"]
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from sweeps.metrics import parsing
 from sweeps.metrics import rows as metrics
+from sweeps.metrics.output import parsing
 
 
 @pytest.fixture

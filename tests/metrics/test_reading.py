@@ -11,10 +11,10 @@ import pytest
 import sweeps
 from support.clusters import Cluster
 from support.launches import ROOT, sweeps_command, write
-from sweeps.engine.live import LiveRows
+from sweeps.engine.runtime.live_rows import LiveRows
 from sweeps.spec.load import load_plan
-from sweeps.store.journal import replay
-from sweeps.store.logged import job_rows
+from sweeps.store.journal.journal_file import replay
+from sweeps.store.rows.logged import job_rows
 
 STAGES = """
     import json, os, sweeps, time

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweeps.metrics.screen import LONGEST_LINE, Screen
-from sweeps.metrics.terminal import cause_of, failure_lines, last_lines
+from sweeps.metrics.output.screen import LONGEST_LINE, Screen
+from sweeps.metrics.output.terminal import cause_of, failure_lines, last_lines
 
 
 def shown(*chunks):

@@ -6,8 +6,14 @@ import time
 
 import pytest
 
-from sweeps.node import fingerprints
-from sweeps.node.fingerprints import LARGE_FILE, SMALL_FILE, across_attempts, fingerprint, same_contents
+from sweeps.node.tracing import fingerprints
+from sweeps.node.tracing.fingerprints import (
+    LARGE_FILE,
+    SMALL_FILE,
+    across_attempts,
+    fingerprint,
+    same_contents,
+)
 
 
 @pytest.fixture(autouse=True)

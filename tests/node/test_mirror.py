@@ -6,7 +6,7 @@ import os
 import pytest
 
 from support.launches import write
-from sweeps.backends.ray import transfer
+from sweeps.backends.ray.files import transfer
 from sweeps.node import mirror
 from sweeps.node.mirror import Entry, Piece
 

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from sweeps import measure
-from sweeps.node import hardware, tree
+from sweeps.node import hardware
+from sweeps.node.process import descendants
 
 
 @pytest.mark.parametrize("use", ["from sweeps.__main__ import main; main()", "sweeps.run", "sweeps.load"])
@@ -20,8 +21,8 @@ def test_windows_users_get_a_clear_word(use):
 def test_ps_tells_whether_the_holder_of_a_lock_still_lives(monkeypatch):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as holder:
         monkeypatch.setattr(sys, "platform", "darwin")
-        assert ":" in tree.birth_of(holder.pid)  # a time of day, where Linux counts ticks
-    assert tree.birth_of(holder.pid) is None
+        assert ":" in descendants.birth_of(holder.pid)  # a time of day, where Linux counts ticks
+    assert descendants.birth_of(holder.pid) is None
 
 
 def test_memory_and_cores_are_found_without_proc(monkeypatch):

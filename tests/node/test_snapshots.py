@@ -8,8 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.launches import write
-from sweeps.backends.ray import checkpoints
-from sweeps.backends.ray.checkpoints import Checkpoint
+from sweeps.backends.ray.files.checkpoint_copies import Checkpoint
 from sweeps.node import mirror, snapshots
 
 
@@ -96,8 +95,8 @@ def test_an_older_checkpoint_on_a_node_replaces_no_newer_one(far, tmp_path):
 
 
 def test_a_copy_that_has_grown_old_is_warned_of(far, monkeypatch):
-    monkeypatch.setattr(checkpoints, "_PAUSE_SECONDS", 0.01)
-    monkeypatch.setattr(checkpoints, "_OLD_SECONDS", 0)
+    monkeypatch.setattr(checkpoint_copies, "_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(checkpoint_copies, "_OLD_SECONDS", 0)
     write(far.folder, {"model": "1"})
     far.copy()
 

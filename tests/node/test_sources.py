@@ -12,23 +12,23 @@ import numpy
 import pytest
 
 from support.launches import write
-from sweeps.node import sources, trace
-from sweeps.node.fingerprints import SMALL_FILE, same_contents
-from sweeps.node.writers import Claims
+from sweeps.node.tracing import dependencies, trace
+from sweeps.node.tracing.fingerprints import SMALL_FILE, same_contents
+from sweeps.node.tracing.writers import Claims
 
 
 def test_outputs_are_told_from_inputs(tmp_path):
     for name in ("in.txt", "out.txt", "cache", "edited.yaml"):
         (tmp_path / name).write_text("before")
-    paths = sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
-    sources.note_declared(str(tmp_path), paths, None, ["in.txt", "--out=out.txt", "edited.yaml", "5"], [])
+    paths = dependencies.Paths(str(tmp_path), "", str(tmp_path / "results"))
+    dependencies.note_declared(str(tmp_path), paths, None, ["in.txt", "--out=out.txt", "edited.yaml", "5"], [])
     claims = Claims(str(tmp_path / "results"), "job")
     tracer = trace.Tracer(str(tmp_path / trace.TRACE_FILE), [(f"{tmp_path}/", "")], "", claims)
     tracer.on_read(tmp_path / "cache")
     tracer.on_write(tmp_path / "cache")
     for name in ("out.txt", "edited.yaml"):
         (tmp_path / name).write_text("after")
-    files, written, warnings = sources.read_trace(str(tmp_path), paths)
+    files, written, warnings = dependencies.read_trace(str(tmp_path), paths)
     assert (set(files), written) == ({"in.txt", "edited.yaml"}, ["cache"])
     assert files["edited.yaml"] == files["in.txt"] and len(warnings) == 1 and "out.txt" in warnings[0]
 
@@ -36,8 +36,11 @@ def test_outputs_are_told_from_inputs(tmp_path):
 def traced(tmp_path, script, arguments=()):
     """What is recorded of a real interpreter that runs the script."""
     (tmp_path / "results").mkdir()
-    folder, paths = str(tmp_path / "results"), sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
-    sources.note_declared(folder, paths, None, list(arguments), [])
+    folder, paths = (
+        str(tmp_path / "results"),
+        dependencies.Paths(str(tmp_path), "", str(tmp_path / "results")),
+    )
+    dependencies.note_declared(folder, paths, None, list(arguments), [])
     roots = [(f"{tmp_path}/", ""), (f"{folder}/", None)]
     settings = json.dumps(
         {
@@ -50,7 +53,7 @@ def traced(tmp_path, script, arguments=()):
     code = "from sweeps.node import trace; trace.install()\n" + textwrap.dedent(script)
     env = os.environ | {trace.SETTINGS_VARIABLE: settings}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
-    return paths, *sources.read_trace(folder, paths)
+    return paths, *dependencies.read_trace(folder, paths)
 
 
 @pytest.mark.parametrize("length", [10, SMALL_FILE])
@@ -79,22 +82,22 @@ def test_data_is_hashed_after_the_stage_and_an_edit_meanwhile_is_not_taken_for_w
     for name in ("data", "edited"):
         (tmp_path / name).write_bytes(bytes(SMALL_FILE + 1))
     script = """
-        import os, sweeps.node.fingerprints
-        sweeps.node.fingerprints._sha256 = None
+        import os, sweeps.node.tracing.fingerprints
+        sweeps.node.tracing.fingerprints._sha256 = None
         open("data").read(), open("edited").read()
         os.system("cp -p edited copy && printf x | dd of=edited conv=notrunc status=none && touch -r copy edited")
     """
     paths, files, _, _ = traced(tmp_path, script)
     assert files["data"].endswith(hashlib.sha256(bytes(SMALL_FILE + 1)).hexdigest())
     assert not same_contents(files["edited"], paths.fingerprint("edited"))
-    of_a_lost_attempt = sources.read_trace(paths.results, None)[0]
+    of_a_lost_attempt = dependencies.read_trace(paths.results, None)[0]
     assert same_contents(of_a_lost_attempt["data"], files["data"])
 
 
 @pytest.mark.parametrize("pattern", ["data", "data/", "./data/*", "**/*.bin", "{project}/data/*.bin"])
 def test_a_pattern_matches_the_same_names_however_it_is_spelled(tmp_path, pattern):
     write(project := tmp_path / "a[1]", {"data/x.bin": "", "results/y.bin": ""})
-    paths = sources.Paths(str(project), "", str(project / "results"))
+    paths = dependencies.Paths(str(project), "", str(project / "results"))
     assert paths.matches(pattern.format(project=glob.escape(str(project)))) == ["data/x.bin"]
     assert paths.matches("../*/data/*") == ["data/x.bin"]
 
@@ -109,7 +112,7 @@ def test_a_pattern_matches_the_same_names_however_it_is_spelled(tmp_path, patter
 )
 def test_a_shell_script_names_its_sources_and_may_lose_the_trace(tmp_path, line, is_warned):
     write(tmp_path, {"run.sh": f"{line}\npython train.py", "train.py": "", "old.py": ""})
-    paths = sources.Paths(str(tmp_path), "", str(tmp_path / "results"))
-    warnings = sources.note_declared(str(tmp_path), paths, None, ["run.sh"], [])
-    assert set(sources.read_trace(str(tmp_path), paths)[0]) == {"run.sh", "train.py", *["old.py"] * is_warned}
+    paths = dependencies.Paths(str(tmp_path), "", str(tmp_path / "results"))
+    warnings = dependencies.note_declared(str(tmp_path), paths, None, ["run.sh"], [])
+    assert set(dependencies.read_trace(str(tmp_path), paths)[0]) == {"run.sh", "train.py", *["old.py"] * is_warned}
     assert ["PYTHONPATH" in warning for warning in warnings] == [True] * is_warned

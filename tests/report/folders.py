@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweeps.store import derived, layout, lock
-from sweeps.store.journal import Journal, replay
-from sweeps.store.state import job_key
+from sweeps.store import layout, lock
+from sweeps.store.journal.journal_file import Journal, replay
+from sweeps.store.journal.state import job_key
+from sweeps.store.tables import derived
 from sweeps.values import as_word, digest, kind_of
 
 START = 1_790_000_000.0

@@ -11,14 +11,14 @@ from report.test_tuning import train as tuning_train
 from typer.testing import CliRunner
 
 from sweeps import SweepError
-from sweeps.cli import analysis, status
+from sweeps.cli import analysis, status_command
 
 ODD = ["plain", "=1+1", "[red]a|b*", "\x1b[2J"]
 
 
 def run(*arguments):
     app = typer.Typer()
-    for command in (*analysis.COMMANDS, status.status):
+    for command in (*analysis.COMMANDS, status_command.status):
         app.command()(command)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
@@ -165,10 +165,10 @@ def test_a_table_of_runs_that_fits_says_nothing_of_room(folder):
 
 
 def test_csv_keeps_control_codes_in_a_file_and_shows_them_on_a_terminal(folder, capsys, monkeypatch):
-    analysis.compare([folder], format=analysis.Format.csv)
+    analysis.compare([folder], format=analysis.OutputFormat.csv)
     assert '"\x1b[2J"' in capsys.readouterr().out
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    analysis.compare([folder], format=analysis.Format.csv)
+    analysis.compare([folder], format=analysis.OutputFormat.csv)
     shown = capsys.readouterr().out
     assert r'"\x1b[2J"' in shown and "\x1b" not in shown
 

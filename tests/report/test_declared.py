@@ -6,8 +6,8 @@ from report.test_page import words
 
 from support.launches import write
 from sweeps import SweepError
+from sweeps.report.best_points import best_points
 from sweeps.report.page import write_report
-from sweeps.report.ranking import best_points
 
 STUDY = """
 import sweeps

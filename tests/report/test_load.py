@@ -166,7 +166,7 @@ def test_a_folder_cannot_be_joined_with_itself(sweep):
 
 
 def test_logged_rows_keep_their_run_and_number_across_the_pieces_of_the_table(sweep, monkeypatch):
-    for module in ("blocks", "metrics_table"):
+    for module in ("rows.blocks", "tables.metrics_table"):
         monkeypatch.setattr(f"sweeps.store.{module}.BLOCK_VALUES", 1000)
     counts = [700, 2300, 0, 1000]
     results = sweep({"n": counts}, lambda n, **_: Ended(log=[{"n": n, "step": i} for i in range(n)]))

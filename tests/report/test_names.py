@@ -1,6 +1,6 @@
 import pytest
 
-from sweeps.stats import names
+from sweeps.stats.design import metric_names
 
 DIRECTIONS = {
     "min": """time_to_accuracy steps_to_accuracy errors_per_second errors/s timeToAccuracy epochs_until_90_acc
@@ -23,7 +23,7 @@ DIRECTIONS = {
 @pytest.mark.parametrize("mode", DIRECTIONS)
 def test_a_name_gives_its_direction_or_none(mode):
     said = DIRECTIONS[mode].split()
-    assert {name: names.better(name) for name in said} == dict.fromkeys(said, mode)
+    assert {name: metric_names.better(name) for name in said} == dict.fromkeys(said, mode)
 
 
 def test_what_is_measured_comes_before_what_it_is_measured_at():
@@ -37,6 +37,6 @@ def test_what_is_measured_comes_before_what_it_is_measured_at():
         "end_to_end_seconds": "time",
         "loss_std": "quality",
     }
-    assert {name: names.kind_of(name) for name in kinds} == kinds
-    assert names.is_counter("global_step") and not names.is_counter("accuracy_at_last_step")
-    assert names.is_counter("best_loss_epoch") and not names.is_counter("train_loss_step")
+    assert {name: metric_names.kind_of(name) for name in kinds} == kinds
+    assert metric_names.is_counter("global_step") and not metric_names.is_counter("accuracy_at_last_step")
+    assert metric_names.is_counter("best_loss_epoch") and not metric_names.is_counter("train_loss_step")

@@ -9,7 +9,7 @@ from report.test_table import cells
 from scipy import stats
 
 from sweeps import SweepError
-from sweeps.report.ranking import best_points, verdicts
+from sweeps.report.best_points import best_points, verdicts
 
 pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 NOISE = np.random.default_rng(1).normal(size=(2, 5, 5))

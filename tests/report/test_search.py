@@ -8,9 +8,9 @@ from scipy import stats
 
 import sweeps
 from sweeps import SweepError
+from sweeps.report.best_points import best_points, unclear_runs
 from sweeps.report.page import write_report
-from sweeps.report.ranking import best_points, unclear_runs
-from sweeps.stats.tuning import end_of
+from sweeps.stats.inference.tuning import end_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 NOISE = np.array([0.01, -0.02, 0.03, 0.0, -0.01, 0.02])

@@ -8,8 +8,8 @@ from report.test_table import cells
 from scipy import stats
 
 import sweeps
+from sweeps.report.best_points import best_points, verdicts
 from sweeps.report.page import write_report
-from sweeps.report.ranking import best_points, verdicts
 
 pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 ARMS = ["sgd", "adam"]

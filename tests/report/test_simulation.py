@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sweeps.stats.comparison import match
-from sweeps.stats.data import Data
-from sweeps.stats.grid import Axis, Grid
-from sweeps.stats.intent import read_intent
-from sweeps.stats.judging import judge
-from sweeps.stats.ranking import rank
-from sweeps.stats.samples import take_samples
-from sweeps.stats.tuning import tuned
+from sweeps.stats.design.data import Data
+from sweeps.stats.design.grid_columns import AxisColumns, GridColumns
+from sweeps.stats.design.intent import read_intent
+from sweeps.stats.design.samples import take_samples
+from sweeps.stats.inference.comparison import match
+from sweeps.stats.inference.judging import judge
+from sweeps.stats.inference.ranking import rank
+from sweeps.stats.inference.tuning import tuned
 
 TRIALS = 1000
 SKEWED = {
@@ -25,8 +25,8 @@ SKEWED = {
 
 def data_of(runs, keys, rotated=True):
     columns = {name: name for name in keys}
-    axes = tuple(Axis(name, "list", (name,)) for name in columns)
-    grid = Grid(axes, columns, ("train",), {}, rotated, False, None, read_intent([], columns))
+    axes = tuple(AxisColumns(name, "list", (name,)) for name in columns)
+    grid = GridColumns(axes, columns, ("train",), {}, rotated, False, None, read_intent([], columns))
     return Data(runs, grid, pd.DataFrame({"train": ["ok"] * len(runs)}), None)
 
 

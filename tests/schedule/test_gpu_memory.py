@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from support.simulation import Simulation
 from sweeps.backends.base import Ended
-from sweeps.engine.orders import Demand, Tick
+from sweeps.engine.control.orders import Demand, Tick
 from sweeps.node.attempt import Outcome
 from sweeps.schedule.ledger import Node
 from sweeps.status import Status
@@ -34,12 +34,12 @@ def sweep(runs, nodes, keys=None, wait_for_nodes=0, **stage):
 
 
 def on_each_gpu(launch):
-    return Counter((s.node.id, gpu) for a in launch.running.values() for s in a.seats for gpu in s.gpus)
+    return Counter((s.node.id, gpu) for a in launch.running.values() for s in a.allocations for gpu in s.gpus)
 
 
 def run_out(launch, key, shared):
     outcome = Outcome(Status.FAILED, "CUDA out of memory. Tried to allocate", 1, gpu_shared=shared)
-    launch.send(Ended(key, [outcome] * len(launch.running.pop(key).seats)))
+    launch.send(Ended(key, [outcome] * len(launch.running.pop(key).allocations)))
 
 
 def test_gpus_of_different_sizes_get_different_numbers_of_stages():
@@ -51,7 +51,7 @@ def test_gpus_of_different_sizes_get_different_numbers_of_stages():
 def test_few_stages_are_spread_and_no_gpu_is_given_more_than_its_part_of_the_cores():
     assert set(on_each_gpu(sweep(4, [machine("a", 16, *[80] * 4)], gpu_memory="1GiB")).values()) == {1}
     launch = sweep(20, [machine("a", 8, *[80] * 4)], gpu_memory="1GiB")
-    assert [attempt.seats[0].need.gpus for attempt in launch.running.values()] == [0.5] * 8
+    assert [attempt.allocations[0].need.gpus for attempt in launch.running.values()] == [0.5] * 8
 
 
 def test_a_gpu_of_unknown_size_is_not_shared_and_auto_may_find_none():
@@ -97,7 +97,7 @@ def test_a_group_gets_whole_gpus_even_if_the_replica_that_ran_out_was_stopped_fi
     ends = [(Status.FAILED, "Connection closed by peer"), (Status.CANCELLED, error)]
     del launch.running[key]
     launch.send(Ended(key, [Outcome(*end, gpu_shared=True) for end in ends]))
-    assert [seat.need.gpus for seat in launch.running[key].seats] == [1, 1]
+    assert [allocation.need.gpus for allocation in launch.running[key].allocations] == [1, 1]
 
 
 @settings(max_examples=150)
@@ -121,8 +121,10 @@ def test_whatever_some_gpu_can_hold_succeeds_and_no_gpu_is_promised_more_than_it
         assert launch.running, "deadlock"
         tenants = {}
         for key, attempt in launch.running.items():
-            for seat in attempt.seats:
-                tenants.setdefault((seat.node, seat.gpus[0]), []).append((key, seat.need.gpu_memory))
+            for allocation in attempt.allocations:
+                tenants.setdefault((allocation.node, allocation.gpus[0]), []).append(
+                    (key, allocation.need.gpu_memory)
+                )
         starved = set()
         for (node, gpu), here in tenants.items():
             keys = [key for key, _ in here]

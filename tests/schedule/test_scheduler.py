@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from support.simulation import Simulation
 from sweeps.backends.replicas import local_view
-from sweeps.engine.attempts import first_cause
+from sweeps.engine.control.attempts import first_cause
 from sweeps.node.attempt import Outcome
 from sweeps.node.cores import preference
 from sweeps.plan.jobs import build_jobs
@@ -17,7 +17,7 @@ from sweeps.schedule.ledger import UNIT, Ledger, Node, Shape
 from sweeps.schedule.scheduler import Scheduler
 from sweeps.spec.load import load_plan
 from sweeps.spec.model import Need
-from sweeps.spec.resolve import setup_of
+from sweeps.spec.stages.resolve import setup_of
 from sweeps.status import Status
 
 
@@ -128,7 +128,10 @@ def test_a_failed_reference_skips_the_audits_that_wait_for_it_and_no_training():
 
 def test_replicas_that_first_fit_would_strand_are_placed():
     ledger = Ledger(nodes_of((4, 1), (1, 1)))
-    assert [seat.node.id for seat in ledger.take(Shape((Need(cpus=4), Need(gpus=1))), {})] == ["0", "1"]
+    assert [allocation.node.id for allocation in ledger.take(Shape((Need(cpus=4), Need(gpus=1))), {})] == [
+        "0",
+        "1",
+    ]
 
 
 def test_a_misfit_says_what_would_fit():
@@ -174,7 +177,7 @@ def test_a_runs_next_stage_prefers_the_node_of_its_last():
     for job in scheduler.start_next():
         scheduler.finish(job, ok=job.name == "a=1:t")
     (audit,) = scheduler.start_next()
-    assert scheduler.seats[audit][0].node.id == "0"
+    assert scheduler.allocations[audit][0].node.id == "0"
 
 
 def test_ray_gets_a_bounded_number_of_task_names_as_it_keeps_metrics_for_each():

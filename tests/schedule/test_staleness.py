@@ -7,7 +7,7 @@ from sweeps.project.definitions import definition_of, values_of
 from sweeps.project.staleness import DiskView, assess
 from sweeps.spec.load import load_plan
 from sweeps.status import Status
-from sweeps.store.state import State
+from sweeps.store.journal.state import State
 from sweeps.values import digest
 
 STAGES = {"train": {"command": "echo {args}"}, "audit": {"command": "echo"}}

@@ -11,7 +11,7 @@ from optuna.trial import create_trial
 from support.searches import Searched
 from sweeps.plan.learning import Learner
 from sweeps.spec.load import load_plan
-from sweeps.spec.space import read_dimension
+from sweeps.spec.search.space import read_dimension
 from sweeps.values import KeptFloat, as_argument, canonical
 
 UNIT = {"from": 0, "to": 1}

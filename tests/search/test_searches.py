@@ -4,10 +4,10 @@ import pytest
 
 from support.searches import Searched
 from sweeps.plan.description import budget_text, described
+from sweeps.spec.grid.roles import roles_text
 from sweeps.spec.inherited import inherited_from
 from sweeps.spec.load import load_plan
-from sweeps.spec.roles import roles_text
-from sweeps.store.state import State
+from sweeps.store.journal.state import State
 
 X = {"x": {"from": 0, "to": 1}}
 ARMS = {"grid": {"arm": ["a", "b"], "seed": [0]}}

@@ -10,8 +10,8 @@ import pytest
 
 import sweeps
 from support.launches import LOCAL, ROOT, sweeps_command, write
-from sweeps.store import events
-from sweeps.store.journal import replay
+from sweeps.store.journal import events
+from sweeps.store.journal.journal_file import replay
 
 SEARCHES = """
     max_parallel: 1

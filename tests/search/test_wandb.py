@@ -12,7 +12,7 @@ from support.launches import sweeps_command, write
 from sweeps.errors import SweepError
 from sweeps.spec.floats import kept_places
 from sweeps.spec.load import load_plan
-from sweeps.spec.resolve import invocation_of
+from sweeps.spec.stages.resolve import invocation_of
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from support.launches import ROOT
-from sweeps.node import argcheck
-from sweeps.spec import resolve
+from sweeps.node.hooks import argcheck
+from sweeps.spec.stages import resolve
 
 START = (
     "import sys; from sweeps.node import argcheck; argcheck.install(); assert 'argparse' not in sys.modules\n"

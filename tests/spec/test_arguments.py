@@ -15,8 +15,8 @@ from hydra.errors import HydraException
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sweeps.spec.arguments import render_command, words_for
-from sweeps.spec.reader import scalar
+from sweeps.spec.stages.arguments import render_command, words_for
+from sweeps.spec.yaml_reader import scalar
 
 PIECES = [*"a1 ,[]{}():='\"\\é$.-#*\n", "None", "true", "1.10", "1e3", "${a}", "[1,2]", "range(", "int(", "ﬁ"]
 TEXT = st.lists(st.sampled_from(PIECES), max_size=5).map("".join)

@@ -6,7 +6,7 @@ import pytest
 
 from support.launches import write
 from sweeps.spec.load import load_plan
-from sweeps.spec.resolve import setup_of
+from sweeps.spec.stages.resolve import setup_of
 from sweeps.values import is_secret
 
 

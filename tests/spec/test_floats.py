@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from sweeps.spec import resolve
 from sweeps.spec.load import load_plan
 from sweeps.spec.overrides import parse_pairs
+from sweeps.spec.stages import resolve
 from sweeps.values import digest
 
 STAGE = {"command": "echo {x} ={x} {args}", "env": {"X": "{x}"}}

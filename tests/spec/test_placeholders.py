@@ -1,6 +1,6 @@
 import pytest
 
-from sweeps.spec import resolve
+from sweeps.spec.stages import resolve
 
 PARAMS = """
     params: {lr: 1e-3, steps: 1e5, fast: true, slow: false, none: null, sizes: [1, 2], opt: {kind: a b}}

@@ -4,7 +4,7 @@ import pytest
 
 from sweeps.credentials import is_credential
 from sweeps.errors import SweepError
-from sweeps.node.scrubbing import Scrubber
+from sweeps.node.process.scrubbing import Scrubber
 from sweeps.redaction import redacted_spec, revealed, secrets_of
 from sweeps.store import handover
 

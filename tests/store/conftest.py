@@ -8,7 +8,7 @@ import pytest
 from support.processes import eventually
 from sweeps.metrics.rows import survey
 from sweeps.store import lock
-from sweeps.store.journal import Journal, replay
+from sweeps.store.journal.journal_file import Journal, replay
 
 
 class Sweep:

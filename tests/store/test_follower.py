@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from support.processes import eventually, is_alive
-from sweeps.store import derived
-from sweeps.store.blocks import BlockCache, blocks_of
 from sweeps.store.follower import Follower
+from sweeps.store.rows.blocks import BlockCache, blocks_of
+from sweeps.store.tables import derived
 
 
 def logged(folder):

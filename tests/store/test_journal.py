@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import sweeps
 from sweeps.errors import SweepError
-from sweeps.store import derived
-from sweeps.store.journal import Journal, replay
+from sweeps.store.journal.journal_file import Journal, replay
+from sweeps.store.journal.state import State
 from sweeps.store.snapshot import Snapshot
-from sweeps.store.state import State
+from sweeps.store.tables import derived
 
 NODE = {"event": "node", "name": "z", "hardware": {}}
 

@@ -10,8 +10,9 @@ import pytest
 from support.processes import eventually
 from sweeps.errors import SweepError
 from sweeps.node.mirror import holds
-from sweeps.store import derived, files, layout, lock
-from sweeps.store.journal import Journal, replay
+from sweeps.store import layout, lock, safe_files
+from sweeps.store.journal.journal_file import Journal, replay
+from sweeps.store.tables import derived
 
 ELSEWHERE = {"host": "elsewhere", "pid": 1, "birth": "1", "user": "ada", "since": "noon"}
 
@@ -82,7 +83,7 @@ def test_a_link_is_never_written_through(tmp_path, name, content):
     with pytest.raises(SweepError, match=r"symbolic link|not the journal|holds other"), lock.locked(folder):
         Journal(folder, replay(folder))
     with pytest.raises(SweepError, match="symbolic link"):
-        files.open_own(folder / name, os.O_WRONLY | os.O_CREAT)
+        safe_files.open_own(folder / name, os.O_WRONLY | os.O_CREAT)
     assert (target.read_text() if target.exists() else None) == content
 
 

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweeps.store import blocks, derived, metrics_table
-from sweeps.store.columns import typed_array
+from sweeps.store.rows import blocks
+from sweeps.store.rows.tail import Tail
 from sweeps.store.snapshot import Snapshot
-from sweeps.store.tail import Tail
+from sweeps.store.tables import derived, metrics_table
+from sweeps.store.tables.columns import typed_array
 
 ROWS = [{"step": step, "loss": 1 / (step + 1)} for step in range(5)]
 VALUES = {

@@ -4,8 +4,8 @@ import shutil
 from types import SimpleNamespace
 
 from support.launches import write
-from sweeps.engine import settled
 from sweeps.engine.options import Options
+from sweeps.engine.prepare import settled
 from sweeps.spec.load import load_plan
 
 SPEC = f"""

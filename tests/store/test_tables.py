@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweeps.node.mirror import is_collected
-from sweeps.node.prepare import params_json
-from sweeps.store import derived
-from sweeps.store.columns import column_names, typed_array
-from sweeps.store.state import Attempt, History
+from sweeps.node.process.stage_setup import params_json
+from sweeps.store.journal.state import Attempt, History
+from sweeps.store.tables import derived
+from sweeps.store.tables.columns import column_names, typed_array
 from sweeps.values import canonical
 
 

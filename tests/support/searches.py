@@ -4,11 +4,11 @@ import dataclasses
 import json
 from collections import deque
 
-from sweeps.engine.record import runs_event
+from sweeps.engine.prepare.launch_lines import runs_event
 from sweeps.plan.jobs import build_jobs
 from sweeps.plan.source import RunSource, with_drawn
 from sweeps.plan.trials import Result, score_of
-from sweeps.store.state import State
+from sweeps.store.journal.state import State
 
 
 class Searched:

@@ -4,18 +4,18 @@ import json
 from collections import Counter
 
 from sweeps.backends.base import Ended, NodeJoined, NodeLeft, Notice
-from sweeps.engine.attempts import end_events
-from sweeps.engine.checks import Checks
-from sweeps.engine.controller import Controller, Limits
-from sweeps.engine.orders import Add, Record, Start, Stop
+from sweeps.engine.control.attempts import end_events
+from sweeps.engine.control.consistency import Consistency
+from sweeps.engine.control.controller import Controller, Limits
+from sweeps.engine.control.orders import AddJobs, Record, StartAttempt, StopAttempt
 from sweeps.node.attempt import Outcome
-from sweeps.node.sources import Paths
+from sweeps.node.tracing.dependencies import Paths
 from sweeps.plan.jobs import build_jobs
 from sweeps.project.staleness import DiskView
 from sweeps.spec.load import load_plan
-from sweeps.spec.resolve import setup_of
+from sweeps.spec.stages.resolve import setup_of
 from sweeps.status import Status
-from sweeps.store.state import State
+from sweeps.store.journal.state import State
 
 LAUNCH = json.dumps({"event": "launch", "time": 0, "definitions": {}})
 
@@ -45,7 +45,7 @@ class Simulation:
         self.state = self.replayed()
         disk = DiskView(lambda _: None, self.folders.__contains__, self.checkpoints.__contains__)
         limits = Limits(self.gpus, self.plan.max_parallel, **self.limits)
-        self.controller = Controller(self.plan, self.state, disk, {}, limits, Checks(self.state))
+        self.controller = Controller(self.plan, self.state, disk, {}, limits, Consistency(self.state))
         for node in list(self.nodes.values()):
             self.join(node)
 
@@ -53,7 +53,7 @@ class Simulation:
         return self.state.outcome(job.key)[0]
 
     def add(self, jobs):
-        return self.send(Add(list(jobs)))
+        return self.send(AddJobs(list(jobs)))
 
     def join(self, node):
         self.nodes[node.id] = node = node.emptied()
@@ -65,14 +65,14 @@ class Simulation:
         node = self.nodes.pop(node_id)
         self.send(NodeLeft(node_id, "it died"))
         for key, attempt in list(self.running.items()):
-            if any(seat.node is node for seat in attempt.seats):
+            if any(allocation.node is node for allocation in attempt.allocations):
                 self.end(key, Status.LOST)
 
     def end(self, key, status=Status.OK, **fields):
         self.stopping.discard(key)
         self.succeeded |= {key} if status == Status.OK else set()
         outcome = Outcome(status, None if status == Status.OK else "it went wrong", 0, seconds=1, **fields)
-        return self.send(Ended(key, [outcome] * len(self.running.pop(key).seats)))
+        return self.send(Ended(key, [outcome] * len(self.running.pop(key).allocations)))
 
     def send(self, event):
         orders = self.controller.handle(event, self.now)
@@ -80,9 +80,9 @@ class Simulation:
             match order:
                 case Record(line):
                     self.lines.append(json.dumps(line))
-                case Start(attempt):
+                case StartAttempt(attempt):
                     self._start(attempt)
-                case Stop(key):
+                case StopAttempt(key):
                     assert key in self.running
                     self.stopping.add(key)
                 case Notice(text):
@@ -96,17 +96,24 @@ class Simulation:
         assert job.key not in self.running and job.key not in self.succeeded, "it runs twice"
         assert self.succeeded >= {need.key for need in job.needs}
         assert self.folders.isdisjoint(attempt.dirs), "a folder is written twice"
-        assert all(self.nodes.get(seat.node.id) is seat.node for seat in attempt.seats)
+        assert all(
+            self.nodes.get(allocation.node.id) is allocation.node for allocation in attempt.allocations
+        )
         self.folders.update(attempt.dirs)
         self.running[job.key] = attempt
         self.started.append(job)
         assert len(self.running) <= (self.plan.max_parallel or len(self.running))
-        for node in {seat.node for seat in attempt.seats}:
-            here = [(self.jobs[key], s) for key, a in self.running.items() for s in a.seats if s.node is node]
-            assert sum(seat.need.cpus for _, seat in here) <= node.resources["CPU"]
+        for node in {allocation.node for allocation in attempt.allocations}:
+            here = [
+                (self.jobs[key], s)
+                for key, a in self.running.items()
+                for s in a.allocations
+                if s.node is node
+            ]
+            assert sum(allocation.need.cpus for _, allocation in here) <= node.resources["CPU"]
             shares = Counter()
-            for _, seat in here:
-                shares.update(dict.fromkeys(seat.gpus, min(seat.need.gpus, 1)))
+            for _, allocation in here:
+                shares.update(dict.fromkeys(allocation.gpus, min(allocation.need.gpus, 1)))
             assert all(gpu < len(node.gpus) and share <= 1 for gpu, share in shares.items())
             jobs = {job for job, _ in here}
             assert len(jobs) == 1 or not any(setup_of(j.stage, j.unit.params).exclusive for j in jobs)

@@ -14,7 +14,10 @@ _FORKS.set_forkserver_preload(
     [
         __name__,
         "sweeps.__main__",
-        *(f"sweeps.cli.{name}" for name in ("app", "launch_command", "view", "detach", "status", "analysis")),
+        *(
+            f"sweeps.cli.{name}"
+            for name in ("app", "launch_command", "view", "detach", "status_command", "analysis")
+        ),
         "sweeps.report.results",
         "sweeps.report.headline",
         "sweeps.plan.learning",

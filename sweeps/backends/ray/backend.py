@@ -24,14 +24,14 @@ from sweeps.backends.base import (
     Withdrawn,
 )
 from sweeps.backends.ray import group
-from sweeps.backends.ray.attempt import RayAttempt
-from sweeps.backends.ray.cluster import Cluster
-from sweeps.backends.ray.elastic import Elastic
+from sweeps.backends.ray.cluster.membership import Cluster
+from sweeps.backends.ray.cluster.node_handle import ask_head
 from sweeps.backends.ray.job import JobRecord
-from sweeps.backends.ray.node import ask_head
+from sweeps.backends.ray.pools.elastic import Elastic
+from sweeps.backends.ray.ray_attempt import RayAttempt
 from sweeps.errors import SweepError
 from sweeps.node.host import Host
-from sweeps.node.supervisor import KILL_ALL
+from sweeps.node.process.supervisor import KILL_ALL
 from sweeps.schedule.ledger import UNIT, Node, Shape, demand
 
 # These count turns of a second, not the clock, so that time in which the launcher itself is frozen is free.
@@ -80,9 +80,9 @@ class RayBackend(Backend):
         return [node.node for node in self._cluster.nodes.values() if not node.leaving]
 
     def start(self, attempt: Assignment) -> None:
-        nodes = [self._cluster.nodes.get(seat.node.id) for seat in attempt.seats]
+        nodes = [self._cluster.nodes.get(allocation.node.id) for allocation in attempt.allocations]
         if not all(
-            n and n.node is s.node and not n.leaving for n, s in zip(nodes, attempt.seats, strict=True)
+            n and n.node is s.node and not n.leaving for n, s in zip(nodes, attempt.allocations, strict=True)
         ):
             self.emit(Withdrawn(attempt.job))  # word that a node has left is on its way
             return
@@ -180,8 +180,8 @@ class RayBackend(Backend):
     def _used(self) -> dict[str, Counter[str]]:
         used: dict[str, Counter[str]] = defaultdict(Counter)
         for attempt in self._attempts.values():
-            for seat in attempt.assignment.seats:
-                used[seat.node.id].update(dict(demand(seat.need)))
+            for allocation in attempt.assignment.allocations:
+                used[allocation.node.id].update(dict(demand(allocation.need)))
         return used
 
     def _note_other_jobs(

@@ -9,8 +9,8 @@ from typing import Any
 from ray.util import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from sweeps.backends.ray.node import NODE_LABEL, RayNode, ask_head
-from sweeps.schedule.ledger import UNIT, Seat, demand
+from sweeps.backends.ray.cluster.node_handle import NODE_LABEL, RayNode, ask_head
+from sweeps.schedule.ledger import UNIT, Allocation, demand
 from sweeps.spec.model import Need
 
 _one_at_a_time = asyncio.Lock()  # two pending groups could each hold a part of what the other lacks
@@ -26,10 +26,13 @@ def bundles_of(needs: Iterable[Need]) -> list[dict[str, float]]:
 
 @contextlib.asynccontextmanager
 async def reserved(
-    seats: list[Seat], first: RayNode, give_up: Callable[[], bool]
+    allocations: list[Allocation], first: RayNode, give_up: Callable[[], bool]
 ) -> AsyncIterator[list[Any]]:
     """A scheduling strategy for each rank, once Ray has set all their resources aside."""
-    bundles, selectors = bundles_of(s.need for s in seats), [{NODE_LABEL: s.node.id} for s in seats]
+    bundles, selectors = (
+        bundles_of(s.need for s in allocations),
+        [{NODE_LABEL: s.node.id} for s in allocations],
+    )
     group = None
     try:
         async with _one_at_a_time:
@@ -43,7 +46,7 @@ async def reserved(
                 if give_up() or time.monotonic() > deadline:
                     raise NotStarted
                 await asyncio.sleep(0.005)
-        yield [PlacementGroupSchedulingStrategy(group, rank) for rank in range(len(seats))]
+        yield [PlacementGroupSchedulingStrategy(group, rank) for rank in range(len(allocations))]
     finally:
         if group:  # a silent head gets the request when it is back
             await asyncio.wait([removal := ask_head(lambda: remove_placement_group(group))], timeout=5)

@@ -16,14 +16,14 @@ from sweeps.report.formats import outcome
 from sweeps.report.page import figures, tables
 from sweeps.report.page.failures import failures, stage_warnings
 from sweeps.report.page.metric_section import MetricSection, metric_section
-from sweeps.report.page.provenance import provenance
+from sweeps.report.page.provenance_section import provenance
 from sweeps.report.page.search_section import search_section, searched_metric
-from sweeps.stats.data import Data, text_among_numbers
+from sweeps.stats.design.data import Data, text_among_numbers
+from sweeps.stats.design.main_metrics import main_metrics
 from sweeps.stats.findings import ADVICE
 from sweeps.stats.intervals import MIN_SAMPLES
-from sweeps.stats.main_metrics import main_metrics
 from sweeps.store import layout
-from sweeps.store.files import replacing
+from sweeps.store.safe_files import replacing
 from sweeps.wording import counted, duration
 
 T = TypeVar("T")

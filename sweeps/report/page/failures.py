@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from sweeps.metrics.output.terminal import last_lines
 from sweeps.metrics.own_files import own_file
-from sweeps.metrics.terminal import last_lines
 from sweeps.redaction import shown
-from sweeps.report.errors import gist
-from sweeps.stats.conditions import FAILURES
-from sweeps.stats.data import Data
+from sweeps.report.error_gist import gist
+from sweeps.stats.design.conditions import FAILURES
+from sweeps.stats.design.data import Data
 from sweeps.status import Status
 from sweeps.values import printable
 from sweeps.wording import and_more

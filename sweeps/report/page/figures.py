@@ -7,9 +7,9 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from sweeps.report.folders import Folders
-from sweeps.report.logged import logged_keys, read_logged
-from sweeps.stats import names
-from sweeps.stats.data import Data, Metric
+from sweeps.report.thinned_rows import logged_keys, read_logged
+from sweeps.stats.design import metric_names
+from sweeps.stats.design.data import Data, Metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,15 +59,17 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     logged = read_logged(
         folders.snapshots, data, lambda keys: [k for _, k in declared if k in keys] + _varied(keys)
     )
-    found = [name for name in logged.curves() if not names.is_counter(data.split(name)[1])]
+    found = [name for name in logged.curves() if not metric_names.is_counter(data.split(name)[1])]
     if not found:
         return []
     from sweeps.report.plots.curves import curves
 
-    quality = [name for name in found if names.kind_of(data.split(name)[1]) == "quality"]
+    quality = [name for name in found if metric_names.kind_of(data.split(name)[1]) == "quality"]
     # A loss and a score say more than two losses; and a `train` stage more than its traced twin.
-    ranked = sorted(quality, key=lambda name: (not name.startswith("train."), not names.is_held_out(name)))
-    firsts = {names.better(data.split(name)[1]): name for name in reversed(ranked)}
+    ranked = sorted(
+        quality, key=lambda name: (not name.startswith("train."), not metric_names.is_held_out(name))
+    )
+    firsts = {metric_names.better(data.split(name)[1]): name for name in reversed(ranked)}
     named = [name for name in dict.fromkeys(map(".".join, declared)) if name in found]
     chosen = named or sorted(firsts.values(), key=ranked.index) or found
     by = data.grid.arms if data.grid.intent.search else None
@@ -78,8 +80,10 @@ def _varied(keys: list[str]) -> list[str]:
     """A key of each sort in turn, so that a thousand layers' losses do not crowd out the one accuracy."""
     sorts: dict[object, list[str]] = {}
     for key in keys:
-        if not names.is_counter(key):
-            sorts.setdefault((names.kind_of(key), names.better(key), names.is_held_out(key)), []).append(key)
+        if not metric_names.is_counter(key):
+            sorts.setdefault(
+                (metric_names.kind_of(key), metric_names.better(key), metric_names.is_held_out(key)), []
+            ).append(key)
     return [key for turn in zip_longest(*sorts.values()) for key in turn if key is not None]
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from sweeps.report.formats import TextTable, comparison_table
 from sweeps.report.headline import Headline, for_headline, headline
 from sweeps.report.page.figures import embed, suitable_plots
-from sweeps.stats import comparison, summary
-from sweeps.stats.data import Data, Metric
+from sweeps.stats.design.data import Data, Metric
+from sweeps.stats.inference import comparison, summary
 from sweeps.stats.intervals import MIN_SAMPLES
 
 MOST_COMPARISONS = 24

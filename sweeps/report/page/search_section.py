@@ -10,13 +10,13 @@ import pandas as pd
 
 from sweeps.report.formats import bounds, number
 from sweeps.report.page.figures import embed
-from sweeps.stats.data import Data, Metric
+from sweeps.stats.design.data import Data, Metric
+from sweeps.stats.design.grid_columns import describe, row_of
+from sweeps.stats.design.samples import agreement
 from sweeps.stats.findings import ADVICE
-from sweeps.stats.grid import describe, row_of
-from sweeps.stats.samples import agreement
-from sweeps.stats.summary import summarize
-from sweeps.stats.trials import Trials, trials_of
-from sweeps.stats.tuning import is_confirmation, reported
+from sweeps.stats.inference.summary import summarize
+from sweeps.stats.inference.trial_history import Trials, trials_of
+from sweeps.stats.inference.tuning import is_confirmation, reported
 from sweeps.status import Status
 
 MOST_ARMS = 48
@@ -43,7 +43,7 @@ def searched_metric(data: Data, shown: Sequence[Metric]) -> str | None:
 def search_section(
     data: Data, metric: str, attempt: Callable[[str, Callable[[], Any]], Any]
 ) -> SearchSection:
-    from sweeps.report.plots.search import parameters, progress
+    from sweeps.report.plots.search_plots import parameters, progress
 
     trials, confirmations = trials_of(data, metric), _confirmations(data, metric)
     header = [

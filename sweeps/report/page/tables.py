@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sweeps.report.errors import gist
+from sweeps.report.error_gist import gist
 from sweeps.report.formats import number
-from sweeps.stats.data import Data, Metric, numbers
-from sweeps.stats.grid import describe, distinct, group_ids, is_number, row_of, word
-from sweeps.stats.names import is_parity
+from sweeps.stats.design.data import Data, Metric, numbers
+from sweeps.stats.design.grid_columns import describe, distinct, group_ids, is_number, row_of, word
+from sweeps.stats.design.metric_names import is_parity
 from sweeps.status import Status
 from sweeps.values import strict
 

@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sweeps.report.logged import MOST_ROWS, Curve
 from sweeps.report.plots.curves import default_series, finish_panel
 from sweeps.report.plots.drawing import add_legend, colour, dashes, new_plot, scale_values, spans_decades
 from sweeps.report.plots.means import averaged_over
-from sweeps.stats.data import numbers
-from sweeps.stats.grid import Names, describe, row_of
+from sweeps.report.thinned_rows import MOST_ROWS, ThinnedCurve
+from sweeps.stats.design.data import numbers
+from sweeps.stats.design.grid_columns import Names, describe, row_of
+from sweeps.stats.design.samples import Samples, shown_points, take_samples, with_tasks
 from sweeps.stats.intervals import MIN_SAMPLES, Floats, interval, mean_of_samples
-from sweeps.stats.samples import Samples, shown_points, take_samples, with_tasks
 from sweeps.status import Status
 from sweeps.wording import counted
 
@@ -48,7 +48,7 @@ def band_of(lines: dict[int, Line], samples: Samples, chances: float = 1) -> Ban
     return Band(steps, estimate.center, low, high, interpolated)
 
 
-def bands(curve: Curve, by: Names | None, ax: Axes | None = None) -> Figure:
+def bands(curve: ThinnedCurve, by: Names | None, ax: Axes | None = None) -> Figure:
     data, lines = curve.data, _lines(curve)
     series = with_tasks(data, default_series(data) if by is None else data.grid.resolve(by, "by"))
     ends = np.array([lines[run][1][-1] if run in lines else np.nan for run in range(len(data.runs))])
@@ -108,7 +108,7 @@ def bands(curve: Curve, by: Names | None, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def _lines(curve: Curve) -> dict[int, Line]:
+def _lines(curve: ThinnedCurve) -> dict[int, Line]:
     """Return each run's line. Values at one step are averaged."""
     rows = curve.rows
     points = rows[["row"]].assign(x=numbers(rows[curve.x]), y=numbers(rows[curve.key]))

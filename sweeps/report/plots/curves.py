@@ -6,7 +6,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sweeps.report.logged import Curve
 from sweeps.report.plots.drawing import (
     FAILED,
     MOST_ENTRIES,
@@ -18,12 +17,13 @@ from sweeps.report.plots.drawing import (
     scale_values,
     spans_decades,
 )
-from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import Names, describe, group_ids, row_of
+from sweeps.report.thinned_rows import ThinnedCurve
+from sweeps.stats.design.data import Data, numbers
+from sweeps.stats.design.grid_columns import Names, describe, group_ids, row_of
 from sweeps.wording import counted
 
 
-def curves(curve: Curve, by: Names | None = None, ax: Axes | None = None) -> Figure:
+def curves(curve: ThinnedCurve, by: Names | None = None, ax: Axes | None = None) -> Figure:
     data, rows, key, x = curve.data, curve.rows, curve.key, curve.x
     series = default_series(data) if by is None else data.grid.resolve(by, "by")
     line = group_ids(data.runs, series)
@@ -64,7 +64,7 @@ def curves(curve: Curve, by: Names | None = None, ax: Axes | None = None) -> Fig
     return figure
 
 
-def finish_panel(panel: Axes, curve: Curve) -> None:
+def finish_panel(panel: Axes, curve: ThinnedCurve) -> None:
     if (numbers(curve.rows[curve.x]) % 1 == 0).all():
         panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     panel.set(xlabel=label(curve.x), ylabel=label(curve.label))

@@ -12,10 +12,10 @@ from sweeps.errors import SweepError
 from sweeps.report.formats import number
 from sweeps.report.plots.drawing import FAILED, RULE, label, name_ticks, new_plot, spans_decades
 from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
-from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import Names, distinct, group_ids, is_number, word
+from sweeps.stats.design.data import Data, numbers
+from sweeps.stats.design.grid_columns import Names, distinct, group_ids, is_number, word
+from sweeps.stats.design.samples import take_samples
 from sweeps.stats.intervals import Ints
-from sweeps.stats.samples import take_samples
 
 MOST_CELLS = 1_000_000
 

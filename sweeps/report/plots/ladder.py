@@ -13,12 +13,12 @@ from sweeps.errors import SweepError
 from sweeps.report.formats import estimate_and_bounds, interval_text, number
 from sweeps.report.plots.drawing import DENSE, MUTED, RULE, colour, label, new_plot, tick
 from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
-from sweeps.stats.data import Data
-from sweeps.stats.grid import describe, equals, group_ids, row_of, word
+from sweeps.stats.design.data import Data
+from sweeps.stats.design.grid_columns import describe, equals, group_ids, row_of, word
+from sweeps.stats.design.samples import Samples, take_samples
+from sweeps.stats.inference.judging import judge
+from sweeps.stats.inference.verdicts import NO_BASELINE
 from sweeps.stats.intervals import Floats, Ints
-from sweeps.stats.judging import judge
-from sweeps.stats.samples import Samples, take_samples
-from sweeps.stats.verdicts import NO_BASELINE
 
 MOST_RUNGS = 48
 

@@ -27,10 +27,10 @@ from sweeps.report.plots.drawing import (
     tick,
 )
 from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
-from sweeps.stats.data import Data, numbers
-from sweeps.stats.grid import Names, describe, first_rows, group_ids, is_number, row_of, word
+from sweeps.stats.design.data import Data, numbers
+from sweeps.stats.design.grid_columns import Names, describe, first_rows, group_ids, is_number, row_of, word
+from sweeps.stats.design.samples import Samples, take_samples
 from sweeps.stats.intervals import Floats
-from sweeps.stats.samples import Samples, take_samples
 
 MOST_PANELS = 15
 MOST_TICKS = 12

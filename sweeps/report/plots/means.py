@@ -10,10 +10,10 @@ from sweeps.stats.checks import (
     run_conditions,
     unfinished_stages,
 )
-from sweeps.stats.data import Data
+from sweeps.stats.design.data import Data
+from sweeps.stats.design.samples import Samples
+from sweeps.stats.inference.summary import estimate_with_bounds
 from sweeps.stats.intervals import Floats
-from sweeps.stats.samples import Samples
-from sweeps.stats.summary import estimate_with_bounds
 from sweeps.status import Status
 from sweeps.wording import counted
 

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 
 from sweeps.errors import SweepError
 from sweeps.report.plots.drawing import DENSE, FAILED, MUTED, RULE, add_legend, colour, label, new_plot
-from sweeps.stats.grid import SWEEP, first_rows, group_ids
+from sweeps.stats.design.grid_columns import SWEEP, first_rows, group_ids
 from sweeps.stats.intervals import Floats
 from sweeps.status import Status
 from sweeps.wording import counted

@@ -1,0 +1,1 @@
+"""A cluster's nodes, and our agent on each."""

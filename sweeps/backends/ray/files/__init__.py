@@ -1,0 +1,1 @@
+"""Copying files to and from nodes that do not share the launcher's disk."""

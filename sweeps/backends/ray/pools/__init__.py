@@ -1,0 +1,1 @@
+"""Clusters that grow and shrink with the work."""

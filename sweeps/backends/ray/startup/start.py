@@ -1,0 +1,76 @@
+"""Gets a Ray backend ready. Ray is imported late: an embedded one must first have set this process up."""
+
+import contextlib
+import io
+import logging
+import os
+from collections.abc import Callable, Iterator
+
+from sweeps.backends.base import Backend, LaunchInfo
+from sweeps.backends.ray.job import JobRecord
+from sweeps.backends.ray.startup.connect import check_reachable, connect
+from sweeps.backends.ray.startup.embedded import EmbeddedRay
+from sweeps.errors import SweepError
+from sweeps.node.hardware import telling_order, version_of
+from sweeps.node.host import Host
+
+TESTED = ("2.52", "2.61")  # the releases of Ray in the two files of constraints
+
+_log = logging.getLogger(__name__)
+
+
+class _IntoLog(io.TextIOBase):
+    def write(self, text: str) -> int:
+        if text.strip():
+            _log.warning("Ray says: %s", text.strip())
+        return len(text)
+
+
+def _load(*modules: str) -> None:
+    """Import our modules that use Ray's private names, which any release of Ray may move."""
+    try:
+        for module in modules:
+            __import__(f"sweeps.backends.ray.{module}")
+    except (ImportError, AttributeError) as error:
+        raise SweepError(
+            f"Ray {version_of('ray')} lacks something that this release of ray-sweeps uses ({error}). It is tested "
+            f"with Ray {' and '.join(TESTED)}: run pip install 'ray[default]=={TESTED[-1]}.*', or upgrade ray-sweeps."
+        ) from None
+
+
+@contextlib.contextmanager
+def joined(
+    launcher: LaunchInfo, address: str, host: Host | None = None
+) -> Iterator[tuple[Backend, str | None]]:
+    """The backend on a running cluster, and its dashboard's address."""
+    check_reachable(address)
+    # Ray prints pages when a node or a worker dies. The launch's own messages do not go through these two.
+    with contextlib.redirect_stdout(_IntoLog()), contextlib.redirect_stderr(_IntoLog()):
+        dashboard = connect(address, (job := JobRecord(launcher.name)).metadata)
+        _load("backend")
+        from sweeps.backends.ray.backend import RayBackend
+
+        yield RayBackend(launcher, host, job), dashboard
+
+
+@contextlib.contextmanager
+def embedded(
+    launcher: LaunchInfo,
+    cpus: int | None,
+    gpus: int | None,
+    dashboard: bool,
+    meanwhile: Callable[[], None],
+    say: Callable[[str], None],
+) -> Iterator[tuple[Backend, str | None]]:
+    """The same on a Ray of the launch's own. It takes seconds to start, much of them idle: time for `meanwhile`."""
+    with contextlib.ExitStack() as cleanup:
+        ray = EmbeddedRay(cpus, gpus, dashboard)
+        cleanup.callback(ray.stop)
+        (scratch := ray.folder / "host").mkdir()
+        os.environ.update(order := telling_order(launcher.environment))  # this process picks the GPUs
+        host = cleanup.enter_context(contextlib.closing(Host(launcher.environment | order, str(scratch))))
+        for server in launcher.servers(host.can_fork):
+            host.server(server)
+        _load("backend", "startup.agents")
+        meanwhile()
+        yield cleanup.enter_context(joined(launcher, ray.address(say), host))

@@ -1,0 +1,54 @@
+"""Keeps the live view's metrics current: each running stage's latest, and the best run so far."""
+
+import math
+
+from sweeps.backends.base import Ended
+from sweeps.engine.control.orders import Input, Rows
+from sweeps.engine.control.progress import Progress
+from sweeps.engine.runtime.loop import EventLoop, Watcher
+from sweeps.metrics.declared import Declared
+from sweeps.metrics.steps import COUNTERS
+from sweeps.status import Status
+from sweeps.store.journal.declared_values import value_of
+from sweeps.store.journal.state import State
+
+_MOST_SHOWN = 3
+
+
+class LiveMetrics(Watcher):
+    """The best run is by the first declared metric that has a goal: a guess from a name has no place here."""
+
+    def __init__(self, declared: list[Declared], state: State, progress: Progress) -> None:
+        self._declared, self._state, self._progress = declared, state, progress
+        self._leading = next((metric for metric in declared if metric.goal), None)
+        self._lowest = math.inf
+
+    async def run(self, shell: EventLoop) -> None:
+        self._progress.best = None
+        if self._leading:
+            for run in self._state.grid:
+                self._consider(run.key(self._leading.stage))
+
+    def see(self, event: Input) -> None:
+        if isinstance(event, Rows):
+            names = [d.name for d in self._declared if d.name in event.values] or list(event.values)
+            names = [name for name in COUNTERS if name in event.values][:1] + [
+                n for n in names if n not in COUNTERS
+            ]
+            self._progress.latest[event.job] = {name: event.values[name] for name in names[: _MOST_SHOWN + 1]}
+        elif isinstance(event, Ended):
+            self._progress.latest.pop(event.job, None)
+            self._consider(event.job)
+
+    def _consider(self, key: str) -> None:
+        metric, attempt = self._leading, self._state.last(key)
+        if metric and attempt and attempt.status == Status.OK:
+            value, diverged = value_of(attempt, metric.identity)
+            if (
+                type(value) in (int, float)
+                and (score := value if metric.goal == "min" else -value) < self._lowest
+            ):
+                self._lowest = score
+                self._progress.best = (
+                    f"{attempt.run}, {metric.name} {value:.4g}" + " (it diverged later)" * diverged
+                )

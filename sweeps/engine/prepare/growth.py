@@ -1,0 +1,59 @@
+"""What a launch must know beforehand of a sweep that grows, by `search` or `until_clear`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from sweeps.engine.options import Options
+from sweeps.engine.prepare.preparation import Preparation
+from sweeps.errors import SweepError
+from sweeps.plan.jobs import Job, build_jobs
+from sweeps.plan.source import RunSource
+from sweeps.plan.trial_results import mean_score
+from sweeps.plan.trials import SEARCH
+from sweeps.project.definitions import has_spec
+from sweeps.spec.model import Plan
+from sweeps.spec.overrides import picks_search
+from sweeps.status import Status
+from sweeps.store.journal.state import State
+
+
+def may_grow(plan: Plan, state: State, folder: Path, options: Options) -> bool:
+    """Whether the launch may add runs, and so has work even if all the runs so far are done."""
+    if not plan.grows:
+        return False
+    source = RunSource(plan, state)
+    arms = [arm for arm in source.arms if picks_search(plan, options.only, arm.choice, arm.index)]
+    for trial in (trial for arm in arms for trial in arm.trials):
+        trial.mean = mean_score(plan, state, trial)
+    try:
+        if any(map(source.can_draw, arms)) or source.unconfirmed(arms):
+            return True
+        if not plan.until_clear or options.only:
+            return False
+        # The verdicts go by the spec that the folder has recorded.
+        is_recorded = state.launches and has_spec(state.launches[-1], plan)
+        return not is_recorded or bool(source.add_samples(unclear_ids(state, folder)).added)
+    except (SweepError, ValueError):
+        return True  # the launch will say what is wrong
+
+
+def unclear_ids(state: State, folder: Path) -> set[str]:
+    """The runs whose points need more samples. None while any is missing: that would be an unplanned look."""
+    from sweeps.report.best_points import unclear_runs
+
+    statuses = {state.run_outcome(run)[0] for run in state.grid if run.phase != SEARCH}
+    return unclear_runs(folder) if statuses and not statuses & {Status.PENDING, Status.CANCELLED} else set()
+
+
+def probe_jobs(plan: Plan, options: Options) -> list[Job]:
+    """Jobs like those that may be added, to size a cluster and prepare its nodes by."""
+    runs = plan.runs if plan.until_clear and not options.only else []
+    if plan.search:
+        indices = range(plan.until_clear.looks[-1] if plan.until_clear else plan.search.searches)
+        arms = [a for a in plan.search.arms if any(picks_search(plan, options.only, a, i) for i in indices)]
+        runs = [run for run in plan.search.probes if {k: run.params[k] for k in plan.search.arms[0]} in arms]
+    return build_jobs(replace(plan, order=runs))[0]
+
+
+def expected_jobs(work: Preparation, options: Options) -> list[Job]:
+    return work.assessment.todo + probe_jobs(work.plan, options)

@@ -1,0 +1,104 @@
+"""A note beside the journal that lets a large, finished sweep be launched again without replaying it.
+
+The work follows from the spec, the journal, and the answers to some questions about files. The note has a digest of
+the first two, and those questions with their answers. If all is as noted, there is still nothing to do. Anything else,
+a damaged note too, leads the usual way.
+"""
+
+import contextlib
+import json
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+
+from sweeps import __version__
+from sweeps.engine.control.progress import View
+from sweeps.engine.options import Options
+from sweeps.engine.prepare import disk, launch_lines, notices
+from sweeps.engine.prepare.launch_code import paths_for
+from sweeps.engine.prepare.preparation import Preparation
+from sweeps.engine.prepare.rereading import Rereading
+from sweeps.project.definitions import definition_of
+from sweeps.project.staleness import DiskView, assess
+from sweeps.redaction import redacted_spec
+from sweeps.spec import floats
+from sweeps.spec.model import Plan
+from sweeps.store import layout
+from sweeps.store.journal.state import State
+from sweeps.store.safe_files import refresh, replacing
+from sweeps.values import digest
+
+NOTE = ".settled.json"
+LEAST_JOBS = 1000  # fewer are replayed in no time
+
+
+def note(work: Preparation, state: State, folder: Path) -> None:
+    """Write the note, if a plain launch would now find nothing to do. Call it once the journal is closed."""
+    plan, asked = work.plan, dict[str, dict[str, list[Any]]]()
+    if len(work.jobs) < LEAST_JOBS or plan.search or plan.until_clear:  # those may go on to draw runs
+        return
+
+    def noting(name: str, question: Callable[..., Any]) -> Callable[..., Any]:
+        def ask(*arguments: Any) -> Any:
+            answer = question(*arguments)
+            asked.setdefault(name, {}).setdefault(repr(answer), []).append(arguments)
+            return answer
+
+        return ask
+
+    on_disk = DiskView(**{name: noting(name, ask) for name, ask in _on_disk(plan, folder)._asdict().items()})
+    wanted = set(work.jobs)
+    work = work._replace(wanted=wanted, assessment=assess(plan, work.jobs, wanted, state, on_disk))
+    if work.assessment.todo or work.assessment.undecided or not launch_lines.says_nothing_new(state, work):
+        return
+    if not (all(state.is_settled(job.key) for job in wanted) and Rereading(plan, state, folder).is_idle):
+        return
+    said: list[tuple[bool, str]] = []
+    view = SimpleNamespace(
+        say=lambda text: said.append((False, text)), warn=lambda text: said.append((True, text))
+    )
+    notices.announce(work, state, cast(View, view), grows=False)
+    with contextlib.suppress(OSError), replacing(folder / NOTE) as draft:
+        draft.write_text(json.dumps({"basis": _basis(plan, folder)[0], "said": said, "asked": asked}))
+
+
+def still_holds(plan: Plan, options: Options, folder: Path, view: View) -> bool:
+    """If so, it says what the launch would have said."""
+    if options.only or options.rerun or options.stale or options.pin:
+        return False
+    try:
+        noted, (basis, size) = json.loads((folder / NOTE).read_bytes()), _basis(plan, folder)
+        from sweeps.store.tables import derived  # which imports pyarrow
+
+        if noted["basis"] != basis or not derived.all_current(folder, size):
+            return False
+        questions = _on_disk(plan, folder)._asdict()
+        for name, answers in noted["asked"].items():
+            for answer, cases in answers.items():
+                if any(repr(questions[name](*arguments)) != answer for arguments in cases):
+                    return False
+        said = [(view.warn if is_warning else view.say, str(text)) for is_warning, text in noted["said"]]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return False
+    for tell, text in said:
+        tell(text)
+    return True
+
+
+def _on_disk(plan: Plan, folder: Path) -> DiskView:
+    return disk.view_of(paths_for(plan.project, folder))
+
+
+def _basis(plan: Plan, folder: Path) -> tuple[str, int]:
+    """A digest of the release, the spec and every byte of the journal; and the journal's size."""
+    refresh(folder, layout.JOURNAL)
+    with open(folder / layout.JOURNAL, "rb") as journal:
+        checksum = 0
+        while block := journal.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+        size = journal.tell()
+    spec = [json.dumps(redacted_spec(plan.document)), floats.kept_places(plan.document), plan.name]
+    made = [[definition_of(plan, stage) for stage in plan.stages], "".join(run.id for run in plan.runs)]
+    return digest([__version__, spec, made, size, checksum]), size

@@ -1,0 +1,113 @@
+"""Works out what an attempt is given: its command, its variables, and how its process is started."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sweeps.bundle import comes_from_bundle
+from sweeps.engine.options import GRACE_VARIABLE
+from sweeps.metrics.own_files import hidden_file
+from sweeps.metrics.sources import Sources
+from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, GRACE_SECONDS, AttemptRequest, ForkServer
+from sweeps.node.hooks.frozen import FROZEN_VARIABLE
+from sweeps.node.own_names import PARAMS_FILE
+from sweeps.node.tracing.dependencies import Paths
+from sweeps.plan.jobs import Job
+from sweeps.redaction import secrets_in
+from sweeps.spec.model import Plan, Setup, StageSpec
+from sweeps.spec.stages.resolve import invocation_of, seconds_of, setup_of
+from sweeps.store.journal.state import Attempt
+
+# Read when the interpreter, NumPy or torch is loaded, and so too early for a fork.
+_LOAD_TIME = re.compile(
+    r"(LD|DYLD|MALLOC|GLIBC|LC|OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|NUMEXPR|NPY|NUMPY|ATEN|C10|DNNL|ONEDNN|TRITON)_"
+    r"|PYTHON|TORCH|PYTORCH|CUDA|CUBLAS|CUDNN|(LANG|TZ|TMPDIR|HOME)$"
+)
+
+
+def server_for(stage: StageSpec, setup: Setup, cpus: float, can_fork: bool, project: Path) -> ForkServer:
+    preload = DEFAULT_PRELOAD if setup.preload is None else setup.preload
+    names = stage.keys.get("env", ())
+    # Which variables another library reads at import, we cannot know.
+    too_early = any(map(_LOAD_TIME.match, names)) or (names and not set(preload) <= set(DEFAULT_PRELOAD))
+    if not setup.call or not preload or too_early or not can_fork:
+        return ForkServer()
+    return ForkServer(preload, math.ceil(cpus), _python_of(setup, project))
+
+
+def _python_of(setup: Setup, project: Path) -> str | None:
+    """Environments are not shipped, so it lies in the project itself. `~` is for the node."""
+    return setup.python and (setup.python if setup.python.startswith("~") else str(project / setup.python))
+
+
+def frozen_variables(paths: Paths) -> dict[str, str]:
+    """Return what tells a process on the node with these paths to read the frozen code, if there is any."""
+    return {FROZEN_VARIABLE: json.dumps([paths.frozen, paths.project])} if paths.frozen else {}
+
+
+def build_request(
+    plan: Plan,
+    job: Job,
+    attempt: Attempt,
+    rank: int,
+    cpus: float,
+    paths: Paths,
+    earlier: dict[Job, Attempt],
+    fresh: bool,
+    environment: Mapping[str, str],
+) -> AttemptRequest:
+    """The request for one replica, with the paths of its node. `environment` is the launcher's."""
+    setup, folder = setup_of(job.stage, job.unit.params), f"{paths.results}/{attempt.replicas[rank].dir}"
+    late: dict[str, Any] = {
+        "project.dir": paths.project,  # a stage of that name replaces it below
+        "stage.dir": folder,
+        "stage.checkpoint_dir": f"{paths.results}/{attempt.checkpoint}",
+        "stage.params_file": hidden_file(folder, PARAMS_FILE),
+        "stage.cpus": math.ceil(cpus),
+        "stage.gpu_ids": GPU_IDS,
+    }
+    known: dict[str, dict[str, Any]] = {}
+    for kind, prefix, jobs in (("own", "", job.own), ("reference", "reference.", job.reference)):
+        if jobs is not None:
+            known[kind] = {}
+        for other in jobs or ():
+            path = late[f"{prefix}{other.stage.name}.dir"] = (
+                f"{paths.results}/{earlier[other].replicas[0].dir}"
+            )
+            known[kind][other.stage.name] = {"dir": path, "metrics": earlier[other].metrics or {}}
+    invocation = invocation_of(plan.grid, job.stage, job.unit, late)
+    passed = {name: environment[name] for name in setup.pass_env if name in environment}
+    return AttemptRequest(
+        token=f"{job.unit.id}.{job.stage.name}.{attempt.number}",
+        dir=folder,
+        checkpoint_dir=late["stage.checkpoint_dir"],
+        project=paths.project,
+        bundle=paths.bundle,
+        results=paths.results,
+        call=setup.call,
+        bundled=bool(setup.call and comes_from_bundle(setup.call, plan.project)),
+        fresh=fresh,
+        command=invocation.command,
+        params=invocation.params,
+        file_params=invocation.file_params,
+        env=passed | invocation.env | frozen_variables(paths),
+        inputs=invocation.inputs,
+        collect=invocation.collect,
+        parse=job.stage.keys.get("parse"),
+        read=Sources.of(job.stage.keys).read or (),
+        timeout=setup.timeout,
+        grace=seconds_of(environment.get(GRACE_VARIABLE, GRACE_SECONDS))
+        if setup.grace is None
+        else setup.grace,
+        cpus=cpus,
+        rank=rank,
+        weights=list(setup.weights),
+        earlier=known,
+        python=_python_of(setup, plan.project),
+        cwd=invocation.cwd,
+        secrets=secrets_in({}, passed) | plan.grid.secrets.marks,
+        depth=paths.depth,
+    )

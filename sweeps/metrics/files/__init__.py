@@ -1,0 +1,1 @@
+"""Rows from the files that a stage writes: the key `read`."""

@@ -1,0 +1,1 @@
+"""Rows from what a stage prints: the key `parse`."""

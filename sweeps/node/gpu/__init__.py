@@ -1,0 +1,1 @@
+"""Measuring how an attempt uses its GPUs."""

@@ -1,0 +1,1 @@
+"""Hooks that run inside a stage's own Python processes."""

@@ -1,0 +1,1 @@
+"""Finding out which files and packages an attempt depended on."""

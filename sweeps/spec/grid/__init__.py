@@ -1,0 +1,1 @@
+"""The keys that decide which runs there are."""

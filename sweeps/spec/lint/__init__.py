@@ -1,0 +1,1 @@
+"""Checks of a valid spec against its programs, and for common slips."""

@@ -1,0 +1,123 @@
+"""Checks a spec's `metrics`, and gives them as `Declared`."""
+
+import re
+import sys
+from typing import Any
+
+from sweeps.metrics.declared import Declared
+from sweeps.metrics.rows import METRICS_FILE
+from sweeps.metrics.steps import TIME
+from sweeps.spec.expressions import Expression
+from sweeps.spec.lint.unused import script_text
+from sweeps.spec.model import Plan, StageSpec
+from sweeps.spec.problems import Key, Problems
+from sweeps.spec.stages.stage_keys import sees
+from sweeps.wording import suggest
+
+_LOGS = re.compile(r"(?i)sweeps|metrics\.jsonl")
+_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error", "sweep", "dir")
+
+
+def read_metrics(
+    document: dict[str, Any], stages: list[StageSpec], known: list[str], problems: Problems
+) -> list[Declared]:
+    """In the order written. `known` are the parameters' names."""
+    written = document.get("metrics") or {}
+    found: dict[str, Declared] = {}
+    for name, keys in written.items():
+        key = ("metrics", name)
+        if not re.fullmatch(r"[^\W\d][\w/@-]*", name):
+            problems.error(key, "a metric's name holds letters, digits and _ - / @ only. Give it a `label`.")
+        elif name in known or name in _COLUMNS:
+            what = "a parameter" if name in known else "a built-in column"
+            problems.error(key, f"{what} has this name too. Choose another.")
+        if declared := _declared(key, name, keys, stages, problems):
+            found[name] = declared
+    return [_anchored(declared, written, found, stages, problems) for declared in found.values()]
+
+
+def _declared(
+    key: Key, name: str, keys: dict[str, Any], stages: list[StageSpec], problems: Problems
+) -> Declared | None:
+    names = [stage.name for stage in stages]
+    stage, _, metric = keys["of"].partition(".")
+    if stage not in names or not metric:
+        guess = [f"{other}.{metric}" for other in names if metric] + [f"{n}.{keys['of']}" for n in names]
+        problems.error((*key, "of"), f"write <stage>.<metric>. {suggest(keys['of'], guess)}")
+        return None
+    if "at" in keys and (other := next((k for k in ("take", "last") if k in keys), None)):
+        problems.error((*key, other), f"`at` picks the row already. Put `{other}` on {keys['at']}.")
+    when = None
+    try:
+        when = Expression(keys["when"]) if "when" in keys else None
+    except ValueError as error:
+        problems.error((*key, "when"), str(error))
+    for used in sorted(when.names if when else ()):
+        if used.startswith(f"{stage}."):
+            plain = used.removeprefix(f"{stage}.")
+            problems.error((*key, "when"), f"`when` names a row's values without the stage: write {plain}.")
+    if when and re.search(r"[^\W\d]\w*/[^\W\d]", re.sub(r"""(["']).*?\1""", "", when.text)):
+        problems.warn((*key, "when"), "a / divides. For a name that holds one, write param('val/acc').")
+    last = int(keys["last"]) if "last" in keys else None
+    if not abs(keys.get("if_failed", 0)) <= sys.float_info.max:
+        problems.error((*key, "if_failed"), "this must be a finite number, such as the score of guessing.")
+    for_analysis = {each: keys.get(each) for each in ("goal", "label", "scale", "if_failed")}
+    return Declared(name, stage, metric, keys.get("take", "last"), last, when, **for_analysis)
+
+
+def check_names(plan: Plan, problems: Problems) -> None:
+    """A script that knows nothing of us, and is read by patterns alone, can give no other names than theirs."""
+    for stage in plan.stages:
+        words, patterns = stage.keys.get("command"), stage.keys.get("parse", [])
+        declared = [each for each in plan.metrics if each.stage == stage.name]
+        if not (declared and words) or isinstance(patterns, str) or stage.keys.keys() & {"read", "wandb"}:
+            continue
+        script = script_text(words, plan.project)
+        if ("stages", stage.name) in problems.faulty or not script or _LOGS.search(script + " ".join(words)):
+            continue
+        names = [
+            "wall_seconds",
+            "time",
+            TIME,
+            *(name for pattern in patterns for name in re.compile(pattern).groupindex),
+        ]
+        for each in declared:
+            for key, name in [
+                ("of", each.key),
+                *(("when", n) for n in sorted(each.when.names if each.when else ())),
+            ]:
+                if name not in names:
+                    fix = suggest(name, names[3:]) if patterns else "Give the stage `parse` or `read`."
+                    problems.error(
+                        ("metrics", each.name, key),
+                        f"{stage.name} gives no '{name}'. {fix} (If a module that it imports logs it, add "
+                        f"`read: {METRICS_FILE}`.)",
+                    )
+
+
+def _anchored(
+    declared: Declared,
+    written: dict[str, Any],
+    found: dict[str, Declared],
+    stages: list[StageSpec],
+    problems: Problems,
+) -> Declared:
+    if (name := written[declared.name].get("at")) is None:
+        return declared
+    key, anchor = ("metrics", declared.name, "at"), found.get(name)
+    if anchor is None:
+        if name not in written:
+            others = [other for other in written if other != declared.name]
+            problems.error(key, f"'{name}' is not a declared metric. {suggest(name, others)}")
+        return declared
+    order = [stage.name for stage in stages]
+    own, other = order.index(declared.stage), order.index(anchor.stage)
+    if "at" in written[name]:
+        problems.error(key, f"'{name}' has an `at` itself. Name the metric that picks the row.")
+    elif not anchor.picks_a_row:
+        problems.error(key, f"'{name}' is a {anchor.take}, which is taken at no one row.")
+    elif other > own or (other < own and not sees(stages[own], stages[other])):
+        problems.error(
+            key, f"'{name}' is of {anchor.stage}, which is not a stage that {declared.stage} can read."
+        )
+    return declared._replace(at=anchor)

@@ -1,0 +1,92 @@
+"""Tries points of the space in each arm, to learn what `where` and `exclude` leave of it."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from sweeps.spec.grid.axes import Params
+from sweeps.spec.grid.expand import runs_at
+from sweeps.spec.model import Plan, Run, Search
+from sweeps.spec.problems import BadValue, Problems
+from sweeps.spec.search.space import nth_point, size_of
+from sweeps.values import canonical
+
+_TRIES = 100_000  # an arm in which `where` and `exclude` leave none of this many points is left out
+_MOST_COUNTED = 20_000  # points that are put through the filters to count an arm's
+
+
+def with_probes(search: Search, plan: Plan, problems: Problems) -> Search:
+    """Return the search without the arms that are wholly excluded, and with a few runs of each of the others."""
+    arms, probes = [], []
+    for arm in search.arms:
+        if found := list(_runs_of(search, plan, arm, _extremes(search))) or list(
+            itertools.islice(_runs_of(search, plan, arm, _any(search, plan)), 1)
+        ):
+            arms.append(arm)
+            probes += found
+    if not arms:
+        rare = f", or fewer than one in {_TRIES:,}: tune differences or ratios, and `derive` the values"
+        is_sampled = _tries(search, plan) == _TRIES and (size_of(search.space) or math.inf) > _TRIES
+        raise BadValue(
+            ("where" if plan.grid.where else "exclude",),
+            f"this leaves no point of the search{rare * is_sampled}.",
+        )
+    reference = plan.grid.reference or {}
+    if reference and not any(
+        all(canonical(a.get(k)) == canonical(v) for k, v in reference.items()) for a in arms
+    ):
+        problems.error(
+            ("reference",), "in a search this names the baseline arm, but no arm has these values."
+        )
+    sizes = [(arm, size) for arm in arms if (size := _small_size(search, plan, arm))]
+    return replace(search, arms=arms, probes=probes, sizes=sizes)
+
+
+def _runs_of(search: Search, plan: Plan, arm: Params, points: Iterable[Params]) -> Iterator[Run]:
+    choices = (arm | point | sample for point in points for sample in search.samples)
+    return (run for choice in choices for run in runs_at(plan.grid, plan.name, choice, [0]))
+
+
+def _small_size(search: Search, plan: Plan, arm: Params) -> int | None:
+    """Return how many points the arm has, if it is known that its trials cover them all."""
+    size = len(search.points) if search.points else size_of(search.space)
+    if size and (plan.grid.where or plan.grid.exclude):
+        if size > _MOST_COUNTED:
+            return None
+        points = search.points or (nth_point(search.space, index) for index in range(size))
+        allowed = (point for point in points if any(_runs_of(search, plan, arm, [point])))
+        try:
+            size = len(list(itertools.islice(allowed, search.trials + 1)))
+        except BadValue:  # the launch says so if it draws that point
+            return None
+    return size if size and size <= search.trials else None
+
+
+def _extremes(search: Search) -> Iterator[Params]:
+    if search.points:
+        yield from search.points
+        return
+    yield (usual := {name: dimension.extremes()[0] for name, dimension in search.space.items()})
+    for name, dimension in search.space.items():
+        yield from (usual | {name: value} for value in dimension.extremes()[1:])
+
+
+def _tries(search: Search, plan: Plan) -> int:
+    """Return how many points to try in an arm. None are needed where the filters look only at its axes."""
+    grid = plan.grid
+    names = {
+        *(grid.where.names if grid.where else ()),
+        *(name for pattern in grid.exclude for name in pattern),
+    }
+    return 0 if names.isdisjoint([*search.space, *grid.derive]) else _TRIES
+
+
+def _any(search: Search, plan: Plan) -> Iterator[Params]:
+    size, share = size_of(search.space), random.Random(0).random
+    if search.points or not _tries(search, plan):
+        return iter(())
+    if size and (size <= _TRIES or search.method == "grid"):
+        return (nth_point(search.space, index) for index in range(size))
+    return ({name: d.at(share()) for name, d in search.space.items()} for _ in range(_TRIES))

@@ -1,0 +1,1 @@
+"""The key `stages`: what each run executes, and with which arguments."""

@@ -1,0 +1,1 @@
+"""Weights & Biases sweep files, and stages that are written for its agent."""

@@ -1,0 +1,243 @@
+"""The append-only record of a sweep: one JSON object a line, written by one launch at a time."""
+
+import collections
+import errno
+import gc
+import itertools
+import json
+import os
+import shutil
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from sweeps.errors import SweepError
+from sweeps.redaction import EventFilter
+from sweeps.store import layout
+from sweeps.store.journal import events
+from sweeps.store.journal.events import Event
+from sweeps.store.journal.state import State
+from sweeps.store.safe_files import open_own, refresh, replacing
+from sweeps.values import from_json_line
+from sweeps.wording import and_more
+
+FORMAT = 2  # the newest that this release reads
+
+_SYNC_SECONDS = 0.05  # at least, between syncs: short stages share one, as it costs more than they do
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+_FIRST_BYTES = b'{"event":"format","format":'
+_OUR_LINES = tuple(f'{{"event":"{kind}",'.encode() for kind in ("launch", "runs", "node", "start", "end"))
+
+
+def check_format(folder: Path) -> None:
+    """Refuse a journal that is someone else's, or newer than this release."""
+    path = folder / layout.JOURNAL
+    with open(path, "rb") as file:
+        line = file.readline(4096)
+        if not line.endswith(b"\n") and _FIRST_BYTES.startswith(line[: len(_FIRST_BYTES)]):
+            return  # the first launch died before its first line was whole
+        try:
+            version = int(json.loads(line)["format"])
+        except (ValueError, KeyError, TypeError):
+            lines = itertools.chain([line], itertools.islice(file, 1000))
+            if any(line.startswith(_OUR_LINES) and _fields(line) for line in lines):
+                return  # ours, with a damaged beginning
+            raise SweepError(f"{path} is not the journal of a sweep. Choose another folder.") from None
+    if version > FORMAT:
+        _refuse(f"{folder} has results format {version}, and this release reads up to format {FORMAT}")
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise SweepError(f"{reason}. Upgrade ray-sweeps. Nothing in the folder was touched.")
+
+
+def _fields(line: bytes) -> Any:
+    """The event on a line, or None if it is not whole. Of a kind that we do not know, any keys will do."""
+    try:
+        event = from_json_line(line.decode())
+        kind = events.KINDS.get(event["event"])
+        return event if kind is None or event.keys() >= kind.__required_keys__ else None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def replay(folder: Path, size: int | None = None) -> State:
+    """The state after the first `size` bytes, or after all of them."""
+    state = State()
+    if not refresh(folder, layout.JOURNAL) or not (folder / layout.JOURNAL).exists():
+        return state
+    check_format(folder)
+    collecting = gc.isenabled()
+    gc.disable()  # millions of new objects and no cycles: collecting would double the time
+    try:
+        collections.deque(read_on(folder, state, size), maxlen=0)
+    finally:
+        if collecting:
+            gc.enable()
+    return state
+
+
+def read_on(folder: Path, state: State, size: int | None = None) -> Iterator[Event]:
+    """Apply the lines that follow `state.size`, yielding each event. Damaged ones are noted in `state.damaged`.
+
+    A last line without its end was never acknowledged, or is being written, and is left.
+    """
+    with open(folder / layout.JOURNAL, "rb") as file:
+        file.seek(state.size)
+        for line in file:
+            if not line.endswith(b"\n") or (size is not None and state.size + len(line) > size):
+                return
+            start, event = state.size, _fields(line)
+            state.size += len(line)
+            try:
+                if "needs" in event and (unknown := set(event["needs"]) - events.KNOWN):
+                    _refuse(f"{folder} was written by a later release, and needs '{min(unknown)}' to be read")
+                # Without the first line, the format may be any.
+                if event["event"] not in events.KINDS and (state.format > 1 or not state.sweep_id):
+                    state.format = 2
+                    continue
+                state.apply(event)
+            except (ValueError, KeyError, TypeError, IndexError, AttributeError):
+                state.damaged += [start] if line.strip() else []
+            else:
+                yield event
+
+
+def damage_in(folder: Path, state: State) -> str | None:
+    """A sentence that names the damaged lines, if there are any."""
+    if not state.damaged:
+        return None
+    with open(path := folder / layout.JOURNAL, "rb") as file:
+        starts = itertools.accumulate(map(len, file), initial=0)
+        number = next(number for number, start in enumerate(starts, 1) if start >= state.damaged[0])
+    others = len(state.damaged) - 1
+    return f"{path}: line {number}{and_more(others)} {'are' if others else 'is'} damaged."
+
+
+def _format_line(state: State) -> Event:
+    return {"event": "format", "format": state.format, "sweep_id": state.sweep_id or uuid.uuid4().hex}
+
+
+def _recover(folder: Path, state: State) -> str:
+    """Keep the damaged file, and put one with its whole lines in its place. Returns what to tell the user."""
+    path, damage = folder / layout.JOURNAL, damage_in(folder, state)
+    names = (folder / layout.damaged_journal(number) for number in itertools.count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    with replacing(kept) as draft:
+        shutil.copyfile(path, draft)
+    for name in layout.DERIVED:  # they go by the journal's size, which is about to mean something else
+        (folder / name).unlink(missing_ok=True)
+    state.apply(first := _format_line(state))
+    with replacing(path) as draft, open(path, "rb") as old, open(draft, "xb") as new:
+        new.write((_encode(first) + "\n").encode())
+        start, damaged = 0, set(state.damaged)
+        for line in old:
+            if start < state.size and start not in damaged and not line.startswith(_FIRST_BYTES):
+                new.write(line)
+            start += len(line)
+        size = new.tell()
+        shutil.copymode(path, draft)
+    state.size, state.damaged = size, []
+    return (
+        f"{damage or f'{path} has lost its first line.'} All the rest is recovered, and the damaged file is kept "
+        f"as {kept.name}. A stage whose record is lost runs again, and a result whose code is unknown is stale."
+    )
+
+
+class Journal:
+    """Appends events, and keeps `state` equal to what a replay would give. Hold the folder's lock.
+
+    A line is in the file when `write` returns, so killing the launcher loses nothing. A thread syncs it
+    to the disk straight away, or a moment later if it has just done so; lines reach the disk in order, so
+    none outlives one that it depends on.
+    `warn` is told when a damaged journal is recovered, and when the folder's format is raised.
+    """
+
+    def __init__(self, folder: Path, state: State, warn: Callable[[str], None] = warnings.warn) -> None:
+        self.state, self._path, self._warn = state, folder / layout.JOURNAL, warn
+        with open(self._path, "a+b", opener=open_own) as file:
+            file.seek(state.size)
+            if (rest := file.readline()).endswith(b"\n") or file.seek(0, os.SEEK_END) < state.size:
+                raise SweepError(f"{self._path} changed while it was read. Is another launch using {folder}?")
+            if state.damaged or (state.size and not state.sweep_id):
+                warn(_recover(folder, state))
+            elif rest:
+                file.truncate(state.size)
+        self._fd = open_own(self._path, os.O_WRONLY | os.O_APPEND)
+        self._size, self._format, self._is_old = state.size, state.format, bool(state.size)
+        self._redacted = EventFilter()
+        self._unsynced = threading.Event()
+        self._closing = threading.Event()
+        self._sync_error: OSError | None = None
+        self._syncer = threading.Thread(target=self._keep_synced, daemon=True)
+        self._syncer.start()
+        if state.size == 0:
+            self.write(_format_line(state))
+
+    def write(self, event: Event, *, sync: bool = True) -> None:
+        self.append(event, sync=sync)
+        self.state.apply(event)
+
+    def write_together(self, batch: list[Event]) -> None:
+        """In one call of the system, so that a kill leaves all of them or none."""
+        self.append(*batch)
+        for event in batch:
+            self.state.apply(event)
+
+    def append(self, *batch: Event, sync: bool = True) -> None:
+        """For events that the caller applies to the state itself."""
+        if self._sync_error:
+            raise self._sync_error
+        # The last defence where locks do not reach other machines, as when a frozen launch wakes up.
+        if os.lseek(self._fd, 0, os.SEEK_END) != self._size:
+            raise OSError(errno.EBUSY, "another process has written to the journal", str(self._path))
+        if (needed := max(map(events.format_of, batch), default=1)) > self._format:
+            self._raise_format(needed)
+        line = rest = "".join(
+            _encode(events.as_written(self._redacted(event))) + "\n" for event in batch
+        ).encode()
+        try:
+            while rest:
+                rest = rest[os.write(self._fd, rest) :]
+        except OSError:
+            os.ftruncate(self._fd, self._size)  # a later line must not continue half of this one
+            raise
+        self.state.size = self._size = self._size + len(line)
+        if sync and not self._unsynced.is_set():
+            self._unsynced.set()
+
+    def _raise_format(self, version: int) -> None:
+        """One digit changes in the first line, the only place where older releases look."""
+        with open(self._path, "r+b", opener=open_own) as file:
+            position = file.readline().index(str(self._format).encode())
+            os.pwrite(file.fileno(), str(version).encode(), position)
+            os.fsync(file.fileno())
+        self._format = version
+        if self._is_old:  # no other release has ever used a folder that this launch began
+            self._warn(
+                f"{self._path.parent} is raised to results format {version}, which this launch needs. "
+                "Releases of ray-sweeps that know only older formats will refuse to open it."
+            )
+
+    def _keep_synced(self) -> None:
+        while self._unsynced.wait():
+            self._unsynced.clear()
+            closing = self._closing.is_set()
+            try:
+                os.fsync(self._fd)
+            except OSError as error:
+                self._sync_error = error
+            if closing:
+                return
+            self._closing.wait(_SYNC_SECONDS)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._unsynced.set()
+        self._syncer.join()
+        os.close(self._fd)
+        if self._sync_error:
+            raise self._sync_error

@@ -1,0 +1,1 @@
+"""Reading the rows that attempts have logged."""

@@ -1,0 +1,1 @@
+"""The Parquet tables and the manifest, which derive from the journal."""

@@ -1,0 +1,104 @@
+"""`manifest.json`: what ran, where, with which code, and how it ended."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+from sweeps.store.journal.state import Attempt, RunRow, State
+from sweeps.store.tables.run_tables import parameter_columns
+from sweeps.values import strict
+
+_encode = json.JSONEncoder(allow_nan=False).encode
+ENDING = "\n ]\n}\n"
+
+
+def _utc(time: float | None) -> str | None:
+    return None if time is None else datetime.fromtimestamp(time, timezone.utc).isoformat()
+
+
+def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
+    """Everything but the parts that grow with the number of runs."""
+    latest = state.launches[-1]
+    launches = [
+        {
+            "started_utc": _utc(launch["time"]),
+            "finished_utc": _utc(launch["finished"]),
+            "wall_seconds": launch["last_seen"] - launch["time"],
+            **launch["provenance"],
+        }
+        for launch in state.launches
+    ]
+    return {
+        "format": state.format,
+        "journal_bytes": state.size,
+        "name": latest["name"],
+        "started_utc": launches[0]["started_utc"],
+        "finished_utc": launches[-1]["finished_utc"],
+        "wall_seconds": sum(launch["wall_seconds"] for launch in launches),
+        **_hours(state),
+        "counts": dict(Counter(state.run_outcome(run)[0] for run in runs)),
+        "spec": strict(latest["spec"]),
+        "grid": strict(
+            {"stages": runs[0].stages if runs else [], **latest["grid"], "columns": parameter_columns(runs)}
+        ),
+        "provenance": {**latest["provenance"], "nodes": state.nodes},
+        "launches": launches,
+    }
+
+
+def _hours(state: State) -> dict[str, float]:
+    """Return the CPU and GPU hours that all attempts have held, those that failed or were lost included."""
+    cpu = gpu = 0.0
+    for attempt in (attempt for history in state.jobs.values() for attempt in history.attempts):
+        for rank, replica in enumerate(attempt.replicas):
+            cpus, gpus = (
+                attempt.held[rank] if attempt.held else (len(replica.cpus or [0]), len(replica.gpus or ()))
+            )
+            cpu, gpu = cpu + cpus * (replica.seconds or 0), gpu + gpus * (replica.seconds or 0)
+    return {"cpu_hours": cpu / 3600, "gpu_hours": gpu / 3600}
+
+
+def records(state: State, runs: list[RunRow]) -> Iterator[dict[str, Any]]:
+    for run in runs:
+        attempts = ((stage, state.last(run.key(stage))) for stage in run.stages)
+        yield {
+            "run": run.name,
+            "run_id": run.id,
+            "params": strict(run.params),
+            "repeat": run.repeat,
+            "status": state.run_outcome(run)[0],
+            **run.place_in_search,
+            "stale": state.is_stale(run),
+            "stages": [_stage_record(stage, attempt) for stage, attempt in attempts if attempt],
+        }
+
+
+def _stage_record(stage: str, attempt: Attempt) -> dict[str, Any]:
+    first = attempt.replicas[0]
+    return {
+        "stage": stage,
+        "gpu": first.gpu,
+        "returncode": attempt.replicas[attempt.cause].returncode,
+        "seconds": attempt.seconds,
+        "status": attempt.status,
+        "attempt": attempt.number,
+        "launch": attempt.launch,
+        "node": first.node,
+        "dir": first.dir,
+        "code": attempt.code,
+        "metrics": strict(attempt.metrics or {}),
+        "error": attempt.error,
+    }
+
+
+def write(path: Path, state: State, head: dict[str, Any]) -> None:
+    """A record a line, streamed: a hundred thousand of them are never in memory together."""
+    with open(path, "x") as file:
+        file.write(json.dumps({**head, "code": state.code}, indent=1, allow_nan=False).removesuffix("\n}"))
+        file.write(',\n "records": [')
+        for index, record in enumerate(records(state, state.grid)):
+            file.write(f"{',' if index else ''}\n  {_encode(record)}")
+        file.write(ENDING)

@@ -123,6 +123,10 @@ class Backend(abc.ABC):
     def nodes(self) -> list[Node]:
         """Those that have joined, and those that are about to."""
 
+    @property
+    def gpus(self) -> int:
+        return sum(len(node.gpus) for node in self.nodes)
+
     @abc.abstractmethod
     def start(self, attempt: Assignment) -> None: ...
 

@@ -5,7 +5,9 @@ import math
 import shlex
 
 from sweeps.cli.text import make_console, print_table, say, short_path
+from sweeps.engine.control.orders import Say
 from sweeps.engine.prepare.preview import Preview
+from sweeps.engine.view import tell
 from sweeps.plan.description import budget_text
 from sweeps.plan.source import with_first_draws
 from sweeps.spec.grid.roles import roles_text
@@ -66,21 +68,12 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
 
 
 def _foretell(plan: Plan, preview: Preview) -> None:
-    from sweeps.engine.prepare import disk, notices
-    from sweeps.engine.prepare.growth import may_grow
-    from sweeps.engine.prepare.preparation import work_for
-    from sweeps.engine.prepare.rereading import Rereading
+    from sweeps.engine.prepare.notices import announcement
+    from sweeps.engine.prepare.preparation import prepare
 
-    options, view, state, code = preview.options, preview.view, preview.state(plan), preview.code(plan)
-    rereading = Rereading(plan, state, code.folder, is_dry=True)
-    work = work_for(plan, options, state, disk.view_of(code.paths, code.frozen), code.pinned)
-    if work.assessment.undecided:
-        view.say(notices.stale_refusal(work.assessment, state, code))
-    else:
-        notices.announce(
-            work, state, view, may_grow(work.plan, state, code.folder, options), bool(options.only)
-        )
-        rereading.announce(view)
+    state, code = preview.state(plan), preview.code(plan)
+    work = prepare(plan, preview.options, state, code, code.disk, is_dry=True)
+    tell(preview.view, [Say(work.refusal)] if work.refusal else announcement(work, state))
 
 
 def _resolved(plan: Plan, stage: StageSpec, run: Run) -> str:

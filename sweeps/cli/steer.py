@@ -13,8 +13,8 @@ from typer import Argument, Option
 from sweeps.cli.text import make_console, say
 
 if TYPE_CHECKING:
-    from sweeps.engine.control.progress import View
     from sweeps.engine.options import Options
+    from sweeps.engine.view import View
     from sweeps.spec.model import Plan
 
 _ENDING_SECONDS = 120

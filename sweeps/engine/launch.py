@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable
 
 from sweeps.engine import diagnostics
-from sweeps.engine.control.progress import View
 from sweeps.engine.options import Options
-from sweeps.engine.prepare import settled
+from sweeps.engine.prepare import notices, settled
 from sweeps.engine.prepare.launch_code import LaunchCode
 from sweeps.engine.runtime import reporting, signals
 from sweeps.engine.runtime.attempt_request import frozen_variables
 from sweeps.engine.runtime.execution import execute
 from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.runtime.summary_function import write_summary
+from sweeps.engine.view import View, tell
 from sweeps.errors import SweepError
 from sweeps.spec.model import Plan
 from sweeps.store import lock
@@ -74,17 +74,17 @@ def run_sweep(
     sweep, status = OpenSweep(plan, options, code), None
     gc.freeze()  # the plan and the state are there for good; collections need not walk them
     gc.enable()
-    has_work = sweep.announce()
+    tell(view, notices.announcement(sweep.work, sweep.state))
     try:
         with Follower(folder) as follower:
-            if has_work:
+            if sweep.work.assessment.todo or sweep.work.may_grow:
                 status = execute(sweep, environment, under_way)
             sweep.close()
             with signals.raising_after(_PATIENCE_SECONDS, lambda: view.say(_STILL_WRITING)):
                 for warning in follower.finish(sweep.state):
                     view.warn(warning)
             if not status:
-                settled.note(sweep.work, sweep.state, folder)
+                settled.note(sweep.work, sweep.state, code)
     except OSError as error:
         if not sweep.is_recorded:
             raise
@@ -93,7 +93,7 @@ def run_sweep(
             "put that right, and launch again."
         )
         return status or 1, None
-    return status or int(not sweep.is_fulfilled()), sweep.spec_plan
+    return status or int(not sweep.is_fulfilled()), sweep.work.spec_plan
 
 
 def _users_environment() -> dict[str, str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.credentials import MARK, suspicion
-from sweeps.engine.control.progress import View
 from sweeps.engine.options import Options
 from sweeps.engine.prepare.launch_code import Pin, pin_for
 from sweeps.engine.prepare.preview import Preview
+from sweeps.engine.view import View
 from sweeps.errors import SweepError
 from sweeps.plan.source import with_drawn
 from sweeps.plan.unrecorded import old_mark_of

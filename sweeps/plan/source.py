@@ -62,6 +62,10 @@ class Arm:
     def winner(self) -> Trial | None:
         return min((t for t in self.trials if t.mean is not None), key=lambda t: t.mean or 0, default=None)
 
+    def draw(self) -> Params | None:
+        """Return the next point, or None if the space is used up. It changes no run, and can take seconds."""
+        return self.draws.next(self.next_number, self.trials, self.taken)
+
 
 @contextlib.contextmanager
 def refusing_bad_values() -> Iterator[None]:
@@ -90,7 +94,7 @@ def with_first_draws(plan: Plan, state: State) -> Plan:
     """The plan with the drawn runs, and in each arm at least its first few trials."""
     source = RunSource(plan, state)
     for arm in source.arms:
-        while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := source.draw(arm)):
+        while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := arm.draw()):
             source.add_trial(arm, point)
     return replace(plan, runs=source.runs, order=source.runs) if plan.search else with_drawn(plan, state)
 
@@ -126,10 +130,6 @@ class RunSource:
         trials = (search.trials - len(arm.trials)) * self.has_budget(arm)
         confirming = 0 if arm.confirmed else search.confirmation_size
         return trials * len(search.samples) * self.plan.grid.repeats + confirming
-
-    def draw(self, arm: Arm) -> Params | None:
-        """The arm's next point, for `add_trial`. It changes no run, and can take seconds: call it in a thread."""
-        return arm.draws.next(arm.next_number, arm.trials, arm.taken)
 
     def can_draw(self, arm: Arm) -> bool:
         """Whether the arm has both budget and points left. Quick."""
@@ -229,7 +229,7 @@ class RunSource:
         }
         look, added = _next_look(looks, [counts[key] for key in choices]), []
         for index, (key, choice) in itertools.product(range(look), choices.items()):
-            if index >= counts[key] and (point := self.draw(arm := self._add_arm(choice, index))):
+            if index >= counts[key] and (point := (arm := self._add_arm(choice, index)).draw()):
                 added += self.add_trial(arm, point).added
         return added
 

@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from sweeps.bundle import comes_from_bundle
 from sweeps.node.attempt import DEFAULT_PRELOAD
 from sweeps.plan.jobs import Job
 from sweeps.plan.unrecorded import without_suspects
@@ -36,18 +35,14 @@ _DEFAULTS = {
 
 def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
     """The stage's keys in their normal form, as the journal records them: with marks for secrets."""
-    is_bundled = "call" in stage.keys and comes_from_bundle(stage.keys["call"], plan.project)
-    return dict(plan.grid.secrets.hide(normal_form(stage.keys | ({"bundled": True} if is_bundled else {}))))
+    return dict(
+        plan.grid.secrets.hide(normal_form(stage.keys | ({"bundled": True} if stage.is_bundled else {})))
+    )
 
 
 def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
     """Whether a recorded launch had this very spec. As JSON, `1.0` is not `1`."""
     return json.dumps(launch["spec"]) == json.dumps(redacted_spec(plan.document))
-
-
-def is_bundled(plan: Plan) -> bool:
-    """Whether any stage runs from the bundled project."""
-    return any("bundled" in definition_of(plan, stage) for stage in plan.stages)
 
 
 def normal_form(written: dict[str, Any]) -> dict[str, Any]:

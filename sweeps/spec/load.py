@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sweeps.bundle import comes_from_bundle
 from sweeps.errors import SweepError
 from sweeps.redaction import Secrets, remember, secrets_in, secrets_of
 from sweeps.spec import floats, yaml_reader
@@ -115,6 +116,8 @@ def load_plan(
         warnings=problems.warnings,
         freeze=document.get("freeze", False),
     )
+    for stage in plan.stages:
+        stage.is_bundled = "call" in stage.keys and comes_from_bundle(stage.keys["call"], project)
     plan.metrics = read_metrics(document, plan.stages, known, problems)
     grows = document.keys() & {"search", "until_clear"}
     inherited = inherited_by(document) if grows and ("name",) not in problems.faulty else Inherited()

@@ -63,6 +63,7 @@ class StageSpec:
     command: list[str] | None = None  # `keys` has its `1.0` as `1`, as results folders record it
     shared: list[str] = field(default_factory=list)  # with `per`: the constants that reach its code
     reads_params_file: bool = False  # as far as reading its code can tell
+    is_bundled: bool = False  # whether its function runs from the bundled project
     setups: dict[str, Setup] = field(default_factory=dict)
 
     @cached_property
@@ -210,6 +211,10 @@ class Plan:
     search: Search | None = None  # then `runs` are those drawn so far: see `sweeps.plan.source`
     until_clear: UntilClear | None = None
     roles: dict[str, Role] = field(default_factory=dict)  # of each key of each axis, and of any other seed
+
+    @property
+    def is_bundled(self) -> bool:
+        return any(stage.is_bundled for stage in self.stages)
 
     @property
     def grows(self) -> bool:

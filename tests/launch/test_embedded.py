@@ -46,7 +46,8 @@ def start_ray(tmp_path):
 
 def test_a_ray_whose_private_names_have_moved_is_named_once(launch, tmp_path):
     write(
-        tmp_path, {"hooks/sitecustomize.py": "import sys; sys.modules['sweeps.backends.ray.startup.agents'] = None"}
+        tmp_path,
+        {"hooks/sitecustomize.py": "import sys; sys.modules['sweeps.backends.ray.startup.agents'] = None"},
     )
     done = launch(
         "stages: {go: {command: 'true'}}\n", on="embedded", env={"PYTHONPATH": f"{tmp_path}/hooks:{ROOT}"}

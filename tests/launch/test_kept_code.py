@@ -11,6 +11,7 @@ import pytest
 import sweeps
 from support.launches import LOCAL, sweeps_command, write
 from support.repositories import git
+from sweeps.project import project_files
 from sweeps.project.project_files import read_code
 
 

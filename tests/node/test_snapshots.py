@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.launches import write
+from sweeps.backends.ray.files import checkpoint_copies
 from sweeps.backends.ray.files.checkpoint_copies import Checkpoint
 from sweeps.node import mirror, snapshots
 

@@ -21,7 +21,9 @@ def test_outputs_are_told_from_inputs(tmp_path):
     for name in ("in.txt", "out.txt", "cache", "edited.yaml"):
         (tmp_path / name).write_text("before")
     paths = dependencies.Paths(str(tmp_path), "", str(tmp_path / "results"))
-    dependencies.note_declared(str(tmp_path), paths, None, ["in.txt", "--out=out.txt", "edited.yaml", "5"], [])
+    dependencies.note_declared(
+        str(tmp_path), paths, None, ["in.txt", "--out=out.txt", "edited.yaml", "5"], []
+    )
     claims = Claims(str(tmp_path / "results"), "job")
     tracer = trace.Tracer(str(tmp_path / trace.TRACE_FILE), [(f"{tmp_path}/", "")], "", claims)
     tracer.on_read(tmp_path / "cache")
@@ -114,5 +116,9 @@ def test_a_shell_script_names_its_sources_and_may_lose_the_trace(tmp_path, line,
     write(tmp_path, {"run.sh": f"{line}\npython train.py", "train.py": "", "old.py": ""})
     paths = dependencies.Paths(str(tmp_path), "", str(tmp_path / "results"))
     warnings = dependencies.note_declared(str(tmp_path), paths, None, ["run.sh"], [])
-    assert set(dependencies.read_trace(str(tmp_path), paths)[0]) == {"run.sh", "train.py", *["old.py"] * is_warned}
+    assert set(dependencies.read_trace(str(tmp_path), paths)[0]) == {
+        "run.sh",
+        "train.py",
+        *["old.py"] * is_warned,
+    }
     assert ["PYTHONPATH" in warning for warning in warnings] == [True] * is_warned

@@ -125,11 +125,11 @@ def write_sweep(
         "definitions": {},
         "holder": lock.this_process(),
     }
-    journal.write(launch, sync=False)
-    journal.write({"event": "node", "name": "box", "hardware": NODE}, sync=False)
+    journal.write(launch)
+    journal.write({"event": "node", "name": "box", "hardware": NODE})
     listed = {"event": "runs", "rows": rows, "stages": list(stages), "digest": digest(rows)}
     searched = {"trials": [t[:2] for t in trials], "searches": [(*t, 0)[2] for t in trials]}
-    journal.write(listed | (searched if trials else {}), sync=False)
+    journal.write(listed | (searched if trials else {}))
     clocks, stale = [now, now], []
     for run in sorted(journal.state.grid, key=lambda run: run.repeat):
         for stage, function in stages.items():
@@ -142,7 +142,7 @@ def write_sweep(
                 _write_attempt(journal, folder, run, stage, attempt, clocks)
             if ended.status != "ok":
                 break
-    journal.write({"event": "stale", "jobs": stale}, sync=False)
+    journal.write({"event": "stale", "jobs": stale})
     if finished:
         journal.write({"event": "finish", "time": max(clocks)})
         derived.write_all(folder, journal.state)
@@ -164,7 +164,7 @@ def _write_attempt(journal: Journal, folder: Path, run: Any, stage: str, ended: 
             (folder / place / name).write_text(text)
     start = {"event": "start", "job": job, "attempt": number, "run": run.name, "time": clocks[core]}
     start |= {"checkpoint": "", "definition": "", "values": {}, "consumed": {}, "resumed": ended.resumed}
-    journal.write({**start, "replicas": [[place, "box"]]}, sync=False)
+    journal.write({**start, "replicas": [[place, "box"]]})
     if ended.status == "running":
         return
     logged: dict[str, set[str]] = {}
@@ -187,4 +187,4 @@ def _write_attempt(journal: Journal, folder: Path, run: Any, stage: str, ended: 
     }
     clocks[core] += ended.seconds
     end = {"event": "end", "job": job, "attempt": number, "cause": 0, "code": None, "time": clocks[core]}
-    journal.write({**end, "replicas": [replica], "metrics": {**last, **ended.metrics}}, sync=False)
+    journal.write({**end, "replicas": [replica], "metrics": {**last, **ended.metrics}})

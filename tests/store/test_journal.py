@@ -27,7 +27,7 @@ def test_a_journal_cut_at_any_byte_keeps_its_whole_lines_and_can_go_on(tmp_path)
     for size in range(len(whole) + 1):
         (tmp_path / "journal.jsonl").write_bytes(whole[:size])
         journal = Journal(tmp_path, replay(tmp_path))
-        journal.write({"event": "node", "name": "z", "hardware": {}}, sync=False)
+        journal.write({"event": "node", "name": "z", "hardware": {}})
         journal.close()
         assert "".join(replay(tmp_path).nodes) == "ab"[: max(whole[:size].count(b"\n") - 1, 0)] + "z"
 

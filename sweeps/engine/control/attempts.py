@@ -1,20 +1,18 @@
-"""An attempt's two ends: from a job with allocations to its assignment, and from its outcomes to journal events."""
+"""The journal's lines for an attempt's start and end."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator
+from dataclasses import fields
 
-from sweeps.backends.base import Assignment, NodeJoined, Source
-from sweeps.engine.runtime import attempt_request
-from sweeps.node.attempt import AttemptRequest, Outcome
+from sweeps.node.attempt import Outcome
 from sweeps.node.tracing.fingerprints import across_attempts
 from sweeps.plan.jobs import Job
 from sweeps.project.definitions import definition_of, values_of
 from sweeps.project.staleness import DiskView
 from sweeps.schedule.ledger import Allocation
 from sweeps.spec.model import Plan
-from sweeps.spec.stages.resolve import respelt, setup_of
+from sweeps.spec.stages.resolve import respelt
 from sweeps.status import Status
 from sweeps.store import layout
 from sweeps.store.journal import events
@@ -32,23 +30,14 @@ def result_of(state: State, job: Job) -> Attempt:
     return attempt
 
 
-@dataclass
-class Assigner:
-    plan: Plan
-    state: State
-    disk: DiskView
-    environment: Mapping[str, str]  # the launcher's
-    nodes: dict[str, NodeJoined] = field(default_factory=dict)  # by id; those that have left too
-    variables: Mapping[str, str] = field(default_factory=dict)  # for every stage
+class StartLines:
+    """Numbers a plan's attempts, and chooses their folders."""
 
-    def __post_init__(self) -> None:
-        self.use(self.plan)
-
-    def use(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, state: State, disk: DiskView) -> None:
+        self.plan, self.state, self.disk = plan, state, disk
         self._definitions = {stage.name: digest(definition_of(plan, stage)) for stage in plan.stages}
 
-    def start_event(self, job: Job, allocations: list[Allocation], now: float) -> events.Start:
+    def line_for(self, job: Job, allocations: list[Allocation], now: float) -> events.Start:
         history, stage = self.state.jobs.get(job.key), job.stage.name
         if history and history.attempts:
             number, home = history.attempts[-1].number + 1, os.path.dirname(history.attempts[-1].checkpoint)
@@ -80,46 +69,6 @@ class Assigner:
         ]:
             start["held"] = held
         return start
-
-    def assignment(self, job: Job, allocations: list[Allocation]) -> Assignment:
-        """For the attempt whose start the state has just taken in."""
-        attempt, setup = self.state.running[job.key], setup_of(job.stage, job.unit.params)
-        nodes = [self.nodes[allocation.node.id] for allocation in allocations]
-        earlier = {need: result_of(self.state, need) for need in job.needs}
-        servers = [
-            attempt_request.server_for(
-                job.stage, setup, allocation.need.cpus, node.can_fork, self.plan.project
-            )
-            for allocation, node in zip(allocations, nodes, strict=True)
-        ]
-
-        def request_for(rank: int) -> AttemptRequest:
-            paths, fresh = nodes[rank].paths, not servers[rank].preload
-            request = attempt_request.build_request(
-                self.plan,
-                job,
-                attempt,
-                rank,
-                allocations[rank].need.cpus,
-                paths,
-                earlier,
-                fresh,
-                self.environment,
-            )
-            request.env.update(self.variables)
-            return request._replace(since=self.state.launches[-1]["time"] if self.state.launches else 0)
-
-        return Assignment(
-            job=job.key,
-            name=job.name,
-            allocations=allocations,
-            dirs=[replica.dir for replica in attempt.replicas],
-            requests=[request_for(rank) for rank in range(len(nodes))],
-            servers=servers,
-            checkpoint=attempt.checkpoint,
-            sources=[Source(other.replicas[0].dir, other.replicas[0].left_on) for other in earlier.values()],
-            grouped="replicas" in job.stage.keys,
-        )
 
 
 def files_read(outcomes: list[Outcome]) -> dict[str, str]:

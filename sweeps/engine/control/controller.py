@@ -1,15 +1,16 @@
-"""The decisions of a launch: events in, orders out. It has no clock, socket or file of its own."""
+"""The decisions of a launch: events in, orders out. It has no clock, thread, socket or file of its own."""
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from sweeps.backends.base import Ended, Halt, NodeJoined, NodeLeft, NodeShared, Notice, Withdrawn
 from sweeps.engine.control import attempts
-from sweeps.engine.control.consistency import Consistency
+from sweeps.engine.control.live_metrics import LiveMetrics
 from sweeps.engine.control.orders import (
     AddJobs,
+    Answer,
     CancelJobs,
     Input,
     Interrupt,
@@ -17,22 +18,23 @@ from sweeps.engine.control.orders import (
     Order,
     Record,
     Replan,
-    Say,
+    Rows,
     ShowEnd,
     StartAttempt,
+    Step,
     StopAttempt,
     StopEarly,
     Tick,
 )
 from sweeps.engine.control.placement import Placement
 from sweeps.engine.control.progress import Progress
+from sweeps.engine.control.search import SearchDriver
 from sweeps.engine.control.waiting import Waiting
 from sweeps.node.attempt import Outcome
 from sweeps.node.hardware import used_by
 from sweeps.plan.description import stopping_rule
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import DiskView
-from sweeps.spec.model import Plan
 from sweeps.spec.stages.resolve import setup_of
 from sweeps.status import Status
 from sweeps.store.journal import events
@@ -45,62 +47,100 @@ _log = logging.getLogger(__name__)
 
 
 class Limits(NamedTuple):
+    """What holds for a whole launch, whatever its plan."""
+
     gpus: int = 0  # the cluster's, which `gpus: auto` goes by
-    max_parallel: int | None = None
     max_failures: int | None = None
     wait_for_nodes: float = 0
     lenient: bool = False  # for debugging: whatever a stage asks for fits, and none is tried again
 
 
 class Controller:
-    """`state` is the journal's, and alone knows what is running. `disk` answers questions about folders."""
+    """Decides what starts, stops and is tried again, and what a search adds. Only `handle` changes it.
 
-    def __init__(
-        self,
-        plan: Plan,
-        state: State,
-        disk: DiskView,
-        environment: Mapping[str, str],
-        limits: Limits,
-        checks: Consistency,
-    ) -> None:
-        self.plan, self.state, self.limits, self.checks = plan, state, limits, checks
-        self.placement = Placement(state, limits.gpus, limits.lenient)
-        self.scheduler = self.placement.scheduler
-        self.scheduler.max_parallel, self.scheduler.can_grow = (
-            limits.max_parallel,
-            bool(limits.wait_for_nodes),
-        )
-        self.progress = Progress(state.running, self.scheduler.allocations)
-        self.halted = False  # nothing new starts
-        self.signal: int | None = None
-        self.assigner = attempts.Assigner(plan, state, disk, environment)
+    `state` is the journal's, and alone knows what is running. `disk` answers its few questions about files.
+    It needs a `Replan` before it has any work.
+    """
+
+    _plan: Plan
+
+    def __init__(self, state: State, disk: DiskView, limits: Limits) -> None:
+        self._state, self._disk, self._limits = state, disk, limits
+        self._placement = Placement(state, limits.gpus, limits.lenient)
+        self._scheduler = self._placement.scheduler
+        self._scheduler.can_grow = bool(limits.wait_for_nodes)
+        self._progress = Progress(state.running, self._scheduler.allocations)
+        self._waiting = Waiting(self._scheduler, self._progress, limits.wait_for_nodes)
+        self._search: SearchDriver | None = None
+        self._halted = False
+        self._signal: int | None = None
+        self._nodes: dict[str, NodeJoined] = {}  # by id; those that have left too
         self._cancelling: set[str] = set()
         self._stopping_early: dict[str, StopEarly] = {}
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
         self._given_up: dict[str, Job] = {}  # failed or cancelled in this launch
         self._skipped_for: dict[str, list[Job]] = {}  # by failed job, since the last update
         self._failed_runs: set[str] = set()
-        self._waiting = Waiting(self.scheduler, self.progress, limits.wait_for_nodes)
+
+    @property
+    def progress(self) -> Progress:
+        return self._progress
+
+    @property
+    def unfinished(self) -> Mapping[str, Job]:
+        """The jobs that are queued or running, by key."""
+        return self._scheduler.unfinished
+
+    @property
+    def halted(self) -> bool:
+        """Whether nothing new will start."""
+        return self._halted
 
     @property
     def is_done(self) -> bool:
-        return not self.state.running and (self.halted or not self.scheduler.unfinished)
+        has_more = self.unfinished or (self._search and self._search.is_busy)
+        return not self._state.running and (self._halted or not has_more)
+
+    @property
+    def conflict(self) -> str | None:
+        """The reason why results of two versions of the code now stand side by side, if they do."""
+        return self._consistency.conflict
+
+    @property
+    def early_status(self) -> int | None:
+        """The exit status, if the launch ends otherwise than by running all that it was asked to."""
+        if self._signal:
+            return 128 + self._signal
+        # A search that was halted has left runs undrawn, which no status shows.
+        return 1 if self.conflict or (self._halted and self._plan.grows) else None
+
+    def hints(self) -> Iterator[str]:
+        """Yield advice on the stages' resources, from how their attempts used them."""
+        return self._placement.hints.given()
 
     def handle(self, event: Input, now: float) -> list[Order]:
-        """Orders must be carried out in their order."""
+        """Take in an event, and return the orders that follow from it, to be carried out in their order."""
         self._now, self._orders = now, list[Order]()
+        self._take(event)
+        for step in self._search.see(event, self._halted) if self._search else ():
+            self._take(step)
+        return self._orders
+
+    def _take(self, event: Input | Step) -> None:
         match event:
             case Ended(key, outcomes):
-                self._end(self.scheduler.unfinished[key], outcomes)
+                self._end(self.unfinished[key], outcomes)
+                self._live_metrics.end(key)
+            case Rows():
+                self._live_metrics.see(event)
             case Withdrawn(key):
-                self._withdraw(self.scheduler.unfinished[key])
+                self._withdraw(self.unfinished[key])
             case AddJobs(jobs):
                 self._add(jobs)
             case CancelJobs(keys):
                 self._cancel(keys)
-            case Replan(plan, jobs, todo):
-                self._replan(plan, jobs, todo)
+            case Replan():
+                self._replan(event)
             case StopEarly():
                 self._stop_early(event)
             case Record(line):
@@ -110,108 +150,117 @@ class Controller:
             case NodeLeft(node, reason):
                 self._leave(node, reason)
             case NodeShared(node, held, is_firm):
-                self.scheduler.ledger.share(node, held, is_firm)
+                self._scheduler.ledger.share(node, held, is_firm)
             case Tick():
                 self._tick(event)
             case Interrupt(signum):
                 self._interrupt(signum)
             case Halt(reason):
                 self._halt(reason)
-            case Notice() | Say():
+            case Answer():
+                pass  # for the search
+            case _:
                 self._orders.append(event)
-        for job in () if self.halted else self.scheduler.start_next():
-            allocations = self.scheduler.allocations[job]
-            self._record(self.assigner.start_event(job, allocations, now))
-            self._orders.append(StartAttempt(self.assigner.assignment(job, allocations)))
-        return self._orders
+        for job in () if self._halted else self._scheduler.start_next():
+            allocations = self._scheduler.allocations[job]
+            self._record(self._starts.line_for(job, allocations, self._now))
+            self._orders.append(StartAttempt(job, allocations))
 
     def _record(self, *new: events.Event) -> None:
         for event in new:
-            self.state.apply(event)
+            self._state.apply(event)
             self._orders.append(Record(event))
 
     def _halt(self, reason: str) -> None:
-        if not self.halted:
-            self.halted = True
+        if not self._halted:
+            self._halted = True
             self._orders.append(Notice(f"starting nothing new: {reason}, and launch again."))
 
     def _interrupt(self, signum: int) -> None:
-        if self.signal:
+        if self._signal:
             self._orders.append(KillAll())
             return
-        self.signal, self.halted = signum, True
+        self._signal, self._halted = signum, True
         self._orders.append(
             Notice("stopping: the stages have their grace to end; interrupt again to kill them now.")
         )
-        self._orders += map(StopAttempt, self.state.running)
+        self._orders += map(StopAttempt, self._state.running)
 
     def _add(self, jobs: list[Job]) -> None:
         for job in jobs:
             self._cancelling.discard(job.key)
-            if job.key in self.scheduler.unfinished or self.state.is_settled(job.key):
+            if job.key in self.unfinished or self._state.is_settled(job.key):
                 continue
-            if all(need.key in self.scheduler.unfinished or self._is_ok(need) for need in job.needs):
-                self.scheduler.add([job])
-                self.placement.prefer_last_node(job)
-                self.progress.left[job.stage.name] += 1
+            if all(need.key in self.unfinished or self._is_ok(need) for need in job.needs):
+                self._scheduler.add([job])
+                self._placement.prefer_last_node(job)
+                self._progress.left[job.stage.name] += 1
 
     def _is_ok(self, job: Job) -> bool:
-        return self.state.outcome(job.key)[0] == Status.OK
+        return self._state.outcome(job.key)[0] == Status.OK
 
     def _cancel(self, keys: list[str]) -> None:
-        known = {key: job for key in keys if (job := self.scheduler.unfinished.get(key))}
+        known = {key: job for key in keys if (job := self.unfinished.get(key))}
         self._given_up |= known
-        if queued := [key for key in known if key not in self.state.running]:
+        if queued := [key for key in known if key not in self._state.running]:
             self._record(events.Cancel(event="cancel", jobs=queued))
         for key in keys:
-            if key in self.state.running:
+            if key in self._state.running:
                 self._cancelling.add(key)
                 self._orders.append(StopAttempt(key))
-            elif job := self.scheduler.unfinished.get(key):
+            elif job := self.unfinished.get(key):
                 self._conclude(job, Status.CANCELLED)
 
-    def _replan(self, plan: Plan, jobs: list[Job], todo: list[Job]) -> None:
-        if stopping_rule(plan) != stopping_rule(self.plan):
+    def _replan(self, replan: Replan) -> None:
+        plan, jobs, todo, options, self._consistency = replan
+        if self._stopping_early and stopping_rule(plan) != stopping_rule(self._plan):
             self._stopping_early.clear()  # those attempts end as cancelled, and so are tried again
-        self.plan = plan
+        self._plan, self._starts = plan, attempts.StartLines(plan, self._state, self._disk)
+        self._live_metrics = LiveMetrics(plan.metrics, self._state, self._progress)
+        self._progress.to_come = Counter()
+        self._search = (
+            SearchDriver(plan, options, self._state, self._disk, self._scheduler, self._progress)
+            if plan.grows
+            else None
+        )
         self._skipped_for.clear()
-        for key in [key for key in self.scheduler.unfinished if key not in self.state.running]:
-            if queued := self.scheduler.unfinished.get(key):
-                for job in (queued, *self.scheduler.finish(queued, False)):
-                    self.progress.end(job.stage.name, None)
+        for key in [key for key in self.unfinished if key not in self._state.running]:
+            if queued := self.unfinished.get(key):
+                for job in (queued, *self._scheduler.finish(queued, False)):
+                    self._progress.end(job.stage.name, None)
         new = {job.key: job for job in jobs}
-        for key, job in self.scheduler.unfinished.items():
+        for key, job in self.unfinished.items():
             if key in new:  # its result is the same, but its timeout or retries may not be
                 job.stage, job.unit = new[key].stage, new[key].unit
             else:
                 self._cancelling.add(key)
                 self._orders.append(StopAttempt(key))
-        self.assigner.use(plan)
-        self.scheduler.max_parallel = plan.max_parallel
+        self._scheduler.max_parallel = plan.max_parallel
         # What has failed or was cancelled is not tried again for the mere sake of an update.
         as_before = {
             key
             for key, job in self._given_up.items()
             if key in new and new[key].stage.keys == job.stage.keys
-            if self.state.outcome(key)[0] != Status.PENDING  # as it is once --rerun has set its attempt aside
+            if self._state.outcome(key)[0]
+            != Status.PENDING  # as it is once --rerun has set its attempt aside
         }
         self._add([job for job in todo if job.key not in as_before])
 
     def _stop_early(self, stop: StopEarly) -> None:
-        attempt = self.state.last(stop.job)
+        attempt = self._state.last(stop.job)
         if not attempt or attempt.number != stop.attempt:
             return
-        if stop.job in self.state.running:
+        if stop.job in self._state.running:
             self._stopping_early[stop.job] = stop
             self._orders.append(StopAttempt(stop.job))
         skipped: list[Job] = []
         for key in stop.along if attempt.status == Status.STOPPED else ():
-            if other := self.state.running.get(key):
+            if other := self._state.running.get(key):
                 self._stop_early(StopEarly(key, other.number, f"along with {attempt.run}"))
-            elif job := self.scheduler.unfinished.get(key):
-                skipped += [job, *self.scheduler.finish(job, False)]
+            elif job := self.unfinished.get(key):
+                skipped += [job, *self._scheduler.finish(job, False)]
         for job in skipped:
-            self.progress.end(job.stage.name, Status.SKIPPED)
+            self._progress.end(job.stage.name, Status.SKIPPED)
         if keys := [job.key for job in skipped]:
             self._record(events.Skip(event="skip", jobs=keys, cause=stop.job, attempt=stop.attempt))
 
@@ -219,21 +268,21 @@ class Controller:
         _log.info("%s was taken back before it started", job.name)
         self._stopping_early.pop(job.key, None)
         self._record(
-            events.Withdraw(event="withdraw", job=job.key, attempt=self.state.running[job.key].number)
+            events.Withdraw(event="withdraw", job=job.key, attempt=self._state.running[job.key].number)
         )
         if job.key in self._cancelling:
             self._record(events.Cancel(event="cancel", jobs=[job.key]))
             self._conclude(job, Status.CANCELLED)
         else:
-            self.scheduler.put_back(job)
+            self._scheduler.put_back(job)
 
     def _end(self, job: Job, outcomes: list[Outcome]) -> None:
         attempt, nodes = (
-            self.state.running[job.key],
-            [allocation.node.id for allocation in self.scheduler.allocations[job]],
+            self._state.running[job.key],
+            [allocation.node.id for allocation in self._scheduler.allocations[job]],
         )
         outcomes = [
-            outcome._replace(**used_by(self.assigner.nodes[node].hardware, outcome.gpus, outcome.cpus))
+            outcome._replace(**used_by(self._nodes[node].hardware, outcome.gpus, outcome.cpus))
             for outcome, node in zip(outcomes, nodes, strict=True)
         ]
         if stop := self._stopping_early.pop(job.key, None):
@@ -241,18 +290,18 @@ class Controller:
                 o._replace(status=Status.STOPPED, error=stop.reason) if o.status == Status.CANCELLED else o
                 for o in outcomes
             ]
-        outcomes[0] = self.checks.outcome(job, outcomes)
-        self._record(*attempts.end_events(self.state, job.key, outcomes, self._now))
+        outcomes[0] = self._consistency.outcome(job, outcomes)
+        self._record(*attempts.end_events(self._state, job.key, outcomes, self._now))
         if attempt.status.is_final:
-            self._orders += map(Notice, self.checks.result(job, attempt))
-        if self.checks.conflict:
-            self._halt(self.checks.conflict)
-        self.placement.learn(job, outcomes)
-        bad = self.placement.bad_nodes.succeeded(job, nodes) if attempt.status.is_final else None
+            self._orders += map(Notice, self._consistency.result(job, attempt))
+        if self._consistency.conflict:
+            self._halt(self._consistency.conflict)
+        self._placement.learn(job, outcomes)
+        bad = self._placement.bad_nodes.succeeded(job, nodes) if attempt.status.is_final else None
         if again := self._tries_again(job, attempt.status, outcomes, nodes[attempt.cause]):
             if attempt.status.is_failure:
-                self.placement.avoid(job, nodes[attempt.cause], self._now)
-            self.scheduler.put_back(job)
+                self._placement.avoid(job, nodes[attempt.cause], self._now)
+            self._scheduler.put_back(job)
         else:
             self._conclude(job, attempt.status, attempt.seconds)
         self._orders.append(ShowEnd(job.name, attempt, again))
@@ -263,7 +312,7 @@ class Controller:
 
     def _set_aside(self, stage: str, node: str, keys: list[str]) -> None:
         """Say that a node is bad, and give the jobs that failed there their attempts back."""
-        name = self.assigner.nodes[node].node.names[0]
+        name = self._nodes[node].node.names[0]
         self._orders.append(
             Notice(
                 f"setting {name} aside for the stage {stage}: {counted(len(keys), 'run')} in a row failed there, and "
@@ -274,21 +323,21 @@ class Controller:
             del self._setbacks[key, False], self._setbacks[key, True]
             if key in self._skipped_for and (job := self._given_up.pop(key, None)):
                 later = sorted(
-                    self._skipped_for.pop(key), key=lambda other: self.plan.stages.index(other.stage)
+                    self._skipped_for.pop(key), key=lambda other: self._plan.stages.index(other.stage)
                 )
-                self.progress.ended -= Counter([self.state.outcome(key)[0], *[Status.SKIPPED] * len(later)])
+                self._progress.ended -= Counter([self._state.outcome(key)[0], *[Status.SKIPPED] * len(later)])
                 self._failed_runs.discard(job.unit.id)
                 self._add([job, *later])
 
     def _tries_again(self, job: Job, status: Status, outcomes: list[Outcome], node: str) -> bool:
-        if self.halted or job.key in self._cancelling or self.limits.lenient:
+        if self._halted or job.key in self._cancelling or self._limits.lenient:
             return False
         if not status.is_failure:
             return status == Status.CANCELLED  # it was added again while it was being stopped
-        if self.placement.gpu_memory.gets_more_room(job, self.scheduler.allocations[job], outcomes):
+        if self._placement.gpu_memory.gets_more_room(job, self._scheduler.allocations[job], outcomes):
             _log.info("%s ran out of GPU memory, and gets more", job.name)
             return True
-        if self.placement.blames_node(job, node):
+        if self._placement.blames_node(job, node):
             return True
         lost = status == Status.LOST
         self._setbacks[job.key, lost] += 1
@@ -298,17 +347,17 @@ class Controller:
 
     def _conclude(self, job: Job, status: Status, seconds: float | None = None) -> None:
         # What follows a stage that was interrupted or cancelled is still pending.
-        was_cut_off = job.key in self._cancelling or (status == Status.LOST and self.halted)
+        was_cut_off = job.key in self._cancelling or (status == Status.LOST and self._halted)
         has_failed = status.is_failure and not was_cut_off
         self._cancelling.discard(job.key)
-        self.placement.forget(job)
-        self.progress.end(job.stage.name, status, seconds)
-        dropped = self.scheduler.finish(job, status == Status.OK)
+        self._placement.forget(job)
+        self._progress.end(job.stage.name, status, seconds)
+        dropped = self._scheduler.finish(job, status == Status.OK)
         skips = has_failed or status == Status.STOPPED
         for other in dropped:
-            self.progress.end(other.stage.name, Status.SKIPPED if skips else None)
+            self._progress.end(other.stage.name, Status.SKIPPED if skips else None)
         if dropped and skips:
-            number = self.state.jobs[job.key].attempts[-1].number
+            number = self._state.jobs[job.key].attempts[-1].number
             self._record(
                 events.Skip(event="skip", jobs=[j.key for j in dropped], cause=job.key, attempt=number)
             )
@@ -317,9 +366,9 @@ class Controller:
         self._given_up[job.key], self._skipped_for[job.key] = job, dropped
         del self._setbacks[job.key, False], self._setbacks[job.key, True]  # an update may give it a new start
         self._failed_runs.add(job.unit.id)
-        is_enough = self.limits.max_failures and len(self._failed_runs) >= self.limits.max_failures
+        is_enough = self._limits.max_failures and len(self._failed_runs) >= self._limits.max_failures
         # A search may have nothing queued, and yet draw on.
-        if is_enough and (self.scheduler.unfinished or self.plan.grows):
+        if is_enough and (self.unfinished or self._plan.grows):
             self._halt(
                 f"{counted(len(self._failed_runs), 'run')} failed, which is --max-failures. Fix the cause"
             )
@@ -327,21 +376,21 @@ class Controller:
     def _join(self, event: NodeJoined) -> None:
         name = event.node.names[0]
         _log.info("%s joins with %s, and has our folders at %s", name, event.node.resources, event.paths)
-        self.assigner.nodes[event.node.id] = event
-        self.scheduler.ledger.add(event.node)
-        if self.state.nodes.get(name) != event.hardware:
+        self._nodes[event.node.id] = event
+        self._scheduler.ledger.add(event.node)
+        if self._state.nodes.get(name) != event.hardware:
             self._record(events.NodeHardware(event="node", name=name, hardware=event.hardware))
-        self.placement.nodes_changed()
+        self._placement.nodes_changed()
 
     def _leave(self, node: str, reason: str | None) -> None:
-        self.scheduler.ledger.remove(node)
-        if reason and not self.halted:
+        self._scheduler.ledger.remove(node)
+        if reason and not self._halted:
             self._orders.append(Notice(f"giving up the node {reason}"))
-        self.placement.nodes_changed()
+        self._placement.nodes_changed()
 
     def _tick(self, tick: Tick) -> None:
-        self.placement.end_avoiding(self._now)
-        for order in self._waiting.review(tick.nodes, self.halted, self._now):
+        self._placement.end_avoiding(self._now)
+        for order in self._waiting.review(tick.nodes, self._halted, self._now):
             if isinstance(order, Halt):
                 self._halt(order.reason)
             else:

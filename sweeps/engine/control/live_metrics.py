@@ -2,10 +2,8 @@
 
 import math
 
-from sweeps.backends.base import Ended
-from sweeps.engine.control.orders import Input, Rows
+from sweeps.engine.control.orders import Rows
 from sweeps.engine.control.progress import Progress
-from sweeps.engine.runtime.loop import EventLoop, Watcher
 from sweeps.metrics.declared import Declared
 from sweeps.metrics.steps import COUNTERS
 from sweeps.status import Status
@@ -15,30 +13,26 @@ from sweeps.store.journal.state import State
 _MOST_SHOWN = 3
 
 
-class LiveMetrics(Watcher):
-    """The best run is by the first declared metric that has a goal: a guess from a name has no place here."""
+class LiveMetrics:
+    """Ranks runs by the first declared metric that has a goal: a guess from a name has no place here."""
 
     def __init__(self, declared: list[Declared], state: State, progress: Progress) -> None:
         self._declared, self._state, self._progress = declared, state, progress
         self._leading = next((metric for metric in declared if metric.goal), None)
-        self._lowest = math.inf
-
-    async def run(self, shell: EventLoop) -> None:
-        self._progress.best = None
+        self._lowest, progress.best = math.inf, None
         if self._leading:
-            for run in self._state.grid:
+            for run in state.grid:
                 self._consider(run.key(self._leading.stage))
 
-    def see(self, event: Input) -> None:
-        if isinstance(event, Rows):
-            names = [d.name for d in self._declared if d.name in event.values] or list(event.values)
-            names = [name for name in COUNTERS if name in event.values][:1] + [
-                n for n in names if n not in COUNTERS
-            ]
-            self._progress.latest[event.job] = {name: event.values[name] for name in names[: _MOST_SHOWN + 1]}
-        elif isinstance(event, Ended):
-            self._progress.latest.pop(event.job, None)
-            self._consider(event.job)
+    def see(self, rows: Rows) -> None:
+        names = [d.name for d in self._declared if d.name in rows.values] or list(rows.values)
+        counter = [name for name in COUNTERS if name in rows.values][:1]
+        names = counter + [name for name in names if name not in COUNTERS]
+        self._progress.latest[rows.job] = {name: rows.values[name] for name in names[: _MOST_SHOWN + 1]}
+
+    def end(self, job: str) -> None:
+        self._progress.latest.pop(job, None)
+        self._consider(job)
 
     def _consider(self, key: str) -> None:
         metric, attempt = self._leading, self._state.last(key)

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sweeps.backends.base import Assignment, BackendEvent, Notice
+from sweeps.backends.base import BackendEvent, Halt, Notice
+from sweeps.engine.control.consistency import Consistency
+from sweeps.engine.options import Options
 from sweeps.plan.jobs import Job
-from sweeps.schedule.ledger import Node, Shape
+from sweeps.plan.source import Arm
+from sweeps.schedule.ledger import Allocation, Node, Shape
 from sweeps.spec.model import Plan
 from sweeps.store.journal.events import Event
 from sweeps.store.journal.state import Attempt
@@ -24,11 +27,13 @@ class CancelJobs(NamedTuple):
 
 
 class Replan(NamedTuple):
-    """Go on with another plan: queue `todo` in place of what is queued, and cancel what has left `jobs`."""
+    """Begin with this plan, or go on with it: queue `todo` in place of the queue, and cancel what has left `jobs`."""
 
     plan: Plan
     jobs: list[Job]
     todo: list[Job]
+    options: Options
+    consistency: Consistency
 
 
 class StopEarly(NamedTuple):
@@ -66,13 +71,16 @@ class Rows(NamedTuple):
 
 
 class Record(NamedTuple):
-    """Append this to the journal before carrying out any other order. The controller passes on one that it is sent."""
+    """Append this to the journal before carrying out any other order."""
 
     event: Event
 
 
 class StartAttempt(NamedTuple):
-    attempt: Assignment
+    """Start the attempt whose `start` line has just been recorded."""
+
+    job: Job
+    allocations: list[Allocation]
 
 
 class StopAttempt(NamedTuple):
@@ -97,5 +105,32 @@ class ShowEnd(NamedTuple):
     again: bool  # whether the job gets another attempt
 
 
-Input = BackendEvent | AddJobs | CancelJobs | Replan | StopEarly | Interrupt | Tick | Rows | Record | Say
-Order = Record | StartAttempt | StopAttempt | KillAll | Demand | Say | Notice | ShowEnd
+class DrawPoint(NamedTuple):
+    """Ask for an arm's next point, or None if its space is used up. The model behind that can take seconds."""
+
+    arm: Arm
+
+
+class ReadRows(NamedTuple):
+    """Ask for a list that has each of these jobs' logged rows, or the error that reading them raised."""
+
+    jobs: list[str]
+
+
+class FindUnclear(NamedTuple):
+    """Ask for the ids of the runs whose verdicts are not clear yet."""
+
+
+Question = DrawPoint | ReadRows | FindUnclear  # orders for slow work, which is done in a thread
+
+
+class Answer(NamedTuple):
+    """What a question has come to: its value, or the error in the spec or the results that it raised."""
+
+    question: Question
+    value: Any
+
+
+Input = BackendEvent | Replan | AddJobs | CancelJobs | StopEarly | Interrupt | Tick | Rows | Answer
+Order = Record | StartAttempt | StopAttempt | KillAll | Demand | Say | Notice | ShowEnd | Question
+Step = AddJobs | CancelJobs | StopEarly | Halt | Record | Say | Notice | Question  # from the search

@@ -1,11 +1,10 @@
-"""What a launch tells whoever is watching."""
+"""How far a launch has come, for whoever is watching."""
 
 import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from sweeps.plan.jobs import Job
 from sweeps.schedule.fit import shape_text
@@ -33,6 +32,7 @@ class Progress:
     _attempts: Mapping[str, Attempt]
     _allocations: Mapping[Job, list[Allocation]]
     left: Counter[str] = field(default_factory=Counter)  # by stage
+    to_come: Counter[str] = field(default_factory=Counter)  # the same, of runs that a search has yet to draw
     ended: Counter[Status] = field(default_factory=Counter)
     waiting_for: str | None = None
     latest: dict[str, dict[str, Any]] = field(default_factory=dict)  # metrics, by running job
@@ -42,7 +42,7 @@ class Progress:
 
     @property
     def total(self) -> int:
-        return self.left.total() + self.ended.total()
+        return self.left.total() + self.to_come.total() + self.ended.total()
 
     def live_status(self) -> LiveStatus:
         now, attempts = time.time(), dict(self._attempts)
@@ -71,7 +71,10 @@ class Progress:
 
     def counts(self) -> dict[str, int]:
         running = len(self._attempts)
-        waiting = {Status.RUNNING: running, Status.PENDING: self.left.total() - running}
+        waiting = {
+            Status.RUNNING: running,
+            Status.PENDING: self.left.total() + self.to_come.total() - running,
+        }
         return {s.value: n for s, n in {Status.OK: 0, Status.FAILED: 0, **self.ended, **waiting}.items()}
 
     def _seconds_left(self, ages: dict[Job, float], now: float) -> float | None:
@@ -82,7 +85,8 @@ class Progress:
         typical = sum(means.values()) / len(means)
         begun = sum(min(age, means.get(job.stage.name, typical)) for job, age in ages.items())
         done = sum(total for total, _ in list(self._seconds.values())) + begun
-        left = sum(count * means.get(stage, typical) for stage, count in list(self.left.items())) - begun
+        counts = [*self.left.items(), *self.to_come.items()]
+        left = sum(count * means.get(stage, typical) for stage, count in counts) - begun
         return max(left, 0) * (now - self.began) / done
 
 
@@ -93,19 +97,3 @@ def _where(allocations: list[Allocation]) -> str:
         if allocations
         else ""
     )
-
-
-class View(Protocol):
-    @property
-    def is_live(self) -> bool:
-        """Whether it shows running stages."""
-
-    def say(self, text: str) -> None: ...
-    def warn(self, text: str) -> None: ...
-    def dashboard(self, address: str) -> None: ...
-    def show(self, progress: Progress | None) -> None:
-        """Keep this on display as it changes, until called with None."""
-
-    def started(self, name: str) -> None: ...
-    def ended(self, name: str, attempt: Attempt, folder: Path, again: bool) -> None: ...
-    def results(self, folder: Path) -> None: ...

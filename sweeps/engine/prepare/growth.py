@@ -1,12 +1,9 @@
 """What a launch must know beforehand of a sweep that grows, by `search` or `until_clear`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from sweeps.engine.options import Options
-from sweeps.engine.prepare.preparation import Preparation
 from sweeps.errors import SweepError
-from sweeps.plan.jobs import Job, build_jobs
 from sweeps.plan.source import RunSource
 from sweeps.plan.trial_results import mean_score
 from sweeps.plan.trials import SEARCH
@@ -43,17 +40,3 @@ def unclear_ids(state: State, folder: Path) -> set[str]:
 
     statuses = {state.run_outcome(run)[0] for run in state.grid if run.phase != SEARCH}
     return unclear_runs(folder) if statuses and not statuses & {Status.PENDING, Status.CANCELLED} else set()
-
-
-def probe_jobs(plan: Plan, options: Options) -> list[Job]:
-    """Jobs like those that may be added, to size a cluster and prepare its nodes by."""
-    runs = plan.runs if plan.until_clear and not options.only else []
-    if plan.search:
-        indices = range(plan.until_clear.looks[-1] if plan.until_clear else plan.search.searches)
-        arms = [a for a in plan.search.arms if any(picks_search(plan, options.only, a, i) for i in indices)]
-        runs = [run for run in plan.search.probes if {k: run.params[k] for k in plan.search.arms[0]} in arms]
-    return build_jobs(replace(plan, order=runs))[0]
-
-
-def expected_jobs(work: Preparation, options: Options) -> list[Job]:
-    return work.assessment.todo + probe_jobs(work.plan, options)

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sweeps.bundle import bundle_root
-from sweeps.engine.control.progress import View
 from sweeps.engine.options import Options
+from sweeps.engine.prepare.disk import view_of
+from sweeps.engine.view import View
 from sweeps.errors import SweepError
 from sweeps.node import interpreter
 from sweeps.node.hooks.frozen import LISTING, WRITTEN, FrozenCode, stamp_of
@@ -25,6 +26,7 @@ from sweeps.node.own_names import CLAIMS_FOLDER, COPY_FOLDER
 from sweeps.node.tracing.dependencies import Paths, is_file
 from sweeps.node.tracing.fingerprints import same_contents
 from sweeps.project import frozen_listing, kept, project_files
+from sweeps.project.staleness import DiskView
 from sweeps.spec.model import Plan
 from sweeps.store import layout, linked_tree
 from sweeps.store.journal.state import Attempt, State
@@ -103,8 +105,9 @@ class LaunchCode:
         return self.project.relative_to(project_files.root_of(self.project))
 
     @property
-    def pinned(self) -> kept.Version | None:
-        return self.version if self.pin else None
+    def disk(self) -> DiskView:
+        """The files as stages see them."""
+        return view_of(self.paths, self.frozen)
 
     @property
     def is_frozen(self) -> bool:

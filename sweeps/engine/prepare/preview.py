@@ -3,9 +3,9 @@
 import contextlib
 from pathlib import Path
 
-from sweeps.engine.control.progress import View
 from sweeps.engine.options import Options
 from sweeps.engine.prepare.launch_code import LaunchCode
+from sweeps.engine.view import View
 from sweeps.node.hooks.frozen import FrozenCode
 from sweeps.spec.inherited import Launches
 from sweeps.spec.model import Plan

@@ -1,8 +1,11 @@
 """Reads finished attempts' kept output anew, after a change to `parse`, `read` or `metrics`."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from sweeps.engine.control.progress import View
+from sweeps.backends.base import Notice
+from sweeps.engine.control.orders import Say
 from sweeps.engine.prepare.reading import Reading, Rules, is_about_reading, rules_of
 from sweeps.metrics.sources import Sources
 from sweeps.spec.model import Plan
@@ -15,22 +18,21 @@ _MOST_WARNINGS = 50
 
 
 class Rereading:
-    """Making it changes `state`, so that staleness can be assessed. Then either write `events`, or `undo`.
+    """The journal's lines for the output that a plan reads otherwise, as `events`, and the `state` that they lead to.
 
-    A dry one writes no file, and its events are not for the journal.
+    The state that it is given stays as it is. A dry one writes no file, and its events are not for the journal.
     """
 
     def __init__(self, plan: Plan, state: State, folder: Path, is_dry: bool = False) -> None:
-        self._state, self._folder, self._is_dry = state, folder, is_dry
+        self.state, self._folder, self._is_dry = replace(state, jobs=dict(state.jobs)), folder, is_dry
         self.events: list[events.Reread] = []
-        self._former: list[events.Reread] = []
         self._warnings: dict[str, str] = {}  # each with the first job that had it
         rules = rules_of(plan)
         specs = (launch["spec"].get("stages", {}) for launch in state.launches)
         self._parses = [{name: Sources.of(keys).parse for name, keys in stages.items()} for stages in specs]
         for run in (*state.grid, *state.former.values()):
             for stage in run.stages:
-                last = state.last(run.key(stage))
+                last = self.state.last(run.key(stage))
                 if last and stage in rules and self._is_outdated(last, stage, rules[stage]):
                     self._read(run, stage, rules[stage])
 
@@ -42,7 +44,7 @@ class Rereading:
         return bool(reading.get("basis") != rules.basis or parse != rules.sources.parse)
 
     def _read(self, run: RunRow, stage: str, rules: Rules) -> None:
-        key, state = run.key(stage), self._state
+        key, state = run.key(stage), self.state
         chain = chain_of(state, key)
         earlier = {name: chain_of(state, run.key(name)) for name in rules.anchors}
         if not (self._folder / chain[-1].replicas[0].dir).is_dir():
@@ -54,27 +56,21 @@ class Rereading:
                 "", f"{run.name}:{stage} cannot be read anew, and stays as it was: {error}."
             )
             return
+        copies = [
+            each if each is state.running.get(key) else replace(each) for each in state.jobs[key].attempts
+        ]
+        state.jobs[key] = replace(state.jobs[key], attempts=copies)
         for then, now in zip(chain, read, strict=True):
-            if repr(old := _event(key, then)) != repr(new := _event(key, now)):
-                self._former.append(old)
+            if repr(_event(key, then)) != repr(new := _event(key, now)):
                 self.events.append(new)
                 state.apply(new)
         for text in filter(is_about_reading, read[-1].replicas[0].warnings or ()):
             self._warnings.setdefault(text, f"{run.name}:{stage}: {text}")
 
-    @property
-    def is_idle(self) -> bool:
-        return not (self.events or self._warnings)
-
-    def undo(self) -> None:
-        for event in self._former:
-            self._state.apply(event)
-
-    def announce(self, view: View) -> None:
+    def messages(self) -> Iterator[Say | Notice]:
         if jobs := len({event["job"] for event in self.events}):
-            view.say(f"read the kept output of {counted(jobs, 'stage')} anew")
-        for text in list(self._warnings.values())[:_MOST_WARNINGS]:
-            view.warn(text)
+            yield Say(f"read the kept output of {counted(jobs, 'stage')} anew")
+        yield from map(Notice, list(self._warnings.values())[:_MOST_WARNINGS])
 
 
 def _event(key: str, attempt: Attempt) -> events.Reread:

@@ -9,19 +9,19 @@ import contextlib
 import json
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from sweeps import __version__
-from sweeps.engine.control.progress import View
+from sweeps.backends.base import Notice
 from sweeps.engine.options import Options
 from sweeps.engine.prepare import disk, launch_lines, notices
-from sweeps.engine.prepare.launch_code import paths_for
-from sweeps.engine.prepare.preparation import Preparation
-from sweeps.engine.prepare.rereading import Rereading
+from sweeps.engine.prepare.launch_code import LaunchCode, paths_for
+from sweeps.engine.prepare.preparation import Preparation, prepare
+from sweeps.engine.view import View
 from sweeps.project.definitions import definition_of
-from sweeps.project.staleness import DiskView, assess
+from sweeps.project.staleness import DiskView
 from sweeps.redaction import redacted_spec
 from sweeps.spec import floats
 from sweeps.spec.model import Plan
@@ -34,9 +34,9 @@ NOTE = ".settled.json"
 LEAST_JOBS = 1000  # fewer are replayed in no time
 
 
-def note(work: Preparation, state: State, folder: Path) -> None:
+def note(work: Preparation, state: State, code: LaunchCode) -> None:
     """Write the note, if a plain launch would now find nothing to do. Call it once the journal is closed."""
-    plan, asked = work.plan, dict[str, dict[str, list[Any]]]()
+    plan, folder, asked = work.plan, code.folder, dict[str, dict[str, list[Any]]]()
     if len(work.jobs) < LEAST_JOBS or plan.search or plan.until_clear:  # those may go on to draw runs
         return
 
@@ -49,17 +49,13 @@ def note(work: Preparation, state: State, folder: Path) -> None:
         return ask
 
     on_disk = DiskView(**{name: noting(name, ask) for name, ask in _on_disk(plan, folder)._asdict().items()})
-    wanted = set(work.jobs)
-    work = work._replace(wanted=wanted, assessment=assess(plan, work.jobs, wanted, state, on_disk))
-    if work.assessment.todo or work.assessment.undecided or not launch_lines.says_nothing_new(state, work):
+    plain = replace(work.options, only=[], stale=None, rerun=None, pin=None)
+    work = prepare(plan, plain, state, LaunchCode(plan.project, folder, code.view), on_disk, is_dry=True)
+    if work.assessment.todo or work.refusal or not launch_lines.says_nothing_new(state, work):
         return
-    if not (all(state.is_settled(job.key) for job in wanted) and Rereading(plan, state, folder).is_idle):
+    if not all(state.is_settled(job.key) for job in work.jobs) or any(work.rereading.messages()):
         return
-    said: list[tuple[bool, str]] = []
-    view = SimpleNamespace(
-        say=lambda text: said.append((False, text)), warn=lambda text: said.append((True, text))
-    )
-    notices.announce(work, state, cast(View, view), grows=False)
+    said = [(isinstance(message, Notice), message.text) for message in notices.announcement(work, state)]
     with contextlib.suppress(OSError), replacing(folder / NOTE) as draft:
         draft.write_text(json.dumps({"basis": _basis(plan, folder)[0], "said": said, "asked": asked}))
 

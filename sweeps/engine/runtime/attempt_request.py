@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sweeps.backends.base import Assignment, NodeJoined, Source
 from sweeps.bundle import comes_from_bundle
+from sweeps.engine.control.attempts import result_of
+from sweeps.engine.control.orders import StartAttempt
 from sweeps.engine.options import GRACE_VARIABLE
 from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.sources import Sources
@@ -19,7 +22,7 @@ from sweeps.plan.jobs import Job
 from sweeps.redaction import secrets_in
 from sweeps.spec.model import Plan, Setup, StageSpec
 from sweeps.spec.stages.resolve import invocation_of, seconds_of, setup_of
-from sweeps.store.journal.state import Attempt
+from sweeps.store.journal.state import Attempt, State
 
 # Read when the interpreter, NumPy or torch is loaded, and so too early for a fork.
 _LOAD_TIME = re.compile(
@@ -48,7 +51,38 @@ def frozen_variables(paths: Paths) -> dict[str, str]:
     return {FROZEN_VARIABLE: json.dumps([paths.frozen, paths.project])} if paths.frozen else {}
 
 
-def build_request(
+def assignment_for(
+    plan: Plan,
+    state: State,
+    order: StartAttempt,
+    nodes: list[NodeJoined],
+    environment: Mapping[str, str],
+    variables: Mapping[str, str],
+) -> Assignment:
+    """Return what a backend needs to start an attempt. `environment` is the launcher's; `variables` are added."""
+    (job, allocations), requests, servers = order, [], []
+    attempt, setup = state.running[job.key], setup_of(job.stage, job.unit.params)
+    earlier = {need: result_of(state, need) for need in job.needs}
+    for rank, (node, cpus) in enumerate(zip(nodes, (each.need.cpus for each in allocations), strict=True)):
+        servers.append(server := server_for(job.stage, setup, cpus, node.can_fork, plan.project))
+        request = _request(
+            plan, job, attempt, rank, cpus, node.paths, earlier, not server.preload, environment
+        )
+        requests.append(request._replace(env=request.env | dict(variables), since=state.launches[-1]["time"]))
+    return Assignment(
+        job=job.key,
+        name=job.name,
+        allocations=allocations,
+        dirs=[replica.dir for replica in attempt.replicas],
+        requests=requests,
+        servers=servers,
+        checkpoint=attempt.checkpoint,
+        sources=[Source(other.replicas[0].dir, other.replicas[0].left_on) for other in earlier.values()],
+        grouped="replicas" in job.stage.keys,
+    )
+
+
+def _request(
     plan: Plan,
     job: Job,
     attempt: Attempt,
@@ -59,7 +93,7 @@ def build_request(
     fresh: bool,
     environment: Mapping[str, str],
 ) -> AttemptRequest:
-    """The request for one replica, with the paths of its node. `environment` is the launcher's."""
+    """Return the request for one replica, with the paths of its node."""
     setup, folder = setup_of(job.stage, job.unit.params), f"{paths.results}/{attempt.replicas[rank].dir}"
     late: dict[str, Any] = {
         "project.dir": paths.project,  # a stage of that name replaces it below

@@ -1,4 +1,4 @@
-"""Executes a launch's sweep: starts a backend, and sets a controller and its watchers to work on it."""
+"""Executes a launch's work: starts a backend, and runs a controller against it."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,13 @@ from sweeps.backends.base import Backend, LaunchInfo
 from sweeps.backends.local import LocalBackend
 from sweeps.backends.ray.startup import start
 from sweeps.engine.control.controller import Controller, Limits
-from sweeps.engine.prepare import disk, launch_lines, notices
-from sweeps.engine.prepare.growth import expected_jobs
-from sweeps.engine.prepare.preparation import inputs_of
-from sweeps.engine.runtime import attempt_request, reporting, signals
+from sweeps.engine.prepare import disk, refusals
+from sweeps.engine.runtime import attempt_request, recovery, reporting, signals
+from sweeps.engine.runtime.admission import admit
 from sweeps.engine.runtime.loop import EventLoop
 from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.runtime.steering import Steering
-from sweeps.engine.runtime.watchers import watchers_for
 from sweeps.node.attempt import ForkServer
-from sweeps.project.definitions import is_bundled
 from sweeps.spec.model import StageSpec
 from sweeps.spec.stages.resolve import setup_of
 from sweeps.store import layout
@@ -30,46 +27,37 @@ _SMALL_GRID = 200
 def execute(
     sweep: OpenSweep, environment: dict[str, str], under_way: Callable[[], None] | None
 ) -> int | None:
-    """Returns an exit status if the launch ends otherwise than by running all that it was asked to."""
+    """Execute the work. Returns an exit status if the launch ends otherwise than by running all of it."""
     disk.check_temporary_folder()
-    if (
-        sweep.spec_plan.freeze or sweep.options.freeze or sweep.options.stale == "pin"
-    ) and not sweep.options.pin:
-        sweep.code.freeze(sweep.spec_plan, sweep.state)
+    plan, options = sweep.work.spec_plan, sweep.work.options
+    if (plan.freeze or options.freeze or options.stale == "pin") and not options.pin:
+        sweep.code.freeze(plan, sweep.state)
     with Steering(sweep) as steering, backend_for(sweep, environment) as (backend, dashboard):
         if dashboard:
             sweep.view.dashboard(dashboard)
         try:
-            controller = asyncio.run(_drive(sweep, backend, steering, environment, under_way))
+            loop = EventLoop(
+                backend, sweep.journal, sweep.folder, sweep.view, environment, sweep.code.variables
+            )
+            controller = asyncio.run(_drive(sweep, loop, steering, under_way))
         finally:
             if sweep.is_recorded:
                 signals.ignore_stop()  # the journal gets its last line, however often Ctrl-C is pressed
-    for hint in controller.placement.hints.given():
-        sweep.view.say(hint)
-    for line in sweep.code.edits_passed_over():
+    for line in (*controller.hints(), *sweep.code.edits_passed_over()):
         sweep.view.say(line)
-    conflict = controller.checks.conflict
-    if conflict or sweep.excused or sweep.was_updated:
+    if controller.conflict or sweep.excused or sweep.was_updated:
         stale = sweep.record_staleness()
-        if conflict and (edits := notices.edits(stale, sweep.state, sweep.code)):
+        if controller.conflict and (edits := refusals.edits(stale, sweep.state, sweep.code)):
             sweep.view.say(f"The edit:\n{edits.rstrip()}")
-    return _early_status(sweep, controller)
-
-
-def _early_status(sweep: OpenSweep, controller: Controller) -> int | None:
-    if controller.signal:
-        return 128 + controller.signal
-    # A search that was halted has left runs undrawn, which no status shows.
-    return 1 if controller.checks.conflict or (controller.halted and sweep.spec_plan.grows) else None
+    return controller.early_status
 
 
 def backend_for(
     sweep: OpenSweep, environment: dict[str, str]
 ) -> contextlib.AbstractContextManager[tuple[Backend, str | None]]:
-    """It gives the backend, and the address of its dashboard."""
-    plan, options = sweep.work.plan, sweep.options
-    jobs = expected_jobs(sweep.work, options)
-    firsts = {job.stage.name: job for job in reversed(jobs)}.values()
+    """Return a context that gives the backend, and the address of its dashboard."""
+    plan, options = sweep.work.plan, sweep.work.options
+    firsts = {job.stage.name: job for job in reversed(sweep.work.expected_jobs)}.values()
 
     def servers(can_fork: bool) -> set[ForkServer]:
         setups = ((job.stage, setup_of(job.stage, job.unit.params)) for job in firsts)
@@ -78,16 +66,15 @@ def backend_for(
             for stage, setup in setups
         }
 
-    paths, inputs = sweep.code.paths, inputs_of(plan, jobs)
     launcher = LaunchInfo(
         plan.name,
         sweep.state.sweep_id,
-        paths,
+        sweep.code.paths,
         environment,
-        inputs,
-        is_bundled(plan),
+        sweep.work.inputs,
+        plan.is_bundled,
         servers,
-        lambda: launch_lines.lost_attempts(sweep.state),
+        lambda: recovery.lost_attempts(sweep.state),
     )
     if options.address:
         return start.joined(launcher, options.address)
@@ -100,33 +87,29 @@ def backend_for(
 
 
 async def _drive(
-    sweep: OpenSweep,
-    backend: Backend,
-    steering: Steering,
-    environment: dict[str, str],
-    under_way: Callable[[], None] | None,
+    sweep: OpenSweep, loop: EventLoop, steering: Steering, under_way: Callable[[], None] | None
 ) -> Controller:
-    plan, options = sweep.work.plan, sweep.options
-    async with EventLoop(backend, sweep.journal, sweep.folder, sweep.view) as shell:
+    options, backend = sweep.work.options, loop.backend
+    async with loop:
         if under_way and options.wait_for_nodes and backend.can_grow:  # that wait can be long
             _begin(sweep, under_way)
-        await shell.admit(expected_jobs(sweep.work, options), options.wait_for_nodes)
-        if shell.gpus and sys.platform != "darwin" and not any(map(_names_gpus, plan.stages)):
+        await admit(loop, sweep.work.expected_jobs, options.wait_for_nodes)
+        if backend.gpus and sys.platform != "darwin" and not any(map(_names_gpus, sweep.work.plan.stages)):
             sweep.view.say(
                 "there are GPUs here, but no stage gets one. Give a stage `gpus: 1`, or `gpus: 0` to say so"
             )
-        shell.catch(signals.stop_signals())
+        loop.catch(signals.stop_signals())
         if not sweep.is_recorded:
             _begin(sweep, under_way)
-        limits = Limits(shell.gpus, plan.max_parallel, options.max_failures, options.wait_for_nodes)
-        controller = Controller(plan, sweep.state, sweep.on_disk, environment, limits, sweep.checks())
-        controller.assigner.variables = sweep.code.variables
-        watchers = watchers_for(sweep, controller.progress, [steering, reporting.LiveReport()])
-        await shell.run(controller, sweep.work.assessment.todo, watchers)
+        limits = Limits(backend.gpus, options.max_failures, options.wait_for_nodes)
+        controller = Controller(sweep.state, sweep.code.disk, limits)
+        backend.spawn(steering.run(loop))
+        backend.spawn(reporting.keep_drawing(sweep.folder))
+        await loop.run(controller, sweep.replan(), steering.has_requests)
         counts = ", ".join(
             f"{count:,} {name}" for name, count in controller.progress.counts().items() if count
         )
-        shell.end = (_early_status(sweep, controller) or int(not sweep.is_fulfilled()), counts)
+        loop.end = (controller.early_status or int(not sweep.is_fulfilled()), counts)
     return controller
 
 

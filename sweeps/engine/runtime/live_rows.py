@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from sweeps.engine.control.orders import Rows
-from sweeps.engine.runtime.loop import EventLoop, Watcher
 from sweeps.metrics.declared import Declared, Reducer
 from sweeps.metrics.rows import MOST_KEYS
 from sweeps.metrics.steps import counter_named, is_measured
@@ -49,24 +49,22 @@ class Followed:
         return Rows(self.key, self.attempt.number, rows, values | self._latest | values, are_all)
 
 
-class LiveRows(Watcher):
-    def __init__(self, seconds: float = 1.0) -> None:
-        """`seconds` pass between two looks, and before an attempt gets its first."""
-        self._seconds = seconds
-
-    async def run(self, shell: EventLoop) -> None:
-        state, pause = shell.journal.state, self._seconds
-        followed: dict[str, Followed] = {}
-        while await asyncio.sleep(pause, True):
-            followed = {key: each for key, each in followed.items() if state.running.get(key) is each.attempt}
-            for key, attempt in state.running.items():
-                if key not in followed and time.time() - (attempt.replicas[0].started or 0) >= self._seconds:
-                    followed[key] = Followed(shell.folder, state, key, shell.controller.plan.metrics)
-            found, seconds = await asyncio.to_thread(_look, list(followed.values())) if followed else ([], 0)
-            for rows in found:
-                if state.running.get(rows.job) is followed[rows.job].attempt:
-                    shell.post(rows)
-            pause = max(self._seconds, _PACE * seconds)
+async def follow(
+    folder: Path, state: State, declared: list[Declared], post: Callable[[Rows], None], seconds: float
+) -> None:
+    """Post the running attempts' new rows. `seconds` pass between two looks, and before an attempt gets its first."""
+    followed: dict[str, Followed] = {}
+    pause = seconds
+    while await asyncio.sleep(pause, True):
+        followed = {key: each for key, each in followed.items() if state.running.get(key) is each.attempt}
+        for key, attempt in state.running.items():
+            if key not in followed and time.time() - (attempt.replicas[0].started or 0) >= seconds:
+                followed[key] = Followed(folder, state, key, declared)
+        found, took = await asyncio.to_thread(_look, list(followed.values())) if followed else ([], 0)
+        for rows in found:
+            if state.running.get(rows.job) is followed[rows.job].attempt:
+                post(rows)
+        pause = max(seconds, _PACE * took)
 
 
 def _look(followed: list[Followed]) -> tuple[list[Rows], float]:

@@ -11,8 +11,7 @@ import time
 from pathlib import Path
 
 from sweeps.bundle import python_command
-from sweeps.engine.control.progress import View
-from sweeps.engine.runtime.loop import EventLoop, Watcher
+from sweeps.engine.view import View
 from sweeps.store import follower, layout
 
 _SECONDS = float(os.environ.get("SWEEPS_TEST_REPORT_SECONDS", 60))  # at least, between two drawings
@@ -24,27 +23,25 @@ def _is_drawn() -> bool:
     return "SWEEPS_TEST_NO_REPORT" not in os.environ
 
 
-class LiveReport(Watcher):
-    """The drawing is done by a process that yields to the stages."""
-
-    async def run(self, shell: EventLoop) -> None:
-        pause = _SECONDS
-        while _is_drawn() and await asyncio.sleep(pause, True):
-            began = time.monotonic()
-            with subprocess.Popen(
-                python_command(__name__, str(shell.folder)),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,
-            ) as drawing:
-                try:
-                    while drawing.poll() is None:
-                        await asyncio.sleep(0.5)
-                finally:
-                    drawing.kill()  # a half-finished page must not arrive after the final one
-            pause = max(_SECONDS, min(_PACE * (time.monotonic() - began), 30 * _SECONDS))
+async def keep_drawing(folder: Path) -> None:
+    """Draw the report now and then, in a process that yields to the stages."""
+    pause = _SECONDS
+    while _is_drawn() and await asyncio.sleep(pause, True):
+        began = time.monotonic()
+        with subprocess.Popen(
+            python_command(__name__, str(folder)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,
+        ) as drawing:
+            try:
+                while drawing.poll() is None:
+                    await asyncio.sleep(0.5)
+            finally:
+                drawing.kill()  # a half-finished page must not arrive after the final one
+        pause = max(_SECONDS, min(_PACE * (time.monotonic() - began), 30 * _SECONDS))
 
 
 def main() -> None:

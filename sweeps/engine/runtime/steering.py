@@ -12,8 +12,7 @@ from typing import Any
 
 from sweeps.engine.control.orders import CancelJobs
 from sweeps.engine.control.progress import LiveStatus
-from sweeps.engine.runtime.live_rows import LiveRows
-from sweeps.engine.runtime.loop import EventLoop, Watcher
+from sweeps.engine.runtime.loop import EventLoop
 from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.runtime.updating import update
 from sweeps.errors import SweepError
@@ -29,7 +28,7 @@ _HOLD_SECONDS = 60  # how long a request waits for a launch that has yet to star
 _log = logging.getLogger(__name__)
 
 
-class Steering(Watcher):
+class Steering:
     """Use it as a context. A thread takes the requests, so that a launch can be ended while it still waits for Ray."""
 
     def __init__(self, sweep: OpenSweep) -> None:
@@ -38,8 +37,7 @@ class Steering(Watcher):
         self._has_begun = False
         self._closed, self._thread = threading.Event(), threading.Thread(target=self._listen, daemon=True)
 
-    @property
-    def is_busy(self) -> bool:  # type: ignore[override]
+    def has_requests(self) -> bool:
         return bool(self._queue)
 
     def __enter__(self) -> "Steering":
@@ -74,33 +72,33 @@ class Steering(Watcher):
         else:
             self._queue.append(request)
 
-    async def run(self, shell: EventLoop) -> None:
+    async def run(self, loop: EventLoop) -> None:
         self._has_begun = True
         while await asyncio.sleep(_LOOK_SECONDS / 2, True):
             while self._queue:
                 request = self._queue[0]
                 try:
-                    said = await self._apply(shell, handover.opened(request.body))
+                    said = await self._apply(loop, handover.opened(request.body))
                 except SweepError as refusal:
                     request.answer([], f"{refusal}\nThe sweep goes on as it was.")
                 else:
                     request.answer(said)
                 self._queue.popleft()
 
-    async def _apply(self, shell: EventLoop, body: dict[str, Any]) -> Sequence[Any]:
+    async def _apply(self, loop: EventLoop, body: dict[str, Any]) -> Sequence[Any]:
         if body["do"] == "look":
-            if not any(isinstance(watcher, LiveRows) for watcher in shell.watchers):
-                shell.watch([*shell.watchers, LiveRows()])
+            if not loop.following:
+                loop.follow_rows()
                 await asyncio.sleep(_FIRST_ROWS_SECONDS)
-            return shell.controller.progress.live_status()
+            return loop.controller.progress.live_status()
         if body["do"] == "cancel":
-            return self._cancel(shell, body["only"])
+            return self._cancel(loop, body["only"])
         if body["do"] == "update":
-            return await update(self._sweep, shell, body)
+            return await update(self._sweep, loop, body)
         raise SweepError("the running launch is of another release, and does not know this request.")
 
-    def _cancel(self, shell: EventLoop, only: list[tuple[str, Any]]) -> list[str]:
-        plan, unfinished = self._sweep.plan, shell.controller.scheduler.unfinished
+    def _cancel(self, loop: EventLoop, only: list[tuple[str, Any]]) -> list[str]:
+        plan, unfinished = self._sweep.plan, loop.controller.unfinished
         chains, chosen = build_jobs(plan)[1], {run.id for run in select(plan, only, references=False)}
         # They keep their shared stages.
         others = jobs_of((run for run in plan.runs if run.id not in chosen), chains)
@@ -116,6 +114,6 @@ class Steering(Watcher):
             said.append(
                 f"that leaves {counted(len(held_up), 'other run')} without a reference, and so unfinished"
             )
-        shell.handle(CancelJobs(list(keys)))
-        shell.view.say(said[0])
+        loop.handle(CancelJobs(list(keys)))
+        loop.view.say(said[0])
         return [*said, "A later launch takes them up again, unless the spec's `exclude` names them."]

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from sweeps.bundle import bundle_root, comes_from_bundle, python_command
-from sweeps.engine.control.progress import View
+from sweeps.engine.view import View
 from sweeps.store import layout
 from sweeps.store.safe_files import replacing
 from sweeps.values import plain, strict

@@ -4,11 +4,12 @@ A job is named by its key, `<unit id>/<stage>`. Times are seconds since the epoc
 
 A journal can grow. Readers pass over keys that they do not know and, from format 2, over kinds of line that they
 do not know. A line that would be misread without something has `needs`, a list of names such as `stop` for a kind or
-`end.paused` for a key, and a reader that lacks one refuses the folder. A line with `needs`, or of a kind that format 1
-lacks, raises its folder to format 2.
+`end.paused` for a key, and a reader that lacks one refuses the folder.
 """
 
 from typing import Any, Literal, TypedDict, get_args
+
+FORMAT = 2  # which this release writes, and the newest that it reads
 
 
 class Format(TypedDict):
@@ -88,7 +89,7 @@ class Start(_StartOptions):
 
 class _EndOptions(TypedDict, total=False):
     wrote: dict[str, str | None]
-    more: list[dict[str, Any]]  # for each replica, the fields that format 1 does not allow in `replicas`
+    more: list[dict[str, Any]]  # in folders of earlier releases: further fields of each replica
 
 
 class End(_EndOptions):
@@ -184,29 +185,3 @@ Event = (
 
 KINDS = {get_args(kind.__annotations__["event"])[0]: kind for kind in get_args(Event)}
 KNOWN = {*KINDS, *(f"{name}.{key}" for name, kind in KINDS.items() for key in kind.__annotations__)}
-
-# What the first release reads. It fails on any other kind, and on any other field of a replica.
-_FORMAT_1_KINDS = frozenset({
-    "format", "launch", "runs", "node", "code", "start", "end", "withdraw", "skip", "reset", "accept", "stale",
-    "finish",
-})  # fmt: skip
-_FORMAT_1_REPLICA = frozenset({
-    "dir", "node", "status", "returncode", "started", "seconds", "cpu_seconds", "peak_rss_bytes",
-    "baseline_rss_bytes", "cpus", "gpus", "gpu", "device", "hardware", "error", "warnings", "logged", "left_on",
-})  # fmt: skip
-
-
-def format_of(event: Event) -> int:
-    """The lowest format whose journal may hold this event."""
-    if event["event"] == "end" and any(replica["status"] == "stopped" for replica in event["replicas"]):
-        return 2
-    return 1 if event["event"] in _FORMAT_1_KINDS and "needs" not in event else 2
-
-
-def as_written(event: Event) -> Event:
-    """The same event in the shape that the first release can read."""
-    if event["event"] != "end" or all(map(_FORMAT_1_REPLICA.issuperset, event["replicas"])):
-        return event
-    replicas = [{k: v for k, v in fields.items() if k in _FORMAT_1_REPLICA} for fields in event["replicas"]]
-    more = [{k: v for k, v in fields.items() if k not in _FORMAT_1_REPLICA} for fields in event["replicas"]]
-    return {**event, "replicas": replicas, "more": more}

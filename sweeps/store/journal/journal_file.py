@@ -18,13 +18,11 @@ from sweeps.errors import SweepError
 from sweeps.redaction import EventFilter
 from sweeps.store import layout
 from sweeps.store.journal import events
-from sweeps.store.journal.events import Event
+from sweeps.store.journal.events import FORMAT, Event
 from sweeps.store.journal.state import State
 from sweeps.store.safe_files import open_own, refresh, replacing
 from sweeps.values import from_json_line
 from sweeps.wording import and_more
-
-FORMAT = 2  # the newest that this release reads
 
 _SYNC_SECONDS = 0.05  # at least, between syncs: short stages share one, as it costs more than they do
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -95,9 +93,7 @@ def read_on(folder: Path, state: State, size: int | None = None) -> Iterator[Eve
             try:
                 if "needs" in event and (unknown := set(event["needs"]) - events.KNOWN):
                     _refuse(f"{folder} was written by a later release, and needs '{min(unknown)}' to be read")
-                # Without the first line, the format may be any.
-                if event["event"] not in events.KINDS and (state.format > 1 or not state.sweep_id):
-                    state.format = 2
+                if event["event"] not in events.KINDS and state.format > 1:
                     continue
                 state.apply(event)
             except (ValueError, KeyError, TypeError, IndexError, AttributeError):
@@ -118,7 +114,7 @@ def damage_in(folder: Path, state: State) -> str | None:
 
 
 def _format_line(state: State) -> Event:
-    return {"event": "format", "format": state.format, "sweep_id": state.sweep_id or uuid.uuid4().hex}
+    return {"event": "format", "format": FORMAT, "sweep_id": state.sweep_id or uuid.uuid4().hex}
 
 
 def _recover(folder: Path, state: State) -> str:
@@ -167,8 +163,7 @@ class Journal:
             elif rest:
                 file.truncate(state.size)
         self._fd = open_own(self._path, os.O_WRONLY | os.O_APPEND)
-        self._size, self._format, self._is_old = state.size, state.format, bool(state.size)
-        self._redacted = EventFilter()
+        self._size, self._redacted = state.size, EventFilter()
         self._unsynced = threading.Event()
         self._closing = threading.Event()
         self._sync_error: OSError | None = None
@@ -177,28 +172,22 @@ class Journal:
         if state.size == 0:
             self.write(_format_line(state))
 
-    def write(self, event: Event, *, sync: bool = True) -> None:
-        self.append(event, sync=sync)
-        self.state.apply(event)
-
-    def write_together(self, batch: list[Event]) -> None:
-        """In one call of the system, so that a kill leaves all of them or none."""
+    def write(self, *batch: Event) -> None:
+        """Append events in one call of the system, so that a kill leaves all of them or none, and apply them."""
         self.append(*batch)
         for event in batch:
             self.state.apply(event)
 
     def append(self, *batch: Event, sync: bool = True) -> None:
-        """For events that the caller applies to the state itself."""
+        """Append events that the caller applies to the state itself."""
         if self._sync_error:
             raise self._sync_error
         # The last defence where locks do not reach other machines, as when a frozen launch wakes up.
         if os.lseek(self._fd, 0, os.SEEK_END) != self._size:
             raise OSError(errno.EBUSY, "another process has written to the journal", str(self._path))
-        if (needed := max(map(events.format_of, batch), default=1)) > self._format:
-            self._raise_format(needed)
-        line = rest = "".join(
-            _encode(events.as_written(self._redacted(event))) + "\n" for event in batch
-        ).encode()
+        if batch and self.state.format < FORMAT:
+            self._raise_format()
+        line = rest = "".join(_encode(self._redacted(event)) + "\n" for event in batch).encode()
         try:
             while rest:
                 rest = rest[os.write(self._fd, rest) :]
@@ -209,18 +198,17 @@ class Journal:
         if sync and not self._unsynced.is_set():
             self._unsynced.set()
 
-    def _raise_format(self, version: int) -> None:
-        """One digit changes in the first line, the only place where older releases look."""
+    def _raise_format(self) -> None:
+        """Change the digit in the first line, the only place where a release looks for the format."""
         with open(self._path, "r+b", opener=open_own) as file:
-            position = file.readline().index(str(self._format).encode())
-            os.pwrite(file.fileno(), str(version).encode(), position)
+            position = file.readline().index(str(self.state.format).encode())
+            os.pwrite(file.fileno(), str(FORMAT).encode(), position)
             os.fsync(file.fileno())
-        self._format = version
-        if self._is_old:  # no other release has ever used a folder that this launch began
-            self._warn(
-                f"{self._path.parent} is raised to results format {version}, which this launch needs. "
-                "Releases of ray-sweeps that know only older formats will refuse to open it."
-            )
+        self.state.format = FORMAT
+        self._warn(
+            f"{self._path.parent} is raised to results format {FORMAT}. "
+            "Releases of ray-sweeps that know only older formats will refuse to open it."
+        )
 
     def _keep_synced(self) -> None:
         while self._unsynced.wait():

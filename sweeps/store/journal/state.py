@@ -139,7 +139,7 @@ class History:
 @dataclass
 class State:
     sweep_id: str = ""
-    format: int = 1
+    format: int = events.FORMAT
     size: int = 0  # bytes of the journal that this reflects
     damaged: list[int] = field(default_factory=list)  # where the lines start that could not be read
     launches: list[dict[str, Any]] = field(default_factory=list)
@@ -159,7 +159,6 @@ class State:
     def apply(self, event: Event) -> None:
         """An event that raises has changed nothing. Any earlier event may be missing, its line having been damaged."""
         _HANDLERS[event["event"]](self, self._redacted(event))
-        self.format = max(self.format, events.format_of(event))
 
     def last(self, key: str) -> Attempt | None:
         history = self.jobs.get(key)

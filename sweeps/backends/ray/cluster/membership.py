@@ -18,7 +18,7 @@ from sweeps.backends.base import Backend, LaunchInfo, NodeJoined, NodeLeft
 from sweeps.backends.gpu_claims import GpuClaims
 from sweeps.backends.ray import accelerators, remote
 from sweeps.backends.ray.cluster.node_handle import NODE_LABEL, NodeGone, RayNode, ask_head
-from sweeps.backends.ray.files import transfer
+from sweeps.backends.ray.files import checkpoint_copies, transfer
 from sweeps.bundle import bundle_files
 from sweeps.node.hardware import gpu_sizes
 from sweeps.node.host import Host

@@ -13,6 +13,7 @@ from sweeps.report.error_gist import gist
 from sweeps.stats.design import metric_names
 from sweeps.status import Status
 from sweeps.store import layout
+from sweeps.study import PHASE, STAGE_FACTS
 from sweeps.values import printable
 from sweeps.wording import and_more, compute_of, counted, duration
 
@@ -58,7 +59,7 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
     """The table of runs, the causes of failures, and the totals."""
     runs, header = snapshot.runs, snapshot.header
     statuses = runs["status"].to_pylist()
-    phases = runs["search.phase"].to_pylist() if "search.phase" in runs.column_names else []
+    phases = runs[PHASE].to_pylist() if PHASE in runs.column_names else []
     listed = list(range(len(statuses)))
     if is_confirmed := "confirm" in phases:  # then the trials are only the way there
         listed = [row for row in listed if phases[row] == "confirm" or not Status(statuses[row]).is_final]
@@ -112,7 +113,7 @@ def _fitting_columns(
     grid, present = snapshot.header["grid"], snapshot.runs.column_names
     times = [f"{stage}.wall_seconds" for stage in grid["stages"]]
     hidden = {*grid["columns"].values(), *times}
-    hidden |= {f"{stage}.{name}" for stage in grid["stages"] for name in ("returncode", "node", "device")}
+    hidden |= {f"{stage}.{name}" for stage in grid["stages"] for name in STAGE_FACTS}
     metrics = [
         n
         for stage in reversed(grid["stages"])

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from sweeps.redaction import known, shown
+from sweeps.report.alignment import padded
 from sweeps.status import Status
 from sweeps.values import as_text, printable
 
@@ -58,14 +58,12 @@ def say(console: Console, text: str, label: str = "", style: str = "") -> None:
 
 def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print aligned columns. No cell is cut or wrapped, since names must survive copy and paste."""
-    cells = [[printable(known().hide(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(cell_len(row[index]) for row in cells) for index in range(len(header))]
-    for number, row in enumerate(cells):
+    for number, row in enumerate(
+        padded([[printable(known().hide(cell)) for cell in row] for row in (header, *rows)])
+    ):
         line = Text(style="" if number else "bold")
-        for name, cell, width in zip(header, row, widths, strict=True):
-            line.append(
-                cell + " " * (width - cell_len(cell) + 2), STYLES.get(cell) if name == "status" else None
-            )
+        for name, cell in zip(header, row, strict=True):
+            line.append(f"{cell}  ", STYLES.get(cell.rstrip()) if name == "status" else None)
         line.rstrip()
         console.print(line)
 

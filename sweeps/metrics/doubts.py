@@ -7,9 +7,9 @@ from typing import Any
 
 from sweeps.metrics.numerals import plain_number, why_not_a_number
 from sweeps.metrics.rows import MOST_KEYS, Row
-from sweeps.metrics.steps import STAMP
+from sweeps.metrics.steps import STAMP, STEP_WORDS
 
-_STEP = re.compile(r"(?i)(^|[\W_])((time)?steps?|epochs?|it|iter|iteration|episode|round|generation|update)$")
+_STEP = re.compile(rf"(?i)(^|[\W_])({'|'.join(sorted(STEP_WORDS))})$")
 _CASE = re.compile(r"(?i)(^|[\W_])(size|threads|workers|procs|processes)$")
 _DIGIT = re.compile(r"\d")
 

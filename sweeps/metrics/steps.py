@@ -17,6 +17,9 @@ COUNTERS = ("step", "epoch")
 STAMP = f"{HIDDEN}at"  # when it was written, in seconds since 1970
 UNNUMBERED = f"{HIDDEN}unnumbered"  # its `_step` only counts this process's rows
 TIME = "sweeps.time"  # the stage's seconds of work by then
+# The last word of a name that counts a run's progress. These serve guesses; only `_NAMES` make a row's step.
+STEP_WORDS = {"step", "steps", "timestep", "timesteps", "epoch", "epochs", "it", "iter", "iteration", "batch"}
+STEP_WORDS |= {"episode", "round", "generation", "update"}
 
 _NAMES = {
     "step": re.compile(

@@ -1,25 +1,40 @@
 """What is said of a search and of `until_clear`: in the manifest, for the analysis, and to people."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from sweeps.metrics.declared import Declared
 from sweeps.plan.halving import mark_of
 from sweeps.plan.trial_results import first_verdict
-from sweeps.spec.model import ENDLESS, SEARCHES, Plan, Search
+from sweeps.spec.model import ENDLESS, Plan, Search
 from sweeps.spec.search.search_keys import DEFAULT_SEARCHES
 from sweeps.store.journal.state import State
+from sweeps.study import SEARCHES, AxisRecord, Goal, MetricRecord, SearchRecord, Study
 from sweeps.values import canonical
 from sweeps.wording import counted
 
 _GOALS: dict[str | None, str] = {"min": "lowest", "max": "highest"}
 
 
-def described(plan: Plan, state: State) -> dict[str, Any]:
-    """Return more keys for a launch's `grid`. `state` has the earlier launches."""
-    keys: dict[str, Any] = {"roles": plan.roles} | (
-        {"search": _search(plan, plan.search)} if plan.search else {}
+def study_of(plan: Plan, state: State) -> Study:
+    """Return what a launch records of its study. `state` has the earlier launches."""
+    grid = plan.grid
+    keys = Study(
+        stages=[stage.name for stage in plan.stages],
+        axes=[
+            AxisRecord(name=a.name, kind=a.kind, keys=[*a.keys], sets=[*a.sets], values=[*a.labels])
+            for a in grid.axes
+        ],
+        derived=list(grid.derive),
+        repeats=grid.repeats,
+        order=grid.order,
+        reference=grid.reference,
     )
+    if plan.metrics:
+        keys["metrics"] = [cast(MetricRecord, declared.described()) for declared in plan.metrics]
+    keys["roles"] = dict(plan.roles)
+    if plan.search:
+        keys["search"] = _search(plan, plan.search)
     if plan.search and (budget := first_verdict(plan, state)):
         keys["search"]["first_verdict"] = budget
     if until := plan.until_clear:
@@ -38,7 +53,7 @@ def described(plan: Plan, state: State) -> dict[str, Any]:
     return keys
 
 
-def _search(plan: Plan, search: Search) -> dict[str, Any]:
+def _search(plan: Plan, search: Search) -> SearchRecord:
     confirm, halving, arms = search.confirm, search.stop_early, search.arms
     return {
         "arms": list(search.arms[0]),
@@ -47,27 +62,28 @@ def _search(plan: Plan, search: Search) -> dict[str, Any]:
         },
         "pooled": list({**search.samples[0], **(confirm.lists if confirm else {})}),
         "space": {name: dimension.described() for name, dimension in search.space.items()},
-        "metric": search.metric and search.metric.name,
-        "goal": search.metric and search.metric.goal,
+        "metric": search.metric.name if search.metric else None,
+        "goal": cast(Goal, search.metric.goal) if search.metric else None,
         "method": search.method,
         "trials": search.trials,
         "searches": search.searches,
-        "sizes": [[arm, size] for arm, size in search.sizes],
-        "stop_early": halving and {"by": halving.by, "after": halving.after, "keep": 1 / halving.factor},
-        "confirm": confirm and {**confirm.lists, **confirm.fixed, "repeats": confirm.repeats},
+        "sizes": list(search.sizes),
+        "stop_early": {"by": halving.by, "after": halving.after, "keep": 1 / halving.factor}
+        if halving
+        else None,
+        "confirm": {**confirm.lists, **confirm.fixed, "repeats": confirm.repeats} if confirm else None,
     }
 
 
 def stopping_rule(plan: Plan) -> str | None:
     """Return all that decides which trials stop early, to compare with `stopping_rule_of` a launch."""
-    grid = described(plan, State()) | {"metrics": [declared.described() for declared in plan.metrics]}
-    return stopping_rule_of(grid, plan.document)
+    return stopping_rule_of(study_of(plan, State()), plan.document)
 
 
-def stopping_rule_of(grid: Mapping[str, Any], spec: Mapping[str, Any]) -> str | None:
+def stopping_rule_of(grid: Study, spec: Mapping[str, Any]) -> str | None:
     """Return the rule that a launch recorded in its `grid` and `spec`; None if it stopped nothing."""
     search = grid.get("search")
-    if not search or not search["stop_early"]:
+    if not search or not search["stop_early"] or not search["metric"]:
         return None
     name, (stage, _, key) = search["metric"], search["metric"].partition(".")
     declared = {each["name"]: each for each in grid.get("metrics", ())}

@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Collection
 
-from sweeps.plan.trials import CONFIRM, SEARCH, Trial
+from sweeps.plan.trials import Trial
 from sweeps.plan.unrecorded import by_old_mark
 from sweeps.redaction import revealed
 from sweeps.spec.grid.axes import Params
 from sweeps.spec.grid.expand import id_at
-from sweeps.spec.model import REPEATS, SEARCHES, Plan, Run
+from sweeps.spec.model import Plan, Run
 from sweeps.spec.search.seeds import runs_in_search
 from sweeps.spec.search.space import Outside
 from sweeps.store.journal.state import RunRow, State
+from sweeps.study import CONFIRM, REPEATS, SEARCH, SEARCHES
 from sweeps.values import canonical
 
 

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from sweeps.errors import SweepError
 from sweeps.plan.draws import Draws
 from sweeps.plan.search_runs import confirmation_runs, recorded_trials, trial_runs
-from sweeps.plan.trials import CONFIRM, SEARCH, Trial
+from sweeps.plan.trials import Trial
 from sweeps.spec.grid.axes import Params
 from sweeps.spec.grid.expand import named_apart
-from sweeps.spec.model import SEARCHES, Plan, Run
+from sweeps.spec.model import Plan, Run
 from sweeps.spec.problems import BadValue
 from sweeps.spec.search.until_clear_keys import runs_up_to
 from sweeps.store.journal.state import State
+from sweeps.study import CONFIRM, SEARCH, SEARCHES
 from sweeps.values import canonical
 
 _FIRST_DRAWS = 3  # they depend on no result, so a dry run can show them

@@ -9,11 +9,12 @@ from typing import Any
 from sweeps.metrics.declared import Declared
 from sweeps.plan.draws import STARTUP
 from sweeps.plan.jobs import build_jobs
-from sweeps.plan.trials import CONFIRM, FAILED, Result, Trial, score_of
+from sweeps.plan.trials import FAILED, Result, Trial, score_of
 from sweeps.spec.model import Plan, Run
 from sweeps.status import Status
 from sweeps.store.journal.declared_values import value_of
 from sweeps.store.journal.state import RunRow, State, job_key
+from sweeps.study import CONFIRM
 from sweeps.values import as_text, canonical
 from sweeps.wording import suggest
 

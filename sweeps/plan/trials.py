@@ -7,8 +7,6 @@ from typing import NamedTuple
 from sweeps.spec.grid.axes import Params
 from sweeps.spec.model import Run
 
-SEARCH, CONFIRM = "search", "confirm"  # the phases
-
 
 class Result(NamedTuple):
     """What a trial teaches. Whatever the goal, a lower `score` is better."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from sweeps.redaction import BRACES, Secrets
 from sweeps.spec.templates import leaves
+from sweeps.study import Launch
 from sweeps.values import canonical, digest, is_secret
 
 RECORDS_ALL = "records_secrets"  # in the provenance of a launch that has a mark for each secret
@@ -44,7 +45,7 @@ def _as_recorded_then(keys: Keys, suspects: set[str]) -> str:
     return canonical(keys | {"env": env, "params": without_suspects(keys.get("params", {}), suspects)})
 
 
-def completed(recorded: dict[str, Keys], launches: list[Keys], current: Iterable[Keys]) -> dict[str, Keys]:
+def completed(recorded: dict[str, Keys], launches: list[Launch], current: Iterable[Keys]) -> dict[str, Keys]:
     """Return the definitions, with each of those releases' replaced by the first later one that agrees with it.
 
     So such a folder resumes with nothing stale, and from then on a new value is noticed.

@@ -8,6 +8,7 @@ from sweeps.plan.jobs import Job
 from sweeps.plan.unrecorded import without_suspects
 from sweeps.redaction import redacted_spec
 from sweeps.spec.model import Plan, StageSpec
+from sweeps.study import Launch
 from sweeps.values import canonical
 
 _NO_EFFECT = (
@@ -40,7 +41,7 @@ def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
     )
 
 
-def has_spec(launch: dict[str, Any], plan: Plan) -> bool:
+def has_spec(launch: Launch, plan: Plan) -> bool:
     """Whether a recorded launch had this very spec. As JSON, `1.0` is not `1`."""
     return json.dumps(launch["spec"]) == json.dumps(redacted_spec(plan.document))
 

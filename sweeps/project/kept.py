@@ -19,6 +19,7 @@ from sweeps.project.project_files import ProjectCode
 from sweeps.store import layout
 from sweeps.store.journal.state import Attempt, State
 from sweeps.store.safe_files import replacing
+from sweeps.study import Launch
 
 _MOST_DIFF_LINES = 24
 
@@ -92,7 +93,7 @@ class KeptCode:
                 f"the kept code is incomplete: {self.folder / name} is gone or damaged."
             ) from None
 
-    def version(self, launch: dict[str, Any]) -> Version:
+    def version(self, launch: Launch) -> Version:
         version = Version(**self.read_list(launch["provenance"]["kept"]["files"]))
         # The folder may be someone else's, and these paths are about to be written to.
         if any(os.path.isabs(name) or ".." in name.split("/") for name in (version.project, *version.files)):
@@ -105,13 +106,13 @@ class KeptCode:
             raise SweepError(f"the kept copy of {name} is gone or damaged: {path}.")
         return content
 
-    def launch_that_made(self, attempts: list[Attempt], state: State) -> dict[str, Any] | None:
+    def launch_that_made(self, attempts: list[Attempt], state: State) -> Launch | None:
         """The launch whose kept code agrees with most of these attempts; of equals, the latest that ran any."""
         codes, numbers = Counter(a.code for a in attempts), sorted({a.launch for a in attempts}, reverse=True)
         launches = [state.launches[number - 1] for number in numbers] or state.launches[::-1]
         by_list = {each["provenance"]["kept"]["files"]: each for each in launches[::-1] if has_code(each)}
 
-        def misfits(launch: dict[str, Any]) -> tuple[int, float]:
+        def misfits(launch: Launch) -> tuple[int, float]:
             version = self.version(launch)
             return sum(n for code, n in codes.items() if not agrees(version, state, code)), -launch["time"]
 
@@ -136,7 +137,7 @@ class KeptCode:
             yield from difflib.unified_diff(then, now, f"{name} (kept)", f"{name} (now)", n=1, lineterm="")
 
 
-def has_code(launch: dict[str, Any]) -> bool:
+def has_code(launch: Launch) -> bool:
     return "kept" in launch["provenance"]
 
 

@@ -9,27 +9,21 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sweeps.node.tracing.code_files import CONFIG_SUFFIXES, FOREIGN_MARKS, SOURCE_SUFFIXES
 from sweeps.privacy import modes_of, private_files
 from sweeps.project.provenance import git
-from sweeps.store import layout
 
 LARGEST_CODE_FILE = 1_000_000
 MOST_CODE_BYTES = 100_000_000
 MOST_FILES = 20_000
 
-SOURCE = re.compile(
-    r".*\.(py|pyi|pyx|pxd|sh|bash|zsh|sbatch|pl|rb|r|jl|lua|js|ts|c|cc|cpp|cxx|h|hpp|cu|cuh|rs|go|java|f90|m|cmake|jinja2?|j2)"
-    r"|makefile|dockerfile|cmakelists\.txt|\.project-root|\.here|py\.typed",
-    re.IGNORECASE,
-)
-CONFIG = re.compile(
-    r".*\.(ya?ml|toml|ini|cfg|conf|gin|json|jsonnet|libsonnet)|requirements.*\.txt", re.IGNORECASE
-)
+_BUILD_FILES = r"makefile|dockerfile|cmakelists\.txt|\.project-root|\.here|py\.typed"
+SOURCE = re.compile(rf"(?i).*({'|'.join(map(re.escape, SOURCE_SUFFIXES))})|{_BUILD_FILES}")
+CONFIG = re.compile(rf"(?i).*({'|'.join(map(re.escape, CONFIG_SUFFIXES))}|\.json)|requirements.*\.txt")
 
 _MOST_BESIDE_CODE = 250  # a folder with more entries than this, and no source file among them, holds data
 _NEVER = {".git", "__pycache__", "node_modules", ".editable", ".mypy_cache", ".ruff_cache", ".pytest_cache"}
 _LOGGERS = {"wandb", "mlruns", "lightning_logs", "multirun"}
-_MARKS = {"pyvenv.cfg", "conda-meta", layout.JOURNAL}  # of environments and results folders
 _ROOT_MARKS = ("pyproject.toml", "setup.py", ".project-root", ".here")
 _JSON_DATA = re.compile(r"(?!.*conf)(.*/)?(data|datasets?|outputs?|logs?|runs|results|checkpoints?)/.*\.json")
 
@@ -54,7 +48,9 @@ class ProjectCode(NamedTuple):
 
 def is_foreign_folder(folder: str) -> bool:
     """Whether it is an environment, a results folder or a tool's own, and so no part of the project."""
-    return os.path.basename(folder) in _NEVER or any(os.path.exists(f"{folder}/{mark}") for mark in _MARKS)
+    return os.path.basename(folder) in _NEVER or any(
+        os.path.exists(f"{folder}/{mark}") for mark in FOREIGN_MARKS
+    )
 
 
 def walk(root: str) -> Iterator[WalkedFolder]:

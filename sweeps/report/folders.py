@@ -75,9 +75,19 @@ class Folders:
         runs = self.runs.reset_index(drop=True)
         headers = [snapshot.header for snapshot in self.snapshots.values()]
         grid = read_grid(headers[:1] if self._homes else headers, runs)
-        statuses = stage_statuses(runs, lambda: self.stages, grid)
-        of_stage = functools.cache(lambda stage: conditions(runs, self.stages, grid, stage))
+        statuses = stage_statuses(runs, lambda: self.stages, self._shared_ids, grid)
+        of_stage = functools.cache(lambda stage: conditions(runs, self.stages, self._shared_ids, grid, stage))
         return Data(runs, grid, statuses, of_stage, budgets_of(runs, grid))
+
+    def _shared_ids(self, stage: str) -> list[str]:
+        """Return, for each run, the id of the execution of a `per` stage that it shares."""
+        ids = {
+            (name, row.id): row.shared.get(stage, row.id)
+            for name, s in self.snapshots.items()
+            for row in s.rows
+        }
+        names = self.runs[SWEEP] if len(self.snapshots) > 1 else [*self.snapshots] * len(self.runs)
+        return [ids.get(pair, "") for pair in zip(names, self.runs["run_id"], strict=True)]
 
     def run_folders(self, runs: pd.DataFrame) -> list[Path]:
         """Where these runs' latest attempts lie. A run's name may have changed since they were made."""

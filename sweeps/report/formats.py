@@ -9,7 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
+from rich.cells import cell_len
 
+from sweeps.report.alignment import padded
 from sweeps.stats.design.grid_columns import row_of, word
 from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Table
@@ -138,13 +140,10 @@ def comparison_table(table: Table, most: int | None = None) -> TextTable:
 
 
 def aligned(title: str, sheet: TextTable) -> str:
-    """The table for a terminal. Nothing is wrapped or cut, since half a number is a wrong number."""
-    from rich.cells import cell_len, set_cell_size
-
-    rows = [[printable(cell) for cell in row] for row in (sheet.header, *sheet.cells)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows]
+    """Return the table for a terminal."""
+    rows = padded([[printable(cell) for cell in row] for row in (sheet.header, *sheet.cells)])
+    rows.insert(1, ["-" * cell_len(cell) for cell in rows[0]])
+    lines = ["  ".join(row).rstrip() for row in rows]
     notes = [f"{index}: {printable(note)}" for index, note in enumerate(sheet.notes, 1)]
     return "\n".join([printable(title), "", *lines, "", sheet.method, *notes])
 

@@ -17,10 +17,10 @@ from sweeps.report.paper_text import WRITERS
 from sweeps.report.thinned_rows import nearest, read_logged
 from sweeps.stats.design.data import Data
 from sweeps.stats.design.grid_columns import Names, row_of
-from sweeps.stats.design.metric_names import Mode
 from sweeps.stats.findings import warn
 from sweeps.stats.inference import comparison, summary
 from sweeps.stats.inference.tuning import reported, to_draw, tuned
+from sweeps.study import Goal
 from sweeps.values import printable
 from sweeps.wording import and_more, suggest
 
@@ -95,7 +95,7 @@ class Results:
         where: Values | None = None,
         tune: Names | None = None,
         select: str | None = None,
-        mode: Mode | None = None,
+        mode: Goal | None = None,
         margin: float | None = None,
     ) -> pd.DataFrame:
         """A row for each other point: its ratio and difference to its baseline, intervals and a verdict.
@@ -114,16 +114,16 @@ class Results:
 
     @overload
     def best(
-        self, metric: str, mode: Mode | None = None, *, by: None = None, where: Values | None = None
+        self, metric: str, mode: Goal | None = None, *, by: None = None, where: Values | None = None
     ) -> "pd.Series": ...
 
     @overload
     def best(
-        self, metric: str, mode: Mode | None = None, *, by: Names, where: Values | None = None
+        self, metric: str, mode: Goal | None = None, *, by: Names, where: Values | None = None
     ) -> pd.DataFrame: ...
 
     def best(
-        self, metric: str, mode: Mode | None = None, *, by: Names | None = None, where: Values | None = None
+        self, metric: str, mode: Goal | None = None, *, by: Names | None = None, where: Values | None = None
     ) -> "pd.Series | pd.DataFrame":
         """The point with the best mean: its row of `summary`, with its first run and that run's folder, `dir`.
 
@@ -146,7 +146,7 @@ class Results:
         where: Values | None = None,
         tune: Names | None = None,
         select: str | None = None,
-        mode: Mode | None = None,
+        mode: Goal | None = None,
         bold: Literal["column", "row", "none"] | None = None,
     ) -> str:
         """The table of a paper: means with their intervals, the best in bold, and a caption.
@@ -170,7 +170,7 @@ class Results:
         where: Values | None = None,
         tune: Names | None = None,
         select: str | None = None,
-        mode: Mode | None = None,
+        mode: Goal | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """The metric against `x` (by default, a panel an axis), with intervals and a line for each `by`."""
@@ -215,7 +215,7 @@ class Results:
         band: bool = False,
         tune: Names | None = None,
         select: str | None = None,
-        mode: Mode | None = None,
+        mode: Goal | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """A logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`.
@@ -229,7 +229,7 @@ class Results:
         if band or tune or select:
             data = to_draw(data, True, data.grid.resolve(by or [], "by"), metric, tune, select, mode)
         declared = data.grid.intent.declared.get(metric)
-        name = f"{declared.stage}.{declared.key}" if declared else metric
+        name = f"{declared['stage']}.{declared['key']}" if declared else metric
         logged = read_logged(self._folders.snapshots, data, lambda keys: nearest(keys, name, x or name), band)
         return (bands if band else curves)(logged.curve(name, x), by, ax)
 

@@ -45,9 +45,11 @@ class ThinnedCurve:
     def label(self) -> str:
         """That of a declared metric which is made from this key, else its name."""
         made = (
-            d for d in self.data.grid.intent.declared.values() if (d.stage, d.key) == (self.stage, self.key)
+            d
+            for d in self.data.grid.intent.declared.values()
+            if (d["stage"], d["key"]) == (self.stage, self.key)
         )
-        return next((declared.label for declared in made if declared.label), f"{self.stage}.{self.key}")
+        return next((declared["label"] for declared in made if declared["label"]), f"{self.stage}.{self.key}")
 
     @property
     def broken(self) -> Mask:

@@ -1,11 +1,12 @@
 """Defaults that a results folder keeps from its earlier launches, so that resuming it starts no new work."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from sweeps.spec.parameter_names import is_surely_seed
+from sweeps.study import Launch
 
-Launches = Sequence[Mapping[str, Any]]  # as the journal has them, oldest first
+Launches = Sequence[Launch]  # as the journal has them, oldest first
 
 
 class Inherited(NamedTuple):

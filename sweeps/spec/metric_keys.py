@@ -12,10 +12,11 @@ from sweeps.spec.lint.unused import script_text
 from sweeps.spec.model import Plan, StageSpec
 from sweeps.spec.problems import Key, Problems
 from sweeps.spec.stages.stage_keys import sees
+from sweeps.study import RUN_COLUMNS
 from sweeps.wording import suggest
 
 _LOGS = re.compile(r"(?i)sweeps|metrics\.jsonl")
-_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error", "sweep", "dir")
+_COLUMNS = (*RUN_COLUMNS, "sweep", "dir")
 
 
 def read_metrics(

@@ -16,7 +16,6 @@ from sweeps.spec.templates import Field, fields_in
 from sweeps.values import canonical
 
 ENDLESS = 100_000  # trials, for a search that is to go on until it is cancelled
-REPEATS, SEARCHES = "repeats", "searches"  # what `until_clear` can add, besides a parameter's values
 
 
 class Need(NamedTuple):

@@ -12,10 +12,9 @@ from sweeps.spec.grid.expand import matches
 from sweeps.spec.model import Plan, Run
 from sweeps.spec.problems import Problems
 from sweeps.spec.schema import AXIS_KINDS, SEARCH_KEYS
+from sweeps.study import INDEX, PHASE, TRIAL
 from sweeps.values import as_text, as_word
 from sweeps.wording import suggest
-
-_INDEX = "search.index"
 
 
 def parse_pairs(option: str, pairs: Iterable[str]) -> list[tuple[str, Any]]:
@@ -131,7 +130,7 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True)
     if not plan.runs and not searches:
         raise SweepError(
             f"--only {next(iter(wanted))}: the search has drawn no run yet. Only an arm can be picked, "
-            f"or a {_INDEX}."
+            f"or a {INDEX}."
         )
     views = {str(n): view for n, view in enumerate(searches)} | {run.id: _view(run) for run in plan.runs}
     chosen = set(views)
@@ -153,19 +152,19 @@ def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True)
 
 def picks_search(plan: Plan, only: Iterable[tuple[str, Any]], arm: Params, index: int) -> bool:
     """Tell whether that search of that arm goes on drawing: none does, if `only` picks runs by anything else."""
-    wanted, view = _by_key(only), arm | {_INDEX: index}
+    wanted, view = _by_key(only), arm | {INDEX: index}
     return _picks_arms(plan, wanted) and all(
         any(matches(plan.grid, view, {key: value}) for value in values) for key, values in wanted.items()
     )
 
 
 def _picks_arms(plan: Plan, wanted: dict[str, list[Any]]) -> bool:
-    return plan.search is not None and wanted.keys() <= {*plan.search.arms[0], _INDEX}
+    return plan.search is not None and wanted.keys() <= {*plan.search.arms[0], INDEX}
 
 
 def _searches_as_views(plan: Plan) -> list[Params]:
     assert plan.search
-    return [arm | {_INDEX: index} for index in range(plan.search.searches) for arm in plan.search.arms]
+    return [arm | {INDEX: index} for index in range(plan.search.searches) for arm in plan.search.arms]
 
 
 def _by_key(only: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
@@ -177,7 +176,5 @@ def _by_key(only: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
 
 def _view(run: Run) -> Params:
     """What `--only` can pick a run by."""
-    searched = (
-        {_INDEX: run.search_index, "search.trial": run.trial, "search.phase": run.phase} if run.phase else {}
-    )
+    searched = {INDEX: run.search_index, TRIAL: run.trial, PHASE: run.phase} if run.phase else {}
     return {"run": run.name, "run_id": run.id, "repeat": run.repeat} | searched | run.params

@@ -121,8 +121,13 @@ def _replaced(samples: Samples) -> Finding:
 def peeks(samples: Samples) -> bool:
     """Whether the metric is each run's best value on the test set, which makes that set choose the checkpoint."""
     declared = samples.data.grid.intent.declared.get(samples.metric.column)
-    is_test = declared is not None and "test" in words(declared.key) and samples.metric.kind == "quality"
-    return bool(declared and declared.is_extreme and is_test)
+    is_test = declared is not None and "test" in words(declared["key"]) and samples.metric.kind == "quality"
+    return bool(
+        is_test
+        and declared
+        and declared["take"] in ("min", "max")
+        and declared["goal"] in (None, declared["take"])
+    )
 
 
 def two_peaked(samples: Samples) -> Mask:

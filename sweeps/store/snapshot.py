@@ -19,6 +19,7 @@ from sweeps.store.journal.state import RunRow, State
 from sweeps.store.safe_files import refresh
 from sweeps.store.tables import derived, manifest, run_tables
 from sweeps.store.tables.metrics_table import MetricsTable
+from sweeps.study import INDEX, PHASE
 
 
 class Snapshot:
@@ -119,7 +120,7 @@ class Snapshot:
 
 def _lacks_search_index(names: Collection[str]) -> bool:
     """Tell whether these are a search's columns, as a release wrote them that knew only one search."""
-    return "search.phase" in names and "search.index" not in names
+    return PHASE in names and INDEX not in names
 
 
 def _not_results(folder: Path) -> str:

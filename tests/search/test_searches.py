@@ -3,7 +3,7 @@
 import pytest
 
 from support.searches import Searched
-from sweeps.plan.description import budget_text, described
+from sweeps.plan.description import budget_text, study_of
 from sweeps.spec.grid.roles import roles_text
 from sweeps.spec.inherited import inherited_from
 from sweeps.spec.load import load_plan
@@ -90,7 +90,7 @@ def test_searches_and_trials_can_be_lowered_and_raised(finished):
 def test_until_clear_adds_whole_searches_to_the_unclear_arms(finished):
     spec = {"grid": {"arm": list("abc"), "seed": [0]}, "until_clear": {"metric": "go.loss"}}
     searched = finished(spec)
-    assert described(searched.plan, State())["until_clear"] | {"margin": 0} == {
+    assert study_of(searched.plan, State())["until_clear"] | {"margin": 0} == {
         "metric": "go.loss", "over": "searches", "max": 20, "margin": 0, "looks": [5, 10, 20]
     }  # fmt: skip
     for count in (10, 20, 20):
@@ -130,7 +130,7 @@ def test_folds_are_pooled_and_tasks_are_arms(finished, plan):
     grid = {"data": {"zip": {"set": ["p", "q"], "classes": [2, 3]}}, "fold": [0, 1], "seed_everything": [0]}
     spec = {"grid": grid, "params": {"init_seed": 1, "n": 1}, "roles": {"data": "task"}}
     searched = finished(spec, searches=1, confirm={"seed_everything": [5, 6]})
-    assert described(searched.plan, State())["roles"] == {
+    assert study_of(searched.plan, State())["roles"] == {
         "set": "task", "classes": "task", "fold": "fold", "seed_everything": "seed", "init_seed": "seed"
     }  # fmt: skip
     assert [(len(arm.trials[0].runs), len(arm.confirmed[1].runs)) for arm in searched.source.arms] == [
@@ -152,15 +152,15 @@ def test_the_roles_are_said_only_where_there_is_something_to_say():
 
 def test_arms_whose_points_are_all_tried_are_recorded(plan):
     spec = ARMS | {"where": "arm == 'a' or x < 3"}
-    search = described(plan({"x": [1, 2, 3, 4]}, spec, trials=3), State())["search"]
-    assert search["sizes"] == [[{"arm": "b"}, 2]]
-    assert described(plan(X, ARMS), State())["search"]["sizes"] == []
+    search = study_of(plan({"x": [1, 2, 3, 4]}, spec, trials=3), State())["search"]
+    assert search["sizes"] == [({"arm": "b"}, 2)]
+    assert study_of(plan(X, ARMS), State())["search"]["sizes"] == []
 
 
 def test_a_folder_stays_at_one_search_only_if_it_never_had_more(plan):
     def launches(*counts):
         plans = (plan(X, ARMS, confirm=FRESH, searches=count) for count in counts)
-        return [{"spec": each.document, "grid": described(each, State())} for each in plans]
+        return [{"spec": each.document, "grid": study_of(each, State())} for each in plans]
 
     kept = [inherited_from(launches(*counts)).one_search for counts in ((), (1, 1), (5, 1), (1, 3))]
     assert kept == [False, True, False, False]

@@ -35,6 +35,7 @@ from sweeps.node.hardware import used_by
 from sweeps.plan.description import stopping_rule
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import DiskView
+from sweeps.spec.model import Plan
 from sweeps.spec.stages.resolve import setup_of
 from sweeps.status import Status
 from sweeps.store.journal import events

@@ -6,12 +6,12 @@ from sweeps.engine.options import Options
 from sweeps.errors import SweepError
 from sweeps.plan.source import RunSource
 from sweeps.plan.trial_results import mean_score
-from sweeps.plan.trials import SEARCH
 from sweeps.project.definitions import has_spec
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import picks_search
 from sweeps.status import Status
 from sweeps.store.journal.state import State
+from sweeps.study import SEARCH
 
 
 def may_grow(plan: Plan, state: State, folder: Path, options: Options) -> bool:

@@ -30,6 +30,7 @@ from sweeps.project.staleness import DiskView
 from sweeps.spec.model import Plan
 from sweeps.store import layout, linked_tree
 from sweeps.store.journal.state import Attempt, State
+from sweeps.study import Launch
 from sweeps.wording import and_more
 
 
@@ -37,7 +38,7 @@ class Pin(NamedTuple):
     """An earlier launch, and the store that has its code."""
 
     store: kept.KeptCode
-    launch: dict[str, Any]
+    launch: Launch
     read: Collection[str] = ()  # to reproduce a run: the files that it read, from the project
     began: float = 0  # and when it began
 

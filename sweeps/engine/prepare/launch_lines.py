@@ -2,12 +2,12 @@
 
 import time
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sweeps.engine.control.adding import runs_event
 from sweeps.engine.prepare.preparation import Preparation
 from sweeps.plan import unrecorded
-from sweeps.plan.description import described
+from sweeps.plan.description import study_of
 from sweeps.project.definitions import definition_of, has_spec
 from sweeps.project.provenance import provenance
 from sweeps.project.staleness import Assessment
@@ -15,6 +15,7 @@ from sweeps.spec import floats
 from sweeps.store.journal.events import Accept, Event, Finish, Reset, Stale
 from sweeps.store.journal.state import State
 from sweeps.store.lock import this_process
+from sweeps.study import LaunchLine
 from sweeps.values import digest
 
 SPELLING = 2  # how values reach programs. Launches without it sent `1` for `1.0`, and no null to Hydra
@@ -36,43 +37,24 @@ def launch_events(
     state: State, work: Preparation, folder: Path, code: dict[str, Any], began: float
 ) -> list[Event]:
     """Return the lines that begin a launch. `code` is what the provenance says of the kept code."""
-    plan, grid, runs = work.plan, work.plan.grid, runs_event(work.plan, work.chains)
-    axes = [
-        {
-            "name": axis.name,
-            "kind": axis.kind,
-            "keys": axis.keys,
-            "sets": axis.sets,
-            "values": list(axis.labels),
-        }
-        for axis in grid.axes
-    ]
+    plan, runs = work.plan, runs_event(work.plan, work.chains)
     definitions = [definition_of(plan, stage) for stage in plan.stages]
     spelling = {
         "spelling": SPELLING,
         "floats": floats.kept_places(plan.document),
         unrecorded.RECORDS_ALL: True,
     }
-    launch = {
-        "event": "launch",
-        "time": began,
-        "holder": this_process(),
-        "name": plan.name,
-        "spec": plan.document,
-        "provenance": provenance(plan.project, folder, plan.is_bundled) | spelling | code,
-        "definitions": {digest(definition): definition for definition in definitions},
-        "grid": {
-            "stages": runs["stages"],
-            "axes": axes,
-            "derived": list(grid.derive),
-            "repeats": grid.repeats,
-            "order": grid.order,
-            "reference": grid.reference,
-            **({"metrics": [declared.described() for declared in plan.metrics]} if plan.metrics else {}),
-            **described(plan, state),
-        },
-    }
-    lines: list[Event] = [cast(Event, launch)]
+    launch = LaunchLine(
+        event="launch",
+        time=began,
+        holder=this_process(),
+        name=plan.name,
+        spec=plan.document,
+        provenance=provenance(plan.project, folder, plan.is_bundled) | spelling | code,
+        definitions={digest(definition): definition for definition in definitions},
+        grid=study_of(plan, state),
+    )
+    lines: list[Event] = [launch]
     lines += [Reset(event="reset", jobs=work.assessment.reset)] if work.assessment.reset else []
     lines += stale_events(state, work.assessment) + [runs] * (state.grid_digest != runs["digest"])
     return [*lines, *work.rereading.events]

@@ -1,9 +1,7 @@
 """Finds the trials that were stopped early under another rule, and that today's rule would not have stopped."""
 
 import contextlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from sweeps.metrics.rows import Row
 from sweeps.plan.description import stopping_rule, stopping_rule_of
@@ -22,7 +20,7 @@ def lifted_stops(plan: Plan, state: State, folder: Path) -> set[str]:
 
     A launch resets them as it records its rule, so all stops that stand hold under the latest launch's.
     """
-    known: list[Mapping[str, Any]] = [launch for launch in state.launches if launch["spec"]["stages"]]
+    known = [launch for launch in state.launches if launch["spec"]["stages"]]
     if not known or stopping_rule_of(known[-1]["grid"], known[-1]["spec"]) == stopping_rule(plan):
         return set()
     stopped = {key for key in state.jobs if state.outcome(key)[0] == Status.STOPPED}

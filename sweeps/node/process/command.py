@@ -15,10 +15,10 @@ from sweeps.metrics.own_files import LOG_FILES, hidden_file
 from sweeps.node import interpreter
 from sweeps.node.attempt import AttemptRequest
 from sweeps.node.hooks.frozen import FrozenCode
+from sweeps.node.tracing.code_files import SCRIPT_SUFFIXES
 from sweeps.node.tracing.dependencies import Paths, read_trace, shell_script
 from sweeps.node.tracing.trace import TRACE_FILE
 
-_SCRIPT_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js")
 _READ_BY_PYTHON = re.compile(r".*\.(py|ya?ml|toml|ini|cfg|conf|gin|json|jinja2?|j2|txt)")
 _SHELL = r"(?:\S*/)?((?:ba|da|z)?sh)"
 _OWN_PATH = re.compile(r"\$\{BASH_SOURCE(?:\[0\])?(?::-\$0)?\}|\$BASH_SOURCE\b")
@@ -37,7 +37,7 @@ def words_of(request: AttemptRequest, env: Mapping[str, str]) -> list[str]:
         return python_command("sweeps.node.process.call", request.call, request.code_root, python=python)
     name, *arguments = request.command or []
     for index, word in enumerate(arguments if request.cwd else ()):
-        if word.lower().endswith(_SCRIPT_SUFFIXES):
+        if word.lower().endswith(SCRIPT_SUFFIXES):
             arguments[index] = _found(word, request)
             break
     return [python if name == "python" else _program(name, request, env), *arguments]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 
 from sweeps.node.tracing import file_groups
-from sweeps.node.tracing.dependencies import CODE_SUFFIXES
+from sweeps.node.tracing.code_files import CODE_SUFFIXES
 
 _WORDS = [re.compile(pattern) for pattern in (r"\w+", r"[\w+-]+", r"[\w.+-]*\w", r"\*\*|\*\.\w+|\.\w+")]
 _NEVER = (".py", ".pyc", ".ipynb", ".lock", ".swp", "~", "-journal", "-wal", "-shm")

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 from sweeps.node.own_names import COPY_FOLDER
 from sweeps.node.tracing import file_groups, opens, packages
+from sweeps.node.tracing.code_files import CODE_SUFFIXES, SOURCE_SUFFIXES
 from sweeps.node.tracing.fingerprints import complete, fingerprint, parts_of, same_contents
 from sweeps.node.tracing.trace import TRACE_FILE
 
@@ -29,9 +30,6 @@ ON_NODE = "node:"  # a node's own program, which the launcher cannot check
 
 Trace = dict[str, dict[str, str]]  # by kind of use: names, each with what was first seen of it
 
-_SOURCE_SUFFIXES = (".py", ".sh", ".r", ".jl", ".js", ".c", ".cc", ".cpp", ".cu", ".rs", ".go")
-_CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
-CODE_SUFFIXES = _SOURCE_SUFFIXES + _CONFIG_SUFFIXES
 _TRACE_KINDS = (
     "named",
     "read",
@@ -165,7 +163,7 @@ def note_declared(
                 kinds.setdefault(paths.name_of(path), "read")
     scripts = [text for name in kinds if (text := shell_script(paths.path_of(name)))]
     for word in (word for text in scripts for word in re.findall(r"[\w./+-]+", text)):
-        if word.lower().endswith(_SOURCE_SUFFIXES):
+        if word.lower().endswith(SOURCE_SUFFIXES):
             kinds.setdefault(paths.name_of(os.path.join(cwd, word)), "read")
     warnings = []
     if any(map(_DROPS_PYTHONPATH.search, [*scripts, *arguments])):

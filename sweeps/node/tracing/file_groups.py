@@ -10,6 +10,7 @@ import hashlib
 import os
 import re
 
+from sweeps.node.tracing.code_files import FOREIGN_MARKS
 from sweeps.node.tracing.fingerprints import cache_folder, fingerprint
 
 FOLDERS, PICTURES = "/", ".png"
@@ -17,7 +18,6 @@ FOLDERS, PICTURES = "/", ".png"
 _PICTURE = re.compile(r"\.(png|jpe?g|gif|bmp|tiff?|webp|svg)")
 NOTE = re.compile(r"(readme|notes?|todo|licen[cs]e|changelog)(\.txt|\.md)?|.*~|[.#].*", re.IGNORECASE)
 _TOOLS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
-_MARKS = ("pyvenv.cfg", "conda-meta", "journal.jsonl")  # of environments and results folders
 _MOST_HASHED_BYTES = 1 << 30
 
 
@@ -40,7 +40,7 @@ def is_foreign(folder: str) -> bool:
     """Whether it is an environment, a results folder or a tool's own."""
     name = os.path.basename(folder.rstrip("/"))
     is_tools = name in _TOOLS or name == ".git" or (name.startswith(".") and name.endswith("_cache"))
-    return is_tools or any(os.access(os.path.join(folder, mark), os.F_OK) for mark in _MARKS)
+    return is_tools or any(os.access(os.path.join(folder, mark), os.F_OK) for mark in FOREIGN_MARKS)
 
 
 def contents_of(project: str, folder: str) -> dict[str, list[str]]:

@@ -55,7 +55,7 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     """Up to two learning curves: those behind the declared metrics, else a loss and a score."""
     if not logged_keys(folders.snapshots):
         return []
-    declared = [(one.stage, one.key) for one in data.grid.intent.declared.values()]
+    declared = [(one["stage"], one["key"]) for one in data.grid.intent.declared.values()]
     logged = read_logged(
         folders.snapshots, data, lambda keys: [k for _, k in declared if k in keys] + _varied(keys)
     )

@@ -70,11 +70,12 @@ def only_run(table: pa.Table, data: Data) -> list[tuple[str, str]]:
 
 
 def audits(data: Data) -> dict[str, Any] | None:
-    """The last stage against the reference: for each value of the reference's axes, its worst figures."""
+    """Return the worst figures of the last stage that measures a distance to the reference, else of the last of all."""
     grid, runs = data.grid, data.runs
     if not grid.reference or len(grid.stages) < 2:
         return None
-    stage = next((name for name in reversed(grid.stages) if "audit" in name), grid.stages[-1])
+    comparing = {stage for stage, name in map(data.split, data.metric_columns) if is_parity(name)}
+    stage = next((name for name in reversed(grid.stages[1:]) if name in comparing), grid.stages[-1])
     keys = data.varying([grid.columns[name] for name in grid.reference if name in grid.columns])
     own = [c for c in data.metric_columns if data.split(c)[0] == stage and is_number(runs[c])]
     own.remove(f"{stage}.wall_seconds")

@@ -11,13 +11,14 @@ from sweeps.spec.grid.grid_keys import check_name
 from sweeps.spec.grid.roles import is_pooled
 from sweeps.spec.inherited import Inherited
 from sweeps.spec.lint.habits import warn_of_text_values
-from sweeps.spec.model import SEARCHES, Grid, Halving, Plan, Search
+from sweeps.spec.model import Grid, Halving, Plan, Search
 from sweeps.spec.parameter_names import is_surely_seed
 from sweeps.spec.problems import BadValue, Key, Problems
 from sweeps.spec.search.arms import with_probes
 from sweeps.spec.search.confirm import read_confirm
 from sweeps.spec.search.seeds import seed_shift, warn_of_shared_seeds
 from sweeps.spec.search.space import Choice, Space, read_dimension, size_of
+from sweeps.study import SEARCHES
 from sweeps.values import canonical
 from sweeps.wording import suggest
 

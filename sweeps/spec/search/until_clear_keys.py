@@ -5,10 +5,11 @@ from typing import Any
 
 from sweeps.spec.grid.axes import Params
 from sweeps.spec.grid.expand import MOST_RUNS, named_apart, points_of, runs_at
-from sweeps.spec.model import REPEATS, SEARCHES, Plan, Run, UntilClear
+from sweeps.spec.model import Plan, Run, UntilClear
 from sweeps.spec.problems import BadValue, Problems
 from sweeps.spec.schema import MOST_SEARCHES
 from sweeps.spec.search.search_keys import check_sharing, metric_named
+from sweeps.study import REPEATS, SEARCHES
 from sweeps.values import canonical
 from sweeps.wording import suggest
 

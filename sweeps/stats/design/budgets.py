@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sweeps.stats.design.grid_columns import GridColumns, equals, first_rows, group_ids
-from sweeps.stats.design.intent import INDEX, PHASE, SEARCH, TRIAL
+from sweeps.study import INDEX, PHASE, SEARCH, TRIAL
 
 
 def budgets_of(runs: pd.DataFrame, grid: GridColumns) -> pd.DataFrame | None:

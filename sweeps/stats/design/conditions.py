@@ -8,6 +8,8 @@ import pandas as pd
 from sweeps.stats.design.grid_columns import SWEEP, GridColumns, first_rows, group_ids
 from sweeps.status import Status
 
+SharedIds = Callable[[str], list[str]]  # for a `per` stage: by run, the id of the execution that it shares
+
 FAILURES = [status for status in Status if status.is_failure]
 WAIT_SHARE = 0.1
 LEAST_WAIT = 0.5  # seconds; a short stage may wait that long while its neighbours start
@@ -19,7 +21,9 @@ def identity(grid: GridColumns) -> list[str]:
     return [SWEEP, "run_id"] if grid.joined else ["run_id"]
 
 
-def stage_statuses(runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], grid: GridColumns) -> pd.DataFrame:
+def stage_statuses(
+    runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], shared: SharedIds, grid: GridColumns
+) -> pd.DataFrame:
     """A row a run and a column a stage. A run that is ok, or has failed, has that status in all of them."""
     status, ids = runs["status"].to_numpy(dtype=object), identity(grid)
     table = np.repeat(status[:, None], len(grid.stages), axis=1)
@@ -29,7 +33,7 @@ def stage_statuses(runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], grid:
             rows = _current(stages(), stage)
             rows = rows[rows["attempt"] == rows["attempt"].groupby(group_ids(rows, ids)).transform("max")]
             rows = rows.assign(ok=rows["status"] == Status.OK, failed=rows["status"].isin(FAILURES))
-            found = _by_run(rows, {"ok": "all", "failed": "any"}, runs, grid, stage)
+            found = _by_run(rows, {"ok": "all", "failed": "any"}, runs, shared, grid, stage)
             found = runs.loc[unfinished, ids].merge(found, "left", on=ids)
             ended = [found[outcome].isin([True]) for outcome in ("ok", "failed")]
             table[unfinished, index] = np.select(
@@ -41,7 +45,7 @@ def stage_statuses(runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], grid:
 
 
 def conditions(
-    runs: pd.DataFrame, stages: pd.DataFrame, grid: GridColumns, stage: str | None
+    runs: pd.DataFrame, stages: pd.DataFrame, shared: SharedIds, grid: GridColumns, stage: str | None
 ) -> pd.DataFrame:
     """By run: `hardware`, `launch` and what disturbed its timing, for one stage or for all together."""
     rows = _current(stages, stage, stages["status"].isin([Status.OK]).to_numpy())
@@ -52,7 +56,7 @@ def conditions(
         **_delays(rows),
     )
     worst = dict.fromkeys(["unpinned", "resumed", "waited", "paused", "gpu_shared"], "any")
-    return _by_run(rows, {**worst, "launch": "max", "hardware": "first"}, runs, grid, stage)
+    return _by_run(rows, {**worst, "launch": "max", "hardware": "first"}, runs, shared, grid, stage)
 
 
 def _current(stages: pd.DataFrame, stage: str | None, among: np.ndarray | bool = True) -> pd.DataFrame:
@@ -73,24 +77,26 @@ def _delays(rows: pd.DataFrame) -> dict[str, np.ndarray]:
 
 
 def _by_run(
-    rows: pd.DataFrame, how: dict[str, str], runs: pd.DataFrame, grid: GridColumns, stage: str | None
+    rows: pd.DataFrame,
+    how: dict[str, str],
+    runs: pd.DataFrame,
+    shared: SharedIds,
+    grid: GridColumns,
+    stage: str | None,
 ) -> pd.DataFrame:
     """Attempts' rows combined into one for each run, with the columns that `how` names."""
     ids = identity(grid)
     run = group_ids(rows, ids)
-    combined, firsts = {**how, "seconds": "max"}, first_rows(run)
+    firsts = first_rows(run)
     if len(firsts) == len(rows):  # one row a run, as a rule, which spares a slow aggregation
-        found = rows[[*ids, "node", *combined]].reset_index(drop=True)
+        found = rows[[*ids, *how]].reset_index(drop=True)
     else:
-        named = rows[[*ids, "node"]].iloc[firsts].reset_index(drop=True)
-        found = pd.concat([named, rows.groupby(run).agg(combined)], axis=1)
-    if stage not in grid.shared:
+        named = rows[ids].iloc[firsts].reset_index(drop=True)
+        found = pd.concat([named, rows.groupby(run).agg(how)], axis=1)
+    if stage is None or stage not in grid.shared:
         return found
-    # A `per` stage's attempts have ids of their own. A run names the one that it shares by node and time.
-    marks = [*ids[:-1], "node", "seconds"]
-    own = runs[ids].assign(node=runs[f"{stage}.node"], seconds=runs[f"{stage}.wall_seconds"])
-    executions = found.drop(columns="run_id").drop_duplicates(marks, keep="last")
-    return own.merge(executions, on=marks)
+    executions = found.rename(columns={"run_id": "shared"})
+    return runs[ids].assign(shared=shared(stage)).merge(executions, on=[*ids[:-1], "shared"])
 
 
 def _all_hardware(hardware: "pd.Series", run: np.ndarray) -> np.ndarray:

@@ -14,13 +14,11 @@ from sweeps.errors import SweepError
 from sweeps.stats.design import metric_names
 from sweeps.stats.design.conditions import FAILURES
 from sweeps.stats.design.grid_columns import SWEEP, GridColumns, group_ids, select
-from sweeps.stats.design.intent import CONFIRM, INDEX, PHASE, TRIAL
 from sweeps.stats.intervals import Floats, Ints, Mask
 from sweeps.status import Status
+from sweeps.study import CONFIRM, INDEX, PHASE, RUN_COLUMNS, SEARCH_COLUMNS, STAGE_FACTS, Goal, Scale
 from sweeps.wording import counted, suggest
 
-BOOKKEEPING = ("returncode", "node", "device")
-_NOT_METRICS = {"run", "run_id", "repeat", "status", "reference_run_id", "stale", "error"}
 DIVERGED = ".diverged"  # after a declared metric's column
 
 
@@ -32,12 +30,12 @@ class Metric:
     stage: str | None  # None for a column that the user added
     name: str  # without the stage; it tells the metric's kind
     label: str
-    goal: metric_names.Mode | None
+    goal: Goal | None
     counted: Mask  # by run: whether its stages have come far enough for this metric to count
     failed: Mask  # by run: whether it failed, or ended without a finite value
     values: Floats  # by run: NaN unless it counts and is finite, or `if_failed` stands in
     binary: bool
-    scale: metric_names.Scale
+    scale: Scale
     if_failed: float | None
 
     @property
@@ -163,15 +161,15 @@ class Data:
 
     @cached_property
     def metric_columns(self) -> list[str]:
-        taken = {*_NOT_METRICS, SWEEP, TRIAL, PHASE, INDEX, *self.grid.columns.values()}
-        taken |= {f"{stage}.{name}" for stage in self.grid.stages for name in BOOKKEEPING}
+        taken = {*RUN_COLUMNS, *SEARCH_COLUMNS, SWEEP, *self.grid.columns.values()}
+        taken |= {f"{stage}.{name}" for stage in self.grid.stages for name in STAGE_FACTS}
         taken |= {column + DIVERGED for column in self.grid.intent.declared}
         return [column for column in self.runs.columns if column not in taken]
 
     def split(self, column: str) -> tuple[str | None, str]:
         """A metric's stage, and the rest of its name."""
         if declared := self.grid.intent.declared.get(column):
-            return declared.stage, column
+            return declared["stage"], column
         stage = max((s for s in self.grid.stages if column.startswith(f"{s}.")), key=len, default=None)
         return stage, column if stage is None else column[len(stage) + 1 :]
 
@@ -203,12 +201,12 @@ class Data:
         failed = (counts & ~np.isfinite(values)) | self.has_status(Status.FAILED, Status.TIMEOUT)
         values, if_failed = (
             np.where(counts & ~failed, values, np.nan),
-            declared.if_failed if declared else None,
+            declared.get("if_failed") if declared else None,
         )
         if if_failed is not None:
             failed |= self.diverged(column) & counts
             values[failed], binary = if_failed, binary and if_failed in (0, 1)
-        scale = (declared and declared.scale) or metric_names.scale_of(name)
+        scale = (declared.get("scale") if declared else None) or metric_names.scale_of(name)
         return Metric(column, stage, name, label, goal, counts, failed, values, binary, scale, if_failed)
 
     def diverged(self, column: str) -> Mask:
@@ -216,13 +214,13 @@ class Data:
         flags = self.runs.get(column + DIVERGED)
         return np.zeros(len(self.runs), bool) if flags is None else flags.to_numpy(dtype=bool, na_value=False)
 
-    def _meaning(self, column: str) -> tuple[str, str, metric_names.Mode | None]:
+    def _meaning(self, column: str) -> tuple[str, str, Goal | None]:
         """A metric's name, label and goal. What the spec says of it replaces any guess."""
         intent, name = self.grid.intent, self.split(column)[1]
         label, goal = column, metric_names.better(name)
         if declared := intent.declared.get(column):
-            name = name if metric_names.kind_of(declared.key) == "other" else declared.key
-            label, goal = declared.label or column, declared.goal
+            name = name if metric_names.kind_of(declared["key"]) == "other" else declared["key"]
+            label, goal = declared["label"] or column, declared["goal"]
         return name, label, intent.search.goal if intent.search and intent.search.metric == column else goal
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from sweeps.errors import SweepError
-from sweeps.stats.design.intent import INDEX, PHASE, TRIAL, Intent, read_intent
+from sweeps.stats.design.intent import Intent, read_intent
 from sweeps.stats.intervals import Ints, Mask
+from sweeps.study import INDEX, PHASE, REPEATS, TRIAL, Study
 from sweeps.values import as_text, as_word, plain
 from sweeps.wording import suggest
 
@@ -119,7 +120,7 @@ def read_grid(headers: Sequence[Mapping[str, Any]], runs: pd.DataFrame) -> GridC
     shared: dict[str, tuple[str, ...]] = {}
     free: dict[str, None] = {}
     for header in headers:
-        grid = header["grid"]
+        grid: Study = header["grid"]
         own = {name: f"params.{c}" if joined and c == SWEEP else c for name, c in grid["columns"].items()}
         own = {name: column for name, column in own.items() if column in runs}
         columns |= own
@@ -139,7 +140,7 @@ def read_grid(headers: Sequence[Mapping[str, Any]], runs: pd.DataFrame) -> GridC
                 )
     references = [header["grid"]["reference"] for header in headers]
     intent = read_intent([header["grid"] for header in headers], columns)
-    in_rounds = bool(intent.until_clear and intent.until_clear.over_repeats)
+    in_rounds = bool(intent.until_clear and intent.until_clear["over"] == REPEATS)
     return GridColumns(
         axes=tuple(_with_hidden_axes(axes, list(free), runs, joined)),
         columns=columns,

@@ -2,35 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from sweeps.spec.parameter_names import default_role
-from sweeps.stats.design.metric_names import Mode, Scale
-
-TRIAL, PHASE, INDEX = "search.trial", "search.phase", "search.index"
-SEARCH, CONFIRM = "search", "confirm"
-REPEATS = "repeats"
-
-
-@dataclass(frozen=True)
-class Declared:
-    """An entry of `metrics:`."""
-
-    stage: str
-    key: str  # the logged or returned metric that it is made from
-    goal: Mode | None
-    label: str | None
-    scale: Scale | None
-    if_failed: float | None
-    is_extreme: bool  # whether it is the best of a run's own values, by `take: min` or `max`
+from sweeps.study import Goal, MetricRecord, SearchRecord, Study, UntilClearRecord
 
 
 @dataclass(frozen=True)
 class SearchColumns:
+    """The searches of one sweep or several, in terms of the columns of the table of runs."""
+
     space: dict[str, Mapping[str, Any]]  # by column
     overrides: tuple[str, ...]  # the columns that `confirm` gives another value
     metric: str | None  # a search that learns nothing from its trials needs none
-    goal: Mode | None
+    goal: Goal | None
     confirms: bool
     searches: int  # in each arm, at first
     stops_early: bool
@@ -45,62 +30,47 @@ class SearchColumns:
 
 
 @dataclass(frozen=True)
-class UntilClear:
-    metric: str
-    over_repeats: bool
-    margin: float | None
-    looks: int
-
-
-@dataclass(frozen=True)
 class Intent:
-    declared: dict[str, Declared]  # by column, in the spec's order
+    declared: dict[str, MetricRecord]  # by column, in the spec's order
     search: SearchColumns | None
-    until_clear: UntilClear | None
+    until_clear: UntilClearRecord | None
     roles: dict[str, str]  # by column: `seed`, `fold`, `task` or `factor`
 
     @property
     def metrics(self) -> list[str]:
         """The columns that the spec names as its metrics, in its order."""
-        aims = (aim.metric for aim in (self.search, self.until_clear) if aim and aim.metric)
-        return list(dict.fromkeys([*self.declared, *aims]))
+        aims = (self.search and self.search.metric, self.until_clear and self.until_clear["metric"])
+        return list(dict.fromkeys([*self.declared, *(aim for aim in aims if isinstance(aim, str))]))
 
 
-def read_intent(grids: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> Intent:
-    """Read the `grid` of each manifest. Of joined sweeps, the first that says a thing is followed."""
-    declared: dict[str, Declared] = {}
+def read_intent(studies: Sequence[Study], columns: Mapping[str, str]) -> Intent:
+    """Join the studies of several sweeps, in terms of these columns. The first that says a thing is followed."""
+    declared: dict[str, MetricRecord] = {}
     roles: dict[str, str] = {}
-    for grid in grids:
-        for said in grid.get("metrics", ()):
-            declared.setdefault(said["name"], _declared(said))
-        roles = _roles(grid) | roles
-    searches, untils = ([grid[key] for grid in grids if grid.get(key)] for key in ("search", "until_clear"))
-    until_clear = None
-    if untils:
-        looks = max(len(until["looks"]) for until in untils)
-        until_clear = UntilClear(
-            untils[0]["metric"], untils[0]["over"] == REPEATS, untils[0]["margin"], looks
-        )
+    for study in studies:
+        for metric in study.get("metrics", ()):
+            declared.setdefault(metric["name"], metric)
+        roles = _roles(study) | roles
+    searches = [study["search"] for study in studies if "search" in study]
+    untils = [study["until_clear"] for study in studies if "until_clear" in study]
+    until = untils[0] | {"looks": max((each["looks"] for each in untils), key=len)} if untils else None
     by_column = {column: roles.get(name) or default_role(name) for name, column in columns.items()}
-    return Intent(declared, _search(searches, columns) if searches else None, until_clear, by_column)
+    return Intent(declared, _search(searches, columns) if searches else None, until, by_column)
 
 
-def _declared(said: Mapping[str, Any]) -> Declared:
-    is_extreme = said.get("take") in ("min", "max") and said["goal"] in (None, said["take"])
-    meaning = said["goal"], said["label"], said.get("scale"), said.get("if_failed")
-    return Declared(said["stage"], said["key"], *meaning, is_extreme)
-
-
-def _roles(grid: Mapping[str, Any]) -> dict[str, str]:
+def _roles(study: Study) -> dict[str, str]:
     """Return the roles that do not follow from the names. A folder that recorded none shows them by its search."""
-    search, until = grid.get("search") or {}, grid.get("until_clear") or {}
-    drawn = [*search.get("pooled", ()), *filter(None, [until.get("over")])]
-    roles = dict.fromkeys(drawn, "seed")
+    search, roles = study.get("search", SearchRecord()), {}
+    for name in (
+        *search.get("pooled", ()),
+        *([study["until_clear"]["over"]] if "until_clear" in study else ()),
+    ):
+        roles[name] = "seed"
     roles |= dict.fromkeys([*search.get("arms", ()), *search.get("space", ())], "factor")
-    return roles | dict(grid.get("roles", {}))
+    return roles | study.get("roles", {})
 
 
-def _search(searches: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -> SearchColumns:
+def _search(searches: Sequence[SearchRecord], columns: Mapping[str, str]) -> SearchColumns:
     def by_column(values: Mapping[str, Any]) -> dict[str, Any]:
         return {columns[name]: value for name, value in values.items() if name in columns}
 
@@ -117,6 +87,8 @@ def _search(searches: Sequence[Mapping[str, Any]], columns: Mapping[str, str]) -
         sizes=[(by_column(arm), size) for arm, size in searches[0].get("sizes", ())],
         order=by_column(searches[0].get("order", {})),
         was_raised=any(
-            search[key] > then for search in searches for key, then in search.get("first_verdict", {}).items()
+            cast(int, search.get(key)) > then
+            for search in searches
+            for key, then in search.get("first_verdict", {}).items()
         ),
     )

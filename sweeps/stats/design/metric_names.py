@@ -4,11 +4,11 @@ import functools
 import re
 from typing import Literal
 
+from sweeps.metrics.steps import STEP_WORDS
 from sweeps.spec.parameter_names import words
+from sweeps.study import Goal, Scale
 
 Kind = Literal["time", "memory", "quality", "other"]
-Mode = Literal["min", "max"]
-Scale = Literal["ratio", "difference"]
 
 
 def _set(text: str) -> set[str]:
@@ -25,10 +25,9 @@ _SIZES = _set("params parameters weights flops macs")
 _PLAIN = _set("train val valid validation test eval mean avg average median final total top1")
 _PARITY = _set("abs rel diff difference tolerance atol rtol mismatch mismatches")
 _HELD_OUT = _set("test val valid validation eval heldout")
-_COUNTERS = _set("step steps epoch epochs iteration iter it batch round")
 _UNITS = _SECONDS.keys() | _MEMORY | {"latency"}
 _SPANS = _SECONDS.keys() | _set("second minute minutes min hour hours")
-_EFFORT = _SPANS | _COUNTERS | _set("iterations iters samples tokens episodes flops cost")
+_EFFORT = _SPANS | STEP_WORDS | _set("iterations iters samples tokens episodes flops cost")
 # What comes before a link is measured; what follows says when, or for each what.
 _UNTIL = _set("to until till before")
 _LINKS = _UNTIL | _set("per at when after of for on in with vs")
@@ -55,7 +54,7 @@ def is_counter(key: str) -> bool:
     """Whether it counts steps or epochs. Lightning's `train_loss_step` and `val_acc_epoch` do not."""
     said = words(key)
     measures = _QUALITY & set(said) and not _TARGETS & set(said)
-    return said[-1] in _COUNTERS and not measures and not {"per", "at", "to", "after"} & set(said)
+    return said[-1] in STEP_WORDS and not measures and not {"per", "at", "to", "after"} & set(said)
 
 
 def is_parity(metric: str) -> bool:
@@ -134,7 +133,7 @@ def unit_in_seconds(metric: str) -> float | None:
     return min((_SECONDS[word] for word in said if word in _SECONDS), default=None)
 
 
-def better(metric: str) -> Mode | None:
+def better(metric: str) -> Goal | None:
     """Which way is better, where the name leaves no doubt: `accuracy` does, `accuracy_drop` does not."""
     mode, said = _usual_direction(metric), words(metric)
     if mode is None or _AGAINST[mode] & set(said) or _PHRASES_AGAINST[mode].search(" ".join(said)):
@@ -142,7 +141,7 @@ def better(metric: str) -> Mode | None:
     return mode
 
 
-def _usual_direction(metric: str) -> Mode | None:
+def _usual_direction(metric: str) -> Goal | None:
     head, link, rest = _parts(metric)
     if head[-1] in _QUALITY:
         return "min" if head[-1] in _LOSSES else "max"

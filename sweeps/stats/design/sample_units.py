@@ -9,8 +9,8 @@ import pandas as pd
 
 from sweeps.stats.design.data import Data, Metric
 from sweeps.stats.design.grid_columns import SWEEP, distinct, first_rows, group_ids, joint_ids
-from sweeps.stats.design.intent import INDEX
 from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints, Margin, Mask, means
+from sweeps.study import INDEX, REPEATS
 
 Unit = Literal["search", "fold", "seed", "repeat", "setting"]
 
@@ -134,7 +134,7 @@ def _noise(data: Data, varying: list[str], of_searches: bool) -> tuple[Unit, lis
 def _repeats_are_alike(data: Data, metric: Metric, group: Ints, setting: Ints) -> Mask:
     """Return for each group whether its repeats draw nothing anew, and so are one sample."""
     until, size = data.grid.intent.until_clear, int(group.max(initial=-1)) + 1
-    if metric.is_cost or (until and until.over_repeats and until.metric == metric.column):
+    if metric.is_cost or (until and until["over"] == REPEATS and until["metric"] == metric.column):
         return np.zeros(size, dtype=bool)
     if metric.kind == "quality" and data.grid.seeded:
         return np.ones(size, dtype=bool)

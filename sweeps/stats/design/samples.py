@@ -11,10 +11,10 @@ import pandas as pd
 
 from sweeps.stats.design.data import Data, Metric, numbers
 from sweeps.stats.design.grid_columns import distinct, first_rows, group_ids, is_number, joint_ids, word
-from sweeps.stats.design.intent import INDEX
 from sweeps.stats.design.sample_units import Design, Values, design_of
 from sweeps.stats.intervals import Estimate, Floats, Ints, Mask, mean_of_samples, means
 from sweeps.status import Status
+from sweeps.study import INDEX
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Samples:
     def chances(self) -> Floats:
         """How many chances each group had to look good: the points that it was chosen from, at each look."""
         until, choices = self.data.grid.intent.until_clear, self.data.choices
-        chances = np.full(len(self), float(until.looks if until else 1))
+        chances = np.full(len(self), float(len(until["looks"]) if until else 1))
         if choices is not None:
             arms = first_rows(joint_ids(self.run_group, choices["arm"].to_numpy()))
             logs = np.bincount(self.run_group[arms], np.log(choices["tried"].to_numpy()[arms]))

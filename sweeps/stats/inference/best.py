@@ -9,13 +9,13 @@ import pandas as pd
 from sweeps.errors import SweepError
 from sweeps.stats.design.data import Data
 from sweeps.stats.design.grid_columns import Names, describe, first_rows, group_ids, row_of
-from sweeps.stats.design.intent import INDEX
 from sweeps.stats.design.samples import Samples, take_samples, with_tasks
 from sweeps.stats.findings import ADVICE, Finding, Table, spoiled_points, tabulate
 from sweeps.stats.inference.ranking import Ranking, goal_of, rank, standing
 from sweeps.stats.inference.summary import summarize_samples
 from sweeps.stats.inference.tuning import is_confirmation, reported
 from sweeps.stats.intervals import MIN_SAMPLES, Ints
+from sweeps.study import INDEX
 from sweeps.wording import and_more, counted
 
 # Every point is weighed against the winner, so these findings concern it wherever they are.

@@ -11,12 +11,12 @@ from sweeps.errors import SweepError
 from sweeps.stats.checks import check, no_spread, run_conditions, too_few
 from sweeps.stats.design.data import Data, Metric
 from sweeps.stats.design.grid_columns import Names, describe, distinct, first_rows, group_ids, row_of, select
-from sweeps.stats.design.intent import INDEX
 from sweeps.stats.design.samples import Samples, take_samples
 from sweeps.stats.findings import Finding, Table, flag, tabulate
 from sweeps.stats.inference.judging import Judgement, budgets, judge
 from sweeps.stats.inference.verdicts import NO_BASELINE
 from sweeps.stats.intervals import MIN_SAMPLES, Ints
+from sweeps.study import INDEX
 from sweeps.wording import counted
 
 

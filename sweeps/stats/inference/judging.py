@@ -45,7 +45,7 @@ def judge(
         tests = tests or int(
             (bases != NO_BASELINE).sum()
         )  # so that no verdict changes as others gain an interval
-        margin = until.margin if margin is None and until.metric == metric.column else margin
+        margin = until["margin"] if margin is None and until["metric"] == metric.column else margin
     enough = gaps.difference.fewest >= MIN_SAMPLES
     # Luck can favour a side only as far as that side had chances.
     comparisons = (tests or int((enough & ~gaps.flat).sum())) * np.max(

@@ -7,11 +7,11 @@ import pandas as pd
 
 from sweeps.stats.design.data import Data, Metric, numbers
 from sweeps.stats.design.grid_columns import describe, first_rows, group_ids, row_of
-from sweeps.stats.design.intent import INDEX, TRIAL
 from sweeps.stats.design.samples import take_samples
 from sweeps.stats.inference import tuning
 from sweeps.stats.inference.ranking import Standing, goal_of, standing
 from sweeps.stats.intervals import Floats, Ints
+from sweeps.study import INDEX, TRIAL
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import pandas as pd
 from sweeps.errors import SweepError
 from sweeps.stats.design.data import Data, numbers
 from sweeps.stats.design.grid_columns import Names, equals, first_rows, group_ids, is_number, word
-from sweeps.stats.design.intent import CONFIRM, INDEX, PHASE, TRIAL
 from sweeps.stats.design.samples import take_samples
 from sweeps.stats.inference.ranking import goal_of, standing
 from sweeps.stats.intervals import Ints, Mask
 from sweeps.status import Status
+from sweeps.study import CONFIRM, INDEX, PHASE, TRIAL
 
 EDGE = 0.05  # of a continuous range, at either end
 

@@ -17,9 +17,9 @@ def unclear_runs(data: Data) -> set[str]:
     """
     until = data.grid.intent.until_clear
     assert until is not None
-    data = tuned(data, until.metric)
+    data = tuned(data, until["metric"])
     baseline = comparison.default_baseline(data, None)
-    samples, groups, bases = comparison.match(data, data.metric(until.metric), baseline, None)
+    samples, groups, bases = comparison.match(data, data.metric(until["metric"]), baseline, None)
     judged, valued = judge(samples, groups, bases), samples.values.group
     needy = np.isin(groups, valued) & np.isin(bases, valued) & (bases != NO_BASELINE)
     needy &= (judged.columns["verdict"] == "unclear") & ~np.isin(judged.withheld, ["failed", "budgets"])

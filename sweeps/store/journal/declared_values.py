@@ -1,13 +1,12 @@
 """Declared metrics as the journal has them."""
 
-from typing import Any
-
 from sweeps.metrics.declared import Taken
 from sweeps.store.journal.state import Attempt, State
+from sweeps.study import MetricRecord
 
 
-def declarations(state: State) -> list[dict[str, Any]]:
-    """Those of the latest launch, each as `Declared.described` gave it."""
+def declarations(state: State) -> list[MetricRecord]:
+    """Return the metrics that the latest launch declared."""
     return list(state.launches[-1]["grid"].get("metrics", ())) if state.launches else []
 
 

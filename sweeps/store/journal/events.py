@@ -9,6 +9,8 @@ do not know. A line that would be misread without something has `needs`, a list 
 
 from typing import Any, Literal, TypedDict, get_args
 
+from sweeps.study import LaunchLine
+
 FORMAT = 2  # which this release writes, and the newest that it reads
 
 
@@ -18,17 +20,6 @@ class Format(TypedDict):
     event: Literal["format"]
     format: int
     sweep_id: str
-
-
-class Launch(TypedDict):
-    event: Literal["launch"]
-    time: float
-    holder: dict[str, Any]  # the launcher's process
-    name: str
-    spec: dict[str, Any]
-    provenance: dict[str, Any]
-    definitions: dict[str, dict[str, Any]]  # each stage's keys, by their digest
-    grid: dict[str, Any]
 
 
 class _RunsOptions(TypedDict, total=False):
@@ -166,7 +157,7 @@ class Finish(TypedDict):
 
 Event = (
     Format
-    | Launch
+    | LaunchLine
     | Runs
     | Draw
     | NodeHardware

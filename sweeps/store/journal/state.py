@@ -2,12 +2,13 @@
 
 import sys
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sweeps.redaction import EventFilter
 from sweeps.status import Status
 from sweeps.store.journal import events
 from sweeps.store.journal.events import Event
+from sweeps.study import INDEX, PHASE, TRIAL, Launch, LaunchLine
 
 ABANDONED = "the launcher ended while this attempt was under way"
 
@@ -40,8 +41,7 @@ class RunRow(NamedTuple):
     @property
     def place_in_search(self) -> dict[str, Any]:
         """By the names of the columns; empty outside a search."""
-        place = {"search.index": self.search_index, "search.trial": self.trial, "search.phase": self.phase}
-        return place if self.phase else {}
+        return {INDEX: self.search_index, TRIAL: self.trial, PHASE: self.phase} if self.phase else {}
 
     def key(self, stage: str) -> str:
         return job_key(self.shared.get(stage, self.id), stage)
@@ -142,7 +142,7 @@ class State:
     format: int = events.FORMAT
     size: int = 0  # bytes of the journal that this reflects
     damaged: list[int] = field(default_factory=list)  # where the lines start that could not be read
-    launches: list[dict[str, Any]] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)
     code: dict[str, dict[str, str]] = field(default_factory=dict)  # digest -> path -> fingerprint
@@ -206,14 +206,14 @@ class State:
     def _format(self, event: events.Format) -> None:
         self.sweep_id, self.format = event["sweep_id"], int(event["format"])
 
-    def _launch(self, event: events.Launch) -> None:
+    def _launch(self, event: LaunchLine) -> None:
         self.definitions.update(event["definitions"])
-        self.launches.append({**event, "last_seen": event["time"], "finished": None})
+        self.launches.append(cast(Launch, {**event, "last_seen": event["time"], "finished": None}))
 
     def _seen(self, time: float) -> None:
         """Note that a launch was alive. If none is under way, its line is lost, and nothing is known of it."""
         if not self.launches or self.launches[-1]["finished"]:
-            self.launches.append({**_UNKNOWN_LAUNCH, "time": time, "finished": None})
+            self.launches.append(cast(Launch, {**_UNKNOWN_LAUNCH, "time": time, "finished": None}))
         self.launches[-1]["last_seen"] = time
 
     def _runs(self, event: events.Runs) -> None:

@@ -2,16 +2,15 @@
 
 import itertools
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from sweeps.store.journal.declared_values import declarations, value_of
 from sweeps.store.journal.state import Attempt, Replica, RunRow, State
 from sweeps.store.tables.columns import array_of, column_names, text_array, typed_array
+from sweeps.study import INDEX, PHASE, RUN_COLUMNS, SEARCH_COLUMNS, STAGE_FACTS, TRIAL, MetricRecord
 
-_RUN_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error")
-_STAGE_COLUMNS = ("wall_seconds", "returncode", "node", "device")
 _BATCH_ROWS = 10_000
 
 
@@ -34,12 +33,12 @@ def _stages_of(runs: list[RunRow]) -> list[str]:
 
 
 def _built_in(stages: list[str]) -> set[str]:
-    return {*_RUN_COLUMNS, *(f"{stage}.{name}" for stage in stages for name in _STAGE_COLUMNS)}
+    return {*RUN_COLUMNS, *(f"{stage}.{name}" for stage in stages for name in ("wall_seconds", *STAGE_FACTS))}
 
 
 def parameter_columns(runs: list[RunRow]) -> dict[str, str]:
     names = dict.fromkeys(name for run in runs for name in run.params)
-    search = ("search.index", "search.trial", "search.phase") if _is_search(runs) else ()
+    search = SEARCH_COLUMNS if _is_search(runs) else ()
     return column_names(names, {*_built_in(_stages_of(runs)), *search}, "params.")
 
 
@@ -56,11 +55,9 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
         "status": text_array([status for status, _ in outcomes]),
     }
     if _is_search(runs):
-        columns["search.index"] = pa.array(
-            [run.search_index if run.phase else None for run in runs], pa.int64()
-        )
-        columns["search.trial"] = pa.array([run.trial for run in runs], pa.int64())
-        columns["search.phase"] = text_array([run.phase for run in runs])
+        columns[INDEX] = pa.array([run.search_index if run.phase else None for run in runs], pa.int64())
+        columns[TRIAL] = pa.array([run.trial for run in runs], pa.int64())
+        columns[PHASE] = text_array([run.phase for run in runs])
     for name, column in parameter_columns(runs).items():
         columns[column] = typed_array([run.params.get(name) for run in runs])
     stages = _stages_of(runs)
@@ -76,7 +73,7 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
 
 
 def _declared_columns(
-    state: State, runs: list[RunRow], declared: dict[str, Any], taken: Collection[str]
+    state: State, runs: list[RunRow], declared: MetricRecord, taken: Collection[str]
 ) -> dict[str, pa.Array]:
     """A run that has left the grid may have a parameter of the same name."""
     name = column_names([declared["name"]], taken, "metrics.")[declared["name"]]

@@ -11,7 +11,7 @@ from unittest import mock
 
 from harness import jobs, workplace
 from sweeps.backends.base import Backend, Ended, NodeJoined
-from sweeps.cli.view import QuietEndView
+from sweeps.cli.terminal_view import QuietEndView
 from sweeps.engine.launch import run_sweep
 from sweeps.engine.options import Options
 from sweeps.engine.prepare.launch_code import LaunchCode
@@ -20,6 +20,7 @@ from sweeps.node.hardware import describe
 from sweeps.schedule.ledger import Node
 from sweeps.spec.load import load_plan
 from sweeps.status import Status
+from sweeps.store.journal.state import State
 
 ATTEMPTS = 20_000
 
@@ -81,7 +82,7 @@ def code(folder: Path) -> None:
             seconds, before = time.perf_counter() - began, size
             size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
             began = time.perf_counter()
-            kept.freeze()
+            kept.freeze(plan, State())
             frozen = time.perf_counter() - began
         print(
             f"1,000 files, {turn}: kept in {seconds:.2f} s, {size - before:,} new bytes; frozen in {frozen:.2f} s"

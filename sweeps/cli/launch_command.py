@@ -123,7 +123,7 @@ def launch(
 
     Exit status: 0 every run asked for is ok; 1 some are not; 2 nothing was started; 129, 130, 143 interrupted.
     """
-    from sweeps.cli.view import TerminalView
+    from sweeps.cli.terminal_view import TerminalView
     from sweeps.engine.prepare.preview import Preview
     from sweeps.spec.overrides import parse_pairs
 
@@ -170,7 +170,7 @@ def debug(
     ] = None,
 ) -> None:
     """Execute one run in the foreground, without Ray, so that breakpoint() works."""
-    from sweeps.cli.view import DebugView
+    from sweeps.cli.terminal_view import DebugView
     from sweeps.engine.debug import debug
     from sweeps.engine.prepare.preview import Preview
     from sweeps.plan.source import with_first_draws

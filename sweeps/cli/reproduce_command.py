@@ -33,7 +33,7 @@ def reproduce(
 
     Exit status: 0 if it ran, whatever the numbers.
     """
-    from sweeps.cli.view import QuietEndView
+    from sweeps.cli.terminal_view import QuietEndView
     from sweeps.engine.launch import launch
     from sweeps.engine.options import Options
     from sweeps.engine.reproduce import find_original, plan_for

@@ -75,7 +75,7 @@ def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
         "fixed": {name: given[name] for name in _FIXED if given[name]},
     }
     try:
-        view.say("\n".join(requests.ask(folder, body)))
+        terminal_view.say("\n".join(requests.ask(folder, body)))
     except requests.NoLaunch:
         _await_end(folder, lock.SILENCE_SECONDS)  # it may be writing its last files
         return False
@@ -86,7 +86,7 @@ def watch_launch(folder: Path, console: Console) -> None:
     """Show the launch's live view for as long as there is a launch."""
     from rich.live import Live
 
-    from sweeps.cli import view
+    from sweeps.cli import terminal_view
     from sweeps.engine.control.progress import LiveStatus
     from sweeps.store import requests
 
@@ -99,8 +99,12 @@ def watch_launch(folder: Path, console: Console) -> None:
     if console.is_terminal:
         with Live(console=console, transient=True, auto_refresh=False) as live:
             for status in statuses(1):
-                live.update(view.display(status), refresh=True)
+                live.update(terminal_view.display(status), refresh=True)
         return
     for status in statuses(5):
-        lines = [view.counts_in(status), *map("  ".join, view.rows_in(status)), *status.notes]
+        lines = [
+            terminal_view.counts_in(status),
+            *map("  ".join, terminal_view.rows_in(status)),
+            *status.notes,
+        ]
         say(console, "\n".join(lines) + "\n")

@@ -102,7 +102,7 @@ class Launches(RuleBasedStateMachine):
         state = self.sim.replayed()
         assert {key for key in self.sim.jobs if state.outcome(key)[0] == Status.OK} == self.sim.succeeded
         assert state.jobs == self.sim.state.jobs
-        assert self.sim.controller.progress.left.total() == len(self.sim.controller.scheduler.unfinished)
+        assert self.sim.controller.progress.left.total() == len(self.sim.controller.unfinished)
 
     def teardown(self):
         """From wherever it is, it finishes once the nodes are back and nothing more goes wrong."""

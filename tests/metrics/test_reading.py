@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shutil
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -11,7 +10,7 @@ import pytest
 import sweeps
 from support.clusters import Cluster
 from support.launches import ROOT, sweeps_command, write
-from sweeps.engine.runtime.live_rows import LiveRows
+from sweeps.engine.runtime.live_rows import follow
 from sweeps.spec.load import load_plan
 from sweeps.store.journal.journal_file import replay
 from sweeps.store.rows.logged import job_rows
@@ -163,15 +162,10 @@ def test_rows_of_all_three_kinds_are_there_while_the_stage_runs(start, tmp_path)
     so_far = running.results.metrics
 
     async def first_rows():
-        posted, state = asyncio.Queue(), replay(running.dir)
-        controller = SimpleNamespace(plan=load_plan(tmp_path / "spec.yaml"))
-        shell = SimpleNamespace(
-            folder=running.dir,
-            journal=SimpleNamespace(state=state),
-            controller=controller,
-            post=posted.put_nowait,
+        posted, metrics = asyncio.Queue(), load_plan(tmp_path / "spec.yaml").metrics
+        watching = asyncio.create_task(
+            follow(running.dir, replay(running.dir), metrics, posted.put_nowait, 0.01)
         )
-        watching = asyncio.create_task(LiveRows(0.01).run(shell))
         return await asyncio.wait_for(posted.get(), 60), watching
 
     rows = asyncio.run(first_rows())[0]

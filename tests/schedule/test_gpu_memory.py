@@ -152,7 +152,7 @@ def test_the_hint_to_share_comes_only_where_sharing_would_help():
         launch = sweep(runs, [machine("a", 8, 40)], **{"gpus": 1, **stage})
         while launch.running:
             launch.end(next(iter(launch.running)), peak_gpu_bytes=peak, gpu_busy=busy)
-        return list(launch.controller.placement.hints.given())
+        return list(launch.controller.hints())
 
     (hint,) = hints()
     assert "busy 10% of the time, and took at most 1.0 GiB" in hint and "gpu_memory: auto" in hint

@@ -85,11 +85,11 @@ def test_points_under_way_are_not_piled_on(plan, method):
     def spread(remembers):
         planned = plan({"x": UNIT, "y": UNIT}, method=method, trials=40)
         searched = Searched(planned, lambda p: math.dist(p.values(), (0.3, 0.6))).search(most=ended)
-        arm, points = searched.source.arms[0], []
+        arm, points = (source := searched.source).arms[0], []
         for number in range(ended, ended + under_way):
             points.append(arm.draws.next(number, arm.trials, set()))
             if remembers:
-                searched.source.add_trial(arm, points[-1])
+                source.add_trial(arm, points[-1])
         return sum(min(math.dist(a.values(), b.values()) for b in points if b is not a) for a in points)
 
     ended, under_way = (10, 2) if method == "gp" else (20, 16)
@@ -148,7 +148,7 @@ def test_winners_are_confirmed_on_fresh_seeds_and_a_former_winner_leaves(plan):
         )
 
     first = Searched(planned(2), lambda p: p["x"]).search()
-    added = first.apply(first.source.confirm(first.source.arms)).added
+    added = [row for row in first.state.grid if row.phase == "confirm"]
     assert [(run.params["arm"], run.params["seed"]) for run in added] == [
         *zip("abbaab", [7, 7, 8, 8, 9, 9], strict=True)
     ]
@@ -156,11 +156,14 @@ def test_winners_are_confirmed_on_fresh_seeds_and_a_former_winner_leaves(plan):
         (min(p["x"] for p in half), 5) for half in (first.points[:2], first.points[2:])
     }
     same = Searched(planned(2), lambda p: p["x"], first.state)
-    assert not same.source.unconfirmed(same.source.arms) and len({run.name for run in same.plan.runs}) == 14
+    assert (
+        not (source := same.source).unconfirmed(source.arms)
+        and len({run.name for run in same.plan.runs}) == 14
+    )
 
-    more = Searched(planned(30), lambda p: p["x"], first.state).search()
+    more = Searched(planned(30), lambda p: p["x"], first.state).search(most=29)
     assert {row.phase for row in more.state.grid} == {"search"} and len(more.state.former) == 6
-    more.apply(more.source.confirm(more.source.arms))
+    more.search()
     assert {row.trial for row in more.state.grid if row.phase == "confirm"} == {
         arm.winner.number for arm in more.source.arms
     }
@@ -178,9 +181,7 @@ def test_samples_grow_by_looks_and_a_baseline_only_as_far_as_needed():
     for unclear, counts in (("ab", [6, 6, 3]), ("ac", [6, 6, 6]), ("ac", [14, 6, 14]), ("ac", [14, 6, 14])):
         launch = Searched(planned, state=state)
         state = launch.state
-        launch.apply(
-            launch.source.add_samples({row.id for row in state.grid if row.params["arm"] in unclear})
-        )
+        launch.look({row.id for row in state.grid if row.params["arm"] in unclear})
         assert [sum(row.params["arm"] == arm for row in state.grid) for arm in "abc"] == counts
     by_id = {row.id: row.params for row in state.grid}
     assert all(by_id[row.reference] == row.params | {"arm": "a"} for row in state.grid)

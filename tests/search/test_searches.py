@@ -18,7 +18,7 @@ FRESH = {"seed": [100, 101, 102]}
 def finished(plan):
     def finished(spec=ARMS, state=None, **keys):
         keys = {"method": "random", "trials": 3, "confirm": FRESH} | keys
-        return Searched(plan(X, spec, **keys), lambda point: point["x"], state).finish()
+        return Searched(plan(X, spec, **keys), lambda point: point["x"], state).search()
 
     return finished
 
@@ -95,8 +95,8 @@ def test_until_clear_adds_whole_searches_to_the_unclear_arms(finished):
     }  # fmt: skip
     for count in (10, 20, 20):
         unclear = {run.id for run in searched.source.runs if run.params["arm"] != "c"}
-        searched.apply(searched.source.add_samples(unclear))
-        searched = Searched(searched.plan, searched.function, searched.state).finish()  # as after a kill
+        searched.look(unclear)
+        searched = Searched(searched.plan, searched.function, searched.state).search()  # as after a kill
         arms = [arm.choice["arm"] for arm in searched.source.arms if arm.confirmed and len(arm.trials) == 3]
         assert [arms.count(arm) for arm in "abc"] == [count, count, 5]
 

@@ -16,7 +16,7 @@ _FORKS.set_forkserver_preload(
         "sweeps.__main__",
         *(
             f"sweeps.cli.{name}"
-            for name in ("app", "launch_command", "view", "detach", "status_command", "analysis")
+            for name in ("app", "launch_command", "terminal_view", "detach", "status_command", "analysis")
         ),
         "sweeps.report.results",
         "sweeps.report.headline",

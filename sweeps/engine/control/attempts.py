@@ -1,6 +1,5 @@
 """The journal's lines for an attempt's start and end."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import fields
@@ -40,7 +39,7 @@ class StartLines:
     def line_for(self, job: Job, allocations: list[Allocation], now: float) -> events.Start:
         history, stage = self.state.jobs.get(job.key), job.stage.name
         if history and history.attempts:
-            number, home = history.attempts[-1].number + 1, os.path.dirname(history.attempts[-1].checkpoint)
+            number, home = history.attempts[-1].number + 1, history.attempts[-1].checkpoint.rpartition("/")[0]
         else:
             number, home = 1, layout.run_folder(job.unit.name, job.unit.id, shared=job.stage.per is not None)
         # A folder that the journal does not know, as after a power cut, is never written into.

@@ -105,7 +105,7 @@ class TerminalView:
         return "".join(f"\n    {line[:500]}" for line in lines) + f"\n    log: {short_path(log)}"
 
     def results(self, folder: Path) -> None:
-        from sweeps.cli.status_command import print_results
+        from sweeps.cli.results_table import print_results
         from sweeps.store.snapshot import Snapshot
 
         self.say("")

@@ -75,7 +75,7 @@ def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
         "fixed": {name: given[name] for name in _FIXED if given[name]},
     }
     try:
-        terminal_view.say("\n".join(requests.ask(folder, body)))
+        view.say("\n".join(requests.ask(folder, body)))
     except requests.NoLaunch:
         _await_end(folder, lock.SILENCE_SECONDS)  # it may be writing its last files
         return False

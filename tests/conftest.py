@@ -29,6 +29,14 @@ def pytest_xdist_auto_num_workers():
     return min(len(os.sched_getaffinity(0)), 4) if ISOLATED_AS_ROOT else 0
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The cases on the shared cluster are slow, as it has to start first."""
+    for item in items:
+        if "[cluster]" in item.name or "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def isolated_as_root():
     if not ISOLATED_AS_ROOT:

@@ -10,6 +10,7 @@ from support.launches import write
 from sweeps.node.attempt import AttemptRequest
 
 
+@pytest.mark.slow
 def test_the_embedded_ray_fills_each_gpu_of_a_mask_by_its_own_size(launch, tmp_path):
     cards = (
         "echo 'GPU-a, 580.1, 4096, Small'; echo 'GPU-b, 580.1, 1024, Tiny'; echo 'GPU-c, 580.1, 12288, Large'"

@@ -14,7 +14,7 @@ from support.clusters import RAY, Cluster
 from support.launches import write
 from support.processes import eventually, family, free_port
 
-pytestmark = pytest.mark.xdist_group("elastic")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("elastic")]
 
 HEAD_ID = "f" * 51 + "00000"  # by which that provider knows the head
 CONFIG = {

@@ -18,7 +18,7 @@ from support.launches import ROOT, write
 from support.processes import eventually, family, free_port, kill_family
 
 FAR = "127.0.0.3"
-pytestmark = pytest.mark.xdist_group("nodes")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("nodes")]
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,8 @@ from support.processes import family, is_alive
 from sweeps.backends.ray.startup import embedded
 from sweeps.errors import SweepError
 
+pytestmark = pytest.mark.slow
+
 # Every Python process of the Ray imports this first. The keeper does what the next line of `script` says.
 MISCHIEF = """
     import os, pathlib, subprocess, sys, time

@@ -46,6 +46,7 @@ def test_an_interrupt_stops_the_stages_and_writes_the_tables(start, tmp_path, si
     assert not any(map(is_alive, waiting_pids(tmp_path))) and "Traceback" not in running.output
 
 
+@pytest.mark.slow
 def test_killing_the_launcher_leaves_no_process_and_loses_no_work(start, launch, tmp_path):
     write(tmp_path, {"wait.py": WAITING})
     spec = """
@@ -69,6 +70,7 @@ def test_killing_the_launcher_leaves_no_process_and_loses_no_work(start, launch,
     assert resumed.code == 0 and resumed.executed == ["how=deaf:audit"]
 
 
+@pytest.mark.slow
 def test_a_stage_whose_worker_or_fork_server_dies_is_lost_and_tried_again(start, tmp_path):
     write(tmp_path, {"wait.py": WAITING})
     running = start("stages:\n  work: {command: python wait.py deaf, grace: 1s}\n", on="embedded")
@@ -90,6 +92,7 @@ def test_a_stage_whose_worker_or_fork_server_dies_is_lost_and_tried_again(start,
     assert not any(map(is_alive, seen))
 
 
+@pytest.mark.slow
 def test_the_embedded_ray_keeps_to_loopback_and_the_launchers_cores(start, tmp_path):
     if not shutil.which("strace"):
         pytest.skip("needs strace")
@@ -118,6 +121,7 @@ def test_the_embedded_ray_keeps_to_loopback_and_the_launchers_cores(start, tmp_p
     assert not any(token in path.read_bytes() for path in done.dir.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_long_tmpdir_is_the_stages_own_and_the_dashboard_leaves_nothing_in_it(launch, tmp_path):
     temporary = tmp_path / ("t" * 100)
     temporary.mkdir()
@@ -165,6 +169,7 @@ def test_a_sweep_goes_on_when_its_output_closes(launch):
     assert done.code == 0 and list(done.results.runs.status) == ["ok"] * 3
 
 
+@pytest.mark.slow
 def test_what_stands_in_for_linux_calls_on_macos_runs_a_sweep(launch, tmp_path):
     code = """
         import pathlib, subprocess, time
@@ -180,6 +185,7 @@ def test_what_stands_in_for_linux_calls_on_macos_runs_a_sweep(launch, tmp_path):
     assert len(waiting_pids(tmp_path)) == 2 and not any(map(is_alive, waiting_pids(tmp_path)))
 
 
+@pytest.mark.slow
 def test_stages_outlast_a_frozen_head_and_a_suspended_launcher(start, tmp_path):
     spec = """
         grid: {file: [early, late, .]}
@@ -223,6 +229,7 @@ def test_a_full_temporary_folder_is_named_before_anything_starts(launch, tmp_pat
     assert refused.code == 2 and f"{temporary} has only 65 kB of space left" in refused.output
 
 
+@pytest.mark.slow
 def test_under_ray_job_stop_the_record_is_whole_within_its_allowance(start, tmp_path):
     write(tmp_path, {"wait.py": WAITING})
     running = start(
@@ -247,6 +254,7 @@ def test_an_unexpected_error_says_where_the_details_are(launch, tmp_path):
     assert "work.1 starts on" in log and "ZeroDivisionError" in log and "in end_events" in log
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_tables_that_take_long_to_the_next_launch(start, launch, tmp_path):
     """They take long here because the second stage puts a pipe in place of the first one's rows."""
     spec = """

@@ -10,7 +10,7 @@ from support.hosts import Hosts
 from support.launches import sweeps_command, write
 from support.processes import eventually
 
-pytestmark = pytest.mark.xdist_group("hosts")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hosts")]
 
 # It saves at every step, and once more at SIGTERM, so the last save shows whether it had its grace.
 TRAIN = """

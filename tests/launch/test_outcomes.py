@@ -96,7 +96,7 @@ def test_the_record_holds_times_memory_and_provenance_but_no_secrets(launch, tmp
     commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
     assert manifest["provenance"]["git"] == {"commit": commit, "dirty": False}
     assert manifest["provenance"]["nodes"][train.node]["cores"] >= 1
-    assert manifest["format"] == 1 and manifest["finished_utc"] and manifest["wall_seconds"] > train.seconds
+    assert manifest["format"] == 2 and manifest["finished_utc"] and manifest["wall_seconds"] > train.seconds
     stage = manifest["records"][0]["stages"][0]
     assert {key: stage[key] for key in ("stage", "gpu", "returncode", "seconds")} == {
         "stage": "train", "gpu": None, "returncode": 0, "seconds": train.seconds,
@@ -108,6 +108,7 @@ def test_the_record_holds_times_memory_and_provenance_but_no_secrets(launch, tmp
     assert not any(b"hunter2" in path.read_bytes() for path in done.dir.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_a_deaf_stage_alone_and_retries_go_on_from_the_checkpoint(launch, tmp_path):
     code = """
         import signal, sys, time, sweeps
@@ -213,6 +214,7 @@ def test_floods_bad_bytes_and_broken_metrics_cost_a_warning_and_no_memory(start,
     assert 50_000 < peak < 600_000 and results.runs["peak.kb"].item() < 100_000
 
 
+@pytest.mark.slow
 def test_a_slow_summary_outlasts_rays_patience_with_a_head_that_has_ended(launch, tmp_path):
     write(
         tmp_path, {"slow.py": "import time\ndef summarize(results):\n    time.sleep(8)\n    return {'n': 1}"}

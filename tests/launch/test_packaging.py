@@ -15,7 +15,7 @@ from packaging.version import Version
 import sweeps
 from support.launches import ROOT, write
 
-pytestmark = pytest.mark.xdist_group("wheel")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheel")]
 
 
 @pytest.fixture(scope="module")

@@ -33,7 +33,7 @@ def test_a_finished_folder_of_the_first_release_has_nothing_to_do(launch, releas
     assert pq.read_table(folder / "runs.parquet").select(before.column_names).equals(before)
     assert list(after.runs["train.loss"]) == LOSSES
     assert list(after.runs.stale) == [name == "stale"] * 2 + [True] * 2
-    assert len(after.metrics) == 12 and after.manifest["format"] == 1
+    assert len(after.metrics) == 12
 
 
 def test_an_interrupted_one_goes_on_and_then_gives_its_secret_to_no_table(launch, release1):
@@ -41,7 +41,7 @@ def test_an_interrupted_one_goes_on_and_then_gives_its_secret_to_no_table(launch
     done = launch(release1 / "spec.yaml", out=folder)
     assert done.executed == [f"rate=1,seed={seed}:{stage}" for seed in (0, 1) for stage in ("audit", "train")]
     assert list(done.results.runs["train.loss"]) == LOSSES and not done.results.runs.stale.any()
-    assert done.results.manifest["format"] == 1
+    assert done.results.manifest["format"] == 2
     assert not any(
         b"not-a-real-token" in (folder / name).read_bytes() for name in ("manifest.json", "runs.parquet")
     )

@@ -68,6 +68,7 @@ def project(tmp_path):
         kill_family(project.pid)
 
 
+@pytest.mark.slow
 def test_the_whole_story_on_real_ray(project, cluster, tmp_path):
     project.env = os.environ | cluster.env | {"RAY_ADDRESS": cluster.address, "SWEEPS_TEST_NO_REPORT": "1"}
     assert "sweeps status results/spec --watch" in project.run("launch spec.yaml --detach --freeze")

@@ -43,7 +43,7 @@ def spec_with(metrics=None, **keys):
 def test_a_change_to_what_is_read_runs_nothing_again(launch, tmp_path):
     write(tmp_path, {"stages.py": STAGES})
     first = launch(spec_with(parse=[LOSS, SIZE]))
-    assert first.code == 0 and first.results.manifest["format"] == 1
+    assert first.code == 0 and first.results.manifest["format"] == 2
 
     best = {"best": {"of": "train.loss", "take": "min", "goal": "min"}, "typo": {"of": "train.los"}}
     best["score"] = {"of": "ignores.score", "at": "best"}
@@ -186,6 +186,7 @@ def test_rows_of_all_three_kinds_are_there_while_the_stage_runs(start, tmp_path)
     )
 
 
+@pytest.mark.slow
 def test_rows_come_from_a_node_without_our_files_while_it_runs(start, isolated_as_root, tmp_path):
     spec = live_spec(tmp_path).replace("read: a.csv", "read: a.csv\n            collect: nothing")
     with Cluster("--num-cpus=0", "--num-gpus=0", several_nodes=True) as cluster:

@@ -69,6 +69,7 @@ METRICS = {
 }
 
 
+@pytest.mark.slow
 def test_each_way_of_logging_under_kills_at_random_steps(launch, tmp_path):
     write(tmp_path, {"train.py": TRAIN})
     spec = {"grid": {"way": WAYS, "seed": [0, 1, 2, 3]}, "stages": {"t": STAGE}, "metrics": METRICS}

@@ -11,6 +11,8 @@ import yaml
 
 from models.transformer import Forecaster
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 RUNGS = ["s0", "s1", "s2", "s3", "s4", "s5"]
 

@@ -16,7 +16,7 @@ import sweeps
 from sweeps.report.folders import Folders
 from sweeps.report.headline import for_headline, headline
 
-pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")]
 NOISE_AXES = [{"seed": 1}, {"seed": 2}, {"seed": 5}, {"fold": 4, "seed": 2}, {"data_seed": 3, "init_seed": 3}]
 
 

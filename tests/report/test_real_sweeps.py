@@ -44,6 +44,7 @@ def test_the_notebook_is_stored_without_outputs():
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
 
 
+@pytest.mark.slow
 def test_the_notebook_and_the_manual_work_on_the_default_sweep(launch, tmp_path, monkeypatch):
     smaller = ["--set", "depth=[1]", "--set", "replicas=[1]", "--set", "epochs=2"]
     done = launch(ROOT / "grid.yaml", *smaller, out=tmp_path / "results" / "grid", report=True)

@@ -138,26 +138,34 @@ def test_lines_that_another_launch_wrote_are_never_cut_off_or_mixed_with_ours(tm
     assert (tmp_path / "journal.jsonl").read_bytes() == written
 
 
-def test_new_fields_of_a_replica_stay_where_the_first_release_passes_over_them(sweep_in, tmp_path):
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_replicas_fields_are_read_also_where_earlier_releases_kept_them_apart(sweep_in, tmp_path, apart):
     sweep = sweep_in(tmp_path, 1)
     sweep.run(0, [{"x": 1}], cpu_wait_seconds=0.5, paused_seconds=60.0, of_a_later_release=1)
     sweep.finish()
     written = [json.loads(line) for line in (tmp_path / "journal.jsonl").read_text().splitlines()]
-    assert written[0]["format"] == 1
-    assert written[-2]["replicas"] == [{"status": "ok", "returncode": 0, "logged": {"x": ["int"]}}]
+    assert written[0]["format"] == 2
+    if apart:
+        replica = written[-2]["replicas"][0]
+        written[-2]["more"] = [
+            {key: replica.pop(key) for key in ("cpu_wait_seconds", "paused_seconds", "rows")}
+        ]
+        sweep.state.size = (tmp_path / "journal.jsonl").write_text(
+            "".join(json.dumps(e) + "\n" for e in written)
+        )
     assert replay(tmp_path) == sweep.state and sweep.state.last("r0/s").replicas[0].rows == 1
     stages = Snapshot(tmp_path).stages.to_pylist()
     assert (stages[0]["cpu_wait_seconds"], stages[0]["paused_seconds"]) == (0.5, 60)
 
 
-def test_the_format_is_raised_by_the_first_line_that_needs_it(format1, tmp_path):
+def test_the_format_is_raised_by_the_first_line_that_is_written(format1, tmp_path):
     folder, told = shutil.copytree(format1 / "out", tmp_path / "out"), []
     before = (folder / "journal.jsonl").read_bytes()
     journal = Journal(folder, replay(folder), told.append)
-    journal.write({**NODE, "later": 1})
+    journal.write()
     assert not told and (folder / "journal.jsonl").read_bytes().startswith(before)
     for _ in range(2):
-        journal.write({**NODE, "needs": ["node.hardware"]})
+        journal.write(NODE)
     journal.close()
     assert len(told) == 1 and "format 2" in told[0]
     assert (folder / "journal.jsonl").read_bytes().startswith(before.replace(b'"format":1', b'"format":2'))

@@ -24,8 +24,8 @@ def write(folder, files):
 
 
 def sweeps_command(*arguments, cwd=None, **options):
-    if not options:
-        return warm.run(arguments, cwd)
+    if options in ({}, {"env": os.environ | LOCAL}):
+        return warm.run(arguments, options.get("env", os.environ), cwd)
     command = [sys.executable, "-m", "sweeps", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
 

@@ -66,10 +66,10 @@ class WarmProcess:
             os.kill(self.pid, signum)
 
 
-def run(arguments, cwd=None):
+def run(arguments, environment, cwd=None):
     """Run the command to its end, and return what `subprocess.run` would."""
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
-        process = WarmProcess(arguments, os.environ, cwd or os.getcwd(), [out.name, err.name])
+        process = WarmProcess(arguments, environment, cwd or os.getcwd(), [out.name, err.name])
         try:
             return subprocess.CompletedProcess(process.args, process.wait(300), out.read(), err.read())
         finally:

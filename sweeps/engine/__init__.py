@@ -1,1 +1,1 @@
-"""One launch: a `Controller` that decides, and a `Shell` that does the waiting and the writing for it."""
+"""One launch: a `Controller` that decides, and an `EventLoop` that does the waiting and the writing for it."""

@@ -28,8 +28,9 @@ _STILL_WRITING = (
 
 
 def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], None] | None = None) -> int:
-    """Returns the exit status; raises SweepError if nothing was started. `under_way` is called once that is past.
+    """Run a sweep and return the exit status, or raise SweepError if nothing was started.
 
+    `under_way` is called once the launch can no longer be refused.
     It takes over this process's signals and environment, and Ray's threads stay: exit afterwards.
     """
     folder = options.results_folder(plan)
@@ -97,7 +98,7 @@ def run_sweep(
 
 
 def _users_environment() -> dict[str, str]:
-    """As it is before Ray is set up."""
+    """Return the environment for stages. Call it before Ray is set up, which changes it."""
     environment = dict(os.environ)
     if paths := environment.get("PYTHONPATH"):  # stages start in another folder
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))

@@ -89,7 +89,7 @@ def plan_for(original: Original, folder: Path, state: State, options: Options, v
 
 
 def _project_of(pin: Pin, folder: Path, view: View) -> Path:
-    """Where it was, or where it would be if it has moved along with the results; else an empty folder."""
+    """Return the project's folder: where it has moved with the results, or where it was, or else an empty one."""
     was, beside = pin.launch["provenance"]["kept"]["project"]
     version, moved = pin.store.version(pin.launch), Path(os.path.normpath(folder / beside))
     if any((moved / os.path.relpath(name, version.project)).is_file() for name in version.files):

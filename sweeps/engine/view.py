@@ -13,7 +13,7 @@ from sweeps.store.journal.state import Attempt
 class View(Protocol):
     @property
     def is_live(self) -> bool:
-        """Whether it shows running stages."""
+        """Tell whether it shows running stages."""
 
     def say(self, text: str) -> None: ...
     def warn(self, text: str) -> None: ...

@@ -9,7 +9,7 @@ from sweeps.metrics.steps import STAMP, TIME, Row
 
 
 class Clock:
-    """For attempts that continued each other, each given by its start and its seconds. Waits between them don't count.
+    """Times attempts that continued each other, each given by its start and seconds. Waits between them don't count.
 
     One that was lost has no seconds, and is taken to have worked until its last row.
     """

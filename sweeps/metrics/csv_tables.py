@@ -190,7 +190,7 @@ class _Reader:
         return splits[0] if splits and splits[0][0][0] in self._separators else ((",", 0), [])
 
     def _settle(self, shape: tuple[str, int], numeric: list[bool]) -> list[Row]:
-        """A row with a number has come: take up a new header, if one came before it. Returns the rows of words."""
+        """Take up a new header, if one came before this row with a number. Returns the rows of words."""
         old, words = self._tables.get(shape), self._words.pop(shape, [])
         headers = [index for index, line in enumerate(words) if self._is_header(line, old, numeric)]
         if not headers:
@@ -233,7 +233,7 @@ def _value(cell: str) -> Any:
 
 
 def _is_number(value: Any) -> bool:
-    """Also for `0,5` and `55%`, which make a line a row, though they are read as text."""
+    """Tell whether a cell is a number. `0,5` and `55%` count: they make a line a row, though they are read as text."""
     return not isinstance(value, str) or (" " not in value and why_not_a_number(value) is not None)
 
 
@@ -243,7 +243,7 @@ def _row(table: _Table, values: list[Any]) -> Row:
 
 
 def _rows_of_words(table: _Table, lines: list[_Words]) -> list[Row]:
-    """Those that are rows such as `slow,timeout`, and neither a sentence nor the header of an empty table."""
+    """Return the lines of words that are rows, such as `slow,timeout`: no sentence, nor an empty table's header."""
     rows = []
     for line in lines if len(table.names) > 1 else ():
         missing = any(_NO_VALUE.fullmatch(cell) for cell in line.table.names)

@@ -45,7 +45,7 @@ class Declared(NamedTuple):
 
     @property
     def identity(self) -> str:
-        """A digest of all that its value depends on."""
+        """Return a digest of all that its value depends on."""
         when, at = self.when and self.when.text, self.at and self.at.identity
         return digest([self.stage, self.key, self.take, self.last, when, at])
 
@@ -54,7 +54,7 @@ class Declared(NamedTuple):
         return self.take in _PICKS_A_ROW
 
     def described(self) -> dict[str, Any]:
-        """As the journal and the manifest have it."""
+        """Return the declaration as the journal and the manifest record it."""
         when, at = self.when and self.when.text, self.at and self.at.name
         return {**self._asdict(), "when": when, "at": at, "identity": self.identity}
 
@@ -106,7 +106,7 @@ class Reducer:
         return self
 
     def end(self, final: Row) -> Reducer:
-        """`final` has the stage's own columns of `runs.parquet`, and so what it returned."""
+        """Take in the stage's end. `final` has its own columns of `runs.parquet`, and so what it returned."""
         final = undisguised(final)
         for column in self._columns.values():
             declared = column.declared
@@ -124,7 +124,10 @@ class Reducer:
         return {declared.name: self._taken(declared) for declared in self._declared}
 
     def warnings(self) -> Iterator[str]:
-        """For a stage that ended well. They name no value, so that runs with the same flaw say the same."""
+        """Yield the warnings for a stage that ended well.
+
+        They name no value, so that runs with the same flaw say the same.
+        """
         for declared in self._declared:
             start, column = f"`metrics.{declared.name}`", self._columns[declared.name]
             for name in (declared.key, *sorted(declared.when.names if declared.when else ())):
@@ -153,7 +156,7 @@ class Reducer:
         return Taken(value, _is_finite(value) and (_is_lost(column.latest) or by_anchor))
 
     def _owner(self, declared: Declared) -> Reducer:
-        """The reducer of the metric that its `at` names."""
+        """Return the reducer of the metric that its `at` names."""
         assert declared.at
         if declared.at.stage == declared.stage:
             return self
@@ -239,7 +242,7 @@ def _counters(row: Row) -> Row:
 
 
 def _as_meant(value: Any) -> Any:
-    """0.9 for the 0.899999976 that a float32 makes of it, as in TensorBoard: `acc >= 0.9` must hold there."""
+    """Return 0.9 for the 0.899999976 that a float32 makes of it, as in TensorBoard: `acc >= 0.9` must hold there."""
     if type(value) is not float or not abs(value) < 1e38:
         return value
     short = float(f"{value:.7g}")
@@ -259,7 +262,10 @@ def _looks_sound(taken: Taken) -> bool:
 
 
 def _picked(take: str, kept: deque[_Seen]) -> _Seen | None:
-    """Of equal values the first. NaN and infinity are taken only where there is nothing else."""
+    """Return the value that `take` picks, and of equal ones the first.
+
+    NaN and infinity are taken only where there is nothing else.
+    """
     if not kept or take in ("first", "last"):
         return kept[0 if take == "first" else -1] if kept else None
     finite = (seen for seen in kept if _is_finite(seen.value))
@@ -267,7 +273,7 @@ def _picked(take: str, kept: deque[_Seen]) -> _Seen | None:
 
 
 def _average(take: str, values: list[float]) -> float | None:
-    """NaN if any value is: passing over those would make a run that diverged look good."""
+    """Return the mean or median, or NaN if any value is: passing over those would make a run that diverged look good."""
     import statistics
 
     try:
@@ -279,6 +285,6 @@ def _average(take: str, values: list[float]) -> float | None:
 
 
 def _same_step(one: _Seen, other: _Seen) -> bool:
-    """Whether they have a counter in common, and agree in all that they have in common."""
+    """Tell whether two values have a counter in common, and agree in all that they have in common."""
     common = [(a, b) for a, b in zip(one[2:], other[2:]) if a is not None and b is not None]
     return bool(common) and all(a == b for a, b in common)

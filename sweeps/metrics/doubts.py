@@ -15,7 +15,10 @@ _DIGIT = re.compile(r"\d")
 
 
 class Doubts:
-    """`from_text` is for rows whose numbers were told from text by `typed`, and not by a format such as JSON."""
+    """Collects warnings about rows.
+
+    `from_text` is for rows whose numbers were told from text by `typed`, and not by a format such as JSON.
+    """
 
     def __init__(self, from_text: bool, key: str = "parse") -> None:
         self._from_text, self._key = from_text, key
@@ -68,7 +71,10 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_label(key: str, value: Any, row: Row) -> bool:
-    """Whether a value that changes from row to row names a case. A time of day does not, nor anything by a step."""
+    """Tell whether a value that changes from row to row names a case.
+
+    A time of day does not, nor anything by a step.
+    """
     named = (
         not value[:1].isdigit() if isinstance(value, str) else next(iter(row)) == key and _CASE.search(key)
     )

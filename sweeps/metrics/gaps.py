@@ -32,12 +32,15 @@ class Gaps:
                 self._empty.setdefault(key, None)
 
     def lost(self) -> dict[str, Row]:
-        """Return those keys, each with the last row that lacks it."""
+        """Return the keys whose curves end in empty cells, each with the last row that lacks it."""
         ended = {key: row for key, row in self._empty.items() if row and key not in self._sparse}
         return {key: row for key, row in ended.items() if self._was_a_curve(key, row)}
 
     def _was_a_curve(self, key: str, end: Row) -> bool:
-        """One value and then none may also be a key that is logged now and then, as long as its like goes on."""
+        """Tell whether a key was a curve.
+
+        One with a single value may be logged only now and then, if its like goes on.
+        """
         if not is_measured(key) or type(self._latest[key][key]) not in (int, float):
             return False
         others = (name for name, value in end.items() if is_measured(name) and type(value) is float)

@@ -29,7 +29,7 @@ _OPEN_LIST = re.compile(rf"({_WRAPPER}\()?[\[(]+{NUMBER},?")
 
 
 def plain_number(text: str) -> int | float | None:
-    """The number, if the text is nothing else."""
+    """Return the number, if the text is nothing else."""
     if not _PLAIN.fullmatch(text):
         return None
     text = text.replace("\u2212", "-")
@@ -37,7 +37,10 @@ def plain_number(text: str) -> int | float | None:
 
 
 def typed(text: str) -> Any:
-    """A number where the text is one, also in brackets, in `tensor(...)` or before punctuation. None if blank."""
+    """Return a number where the text is one, also in brackets, in `tensor(...)` or before punctuation.
+
+    None if blank.
+    """
     text = text.strip()
     if (number := plain_number(text)) is not None:
         return number
@@ -47,7 +50,7 @@ def typed(text: str) -> Any:
 
 
 def why_not_a_number(text: str) -> str | None:
-    """The reason, for a text that `typed` leaves as it is though it was probably meant as a number."""
+    """Return why `typed` leaves a text as it is, if it was probably meant as a number."""
     if _WITH_COMMA.fullmatch(text):
         return (
             "for the comma in its number, which is ambiguous: 12,500 may be 12500 or 12.5. Print it without"

@@ -61,7 +61,10 @@ class Survey:
 
 
 def as_row(metrics: Mapping[Any, Any]) -> Row:
-    """What stage code logs or returns, in JSON's types, with nested keys joined. An array of one is its element."""
+    """Return what stage code logs or returns, in JSON's types, with nested keys joined.
+
+    An array of one is its element.
+    """
     return flatten(plain(_without_single_arrays(metrics)))
 
 
@@ -84,7 +87,7 @@ def _without_single_arrays(value: Any) -> Any:
 
 
 def read_lines(path: PathLike) -> Iterator[str | None]:
-    """Each line in bounded memory; None for one that is too long."""
+    """Yield each line in bounded memory; None for one that is too long."""
     try:
         file = open(path, encoding="utf-8-sig", errors="replace")  # noqa: SIM115
     except FileNotFoundError:
@@ -134,7 +137,7 @@ def append_stages_own(folder: str) -> None:
 
 
 def rows_so_far(folder: PathLike, origins: Container[str] = ("", COPIED)) -> Iterator[Row]:
-    """Return what a stage that has not reported its end has logged, to us and to a file of its own."""
+    """Yield what a stage that has not reported its end has logged, to us and to a file of its own."""
     lines = read_lines(hidden_file(folder, METRICS_FILE)) if "" in origins else ()
     yield from filter(None, (json_row(line) for line in lines if line and line[0] not in (COPIED, PARSED)))
     if COPIED in origins:
@@ -150,7 +153,7 @@ def append_parsed(path: PathLike, rows: Iterable[Row]) -> None:
 
 
 def own_rows(path: PathLike, has_ended: bool = True) -> Iterator[Row]:
-    """Only the rows that a stage with `parse` logged itself."""
+    """Return only the rows that a stage with `parse` logged itself."""
     end = None
     if has_ended:  # an empty line follows them, which is all that format 1 has to tell them by
         end = max((number for number, line in enumerate(read_lines(path)) if line == ""), default=0)

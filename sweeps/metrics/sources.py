@@ -14,14 +14,17 @@ class Sources(NamedTuple):
 
     @classmethod
     def of(cls, keys: Mapping[str, Any]) -> Sources:
-        """From a stage's keys, as written or as checked."""
+        """Return the sources that a stage's keys name, as written or as checked."""
         parse, read = (
             [value] if isinstance(value, str) else value or None for value in map(keys.get, cls._fields)
         )
         return cls(parse[0] if parse in (["csv"], ["jsonl"]) else parse, read and list(map(_plain, read)))
 
     def to_collect(self) -> list[str]:
-        """What must come back from a node, whatever `collect` says. There, a * also matches slashes."""
+        """Return the globs that must come back from a node, whatever `collect` says.
+
+        There, a * also matches slashes.
+        """
         return [pattern.removeprefix(IN_CHECKPOINT).replace("**/", "*") for pattern in self.read or ()]
 
 

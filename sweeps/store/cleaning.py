@@ -65,7 +65,7 @@ def _consumed_by_last_results(state: State) -> set[str]:
 
 
 def _needed_jobs(state: State, best: Collection[str]) -> set[str]:
-    """Those of the best runs, of references, and of runs that are unfinished, and so may yet read them."""
+    """Return the jobs of the best runs, of references, and of unfinished runs, which may yet read their files."""
     references = {run.reference for run in state.grid}
     runs = [run for run in state.grid if run.id in best or run.id in references]
     runs += state.former.values()  # they were not ranked, and may be the best of all
@@ -74,7 +74,7 @@ def _needed_jobs(state: State, best: Collection[str]) -> set[str]:
 
 
 def _plain_files(results: Path, folder: str) -> Iterator[tuple[str, int]]:
-    """None that is a link or lies behind one, and none outside the folders of runs."""
+    """Yield a folder's files with their sizes: none that is a link or lies behind one, or outside the runs' folders."""
     path = os.path.join(os.path.realpath(results), folder)
     if os.path.realpath(path) != path or not folder.startswith(("runs/", "shared/")):
         return
@@ -85,7 +85,7 @@ def _plain_files(results: Path, folder: str) -> Iterator[tuple[str, int]]:
 
 
 def link_targets(results: Path, state: State) -> set[str]:
-    """Where the links in the folders of standing results lead: a rerun may have linked to an older attempt's file."""
+    """Return where the links in standing results' folders lead: a rerun may have linked to an older attempt's file."""
     attempts = [a for history in state.jobs.values() for a in history.attempts[history.superseded() :]]
     folders = {a.checkpoint for a in attempts} | {replica.dir for a in attempts for replica in a.replicas}
     paths = (f"{inner}/{n}" for f in folders for inner, a, b in os.walk(results / f) for n in a + b)
@@ -97,7 +97,7 @@ def link_targets(results: Path, state: State) -> set[str]:
 
 
 def remove(results: Path, files: list[Spare]) -> None:
-    """Hold the folder's lock. The record comes first, so that no file is missing without a word."""
+    """Remove the files, after recording them so that none is missing without a word. Hold the folder's lock."""
     record = removed_from(results)
     for file in (file for file in files if not file.is_superseded):
         record[file.folder] = sorted({*record.get(file.folder, ()), file.name})
@@ -109,7 +109,7 @@ def remove(results: Path, files: list[Spare]) -> None:
 
 
 def removed_from(results: Path) -> dict[str, list[str]]:
-    """The files that standing results have lost, by their folder."""
+    """Return the files that standing results have lost, by their folder."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads((results / layout.CLEANED).read_bytes()))
     return {}

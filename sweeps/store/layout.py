@@ -22,7 +22,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]+")
 
 
 def run_folder(name: str, run_id: str, *, shared: bool = False) -> str:
-    """Short and harmless whatever the name holds; the id makes it unique."""
+    """Return a run's folder, which is short and harmless whatever the name holds; the id makes it unique."""
     slug = _UNSAFE.sub("_", name)[:60].strip("._-") or "run"
     return f"{'shared' if shared else 'runs'}/{slug}-{run_id}"
 

@@ -33,18 +33,18 @@ def this_process() -> dict[str, Any]:
 
 
 def is_gone(holder: dict[str, Any]) -> bool:
-    """Whether that process is known to have ended. Of one on another machine nothing is known."""
+    """Tell whether that process is known to have ended. Of one on another machine nothing is known."""
     return bool(holder["host"] == socket.gethostname() and birth_of(holder["pid"]) != holder["birth"])
 
 
 def holder_of(folder: Path) -> dict[str, Any] | None:
-    """The launch that has the folder, as far as can be told at once: one on another machine may have died."""
+    """Return the launch that has the folder, as far as can be told at once: one on another machine may have died."""
     holder = _read_note(folder) if folder.is_dir() else None
     return None if holder is None or is_gone(holder) else holder
 
 
 def signature(path: str) -> str:
-    """The text in a lock file that names its holder. Unlike the beat that follows it, it never changes."""
+    """Return the text in a lock file that names its holder. Unlike the beat that follows it, it never changes."""
     return Path(path).read_text().partition(', "beat": ')[0].strip()
 
 
@@ -63,7 +63,7 @@ def check_usable(folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterator[None]:
-    """Raises SweepError if another launch has the folder. `say` is told when finding that out takes a while."""
+    """Hold the folder's lock, or raise SweepError if another launch has it. `say` is told if finding out takes long."""
     check_usable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with open(
@@ -130,7 +130,7 @@ def _write_note(fd: int, note: dict[str, Any] | None) -> None:
 
 
 def _read_note(folder: Path) -> dict[str, Any] | None:
-    """Opened anew each time: only that makes NFS ask the server."""
+    """Return the note in the lock file. That is opened anew each time: only that makes NFS ask the server."""
     refresh(folder, layout.LOCK)
     try:
         note = json.loads((folder / layout.LOCK).read_bytes())

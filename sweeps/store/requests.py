@@ -35,7 +35,7 @@ class Request(NamedTuple):
             self.path.unlink()
 
     def give_back(self) -> None:
-        """The launch is over, and the asker is to find that nobody took it."""
+        """Put the request back once the launch is over, so that the asker finds that nobody took it."""
         with contextlib.suppress(OSError):
             self.path.rename(self.path.with_suffix(".request"))
 
@@ -46,7 +46,7 @@ def _write(path: Path, data: dict[str, Any]) -> None:
 
 
 def ask(folder: Path, body: dict[str, Any]) -> list[Any]:
-    """What the launch says to it. Raises SweepError with a refusal, and NoLaunch."""
+    """Return what the launch says to it. Raises SweepError with a refusal, and NoLaunch."""
     with handover.sealed(body) as harmless:
         return _ask(folder, harmless)
 
@@ -98,7 +98,7 @@ def _identity(process: dict[str, Any]) -> list[Any]:
 
 
 def take(folder: Path) -> Iterator[Request]:
-    """For the launcher: the requests to this very process, oldest first."""
+    """Claim and yield the requests to this very launcher process, oldest first."""
     if not refresh(folder, layout.REQUESTS) or (folder / layout.REQUESTS).is_symlink():
         return
     for path in sorted((folder / layout.REQUESTS).glob("*.request")):

@@ -11,7 +11,7 @@ from sweeps.errors import SweepError
 
 
 def open_own(path: str | os.PathLike[str], flags: int) -> int:
-    """`os.open` for a file that we write in place. A link could lead to any file of the user's, so it is refused."""
+    """Open a file that we write in place, as `os.open` does. Refuse a link, which could lead to any of the user's."""
     try:
         return os.open(path, flags | os.O_NOFOLLOW, 0o666)
     except OSError as error:
@@ -25,7 +25,7 @@ def open_own(path: str | os.PathLike[str], flags: int) -> int:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` at once: no reader sees half a file."""
+    """Give a draft to write, which then takes the place of `path` at once: no reader sees half a file."""
     # Random: two machines can have the same pid, and nobody can lay a link at a name that they cannot guess.
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:16]}.draft")
     try:

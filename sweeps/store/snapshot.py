@@ -94,14 +94,14 @@ class Snapshot:
 
     @property
     def metric_columns(self) -> list[str]:
-        """The names of the metrics table's columns, in order."""
+        """Return the names of the metrics table's columns, in order."""
         table = self._metrics
         return list((table.schema if isinstance(table, MetricsTable) else table.schema_arrow).names)
 
     def metric_batches(
         self, run_ids: Collection[str] | None = None, columns: Collection[str] | None = None
     ) -> Iterator[pa.Table]:
-        """The logged rows of some runs, in at least one piece, without ever holding them all.
+        """Yield the logged rows of some runs, in at least one piece, without ever holding them all.
 
         `columns` must include `run_id`. Names that the table lacks are passed over.
         """

@@ -41,7 +41,10 @@ class Adder:
         self._queued = len(plan.runs)
 
     def steps_for(self, change: Change, known: dict[str, Run]) -> list[Step]:
-        """Return the steps, in order. `known` has the references. Raises BadValue."""
+        """Return the steps that carry out a change, in order.
+
+        `known` has the reference runs, by id. Raises BadValue.
+        """
         plan = self._plan
         references = [known[run.reference] for run in change.added if run.reference]
         order = list({run.id: run for run in (*change.added, *references)}.values())
@@ -65,7 +68,7 @@ class Adder:
         return [Record(draw), CancelJobs(gone), *map(Record, self._staleness(whole, new)), AddJobs(jobs)]
 
     def _staleness(self, whole: list[Job], new: set[Job]) -> list[events.Event]:
-        """An earlier launch may have run these very jobs, with other code. Unless told to keep them, they run again."""
+        """Return the lines for new jobs that an earlier launch ran with other code. Unless kept, they run again."""
         state, options = self._state, self._options
         known = {job for job in new if state.last(job.key) and job.key not in state.running}
         if not known:

@@ -75,7 +75,7 @@ def files_read(outcomes: list[Outcome]) -> dict[str, str]:
 
 
 def first_cause(outcomes: list[Outcome]) -> int:
-    """The rank whose end explains the others'. Those that merely lost a peer may well be quicker to fail."""
+    """Return the rank whose end explains the others'. Those that merely lost a peer may well be quicker to fail."""
 
     def blame(rank: int) -> tuple[float, ...]:
         outcome = outcomes[rank]

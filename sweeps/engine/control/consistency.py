@@ -22,8 +22,9 @@ class Consistency:
         unserved: Callable[[Mapping[str, str]], list[str]] = lambda _: [],
         cleaned: Mapping[str, list[str]] = {},
     ) -> None:
-        """`standing_code` made the results that stay. `excused` jobs were told to go on from older code.
+        """Start from the results so far.
 
+        `standing_code` made the results that stay. `excused` jobs were told to go on from older code.
         `unserved` tells which of the files that an attempt met are edited, and not the frozen launch's.
         `cleaned` has the files that `sweeps clean` removed, by their attempt's folder.
         """
@@ -38,7 +39,7 @@ class Consistency:
             self._compare_code(code)
 
     def outcome(self, job: Job, outcomes: list[Outcome]) -> Outcome:
-        """Rank 0's outcome, with what only the launcher can know: it is failed, or warned of, as need be."""
+        """Return rank 0's outcome, with any failure or warning that only the launcher can know of."""
         read = files_read(outcomes)
         first = self._after_cleaning(job, outcomes[0])
         if not self.conflict and (edited := self._unserved(read)):

@@ -89,12 +89,12 @@ class Controller:
 
     @property
     def unfinished(self) -> Mapping[str, Job]:
-        """The jobs that are queued or running, by key."""
+        """Return the jobs that are queued or running, by key."""
         return self._scheduler.unfinished
 
     @property
     def halted(self) -> bool:
-        """Whether nothing new will start."""
+        """Tell whether nothing new will start."""
         return self._halted
 
     @property
@@ -104,12 +104,12 @@ class Controller:
 
     @property
     def conflict(self) -> str | None:
-        """The reason why results of two versions of the code now stand side by side, if they do."""
+        """Return the reason why results of two versions of the code now stand side by side, if they do."""
         return self._consistency.conflict
 
     @property
     def early_status(self) -> int | None:
-        """The exit status, if the launch ends otherwise than by running all that it was asked to."""
+        """Return the exit status, if the launch ends otherwise than by running all that it was asked to."""
         if self._signal:
             return 128 + self._signal
         # A search that was halted has left runs undrawn, which no status shows.

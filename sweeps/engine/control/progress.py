@@ -62,7 +62,7 @@ class Progress:
         return LiveStatus(ended, self.total, self._seconds_left(ages, now), running, notes)
 
     def end(self, stage: str, status: Status | None, seconds: float | None = None) -> None:
-        """Without a status, the stage is no longer this launch's to execute."""
+        """Count a stage as ended. Without a status, it is just no longer this launch's to execute."""
         self.left[stage] -= 1
         self.ended.update([status] if status else [])
         if seconds is not None and status == Status.OK:
@@ -78,7 +78,7 @@ class Progress:
         return {s.value: n for s, n in {Status.OK: 0, Status.FAILED: 0, **self.ended, **waiting}.items()}
 
     def _seconds_left(self, ages: dict[Job, float], now: float) -> float | None:
-        """The work that is left, by each stage's mean so far, at the pace so far."""
+        """Return the work that is left, by each stage's mean so far, at the pace so far."""
         means = {stage: total / count for stage, (total, count) in self._seconds.copy().items()}
         if not means:
             return None

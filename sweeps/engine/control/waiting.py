@@ -14,7 +14,7 @@ MOST_DEMANDED = 256  # jobs at a time; as nodes take them, the next are asked fo
 
 
 class Waiting:
-    """`seconds` is --wait-for-nodes."""
+    """Looks after the jobs that no node can take now. `seconds` is --wait-for-nodes."""
 
     def __init__(self, scheduler: Scheduler, progress: Progress, seconds: float) -> None:
         self._scheduler, self._progress, self._seconds = scheduler, progress, seconds
@@ -22,7 +22,7 @@ class Waiting:
         self._demanded: list[Shape] = []
 
     def review(self, nodes: list[Node], halted: bool, now: float) -> Iterator[Say | Halt | Demand]:
-        """`nodes` includes those that are still joining."""
+        """Yield the orders for the jobs that wait for a node. `nodes` includes those that are still joining."""
         scheduler = self._scheduler
         stuck = (
             {} if scheduler.allocations or halted else {shape: job.name for job, shape in scheduler.heads()}

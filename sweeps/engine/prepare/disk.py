@@ -36,7 +36,7 @@ def view_of(paths: Paths, frozen: FrozenCode | None = None) -> DiskView:
 
 
 def with_remains(outcome: Outcome, folder: str) -> Outcome:
-    """Of a process that never reported, its folder still tells what it read and logged, and for how long."""
+    """Complete the outcome of a process that never reported, from its folder: what it read and logged, and how long."""
     if outcome.returncode is not None:
         return outcome
     metrics = survey_rows(rows_so_far(folder)).last
@@ -66,7 +66,10 @@ def _refuses_writes(folder: str) -> bool:
 
 
 def check_temporary_folder() -> None:
-    """Without room there, Ray's workers die and do not say why."""
+    """Raise SweepError if the temporary folder is nearly full.
+
+    Without room there, Ray's workers die and do not say why.
+    """
     folder = tempfile.gettempdir()
     if (usage := shutil.disk_usage(folder)).total and usage.free < _LEAST_TEMPORARY_BYTES:
         raise SweepError(

@@ -44,7 +44,7 @@ class Pin(NamedTuple):
 
 
 def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -> Pin | None:
-    """The code that made those attempts; by default, the results so far. None if nothing has been launched."""
+    """Return the code that made those attempts; by default, the results so far. None if nothing has been launched."""
     if attempts is None:
         latest = [attempt for key in state.jobs if (attempt := state.last(key))]
         attempts = [attempt for attempt in latest if attempt.status.is_final] or latest
@@ -64,7 +64,7 @@ def paths_for(project: Path, folder: Path) -> Paths:
 
 
 def _packages_of(plan: Plan) -> dict[str, str]:
-    """Python and its packages, here and in each environment that a stage names and this machine has."""
+    """Return python and its packages, here and in each environment that a stage names and this machine has."""
     packages = {"python": platform.python_version(), **kept.installed_packages()}
     for python in sorted({s.python for stage in plan.stages for s in stage.setups.values() if s.python}):
         with contextlib.suppress(ValueError):
@@ -78,7 +78,7 @@ def _packages_of(plan: Plan) -> dict[str, str]:
 
 @dataclass
 class LaunchCode:
-    """Use it as a context: what is set up for the stages lasts until that ends."""
+    """The code that a launch's stages run. What it sets up for them lasts until its `with` block ends."""
 
     project: Path
     folder: Path  # the results
@@ -107,7 +107,7 @@ class LaunchCode:
 
     @property
     def disk(self) -> DiskView:
-        """The files as stages see them."""
+        """Return the files as stages see them."""
         return view_of(self.paths, self.frozen)
 
     @property
@@ -166,7 +166,7 @@ class LaunchCode:
             self.frozen = FrozenCode(listing, str(self.pin.store.folder), str(self.project))
 
     def read_again(self) -> None:
-        """The project may have been edited since. Frozen code stays as it is."""
+        """Forget the code that was read, since the project may have been edited. Frozen code stays as it is."""
         for name in () if self.is_frozen else ("_live", "version", "_code"):
             vars(self).pop(name, None)
 

@@ -84,7 +84,7 @@ def of_changed_search(work: Preparation, state: State) -> Iterator[str]:
 
 
 def _added_parameters(plan: Plan, state: State) -> list[str]:
-    """Those that this grid has and the last had not, where that leaves none of its results in the grid."""
+    """Return the parameters that this grid has and the last had not, if they leave none of its results in the grid."""
     if not state.jobs or not {run.id for run in state.grid}.isdisjoint(run.id for run in plan.runs):
         return []
     known = {*plan.grid.derive, *plan.grid.implied, *(name for run in state.grid for name in run.params)}

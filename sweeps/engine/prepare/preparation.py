@@ -35,12 +35,12 @@ class Preparation(NamedTuple):
 
     @property
     def expected_jobs(self) -> list[Job]:
-        """The jobs that are to be executed, and some like those that may be added."""
+        """Return the jobs that are to be executed, and some like those that may be added."""
         return self.assessment.todo + probe_jobs(self.plan, self.options)
 
     @property
     def inputs(self) -> list[str]:
-        """The patterns that the expected jobs have under `inputs`."""
+        """Return the patterns that the expected jobs have under `inputs`."""
         given = (job for job in self.expected_jobs if "inputs" in job.stage.keys)
         invocations = (
             invocation_of(self.plan.grid, job.stage, job.unit, stand_ins(job.stage)) for job in given

@@ -15,7 +15,7 @@ from sweeps.store.journal.state import State
 
 
 class Preview:
-    """For one spec. Within its `with` block the journal is read only once."""
+    """A look at one spec's results folder and code. Within its `with` block the journal is read only once."""
 
     def __init__(self, options: Options, view: View) -> None:
         self.options, self.view = options, view
@@ -32,7 +32,7 @@ class Preview:
         return self._state_of(plan.project, plan.name)
 
     def launches(self, project: Path, name: str) -> Launches:
-        """For `load_plan`: the launches that the sweep's results folder has had."""
+        """Return the launches that the sweep's results folder has had, for `load_plan`."""
         return self._state_of(project, name).launches
 
     def _state_of(self, project: Path, name: str) -> State:
@@ -51,5 +51,5 @@ class Preview:
         return code
 
     def project(self, plan: Plan) -> contextlib.AbstractContextManager[Path]:
-        """For `load_plan`: the project's folder as the stages would see it."""
+        """Return a context that gives the project's folder as the stages would see it, for `load_plan`."""
         return self.code(plan).as_stages_see_it()

@@ -73,7 +73,7 @@ class Reading:
         ]
 
     def run(self, attempts: slice = slice(None)) -> list[Attempt]:
-        """Raises RowsMissing or OSError."""
+        """Read these attempts of the chain, and return the whole chain as updated. Raises RowsMissing or OSError."""
         last, first = self.chain[-1], self.chain[-1].replicas[0]
         for attempt in self.chain[attempts]:
             for rank, replica in enumerate(attempt.replicas):
@@ -150,7 +150,7 @@ class Reading:
         return last
 
     def _gather_metrics(self) -> None:
-        """The last value of each key, and over those what a function returned."""
+        """Set the last attempt's metrics: the last value of each key, and over those what a function returned."""
         last, first = self.chain[-1], self.chain[-1].replicas[0]
         old, kept, returned = last.metrics or {}, {}, {}
         if "call" in logged.stage_keys(self.state, self.key, last.launch) and has_reported(first):
@@ -197,7 +197,7 @@ class Reading:
 
 
 def sources_of(state: State, key: str, attempt: Attempt, rank: int = 0) -> Sources:
-    """Those that its recorded rows came from."""
+    """Return the `parse` and `read` that produced this attempt's recorded rows."""
     if "sources" in (reading := attempt.replicas[rank].reading or {}):
         return Sources(*reading["sources"])
     return Sources(Sources.of(logged.stage_keys(state, key, attempt.launch)).parse)
@@ -219,7 +219,7 @@ def _log_for(replica: Replica, file: str, found: Survey) -> list[Log]:
 
 
 def is_about_reading(warning: str, keys: tuple[str, ...] = ("parse", "read", "metrics")) -> bool:
-    """Each such warning begins with the key that it is about."""
+    """Tell whether a warning is about one of these spec keys. Each such warning begins with its key."""
     return warning.removeprefix("the ").startswith(tuple(f"`{key}" for key in keys))
 
 

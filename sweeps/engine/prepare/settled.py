@@ -61,7 +61,7 @@ def note(work: Preparation, state: State, code: LaunchCode) -> None:
 
 
 def still_holds(plan: Plan, options: Options, folder: Path, view: View) -> bool:
-    """If so, it says what the launch would have said."""
+    """Tell whether the note still shows that there is nothing to do. If so, say what the launch would have said."""
     if options.only or options.rerun or options.stale or options.pin:
         return False
     try:
@@ -88,7 +88,7 @@ def _on_disk(plan: Plan, folder: Path) -> DiskView:
 
 
 def _basis(plan: Plan, folder: Path) -> tuple[str, int]:
-    """A digest of the release, the spec and every byte of the journal; and the journal's size."""
+    """Return a digest of the release, the spec and every byte of the journal; and the journal's size."""
     refresh(folder, layout.JOURNAL)
     with open(folder / layout.JOURNAL, "rb") as journal:
         checksum = 0

@@ -42,7 +42,10 @@ def server_for(stage: StageSpec, setup: Setup, cpus: float, can_fork: bool, proj
 
 
 def _python_of(setup: Setup, project: Path) -> str | None:
-    """Environments are not shipped, so it lies in the project itself. `~` is for the node."""
+    """Return the path of the stage's `python`.
+
+    Environments are not shipped, so it lies in the project itself; `~` is left to the node.
+    """
     return setup.python and (setup.python if setup.python.startswith("~") else str(project / setup.python))
 
 

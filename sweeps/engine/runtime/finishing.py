@@ -35,7 +35,10 @@ class Finisher:
         self._looked_at: set[str] = set()  # the stages that have had their chance of a hint
 
     def work_for(self, plan: Plan, job: Job, event: Ended) -> Awaitable[Ended] | None:
-        """None where there is nothing to do, as for most stages."""
+        """Start reading an ended attempt's output, and return the completed event to await.
+
+        Return None where there is nothing to do, as for most stages.
+        """
         if plan is not self._plan:
             self._plan, self._rules = plan, rules_of(plan)
         first, rules = event.outcomes[0], self._rules.get(job.stage.name)

@@ -46,7 +46,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class EventLoop:
-    """Use it as `async with`, which opens and closes the backend."""
+    """Connects a controller to a backend, a journal and a view. `async with` opens and closes the backend."""
 
     backend: Backend
     journal: Journal
@@ -85,7 +85,7 @@ class EventLoop:
         self.inbox.put_nowait(await event)
 
     def catch(self, signals: list[int]) -> None:
-        """From here on these signals stop the sweep in good order."""
+        """Have these signals stop the sweep in good order from now on."""
         loop = asyncio.get_running_loop()
 
         def interrupt(signum: int) -> None:

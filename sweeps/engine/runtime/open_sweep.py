@@ -39,7 +39,7 @@ class OpenSweep:
 
     @property
     def plan(self) -> Plan:
-        """The plan with the runs that have been drawn so far."""
+        """Return the plan with the runs that have been drawn so far."""
         return with_drawn(self.work.spec_plan, self.state)
 
     def replan(self) -> Replan:

@@ -41,7 +41,10 @@ def wait_for_abandoned(state: State, folder: Path, say: Callable[[str], None]) -
 
 
 def close_abandoned(journal: Journal, folder: Path) -> None:
-    """Attempts that a dead launcher left open are lost. Their traces tell which code wrote their checkpoints."""
+    """Record the attempts that a dead launcher left open as lost.
+
+    Their traces tell which code wrote their checkpoints.
+    """
     for key, attempt in list(journal.state.running.items()):
         for replica in attempt.replicas:
             Scrubber(str(folder / replica.dir), known().marks).scrub()

@@ -1,4 +1,4 @@
-"""The signals that stop a launch, outside the time in which the shell catches them."""
+"""The signals that stop a launch, outside the time in which the event loop catches them."""
 
 import contextlib
 import signal
@@ -32,7 +32,7 @@ def ignore_stop() -> None:
 
 @contextlib.contextmanager
 def raising_after(seconds: float, tell: Callable[[], None]) -> Iterator[None]:
-    """Spares a short block an impatient Ctrl-C. Once it has taken that long, `tell` is called and signals raise."""
+    """Spare a short block an impatient Ctrl-C. Once it has taken that long, `tell` is called and signals raise."""
     is_long = threading.Event()
 
     def interrupt(signum: int, _: object) -> None:

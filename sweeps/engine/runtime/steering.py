@@ -29,7 +29,10 @@ _log = logging.getLogger(__name__)
 
 
 class Steering:
-    """Use it as a context. A thread takes the requests, so that a launch can be ended while it still waits for Ray."""
+    """Serves requests to a launch during its `with` block.
+
+    A thread takes them, so that a launch can be ended while it still waits for Ray.
+    """
 
     def __init__(self, sweep: OpenSweep) -> None:
         self._sweep = sweep

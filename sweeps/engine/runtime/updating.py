@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 
 async def update(sweep: OpenSweep, loop: EventLoop, request: dict[str, Any]) -> list[str]:
-    """Returns what to tell the asker. Raises SweepError with a refusal."""
+    """Go on with the request's edited spec, and return what to tell the asker. Raises SweepError with a refusal."""
     try:
         plan = await asyncio.to_thread(_read, sweep, request)
         options = dataclasses.replace(sweep.work.options, **request["options"])
@@ -97,7 +97,7 @@ def _changes(sweep: OpenSweep, work: Preparation) -> str:
 
 
 def _passed_over(sweep: OpenSweep, request: dict[str, Any]) -> Iterator[str]:
-    """What the asker has given otherwise than the launch, which no update can change."""
+    """Yield what the asker has given otherwise than the launch, which no update can change."""
     running, project = (
         dataclasses.replace(sweep.work.options, freeze=sweep.code.is_frozen),
         sweep.code.project,

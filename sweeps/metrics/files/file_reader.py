@@ -62,7 +62,10 @@ class _Source:
 
 
 class Reader:
-    """`folders` are the attempts', oldest first. `is_whole` says that the last one ended by itself, and well."""
+    """Reads the files of a chain of attempts.
+
+    `folders` are the attempts', oldest first. `is_whole` says that the last one ended by itself, and well.
+    """
 
     def __init__(
         self, folders: Sequence[str], checkpoint: str | None, globs: list[str], is_whole: bool
@@ -123,7 +126,7 @@ class Reader:
         return pieces
 
     def unmatched(self) -> list[str]:
-        """The globs that match no file."""
+        """Return the globs that match no file."""
         return [
             pattern
             for pattern in self._globs
@@ -133,7 +136,7 @@ class Reader:
         ]
 
     def warnings(self) -> list[str]:
-        """Once all rows are taken. They are the same for runs with the same flaw."""
+        """Return the warnings, once all rows are taken. They are the same for runs with the same flaw."""
         folder, sources = self._folders[-1], self._attempts[-1]
         found = [f"'{pattern}' {NO_MATCH}" for pattern in self.unmatched()]
         found += [f"{generic(s.file.name)} {flaw}" for s in sources for flaw in sorted(s.flaws)]
@@ -203,7 +206,7 @@ def _started_over(sources: list[_Source]) -> File | None:
 
 
 def distinct_names(found: Iterable[tuple[File, Mapping[str, bool]]]) -> dict[str, dict[str, str]]:
-    """By series, new names for the keys that several have: `train/loss` and `validation/loss`, as Keras needs.
+    """Return new names, by series, for keys that several have: `train/loss` and `validation/loss`, as Keras needs.
 
     Each file comes with its keys, and whether they come by steps. A curve and a final result may share a name.
     """
@@ -220,7 +223,7 @@ def distinct_names(found: Iterable[tuple[File, Mapping[str, bool]]]) -> dict[str
 
 
 def _labels(paths: list[str]) -> list[str]:
-    """The parts in which the paths differ."""
+    """Return the parts in which the paths differ."""
     split = [os.path.splitext(path)[0].split("/") for path in paths]
     common = set(split[0]).intersection(*split)
     labels = ["/".join(part for part in parts if part not in common) for parts in split]

@@ -27,7 +27,7 @@ _CURVE = re.compile(r"(?i)loss|step|epoch|iter|history|curve")
 
 
 def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[Row]:
-    """`by_line`: the file's name says JSON lines. Raises ValueError for a file that is not JSON."""
+    """Yield a JSON file's rows, or raise ValueError if it is not JSON. `by_line`: its name says JSON lines."""
     lines = (line for line in lines if line.strip())
     head = list(itertools.islice(lines, 2))
     whole = [json_row(line) is not None for line in head]
@@ -44,7 +44,7 @@ def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[
 
 
 def _unquoted(value: Any) -> Any:
-    """A number in quotes is one, as `f"{acc:.4f}"` and strict JSON's "NaN" are. An id such as "007" is not."""
+    """Turn a number in quotes into one, as from `f"{acc:.4f}"` or strict JSON's "NaN". An id such as "007" stays."""
     if type(value) is not str or re.match(r"0\d", value) or (number := plain_number(value)) is None:
         return value
     return number
@@ -68,7 +68,7 @@ def _text(lines: Iterable[str]) -> str:
 
 
 def _documents(text: str, flaws: set[str]) -> Iterator[Any]:
-    """There are several where `json.dump` was called on a file opened for appending."""
+    """Yield a text's JSON documents. There are several where `json.dump` was called on a file opened for appending."""
     end = 0
     while start := _NOT_SPACE.search(text, end):
         try:
@@ -83,7 +83,7 @@ def _documents(text: str, flaws: set[str]) -> Iterator[Any]:
 
 
 def _closed(text: str) -> str:
-    """A document that was cut off, up to its last whole record or else its last whole value. Empty if it was not."""
+    """Close a cut-off document after its last whole record, or else value. Return "" if it was not cut off."""
     opened: list[tuple[str, int]] = []  # each open bracket's closer, and where its last whole item ends
     for token in _TOKEN.finditer(text):
         if token[0] in "[{":
@@ -99,7 +99,7 @@ def _closed(text: str) -> str:
 
 
 def _rows_in(document: Any, flaws: set[str]) -> Iterator[Row]:
-    """An object's curves come first, and then its single values as one row."""
+    """Yield a document's rows: an object's curves first, and then its single values as one row."""
     if isinstance(document, dict) and isinstance(document.get("log_history"), list):
         document = document["log_history"]
     if _is_records(document) or document == []:

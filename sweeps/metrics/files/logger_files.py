@@ -45,7 +45,7 @@ class File(NamedTuple):
 
     @property
     def series(self) -> str:
-        """Equal for files that continue each other, such as Lightning's `version_0` and `version_1`."""
+        """Return a name shared by files that continue each other, such as Lightning's `version_0` and `version_1`."""
         return _RESTART.sub("", _HPARAMS.sub("hparams/", self.name))
 
 
@@ -55,7 +55,7 @@ def may_hold_metrics(name: str) -> bool:
 
 
 def find(folder: str, checkpoint: str | None, pattern: str) -> list[File]:
-    """The files for one glob, oldest first. A folder, or a glob that ends in *, stands for its metric files."""
+    """Return the files for one glob, oldest first. A folder, or a glob that ends in *, stands for its metric files."""
     prefix = IN_CHECKPOINT if pattern.startswith(IN_CHECKPOINT) else ""
     if (root := checkpoint if prefix else folder) is None:
         return []
@@ -71,7 +71,7 @@ def find(folder: str, checkpoint: str | None, pattern: str) -> list[File]:
 
 
 def find_all(folder: str, checkpoint: str | None, patterns: Iterable[str]) -> list[File]:
-    """Each file once, though a link such as `latest` may lead to it too. Ours are left out."""
+    """Return the globs' files except ours, each once, though a link such as `latest` may lead to it too."""
     found: dict[str, File] = {}
     for file in (file for pattern in patterns for file in find(folder, checkpoint, pattern)):
         real = os.path.realpath(file.path)
@@ -83,12 +83,15 @@ def find_all(folder: str, checkpoint: str | None, patterns: Iterable[str]) -> li
 
 
 def _by_listing(pattern: str) -> str:
-    """`[m]etrics.csv` for `metrics.csv`: NFS remembers that a name was absent, but lists a folder anew."""
+    """Return `[m]etrics.csv` for `metrics.csv`: NFS remembers that a name was absent, but lists a folder anew."""
     return re.sub(r"(?<![^/])(\w)", r"[\1]", pattern)
 
 
 def _age(file: File) -> tuple[Any, ...]:
-    """By names, which outlast a copy. An event file's own has the time."""
+    """Return a key that sorts files by age.
+
+    It goes by names, which outlast a copy. An event file's own has the time.
+    """
     text = f"{os.path.basename(file.name) * file.is_events} {file.name}"
     return file.series, [
         int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))
@@ -96,7 +99,7 @@ def _age(file: File) -> tuple[Any, ...]:
 
 
 def rows_of(file: File, is_whole: bool, flaws: set[str]) -> Iterator[Row]:
-    """As many rows as can be read. Unless `is_whole`, its writer may have been stopped in mid-number."""
+    """Yield as many rows as can be read. Unless `is_whole`, its writer may have been stopped in mid-number."""
     try:
         if file.is_events:
             events = EventFile(file.path)

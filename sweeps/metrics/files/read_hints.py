@@ -22,13 +22,13 @@ _RESULTS = re.compile(r"(?i)tfevents|trainer_state|metric|result|log|history|pro
 
 
 def generic(name: str) -> str:
-    """A glob for a file and its likes in other runs, whose names have other numbers, times and hosts."""
+    """Return a glob for a file and its likes in other runs, whose names have other numbers, times and hosts."""
     name = re.sub(r"(?<=tfevents)[^/]*$|[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d[^/]*", "*", name)
     return re.sub(r"\d([\d._:+-]|e[-+]?\d)*(?<![._-])", "*", name)
 
 
 def files_held(folder: str, checkpoint: str | None) -> str:
-    """The end of a warning."""
+    """Return the end of a warning, which says what metric files the attempt's folder holds."""
     names = list(dict.fromkeys(generic(file.name) for file in _all(folder, checkpoint)))
     if not names:
         return (
@@ -41,7 +41,10 @@ def files_held(folder: str, checkpoint: str | None) -> str:
 
 
 def hint(folder: str, checkpoint: str, written: Iterable[File], is_last: bool) -> str | None:
-    """For a stage without metrics. `written` are its files in the project. Any but the last may just make data."""
+    """Suggest a `read` for a stage without metrics, if it left files that hold some.
+
+    `written` are its files in the project. Any but the last may just make data.
+    """
     for found, advice in ((_all(folder, checkpoint), ""), (written, '`cwd: "{stage.dir}"` and ')):
         likely = (file for file in found if _is_likely(file, is_last))
         globs = list(dict.fromkeys(map(_glob_for, _with_new_numbers(itertools.islice(likely, 100)))))
@@ -67,7 +70,10 @@ def _is_likely(file: File, is_last: bool) -> bool:
 
 
 def _with_new_numbers(found: Iterable[File]) -> Iterator[File]:
-    """Of two loggers that have the same values, only one. Text is flushed sooner than events are."""
+    """Yield the files, but only one of two with the same values.
+
+    Text is preferred, being flushed sooner than events.
+    """
     seen: set[str] = set()
     for file in sorted(
         found, key=lambda file: (not file.name.endswith(logger_files.TRAINER_STATE), file.is_events)
@@ -81,7 +87,7 @@ def _with_new_numbers(found: Iterable[File]) -> Iterator[File]:
 
 
 def _glob_for(file: File) -> str:
-    """Folders are often named after a run's values."""
+    """Return a glob that finds the file in any folder, since folders are often named after a run's values."""
     prefix = IN_CHECKPOINT * file.name.startswith(IN_CHECKPOINT)
     folder, name = os.path.split(file.name.removeprefix(prefix))
     return prefix + "**/" * bool(folder) + generic(name)

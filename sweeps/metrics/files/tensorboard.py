@@ -33,7 +33,7 @@ _LONGEST_RECORD = 1 << 26  # a longer one is a video or a graph
 
 
 class EventFile:
-    """Each `rows` goes on from the last, so the file may be growing."""
+    """Reads one event file. Each `rows` goes on from the last, so the file may be growing."""
 
     def __init__(self, path: str) -> None:
         self.path, self.offset = path, 0
@@ -76,7 +76,7 @@ def _name(tag: bytes) -> str:
 
 
 def _scalar(tensor: Any) -> Any:
-    """TensorFlow 2, Keras and JAX write a scalar as a tensor. None for any other."""
+    """Return a scalar tensor's value, or None for any other. TensorFlow 2, Keras and JAX write scalars so."""
     if tensor.dtype not in _PACKED or tensor.shape.dimensions:
         return None
     if len(tensor.content) == struct.calcsize(_PACKED[tensor.dtype]):
@@ -86,7 +86,10 @@ def _scalar(tensor: Any) -> Any:
 
 @functools.cache
 def _message_types() -> Any:
-    """By name. All are kept: older protobuf crashes once the class of an inner message has been collected."""
+    """Return the message classes by name.
+
+    All are kept: older protobuf crashes once the class of an inner message has been collected.
+    """
     from google.protobuf import descriptor_pb2, message_factory
 
     file, field = descriptor_pb2.FileDescriptorProto(name="sweeps"), descriptor_pb2.FieldDescriptorProto

@@ -38,7 +38,7 @@ class Dicts:
 
 
 def _python_row(line: str) -> Row | None:
-    """The line is taken apart, and never run."""
+    """Return the row in a printed Python dict, or None. The line is taken apart, and never run."""
     try:
         tree = ast.parse(line, mode="eval").body if len(line) <= _LONGEST_DICT else None
         return flatten(_value(tree)) if isinstance(tree, ast.Dict) else None

@@ -36,8 +36,9 @@ _PIECE = re.compile(rb"\r*[^\r\n]*(?:\r*\n)?")  # a line, or one state of a prog
 
 
 class Recorder:
-    """Make it before the stage starts, and stay inside `with` from the start until its processes have ended.
+    """Records the order of a stage's writes to its logs.
 
+    Make it before the stage starts, and stay inside `with` from the start until its processes have ended.
     It does nothing without a `parse`. It raises nothing: a reader warns of an order that is missing.
     The thread lives only inside `with`, so the stage can be forked before.
     """
@@ -101,7 +102,7 @@ class Recorder:
         self._record.write(f"{turns} {sizes[0]} {sizes[1]} {self._grown_at:.3f}\n".encode())
 
     def _look(self, last: bool) -> str:
-        """The turns since the last look that gave any."""
+        """Return the turns since the last look that gave any."""
         self._read_events()
         states = [os.fstat(log.fileno()) for log in self._logs]
         if self._read_events() and not last and self._put_off < _MOST_PUT_OFF:
@@ -130,7 +131,7 @@ class Recorder:
 
 
 def _watch(paths: list[str]) -> tuple[IO[bytes] | None, dict[int, str]]:
-    """A file of inotify events, and the stream that each watch stands for. None where there is no inotify."""
+    """Return a file of inotify events, and the stream that each watch stands for. None where there is no inotify."""
     try:
         import ctypes
 
@@ -164,7 +165,7 @@ class Replay:
         self._time: float | None = None
 
     def read(self, final: bool) -> Iterator[Chunk]:
-        """What has been recorded; with `final`, also the rest, of which stdout is taken to come last."""
+        """Yield the output that has been recorded; with `final`, also the rest, of which stdout is taken to come last."""
         with contextlib.ExitStack() as opened:
             files: dict[str, IO[bytes]] = {}
             for key, name in (*LOGS.items(), (ORDER_FILE, ORDER_FILE)):
@@ -207,7 +208,7 @@ class Replay:
 
 
 def _share_out(data: bytes, turns: int, stream: str) -> list[bytes]:
-    """A stream's bytes for each of its turns within one look: a line each.
+    """Return a stream's bytes for each of its turns within one look: a line each.
 
     Lines to spare go to stderr's first turn and to stdout's last, as results are more often on stdout.
     """

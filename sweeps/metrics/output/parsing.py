@@ -47,14 +47,20 @@ class Parser:
         self._latest, self._place = Chunk(STDOUT, b""), 0
 
     def read(self, final: bool = False) -> Iterator[Row]:
-        """Take all that it gives. `final` says that the stage has ended, so that a last open line counts."""
+        """Yield the new rows, all of which must be taken.
+
+        `final` says that the stage has ended, so that a last open line counts.
+        """
         for row in self._rows(final):
             self._found = True
             self._doubts.see(row)
             yield row
 
     def warnings(self, rank: int = 0) -> list[str]:
-        """About all that was read so far. They name no value, so that runs with the same flaw say the same."""
+        """Return warnings about all that was read so far.
+
+        They name no value, so that runs with the same flaw say the same.
+        """
         if rank and not self._found:  # most programs print from their first replica alone
             return []
         found = self._format.warnings() + self._doubts.warnings() + list(self._doubts_of_order())
@@ -88,7 +94,10 @@ class Parser:
                     yield {**row, STAMP: time} if time and is_this_lines else row
 
     def _is_news(self, stream: str, line: Line, row: Row) -> bool:
-        """A bar that is drawn again with the same values, as tqdm's is at exit, must not outlast a result."""
+        """Tell whether a row is new.
+
+        A bar redrawn with the same values, as tqdm's is at exit, must not outlast a result.
+        """
         before = self._shown.pop((stream, line.row), None)
         if len(self._shown) >= _MOST_BARS:
             self._shown.clear()

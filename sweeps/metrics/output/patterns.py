@@ -93,7 +93,7 @@ class _Pattern:
         return False
 
     def _asks_for(self, match: re.Match[str], key: str, index: int) -> bool:
-        """Whether the pattern needs that very character beside the group, and so splits the number on purpose."""
+        """Tell whether the pattern needs that very character beside the group, and so splits the number on purpose."""
         line = match.string
         others = (
             self._regex.match(line[:index] + other + line[index + 1 :], match.start()) for other in " ~"

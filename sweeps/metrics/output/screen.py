@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 def latest_states(lines: list[Line]) -> list[str]:
-    """What is left on the screen after these lines, from the top."""
+    """Return what is left on the screen after these lines, from the top."""
     rows: dict[int, str] = {}
     for line in lines:
         rows[line.row] = line.text.rstrip() or rows.get(line.row, "")
@@ -45,7 +45,7 @@ class Screen:
         self._lines: list[Line] = []
 
     def feed(self, data: bytes) -> list[Line]:
-        """The lines that these bytes complete, blank ones included. Bytes may be cut anywhere."""
+        """Return the lines that these bytes complete, blank ones included. Bytes may be cut anywhere."""
         text, self._cut = self._cut + self._decoder.decode(data), ""
         if cut := _CUT_ESCAPE.search(text, max(0, len(text) - _LONGEST_ESCAPE)):
             text, self._cut = text[: cut.start()], cut[0]
@@ -65,13 +65,13 @@ class Screen:
         return self._take()
 
     def pause(self) -> list[Line]:
-        """The state of a progress bar that is on the screen. A bar's text has nothing that ends it."""
+        """Return the state of a progress bar that is on the screen. A bar's text has nothing that ends it."""
         if self._redrawn or self._cut == "\r":
             self._show()
         return self._take()
 
     def finish(self) -> list[Line]:
-        """The last line, if no line end followed it."""
+        """Return the last line, if no line end followed it."""
         self._show()
         return self._take()
 

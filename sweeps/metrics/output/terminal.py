@@ -30,7 +30,7 @@ _AFTERWORD = re.compile(
 
 
 def last_lines(path: str | os.PathLike[str], count: int) -> list[str]:
-    """The last lines of a log that are not blank. Of a progress bar, only its last state."""
+    """Return the last lines of a log that are not blank. Of a progress bar, only its last state."""
     try:
         with open(path, "rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))
@@ -43,14 +43,14 @@ def last_lines(path: str | os.PathLike[str], count: int) -> list[str]:
 
 
 def failure_lines(path: str | os.PathLike[str], count: int) -> list[str]:
-    """As `last_lines`, but they end with the cause where a runner such as torchrun has buried it."""
+    """Return a log's last lines, ending with the cause of failure where a runner such as torchrun has buried it."""
     lines = last_lines(path, _LAST_BYTES)
     cause = _cause_index(lines) if lines else 0
     return (lines if cause >= len(lines) - count else lines[: cause + 2])[-count:]
 
 
 def cause_of(error: str) -> str:
-    """The one line of an error text that says what went wrong. It may hold control characters.
+    """Return the one line of an error text that says what went wrong. It may hold control characters.
 
     That is the last exception of a Python traceback or a program's `error:` line, passing over what Hydra,
     torchrun, make and the like print after it. With nothing of the kind it is the last line.

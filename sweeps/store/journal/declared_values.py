@@ -11,6 +11,9 @@ def declarations(state: State) -> list[MetricRecord]:
 
 
 def value_of(attempt: Attempt | None, identity: str) -> Taken:
-    """Values are kept under their declaration's identity, so none can pass for that of a changed declaration."""
+    """Return an attempt's value of a declared metric.
+
+    It goes by identity, so a changed declaration finds no old value.
+    """
     reading = attempt.replicas[0].reading if attempt else None
     return Taken(*(reading or {}).get("declared", {}).get(identity, ()))

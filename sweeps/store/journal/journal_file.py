@@ -53,7 +53,7 @@ def _refuse(reason: str) -> NoReturn:
 
 
 def _fields(line: bytes) -> Any:
-    """The event on a line, or None if it is not whole. Of a kind that we do not know, any keys will do."""
+    """Return the event on a line, or None if it is not whole. Of a kind that we do not know, any keys will do."""
     try:
         event = from_json_line(line.decode())
         kind = events.KINDS.get(event["event"])
@@ -63,7 +63,7 @@ def _fields(line: bytes) -> Any:
 
 
 def replay(folder: Path, size: int | None = None) -> State:
-    """The state after the first `size` bytes, or after all of them."""
+    """Return the state after the first `size` bytes, or after all of them."""
     state = State()
     if not refresh(folder, layout.JOURNAL) or not (folder / layout.JOURNAL).exists():
         return state
@@ -103,7 +103,7 @@ def read_on(folder: Path, state: State, size: int | None = None) -> Iterator[Eve
 
 
 def damage_in(folder: Path, state: State) -> str | None:
-    """A sentence that names the damaged lines, if there are any."""
+    """Return a sentence that names the damaged lines, if there are any."""
     if not state.damaged:
         return None
     with open(path := folder / layout.JOURNAL, "rb") as file:

@@ -22,7 +22,7 @@ _UNKNOWN_LAUNCH = {
 
 
 def job_key(unit: str, stage: str) -> str:
-    """A job is one stage of one run, or of the runs that share a `per` stage; `unit` is that id."""
+    """Return the key of a job. `unit` is the id of its run, or of the runs that share a `per` stage."""
     return f"{unit}/{stage}"
 
 
@@ -40,7 +40,7 @@ class RunRow(NamedTuple):
 
     @property
     def place_in_search(self) -> dict[str, Any]:
-        """By the names of the columns; empty outside a search."""
+        """Return the run's search, trial and phase by column name; empty outside a search."""
         return {INDEX: self.search_index, TRIAL: self.trial, PHASE: self.phase} if self.phase else {}
 
     def key(self, stage: str) -> str:
@@ -127,7 +127,7 @@ class History:
         return self.attempts[-1] if len(self.attempts) > self.replaced else None
 
     def superseded(self) -> int:
-        """How many attempts, from the first, contributed nothing to the present result."""
+        """Return how many attempts, from the first, contributed nothing to the present result."""
         index = max(len(self.attempts) - 1, self.replaced)
         while index > self.replaced and self.attempts[index].resumed:
             if self.attempts[index - 1].checkpoint != self.attempts[index].checkpoint:
@@ -157,7 +157,10 @@ class State:
     _redacted: EventFilter = field(default_factory=EventFilter, compare=False, repr=False)
 
     def apply(self, event: Event) -> None:
-        """An event that raises has changed nothing. Any earlier event may be missing, its line having been damaged."""
+        """Take in a journal line.
+
+        One that raises has changed nothing. Any earlier event may be missing, its line having been damaged.
+        """
         _HANDLERS[event["event"]](self, self._redacted(event))
 
     def last(self, key: str) -> Attempt | None:
@@ -165,7 +168,7 @@ class State:
         return history.last if history else None
 
     def outcome(self, key: str) -> tuple[Status, str | None]:
-        """A job's status, and the reason if it is not ok."""
+        """Return a job's status, and the reason if it is not ok."""
         history = self.jobs.get(key)
         if history is None:
             return Status.PENDING, None
@@ -179,7 +182,7 @@ class State:
         return (history.last.status, history.last.error) if history.last else (Status.PENDING, None)
 
     def run_outcome(self, run: RunRow) -> tuple[Status, str | None]:
-        """A run takes the status of its first stage that is not ok."""
+        """Return a run's status and error, which are those of its first stage that is not ok."""
         for stage in run.stages:
             status, error = self.outcome(run.key(stage))
             if status == Status.SKIPPED and self.is_settled(run.key(stage)):
@@ -189,7 +192,7 @@ class State:
         return Status.OK, None
 
     def is_settled(self, key: str) -> bool:
-        """Whether the job is ok, or was stopped early, or follows one that was."""
+        """Tell whether the job is ok, or was stopped early, or follows one that was."""
         status, skip = self.outcome(key)[0], key in self.jobs and self.jobs[key].skip
         return status.is_final or bool(
             skip and status == Status.SKIPPED and self.outcome(skip[0])[0].is_final
@@ -344,7 +347,7 @@ def _ended(replica: Replica, fields: dict[str, Any], more: dict[str, Any]) -> Re
 
 
 def _shared(value: Any) -> Any:
-    """One object for equal values, which nobody may change: most attempts have the same cores, keys and hardware."""
+    """Return one object for equal values, never to be changed: most attempts have the same cores, keys and hardware."""
     if len(_SHARED) > 1000:
         _SHARED.clear()
     return _SHARED.setdefault(repr(value), value)

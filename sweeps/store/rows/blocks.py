@@ -82,7 +82,7 @@ class BlockCache:
             yield block
 
     def add(self, name: str, blocks: Iterable[Block]) -> None:
-        """If `blocks` raises, nothing is added."""
+        """Keep the blocks under a name. If `blocks` raises, nothing is added."""
         file, encoded = self._file, os.fsencode(name)
         file.seek(self._end)
         file.truncate()

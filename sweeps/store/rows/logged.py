@@ -54,7 +54,7 @@ class Log(NamedTuple):
 
 
 def has_reported(replica: Replica) -> bool:
-    """Whether the journal tells what it logged. Of one that is running or lost, only its files do."""
+    """Tell whether the journal says what a process logged. Of one that is running or lost, only its files do."""
     return replica.returncode is not None
 
 
@@ -65,12 +65,12 @@ def recorded_logs(replica: Replica) -> list[Log]:
 
 
 def stage_keys(state: State, key: str, launch: int = 0) -> dict[str, Any]:
-    """A job's stage as that launch's spec had it; by default, the latest's."""
+    """Return a job's stage as that launch's spec had it; by default, the latest's."""
     return dict(state.launches[launch - 1]["spec"].get("stages", {}).get(key.partition("/")[2]) or {})
 
 
 def chain_of(state: State, key: str) -> list[Attempt]:
-    """A job's last attempt, after those whose checkpoint it went on from."""
+    """Return a job's last attempt, after those whose checkpoint it went on from."""
     history = state.jobs.get(key)
     return history.attempts[history.superseded() :] if history else []
 
@@ -81,7 +81,7 @@ def reader_for(folder: Path, chain: Sequence[Attempt], rank: int, globs: list[st
 
 
 def logs_of(folder: Path, state: State, key: str, attempt: Attempt, rank: int) -> list[Log]:
-    """The last attempt of a chain has the rows of `read` for all of it, since they may share their files."""
+    """Return one process's logs. A chain's last attempt has the rows of `read` for all, as they may share files."""
     replica, attempts = attempt.replicas[rank], state.jobs[key].attempts
     if has_reported(replica):
         is_continued = replica.reading and any(
@@ -108,7 +108,7 @@ def _refresh(folder: Path, attempt: str, name: str) -> bool:
 def unreported_rows(
     folder: Path, replica: Replica, sources: Sources, origins: Container[str] = _ORIGINS
 ) -> Iterator[Row]:
-    """What a process that is running or lost has logged, and what `parse` finds in its output so far."""
+    """Yield what a process that is running or lost has logged, and what `parse` finds in its output so far."""
     with contextlib.suppress(OSError):
         yield from rows_so_far(folder / replica.dir, origins)
         if sources.parse and rows.PARSED in origins:
@@ -185,7 +185,7 @@ def keep_shared_files(folder: Path, state: State, key: str) -> None:
 
 
 def read_blocks(folder: Path, log: Log, deadline: float = 0) -> Iterator[Block]:
-    """As `log_rows`, by column."""
+    """Yield a log's rows by column. It waits and raises as `log_rows` does."""
     missing: list[RowsMissing] = []
 
     def whole_rows() -> Iterable[Row]:
@@ -204,7 +204,7 @@ def read_blocks(folder: Path, log: Log, deadline: float = 0) -> Iterator[Block]:
 
 
 def log_rows(folder: Path, log: Log, deadline: float = 0) -> Iterator[Row]:
-    """All of a log's rows, or those that are there and then `RowsMissing`.
+    """Yield all of a log's rows, or those that are there and then `RowsMissing`.
 
     Until `deadline`, by `time.monotonic`, it waits for a file that a network file system shows late.
     """

@@ -9,7 +9,7 @@ from sweeps.values import as_text, kind_of
 
 
 def typed_array(values: Sequence[Any], kinds: Iterable[str] | None = None) -> pa.Array:
-    """A native type where it holds every value exactly; otherwise text from which each can be read back.
+    """Return an array of a native type if that holds every value exactly, or else of text that can be read back.
 
     `kinds` is for a column that is written in pieces: the kinds of all its values.
     """
@@ -44,7 +44,7 @@ def encodable(text: str) -> str:
 
 
 def column_names(keys: Iterable[str], taken: Collection[str], prefix: str, scope: str = "") -> dict[str, str]:
-    """A column for each key, after `scope`. One that is taken gets the prefix, as often as it needs."""
+    """Return a column for each key, after `scope`. One that is taken gets the prefix, as often as it needs."""
     names = {key: scope + encodable(key) for key in keys}
     used = {*taken, *names.values()}
     for key, name in names.items():

@@ -22,7 +22,7 @@ _BY_ROW = "superseded_by_row"  # earlier releases marked only whole attempts
 
 
 def write_all(folder: Path, state: State, cache: BlockCache | None = None, patience: float = 0) -> list[str]:
-    """Returns warnings if logged rows could not be read, after waiting up to `patience` seconds for them."""
+    """Write the tables and the manifest. Returns warnings of logged rows still missing after `patience` seconds."""
     # A release that knows only one search finds no size that it can read, turns to the journal, and refuses that.
     key = _SIZE_WITH_SEARCHES if any(run.search_index for run in state.grid) else "journal_bytes"
     head, stamp = manifest.header(state, state.grid), {key: state.size}
@@ -55,7 +55,7 @@ def _write(
 
 
 def open_current(path: Path, journal_bytes: int) -> pq.ParquetFile | None:
-    """The table, if it is whole and reflects that much of the journal."""
+    """Return the table, if it is whole and reflects that much of the journal."""
     try:
         file = pq.ParquetFile(pa.OSFile(str(path)))
         stamp = stamp_of(file)

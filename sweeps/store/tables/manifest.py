@@ -20,7 +20,7 @@ def _utc(time: float | None) -> str | None:
 
 
 def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
-    """Everything but the parts that grow with the number of runs."""
+    """Return everything but the parts that grow with the number of runs."""
     latest = state.launches[-1]
     launches = [
         {
@@ -95,7 +95,7 @@ def _stage_record(stage: str, attempt: Attempt) -> dict[str, Any]:
 
 
 def write(path: Path, state: State, head: dict[str, Any]) -> None:
-    """A record a line, streamed: a hundred thousand of them are never in memory together."""
+    """Write the manifest, streaming a record a line so that a hundred thousand are never in memory together."""
     with open(path, "x") as file:
         file.write(json.dumps({**head, "code": state.code}, indent=1, allow_nan=False).removesuffix("\n}"))
         file.write(',\n "records": [')

@@ -46,7 +46,10 @@ class _Part(NamedTuple):
 
 
 class MetricsTable:
-    """Rows are taken from `cache` where it has them. Files that come late are waited for, `patience` seconds in all."""
+    """Builds the table of all logged rows.
+
+    They are taken from `cache` where it has them. Files that come late are waited for, `patience` seconds in all.
+    """
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class MetricsTable:
     def batches(
         self, run_ids: Collection[str] | None = None, columns: Collection[str] | None = None
     ) -> Iterator[pa.Table]:
-        """At least one piece, all of one schema. Ask for `complaints` afterwards."""
+        """Yield at least one piece, all of one schema. Ask for `complaints` afterwards."""
         schema = pa.schema([field for field in self.schema if columns is None or field.name in columns])
         parts: list[_Part] = []
         values = count = 0
@@ -98,7 +101,7 @@ class MetricsTable:
         yield self._batch(parts, schema)
 
     def complaints(self) -> list[str]:
-        """A warning, if the pieces so far lack rows that were logged."""
+        """Return a warning, if the pieces so far lack rows that were logged."""
         return [
             f"{layout.METRICS} lacks rows that were logged: {first}{and_more(len(self._missing) - 1)}, in "
             f"{self._folder}. If the file system shows files late, launch again in a while. Otherwise restore "
@@ -185,7 +188,7 @@ def _numbers(columns: list[tuple[int, Column]], size: int) -> Any:
 
 
 def _spread(columns: list[tuple[int, Column]], kinds: set[str], size: int, nulls: Any) -> Any:
-    """A column of `size` rows, from those of blocks and the rows at which they start. `nulls(n)` gives a gap."""
+    """Return a column of `size` rows, from blocks' columns and the rows at which they start. `nulls(n)` gives a gap."""
     if not columns:
         return nulls(size)
     if (kind := column_type(kinds)) in (pa.int64(), pa.float64()):

@@ -75,7 +75,7 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
 def _declared_columns(
     state: State, runs: list[RunRow], declared: MetricRecord, taken: Collection[str]
 ) -> dict[str, pa.Array]:
-    """A run that has left the grid may have a parameter of the same name."""
+    """Return a declared metric's columns, under a free name: a run that left the grid may have such a parameter."""
     name = column_names([declared["name"]], taken, "metrics.")[declared["name"]]
     found = [value_of(state.last(run.key(declared["stage"])), declared["identity"]) for run in runs]
     columns = {name: typed_array([value for value, _ in found])}
@@ -120,7 +120,7 @@ def stages_table(state: State, runs: list[RunRow]) -> pa.Table:
 
 
 def stage_batches(state: State, runs: list[RunRow]) -> Iterator[pa.Table]:
-    """The stages table in pieces, at least one."""
+    """Yield the stages table in pieces, at least one."""
     remaining = processes(state, runs)
     yield _stage_batch(list(itertools.islice(remaining, _BATCH_ROWS)))
     while rows := list(itertools.islice(remaining, _BATCH_ROWS)):

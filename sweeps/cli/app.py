@@ -33,7 +33,7 @@ _HOMES = {
 
 
 def _app_for(first: str) -> typer.Typer:
-    """With that command alone, if it is one: loading the others would delay it."""
+    """Build the app with only the command `first`, if that is one: loading the others would delay it."""
     app = typer.Typer(
         add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
     )

@@ -32,7 +32,7 @@ def convert(
 
 
 def _as_yaml(document: dict[str, Any]) -> str:
-    """Text that our reader, which follows YAML 1.2, reads back as this very document."""
+    """Return YAML that our reader, which follows YAML 1.2, reads back as this very document."""
     import yaml
 
     from sweeps.spec.yaml_reader import scalar

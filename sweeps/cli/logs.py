@@ -49,7 +49,7 @@ def logs(
 
 
 def _log_files(snapshot: "Snapshot", name: str, only_stage: str | None) -> tuple[dict[Path, str], bool]:
-    """Each log with its title, and whether more may come."""
+    """Return each log of the run with its title, and whether more may come."""
     run = next((run for run in snapshot.rows if name in (run.name, run.id)), None)
     if run is None:
         raise SweepError(
@@ -68,7 +68,7 @@ def _log_files(snapshot: "Snapshot", name: str, only_stage: str | None) -> tuple
 
 
 class _LogPrinter:
-    """A pipe gets a log as it is. A terminal gets its lines without their codes, and a bar's latest state."""
+    """Prints logs: to a pipe as they are, to a terminal without escape codes and with a bar's latest state."""
 
     def __init__(self) -> None:
         self.console = make_console()

@@ -26,7 +26,7 @@ _ORDER = sorted(
 
 
 def print_results(console: Console, snapshot: "Snapshot") -> None:
-    """The table of runs, the causes of failures, and the totals."""
+    """Print the table of runs, the causes of failures, and the totals."""
     runs, header = snapshot.runs, snapshot.header
     statuses = runs["status"].to_pylist()
     phases = runs[PHASE].to_pylist() if PHASE in runs.column_names else []
@@ -79,7 +79,7 @@ def _print_verdicts(console: Console, snapshot: "Snapshot") -> None:
 def _fitting_columns(
     snapshot: "Snapshot", rows: list[dict[str, Any]], width: int
 ) -> tuple[list[str], list[str]]:
-    """The columns that fit, and those that do not. Declared metrics, else the likely main ones, come first."""
+    """Return the columns that fit, and those that do not. Declared metrics, else the likely main ones, come first."""
     grid, present = snapshot.header["grid"], snapshot.runs.column_names
     times = [f"{stage}.wall_seconds" for stage in grid["stages"]]
     hidden = {*grid["columns"].values(), *times}

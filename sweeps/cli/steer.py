@@ -46,7 +46,7 @@ def cancel(
 
 
 def _await_end(folder: Path, seconds: float) -> bool:
-    """Until then, the next launch would be refused."""
+    """Wait for the folder's launch to end, and tell whether it has. Until then, the next would be refused."""
     from sweeps.store import lock
 
     def pid() -> int | None:

@@ -113,14 +113,14 @@ class TerminalView:
 
 
 class QuietEndView(TerminalView):
-    """For a command that has a table of its own to end with."""
+    """A view without the table of results, for a command that has a table of its own to end with."""
 
     def results(self, folder: Path) -> None:
         pass
 
 
 class DebugView(TerminalView):
-    """For `sweeps debug`, where the terminal is the stage's."""
+    """The view of `sweeps debug`, where the terminal is the stage's."""
 
     def show(self, progress: Progress | None) -> None:
         pass

@@ -69,7 +69,7 @@ def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence
 
 
 def brief(value: Any) -> str:
-    """A measured value, rounded for the eye."""
+    """Return a measured value, rounded for the eye."""
     if value is None:
         return ""
     return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else as_text(value)

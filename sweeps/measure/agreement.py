@@ -19,7 +19,10 @@ class AuditError(SweepError):
 
 @dataclass(frozen=True)
 class Parity:
-    """Largest absolute errors. Whatever cannot be compared has an infinite error, and a problem."""
+    """The largest absolute errors against a reference.
+
+    Whatever cannot be compared has an infinite error, and a problem.
+    """
 
     parameter_max_abs_error: float
     worst_tensor: str
@@ -95,7 +98,7 @@ def _compare(
     tolerance: float,
     own: Mapping[str, float],
 ) -> tuple[dict[str, float], list[str]]:
-    """Each name's error, and the problems, worst first."""
+    """Return each name's error, and the problems, worst first."""
     found = {name: _error(ours.get(name), theirs.get(name)) for name in {**ours, **theirs}}
     problems = [
         f"{kind} '{name}' {flaw or f'is off by {error:.3g} (tolerance {own.get(name, tolerance):g})'}"

@@ -16,7 +16,7 @@ Checkpoint = str | os.PathLike[str] | Mapping[str, Any] | torch.nn.Module
 
 
 def load_tensors(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
-    """Every tensor or array of a file, module or nested mapping, under names joined with dots."""
+    """Return every tensor or array of a file, module or nested mapping, under names joined with dots."""
     found: dict[str, torch.Tensor] = {}
     if isinstance(checkpoint, str | os.PathLike):
         _collect(_read(Path(checkpoint)), "", found)

@@ -34,7 +34,7 @@ class Allocations:
     device_reserved_peak_bytes: int | None = None
 
     def metrics(self) -> dict[str, int]:
-        """The figures that fit a table's columns."""
+        """Return the figures that fit a table's columns."""
         return {
             **{key: value for key, value in vars(self).items() if isinstance(value, int)},
             "batch_ends": len(self.batch_end_bytes),
@@ -106,7 +106,7 @@ class AllocationTrace:
         return self._result
 
     def _sample_mps(self) -> None:
-        """MPS keeps no peaks, so they are sampled."""
+        """Sample the memory in use on MPS, which keeps no peaks."""
         if self._device.type == "mps":
             used, reserved = self._mps_peaks
             self._mps_peaks = (
@@ -157,20 +157,20 @@ def _replay(events: list[_Event], resident: int, device_peaks: tuple[int | None,
 
 
 def tensor_bytes(tensors: Iterable[torch.Tensor]) -> int:
-    """The storage that these tensors hold, counting shared storage once."""
+    """Return the storage that these tensors hold, counting shared storage once."""
     storages = (tensor.untyped_storage() for tensor in tensors)
     return sum({(storage.device, storage.data_ptr()): storage.nbytes() for storage in storages}.values())
 
 
 def rss_bytes() -> int:
-    """This process's resident memory now."""
+    """Return this process's resident memory now."""
     if sys.platform == "linux":
         return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())]))
 
 
 def peak_rss_bytes() -> int:
-    """The most that this process has had resident, its libraries included."""
+    """Return the most that this process has had resident, its libraries included."""
     if sys.platform == "linux":
         # Unlike `ru_maxrss`, this is not inherited from the program that started this one.
         return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])

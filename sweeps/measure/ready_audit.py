@@ -21,7 +21,7 @@ def audit(
     metric_tolerance: float | Mapping[str, float] | None = None,
     key: str | None = None,
 ) -> dict[str, Any]:
-    """A ready stage: compare the `checkpoint` file and `metrics` of stage `of` with the reference run's.
+    """Compare the `checkpoint` file and `metrics` of stage `of` with the reference run's.
 
     With `key`, only that part of the file is compared, such as "model" beside an optimizer's state.
     """

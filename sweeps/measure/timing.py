@@ -60,7 +60,7 @@ class Timer:
 
     @property
     def seconds(self) -> float:
-        """The sum of the counted laps."""
+        """Return the sum of the counted laps."""
         if not self.laps:
             raise SweepError("this Timer has counted no lap. Finish more `with` blocks than its `warmup`.")
         return math.fsum(self.laps)
@@ -99,7 +99,7 @@ def throughput(
     steps: int = 10,
     seconds: float = 0,
 ) -> Throughput:
-    """The sustained rate of `step`, which handles `examples` a call, over at least `steps` and `seconds`.
+    """Measure the sustained rate of `step`, which handles `examples` a call, over at least `steps` and `seconds`.
 
     The device is awaited only at the ends, so that steps overlap as they do in training.
     """
@@ -125,7 +125,7 @@ def latency(
     calls: int = 100,
     seconds: float = 0,
 ) -> Latency:
-    """How long one `call` takes until its result is ready, over at least `calls` and `seconds`."""
+    """Measure how long one `call` takes until its result is ready, over at least `calls` and `seconds`."""
     _require_at_least("calls", calls, 1)
     timer, spent = Timer(device, warmup=warmup), 0.0
     while len(timer.laps) < calls or spent < seconds:

@@ -30,7 +30,7 @@ class BestPoints(NamedTuple):
 def best_table(
     folders: Folders, data: Data, metric: str, mode: str | None, by: Names
 ) -> tuple[Table, list[str]]:
-    """The best point of each group, with its first run and that run's folder; and warnings."""
+    """Return the best point of each group, with its first run and that run's folder; and warnings."""
     table, runs, messages = best(data, metric, mode, by)
     first = runs[["run", "run_id"]].assign(dir=pd.Series(folders.run_folders(runs)))
     rows = pd.concat([table.rows.rename(columns={"dir": "params.dir"}), first], axis=1)
@@ -79,5 +79,5 @@ def verdicts(folder: str | os.PathLike[str]) -> list[str]:
 
 
 def unclear_runs(folder: str | os.PathLike[str]) -> set[str]:
-    """See `until_clear.unclear_runs`."""
+    """Return the ids of the runs of each point whose verdict is `unclear`, and of its baseline."""
     return until_clear.unclear_runs(Folders([folder]).data())

@@ -10,7 +10,7 @@ _START = re.compile(r"([^:\n]*: (?:rank \d+: )?)?(exited with code \d+\n)?")
 
 @functools.lru_cache(maxsize=1024)
 def gist(error: str) -> str:
-    """The stage and the cause, from the `error` column of the runs table. It may hold control characters."""
+    """Return the stage and the cause from a run's `error`, in one line. It may hold control characters."""
     if "\n" not in (error := error.strip()):
         return error
     _, stage, code, output = _START.split(error, maxsplit=1)

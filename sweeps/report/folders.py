@@ -22,7 +22,7 @@ from sweeps.store.snapshot import Snapshot
 
 
 class Folders:
-    """Their tables as DataFrames. Several folders are joined, with a `sweep` column."""
+    """The tables of results folders, as DataFrames. Several folders are joined, with a `sweep` column."""
 
     def __init__(self, folders: Iterable[str | os.PathLike[str]], all_runs: bool = False) -> None:
         self.snapshots = _labelled([Snapshot(folder, all_runs) for folder in folders])
@@ -38,7 +38,7 @@ class Folders:
 
     @functools.cached_property
     def _homes(self) -> dict[str, int]:
-        """For slices of one grid, as `--only` makes them: by run, the index of the folder in which it got furthest."""
+        """Map each run to the index of the folder where it got furthest, among `--only` slices of one grid."""
         snapshots = list(self.snapshots.values())
         headers = [snapshot.header for snapshot in snapshots]
         specs = {json.dumps({**header["spec"], "name": None}) for header in headers}
@@ -71,7 +71,7 @@ class Folders:
         return to_frame(join(self._own(tables), list(self.snapshots), "metrics."))
 
     def data(self) -> Data:
-        """The runs for analysis. Made anew each time, so that a column which the user added is a metric too."""
+        """Return the runs for analysis. Made anew each time, so that a column which the user added is a metric too."""
         runs = self.runs.reset_index(drop=True)
         headers = [snapshot.header for snapshot in self.snapshots.values()]
         grid = read_grid(headers[:1] if self._homes else headers, runs)
@@ -90,7 +90,7 @@ class Folders:
         return [ids.get(pair, "") for pair in zip(names, self.runs["run_id"], strict=True)]
 
     def run_folders(self, runs: pd.DataFrame) -> list[Path]:
-        """Where these runs' latest attempts lie. A run's name may have changed since they were made."""
+        """Return the folders of these runs' latest attempts. A run's name may have changed since they were made."""
         ids = [SWEEP, "run_id"] if len(self.snapshots) > 1 else ["run_id"]
         attempts = self.stages.sort_values("launch", kind="stable").drop_duplicates(ids, keep="last")
         found = runs[[*ids, "run"]].merge(attempts[[*ids, "dir"]], "left", on=ids)
@@ -103,7 +103,7 @@ class Folders:
 
 
 def _labelled(snapshots: list[Snapshot]) -> dict[str, Snapshot]:
-    """Each snapshot by its folder's name, with as much of the path as tells them apart."""
+    """Return each snapshot by its folder's name, with as much of the path as tells them apart."""
     paths = [snapshot.folder.resolve() for snapshot in snapshots]
     if twice := [path for path in paths if paths.count(path) > 1]:
         raise SweepError(

@@ -81,7 +81,7 @@ class TextTable(NamedTuple):
 
 
 def _text_table(table: Table, titles: list[str], cells: list[list[str]], method: str) -> TextTable:
-    """These cells, between each row's point and its notes."""
+    """Return a table with these cells between each row's point and its notes."""
     notes: dict[str, int] = {}
     rows = []
     for position, own in enumerate(cells):
@@ -155,12 +155,12 @@ def markdown(title: str, sheet: TextTable) -> str:
 
 
 def pipe_table(rows: list[list[str]]) -> str:
-    """A Markdown table of cells that are already escaped. The first row is the header."""
+    """Return a Markdown table of cells that are already escaped. The first row is the header."""
     return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
 
 
 def escape(text: str) -> str:
-    """Markdown that shows this very text."""
+    """Return Markdown that shows this very text."""
     if re.fullmatch(r"(difference )?\[[-+\d.,e ]+\]", text):
         return text
     return _MARKUP.sub(lambda match: "\\" + match[0], printable(text))
@@ -179,7 +179,7 @@ def as_csv(frame: pd.DataFrame, for_terminal: bool = False) -> str:
 
 
 def csv_text(rows: Iterable[Iterable[Any]], for_terminal: bool) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe. A terminal gets no control codes."""
+    """Return CSV, with an apostrophe before what a spreadsheet would run, and no control codes for a terminal."""
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str):

@@ -30,7 +30,7 @@ def _series(column: pa.ChunkedArray) -> "pd.Series":
 
 
 def join(tables: Sequence[pa.Table], labels: Sequence[str], prefix: str) -> pa.Table:
-    """One table with a `sweep` column. A column that already has that name gets the prefix."""
+    """Join the tables into one with a `sweep` column. A column that already has that name gets the prefix."""
     if len(tables) == 1:
         return tables[0]
     tables = [t.rename_columns([prefix + n if n == SWEEP else n for n in t.column_names]) for t in tables]
@@ -45,7 +45,7 @@ def join(tables: Sequence[pa.Table], labels: Sequence[str], prefix: str) -> pa.T
 
 
 def _clash(columns: list[pa.ChunkedArray]) -> bool:
-    """Whether no one type holds all of these without changing a value."""
+    """Tell whether no one type holds all of these without changing a value."""
     kinds = {column.type for column in columns} - {pa.null()}
     if kinds != {pa.int64(), pa.float64()}:
         return len(kinds) > 1

@@ -47,12 +47,15 @@ _ESCAPES = str.maketrans(
 
 
 def escape(text: str) -> str:
-    """LaTeX that prints this very text. TeX would join `--` into a dash, and `''` or `,,` into a quote."""
+    """Return LaTeX that prints this very text. TeX would join `--` into a dash, and `''` or `,,` into a quote."""
     return re.sub(r"([-',])(?=\1)", r"\1{}", printable(text).translate(_ESCAPES))
 
 
 def table(caption: str, rows: Sequence[Sequence[str]], align: str, spanners: Sequence[str] = ()) -> str:
-    """From text that is already LaTeX. The first row is the header, and `spanners` stand above it, one a column."""
+    """Return a table of text that is already LaTeX.
+
+    The first row is the header, and `spanners` stand above it, one a column.
+    """
     head, *body = (" & ".join(row) + r" \\" for row in rows)
     inner = [r"\toprule", *_spanning(spanners), head, r"\midrule", *body, r"\bottomrule"]
     outer = [r"\centering", f"\\caption{{{caption}}}", r"\medskip", f"\\begin{{tabular}}{{{align}}}"]
@@ -73,7 +76,7 @@ def _spanning(spanners: Sequence[str]) -> list[str]:
 
 
 def text_table(title: str, sheet: TextTable) -> str:
-    """A summary or a comparison, with its notes in the caption."""
+    """Return a summary or a comparison as LaTeX, with its notes in the caption."""
     notes = [f"({index}) {note}." for index, note in enumerate(sheet.notes, 1)]
     rows = [[_signed(escape(cell)) for cell in row] for row in (sheet.header, *sheet.cells)]
     return table(escape(" ".join([f"{title}.", sheet.method, *notes])), rows, "l" * len(sheet.header))

@@ -63,7 +63,7 @@ def paper_table(
     where: Mapping[str, Any] | None,
     bold: str | None = None,
 ) -> PaperTable:
-    """See `Results.table`."""
+    """Lay out the table of a paper; `Results.table` describes the arguments."""
     data = data.where(where)
     down, across = data.grid.resolve(rows or [], "rows"), data.grid.resolve(columns or [], "columns")
     if both := [key for key in down if key in across]:
@@ -145,7 +145,7 @@ def _ragged(samples: Samples, family: list[str]) -> str:
 
 
 def _places(points: pd.DataFrame, keys: list[str]) -> Ints:
-    """Each point's row or column: values in the spec's order, and later keys nested in earlier ones."""
+    """Return each point's row or column: values in the spec's order, and later keys nested in earlier ones."""
     places = distinct(points, keys)
     order = np.lexsort([group_ids(places, [key]) for key in keys[::-1]]) if keys else [0]
     return np.argsort(order)[group_ids(points, keys)]

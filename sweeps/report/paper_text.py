@@ -25,7 +25,10 @@ class Rounded(NamedTuple):
 
 
 def rounded(cell: Cell) -> Rounded:
-    """To the half-width's first digit, or its second after a 1 or a 2. Without a width, to three digits."""
+    """Round a cell to its half-width's first digit, or its second after a 1 or a 2.
+
+    Without a width, to three digits.
+    """
     half = (cell.high - cell.low) / 2
     size = _magnitude(max(abs(cell.mean), half if half > 0 else 0))
     last = _magnitude(half / 2.95) if half > 0 else size - (MOST_DIGITS if half == 0 else 2)
@@ -94,7 +97,7 @@ def as_latex(table: PaperTable) -> str:
 
 
 def as_csv(table: PaperTable, for_terminal: bool = False) -> str:
-    """Each column becomes four, so that numbers stay numbers: the mean, its two bounds, and the notes."""
+    """Return the table as CSV. So that numbers stay numbers, each column becomes four: mean, two bounds and notes."""
     header: list[object] = [*_stub_titles(table)]
     header += [column.title + part for column in table.columns for part in ("", " low", " high", " notes")]
     stub = formats.records(table.stub) or [{}]

@@ -55,31 +55,31 @@ class Results:
 
     @property
     def dir(self) -> Path:
-        """The results folder."""
+        """Return the results folder."""
         return self._only("dir").first.folder
 
     @property
     def manifest(self) -> dict[str, Any]:
-        """`manifest.json`: the spec, the provenance, and a record of each run."""
+        """Return `manifest.json`: the spec, the provenance, and a record of each run."""
         return self._only("manifest").first.manifest
 
     @property
     def runs(self) -> pd.DataFrame:
-        """A row a run: its parameters, status and metrics."""
+        """Return a table with a row a run: its parameters, status and metrics."""
         return self._folders.runs
 
     @property
     def stages(self) -> pd.DataFrame:
-        """A row for each attempt and replica."""
+        """Return a table with a row for each attempt and replica."""
         return self._folders.stages
 
     @property
     def metrics(self) -> pd.DataFrame:
-        """A row for each logged line."""
+        """Return a table with a row for each logged line."""
         return self._folders.metrics
 
     def summary(self, metric: str, by: Names | None = None, *, where: Values | None = None) -> pd.DataFrame:
-        """A row a group, with the 95% interval of its mean. By default, of every axis but seeds and folds."""
+        """Return each group's mean with its 95% interval. By default, group by every axis but seeds and folds."""
         data = self._data(where)
         data = reported(data, data.grid.resolve(by or [], "by"))
         table = summary.summarize(data, data.metric(metric), by)
@@ -98,7 +98,7 @@ class Results:
         mode: Goal | None = None,
         margin: float | None = None,
     ) -> pd.DataFrame:
-        """A row for each other point: its ratio and difference to its baseline, intervals and a verdict.
+        """Compare each point with its baseline, a row each: ratio, difference, intervals and a verdict.
 
         A point's baseline has the same axis values but for those in `baseline` (by default the spec's
         `reference`, else the first point). Repeats, seeds, folds and the `over` axes are pooled.
@@ -125,7 +125,7 @@ class Results:
     def best(
         self, metric: str, mode: Goal | None = None, *, by: Names | None = None, where: Values | None = None
     ) -> "pd.Series | pd.DataFrame":
-        """The point with the best mean: its row of `summary`, with its first run and that run's folder, `dir`.
+        """Return the point with the best mean: its row of `summary`, with its first run and that run's folder, `dir`.
 
         With `by`, or several tasks, a DataFrame with the best point of each.
         """
@@ -149,7 +149,7 @@ class Results:
         mode: Goal | None = None,
         bold: Literal["column", "row", "none"] | None = None,
     ) -> str:
-        """The table of a paper: means with their intervals, the best in bold, and a caption.
+        """Return the table of a paper: means with their intervals, the best in bold, and a caption.
 
         Several metrics stand side by side. `rows` is by default every axis that is left; any other is averaged,
         but for tasks, which become columns. `bold` is by default among the cells of one task, else of one column.
@@ -173,7 +173,7 @@ class Results:
         mode: Goal | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
-        """The metric against `x` (by default, a panel an axis), with intervals and a line for each `by`."""
+        """Draw the metric against `x` (by default, a panel an axis), with intervals and a line for each `by`."""
         from sweeps.report.plots.lines import line_plot
 
         data = self._data(where)
@@ -189,7 +189,7 @@ class Results:
         where: Values | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
-        """The metric's mean over two axes, or two lists of axes."""
+        """Draw the metric's mean over two axes, or two lists of axes."""
         from sweeps.report.plots.heatmap import heatmap
 
         data = self._data(where)
@@ -199,7 +199,7 @@ class Results:
     def plot_ladder(
         self, metric: str, axis: str | None = None, *, where: Values | None = None, ax: "Axes | None" = None
     ) -> "Figure":
-        """A row for each rung of a `ladder`, with its ratio to the one before; or for each case."""
+        """Draw a row for each rung of a `ladder`, with its ratio to the one before; or for each case."""
         from sweeps.report.plots.ladder import ladder
 
         data = self._data(where)
@@ -218,7 +218,7 @@ class Results:
         mode: Goal | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
-        """A logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`.
+        """Draw a logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`.
 
         With `band`, the mean over seeds and its interval take the place of the runs.
         """
@@ -234,7 +234,7 @@ class Results:
         return (bands if band else curves)(logged.curve(name, x), by, ax)
 
     def plot_timeline(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Every attempt on its node's cores and GPUs, and the idle time between."""
+        """Draw every attempt on its node's cores and GPUs, and the idle time between."""
         from sweeps.report.plots.timeline import timeline
 
         return timeline(self.stages, ax)

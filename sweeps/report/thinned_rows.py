@@ -43,7 +43,7 @@ class ThinnedCurve:
 
     @property
     def label(self) -> str:
-        """That of a declared metric which is made from this key, else its name."""
+        """Return the label of a declared metric which is made from this key, else its name."""
         made = (
             d
             for d in self.data.grid.intent.declared.values()
@@ -53,7 +53,7 @@ class ThinnedCurve:
 
     @property
     def broken(self) -> Mask:
-        """The runs that failed, or whose last value is not finite."""
+        """Return the runs that failed, or whose last value is not finite."""
         runs, column = self.data.runs, f"{self.stage}.{self.key}"
         # pandas reads a logged NaN as no value, so the last value is taken from the table of runs.
         finite = np.isfinite(numbers(runs[column])) if column in runs else np.ones(len(runs), dtype=bool)
@@ -72,7 +72,7 @@ class Logged:
     thinned: bool
 
     def curves(self) -> list[str]:
-        """As `<stage>.<key>`, each key for which some run has two numbers or more."""
+        """Return, as `<stage>.<key>`, each key for which some run has two numbers or more."""
         run = group_ids(self.rows, ["row", "stage"])
         found: list[str] = []
         for key in [column for column in _keys_in(list(self.rows.columns)) if column != "row"]:
@@ -82,7 +82,7 @@ class Logged:
         return found
 
     def curve(self, metric: str, x: str | None = None) -> ThinnedCurve:
-        """The curve with this name, in which the stage can be left out."""
+        """Return the curve with this name, in which the stage can be left out."""
         known = self.curves()
         found = [metric] if metric in known else [c for c in known if self.data.split(c)[1] == metric]
         if len(found) > 1:
@@ -120,7 +120,7 @@ def read_logged(
     order: Callable[[list[str]], list[str]],
     every_run: bool = False,
 ) -> Logged:
-    """Rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
+    """Read rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
     keys = logged_keys(snapshots)
     wanted = keys if len(keys) <= MOST_KEYS else order(keys)[:MOST_KEYS]
     columns = {
@@ -169,7 +169,7 @@ def _numbered_through(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _thin(batch: pa.Table) -> pa.Table:
-    """Evenly spaced rows. Those with the same keys are thinned together, so rare validation rows stay."""
+    """Keep evenly spaced rows. Those with the same keys are thinned together, so rare validation rows stay."""
     if len(batch) <= MOST_ROWS:
         return batch
     kinds = {name: batch[name].is_valid() for name in batch.column_names if batch[name].null_count}
@@ -180,7 +180,7 @@ def _thin(batch: pa.Table) -> pa.Table:
 
 
 def nearest(keys: list[str], *asked: str) -> list[str]:
-    """The keys, with those first that a user meant by these names, with or without a stage or a typo."""
+    """Return the keys, with those first that a user meant by these names, with or without a stage or a typo."""
     return sorted(keys, key=lambda key: -max(_likeness(name, key) for name in asked))
 
 

@@ -36,14 +36,14 @@ _DISTURBANCES = {
 
 
 def run_conditions(samples: Samples) -> pd.DataFrame:
-    """The conditions of each run that is counted, with its `group`."""
+    """Return the conditions of each run that is counted, with its `group`."""
     data, ids = samples.data, identity(samples.data.grid)
     runs = data.runs[ids].assign(group=samples.run_group)[~np.isnan(samples.metric.values)]
     return runs.merge(data.conditions(samples.metric.stage), on=ids)
 
 
 def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
-    """The reasons to doubt each group's values. `conditions` is from `run_conditions`."""
+    """Return the reasons to doubt each group's values. `conditions` is from `run_conditions`."""
     metric, runs = samples.metric, samples.data.runs
     stale = samples.count(runs["stale"].to_numpy(dtype=bool, na_value=False) & ~np.isnan(metric.values))
     findings = [
@@ -88,7 +88,7 @@ def no_spread(samples: Samples, rows: Mask) -> Finding:
 
 
 def causes_of_missing(samples: Samples) -> NDArray[Any]:
-    """By run: why it has no value, if it has none. Parquet knows NaN from no value, but pandas does not."""
+    """Return for each run why it has no value, if it has none. Parquet knows NaN from no value, but pandas does not."""
     status = samples.data.runs["status"].to_numpy(dtype=object)
     return np.where(samples.metric.counted, "without a finite value", status)
 
@@ -103,7 +103,7 @@ def _missing(samples: Samples) -> list[Finding]:
 
 
 def diverged_runs(samples: Samples) -> Mask:
-    """The counted runs whose declared metric is finite, though what it was taken from was not always."""
+    """Return the counted runs whose declared metric is finite, though what it was taken from was not always."""
     metric = samples.metric
     return np.asarray(samples.data.diverged(metric.column) & ~np.isnan(metric.values) & ~metric.failed)
 
@@ -119,7 +119,7 @@ def _replaced(samples: Samples) -> Finding:
 
 
 def peeks(samples: Samples) -> bool:
-    """Whether the metric is each run's best value on the test set, which makes that set choose the checkpoint."""
+    """Tell whether the metric is each run's best value on the test set, which makes that set choose the checkpoint."""
     declared = samples.data.grid.intent.declared.get(samples.metric.column)
     is_test = declared is not None and "test" in words(declared["key"]) and samples.metric.kind == "quality"
     return bool(
@@ -152,7 +152,7 @@ def _diverged(samples: Samples) -> Finding:
 
 
 def _chosen(samples: Samples) -> list[Finding]:
-    """Notes on groups that are the best of several points."""
+    """Return notes on groups that are the best of several points."""
     if (choices := samples.data.choices) is None:
         return []
     arms = choices.assign(group=samples.run_group).drop_duplicates(["group", "arm"]).groupby("group")
@@ -166,7 +166,7 @@ def _chosen(samples: Samples) -> list[Finding]:
 
 
 def unfinished_stages(samples: Samples) -> tuple[Ints, list[str]]:
-    """For each stage that a counted run has yet to finish: that run, and words such as "eval pending"."""
+    """Return, for each stage that a counted run has yet to finish, that run, and words such as "eval pending"."""
     statuses = samples.data.statuses
     counts = ~np.isnan(samples.metric.values) & ~samples.metric.failed
     waiting = ~statuses.isin([Status.OK]).to_numpy() & counts[:, None]
@@ -180,7 +180,7 @@ def _unfinished(samples: Samples) -> Finding:
 
 
 def _tally(kind: str, verb: str, groups: Ints, causes: Iterable[str]) -> Finding:
-    """Notes such as "left out 2 failed, 1 pending", from a group and a cause for each run."""
+    """Make notes such as "left out 2 failed, 1 pending", from a group and a cause for each run."""
     notes: dict[int, str] = {}
     for (group, cause), count in Counter(zip(groups.tolist(), causes, strict=True)).items():
         notes[group] = f"{notes[group]}, {count} {cause}" if group in notes else f"{verb} {count} {cause}"
@@ -223,7 +223,7 @@ def _too_short(samples: Samples) -> Finding:
 
 
 def _outliers(samples: Samples) -> Finding:
-    """Finds runs far from the median of their own point, both by the spread there and in proportion."""
+    """Find runs far from the median of their own point, both by the spread there and in proportion."""
     runs, values = samples.data.runs, pd.Series(samples.metric.values).mask(samples.metric.failed)
     point = group_ids(runs, [*samples.data.grid.factors, *samples.data.grid.tuned])
     median = values.groupby(point).transform("median")
@@ -241,7 +241,7 @@ def _outliers(samples: Samples) -> Finding:
 
 
 def _drift(samples: Samples) -> Finding:
-    """Finds a slope over the rounds that all points share, in proportion to each point's own mean."""
+    """Find a slope over the rounds that all points share, in proportion to each point's own mean."""
     runs, values = samples.data.runs, samples.metric.values
     usable = values > 0
     point = group_ids(runs[usable], samples.data.grid.keys)

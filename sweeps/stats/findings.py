@@ -66,7 +66,7 @@ class Table:
         return [finding.notes[row] for finding in self.findings if row in finding.notes]
 
     def warnings(self) -> dict[str, str]:
-        """A message for each kind of finding that has advice, naming the first row that it concerns."""
+        """Return a message for each kind of finding that has advice, naming the first row that it concerns."""
         messages: dict[str, str] = {}
         for finding in self.findings:
             if finding.notes and finding.kind in ADVICE:
@@ -103,5 +103,5 @@ def spoiled_points(count: int) -> str:
 
 
 def flag(kind: str, rows: Mask, note: Callable[[int], str]) -> Finding:
-    """A finding with a note for each of these rows."""
+    """Return a finding with a note for each of these rows."""
     return Finding(kind, {row: note(row) for row in np.flatnonzero(rows).tolist()})

@@ -38,17 +38,17 @@ class Estimate:
 
     @property
     def fewest(self) -> Ints:
-        """The number of samples that are surely independent."""
+        """Return the number of samples that are surely independent."""
         return np.asarray(np.min([self.samples, *(margin.samples for margin in self.margins)], axis=0))
 
     @property
     def is_flat(self) -> Mask:
-        """Whether there are several samples, and all are equal."""
+        """Tell whether there are several samples, and all are equal."""
         return np.asarray(self.error <= ROUNDING * np.abs(self.center))
 
 
 def means(values: Floats, group: Ints, groups: int) -> Estimate:
-    """The mean of each group's independent samples. `group` numbers them from 0."""
+    """Return the mean of each group's independent samples. `group` numbers them from 0."""
     count = np.bincount(group, minlength=groups)
     # Measured from one of the group's own values, so that equal values have exactly no spread.
     origin = np.zeros(groups)
@@ -76,7 +76,7 @@ def mean_of_samples(
 
 
 def unpaired(values: Estimate, baselines: Estimate) -> Estimate:
-    """The difference of independent means.
+    """Return the difference of independent means.
 
     It takes the smaller side's count, where Welch's formula takes more: that is too bold for 3 against 20.
     """
@@ -99,7 +99,7 @@ def choose(condition: Mask, chosen: Estimate, other: Estimate) -> Estimate:
 def interval(
     estimate: Estimate, comparisons: Floats | int = 1, alpha: float = ALPHA
 ) -> tuple[Floats, Floats]:
-    """Bounds that hold for `comparisons` estimates at once (Bonferroni); NaN with too few samples."""
+    """Return bounds that hold for `comparisons` estimates at once (Bonferroni); NaN with too few samples."""
     enough = estimate.samples >= MIN_SAMPLES
     half = np.full(len(enough), np.nan)
     if enough.any():
@@ -115,7 +115,7 @@ def interval(
 
 
 def proportion_interval(estimate: Estimate, comparisons: Floats) -> tuple[Floats, Floats]:
-    """Clopper and Pearson's bounds, for a metric that is true or false: three of three is not certainty."""
+    """Return Clopper and Pearson's bounds, for a metric that is true or false: three of three is not certainty."""
     enough = estimate.fewest >= MIN_SAMPLES
     low, high = np.full((2, len(enough)), np.nan)
     if enough.any():
@@ -130,7 +130,7 @@ def proportion_interval(estimate: Estimate, comparisons: Floats) -> tuple[Floats
 
 
 def allowing_for_unseen(estimate: Estimate, comparisons: Floats | int) -> tuple[Floats, Floats]:
-    """`interval` for a difference in a true-or-false metric, widened for outcomes that no sample showed.
+    """Return `interval` for a difference in a true-or-false metric, widened for outcomes that no sample showed.
 
     Three passes against three failures have no spread, and are no proof. Six against six are.
     """

@@ -54,12 +54,12 @@ def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
 
 
 def render(folders: Folders, names: Sequence[str]) -> str:
-    """The page's HTML, with the metrics of these names, or else the main ones."""
+    """Return the page's HTML, with the metrics of these names, or else the main ones."""
     header, folder, data = folders.first.header, folders.first.folder, folders.data()
     problems: list[str] = []
 
     def attempt(what: str, make: Callable[[], T]) -> T | None:
-        """One part that fails is named on the page, and the others are still shown."""
+        """Make one part of the page. If it fails, name it on the page and return None, so the rest is shown."""
         try:
             return make()
         except Exception as error:
@@ -103,7 +103,7 @@ def render(folders: Folders, names: Sequence[str]) -> str:
 
 
 def _cards(results: list[MetricSection], in_order: bool) -> list[MetricSection]:
-    """The metrics that have a headline. Unless the user gave their order, those with a clear difference lead."""
+    """Return the metrics that have a headline. Unless the user gave their order, those with a clear difference lead."""
     cards = [result for result in results if result.headline]
     return (
         cards if in_order else sorted(cards, key=lambda card: not (card.headline and card.headline.is_clear))
@@ -111,7 +111,7 @@ def _cards(results: list[MetricSection], in_order: bool) -> list[MetricSection]:
 
 
 def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
-    """The metrics' warnings. What concerns the runs is said once; stale runs and text have their own lines."""
+    """Return the metrics' warnings. What concerns the runs is said once; stale runs and text have their own lines."""
     doubts: dict[tuple[str, str], str] = {}
     for result in results:
         for kind, message in result.warnings.items():
@@ -122,7 +122,7 @@ def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
 
 
 def _text_warnings(data: Data) -> list[str]:
-    """One for each metric, shown or not, that is a number in some runs and text in others."""
+    """Return a warning for each metric, shown or not, that is a number in some runs and text in others."""
     texts = {
         c: data.runs[c][rows] for c in data.metric_columns if (rows := text_among_numbers(data.runs[c])).any()
     }

@@ -19,7 +19,7 @@ MOST_CURVES = 2
 
 
 def embed(draw: Callable[[], "Figure"]) -> dict[str, str]:
-    """The plot as an `<img>`'s attributes. In an image nothing in a label can run; fonts are the browser's."""
+    """Return the plot as an `<img>`'s attributes. In an image nothing in a label can run; fonts are the browser's."""
     from sweeps.report.plots.drawing import as_svg
 
     title, image = as_svg(draw)
@@ -27,7 +27,7 @@ def embed(draw: Callable[[], "Figure"]) -> dict[str, str]:
 
 
 def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
-    """Functions that draw the metric as a ladder, as lines or as a heat map, by the grid's shape."""
+    """Return functions that draw the metric as a ladder, as lines or as a heat map, by the grid's shape."""
     # Against seeds alone, a process's time shows nothing that the timeline does not.
     by_seed = not data.grid.tuned and metric.name != "wall_seconds"
     if not data.varying(data.grid.keys if by_seed else data.grid.factors):
@@ -52,7 +52,7 @@ def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
 
 
 def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
-    """Up to two learning curves: those behind the declared metrics, else a loss and a score."""
+    """Draw up to two learning curves: those behind the declared metrics, else a loss and a score."""
     if not logged_keys(folders.snapshots):
         return []
     declared = [(one["stage"], one["key"]) for one in data.grid.intent.declared.values()]
@@ -77,7 +77,7 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
 
 
 def _varied(keys: list[str]) -> list[str]:
-    """A key of each sort in turn, so that a thousand layers' losses do not crowd out the one accuracy."""
+    """Return a key of each sort in turn, so that a thousand layers' losses do not crowd out the one accuracy."""
     sorts: dict[object, list[str]] = {}
     for key in keys:
         if not metric_names.is_counter(key):

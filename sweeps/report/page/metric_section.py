@@ -33,7 +33,7 @@ class MetricSection:
 def metric_section(
     data: Data, metric: Metric, select: str | None, attempt: Callable[[str, Callable[[], Any]], Any]
 ) -> MetricSection:
-    """In a search it shows each arm's winner by `select`.
+    """Build a metric's section of the page. In a search it shows each arm's winner by `select`.
 
     `attempt(what, make)` runs each part, so that one which fails costs only itself.
     """

@@ -34,7 +34,7 @@ class SearchSection:
 
 
 def searched_metric(data: Data, shown: Sequence[Metric]) -> str | None:
-    """What a search's winners go by: its own metric, else the first that has a goal. None until it has a value."""
+    """Name the metric that picks a search's winners: its own, else the first with a goal. None until it has a value."""
     search = data.grid.intent.search
     name = search and (search.metric or next((metric.column for metric in shown if metric.goal), None))
     return name if name and name in data.runs and not np.isnan(data.metric(name).values).all() else None
@@ -80,7 +80,7 @@ def search_section(
 
 
 def _confirmations(data: Data, metric: str) -> dict[str, str]:
-    """The mean and interval of each arm's confirmation runs, by the arm's name."""
+    """Return the mean and interval of each arm's confirmation runs, by the arm's name."""
     keys = data.varying(data.grid.arms)
     if not (confirming := is_confirmation(data)).any():
         return {}

@@ -23,7 +23,7 @@ LONGEST_CELL = 500
 
 
 def run_table(table: pa.Table, data: Data, metrics: list[Metric]) -> dict[str, Any]:
-    """The sortable table, by column. It is made from the Arrow table, which knows NaN from no value."""
+    """Return the sortable table, by column. It is made from the Arrow table, which knows NaN from no value."""
     parameters = list(data.grid.columns.values())
     varying = data.varying(parameters)
     fixed = [column for column in parameters if column not in varying]
@@ -61,7 +61,7 @@ def _cells(column: pa.ChunkedArray) -> dict[str, Any]:
 
 
 def only_run(table: pa.Table, data: Data) -> list[tuple[str, str]]:
-    """The metrics of a sweep of one run, which has nothing to compare."""
+    """Return the metrics of a sweep of one run, which has nothing to compare."""
     if len(table) != 1:
         return []
     columns = [column for column in data.metric_columns if data.counted[data.split(column)[0]][0]]
@@ -111,7 +111,7 @@ def audits(data: Data) -> dict[str, Any] | None:
 
 
 def _extent(values: np.ndarray, largest: bool) -> str:
-    """The largest value or the range, and how many runs had none: the others alone would look like a pass."""
+    """Return the largest value or the range, and how many runs had none: the others alone would look like a pass."""
     known = values[~np.isnan(values)]
     ends = (
         [] if not len(known) else [known[np.abs(known).argmax()]] if largest else [known.min(), known.max()]

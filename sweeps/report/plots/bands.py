@@ -120,7 +120,7 @@ def _lines(curve: ThinnedCurve) -> dict[int, Line]:
 
 
 def _edges(band: Band, logarithmic: bool) -> tuple[Floats, Floats]:
-    """On a logarithmic axis, the same interval taken of the mean's logarithm, which keeps it above zero."""
+    """Return the band's edges. On a logarithmic axis the interval is of the mean's logarithm, to stay above zero."""
     if not logarithmic:
         return band.low, band.high
     factor = np.exp((band.high - band.mean) / band.mean)
@@ -128,7 +128,7 @@ def _edges(band: Band, logarithmic: bool) -> tuple[Floats, Floats]:
 
 
 def _tails(line: Line, band: Band) -> list[Line]:
-    """The parts of a line before and after the mean, each joined to its value there."""
+    """Return the parts of a line before and after the mean, each joined to its value there."""
     x, y = line
     if not len(band.steps):
         return [line]

@@ -71,7 +71,7 @@ def finish_panel(panel: Axes, curve: ThinnedCurve) -> None:
 
 
 def _ceiling(rows: pd.DataFrame, key: str) -> tuple[float, int]:
-    """The highest value to show, and how many runs pass it. One that blows up would flatten all the others."""
+    """Return the highest value to show, and how many runs pass it. One that blows up would flatten all the others."""
     values = pd.Series(numbers(rows[key]), index=rows["row"])
     peaks = np.sort(values[np.isfinite(values)].groupby(level=0).max().to_numpy())
     usual = peaks[(len(peaks) - 1) // 2] if len(peaks) else 0
@@ -80,7 +80,7 @@ def _ceiling(rows: pd.DataFrame, key: str) -> tuple[float, int]:
 
 
 def default_series(data: Data) -> list[str]:
-    """The axes that colour the lines: as many as a legend has room for."""
+    """Return the axes that colour the lines: as many as a legend has room for."""
     chosen: list[str] = []
     for key in data.grid.factors:
         if data.splitting(chosen, [key]) and data.count([*chosen, key]) <= MOST_ENTRIES:

@@ -47,7 +47,7 @@ class Plot(Figure):
 
 
 def as_svg(draw: Callable[[], Figure]) -> tuple[str, bytes]:
-    """A plot's title and image. It is drawn in the default style: the user's may be dark, or need LaTeX."""
+    """Return a plot's title and image. It is drawn in the default style: the user's may be dark, or need LaTeX."""
     style: dict[Any, Any] = {k: v for k, v in rcParamsDefault.items() if k not in ("backend", "interactive")}
     with rc_context({**style, "svg.fonttype": "none"}), np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", _NO_GLYPH)
@@ -69,7 +69,7 @@ def new_plot(
     doubts: Sequence[str] = (),
     ax: Axes | None = None,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure and its panels. Caption and doubts are drawn into it, so that they go wherever the picture goes.
+    """Return a figure and its panels. Caption and doubts are drawn into it, so that they go wherever the picture goes.
 
     The user's own `ax` keeps its style and gets neither, so the doubts become warnings.
     """
@@ -96,7 +96,7 @@ def new_plot(
 
 
 def label(text: str, most: int = 44) -> str:
-    """A user's text, shortened and escaped: matplotlib reads what lies between dollar signs as a formula."""
+    """Return a user's text, shortened and escaped: matplotlib reads what lies between dollar signs as a formula."""
     text = printable(text)
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[-(most // 2 - 1) :]}"
@@ -151,5 +151,5 @@ def scale_values(panel: Axes, values: Floats) -> None:
 
 
 def tick(value: float, _position: int) -> str:
-    """A tick's label, written out: an offset or a factor in the axis's corner is easily overlooked."""
+    """Return a tick's label, written out: an offset or a factor in the axis's corner is easily overlooked."""
     return f"{value:,.10g}"

@@ -62,7 +62,7 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None, ax: Axes 
 
 
 def _sides(data: Data, x: Names | None, y: Names | None) -> tuple[list[str], list[str]]:
-    """The columns that go across and down: by default all axes, or the two longest if all are too many."""
+    """Return the columns that go across and down: by default all axes, or the two longest if all are too many."""
     across, down = (
         [] if side is None else data.grid.resolve(side, name) for side, name in ((x, "x"), (y, "y"))
     )
@@ -80,7 +80,7 @@ def _sides(data: Data, x: Names | None, y: Names | None) -> tuple[list[str], lis
 
 
 def _ranks(points: pd.DataFrame, columns: list[str]) -> tuple[Ints, list[str]]:
-    """Each point's place along one side, numbers in order and labels as listed; and the places' names."""
+    """Return each point's place along one side, numbers in order and labels as listed; and the places' names."""
     places = distinct(points, columns)
     order = np.lexsort(
         [numbers(places[c]) if is_number(places[c]) else group_ids(places, [c]) for c in columns[::-1]]

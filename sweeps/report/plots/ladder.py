@@ -62,7 +62,7 @@ def _default_axis(data: Data) -> str:
 
 
 def _rung_baselines(samples: Samples, key: str, order: Ints, family: Ints) -> tuple[Ints, str]:
-    """Each row's baseline, and their name: for a rung the one before, for a case the reference or the first."""
+    """Return each row's baseline, and their name: for a rung the one before, for a case the reference or the first."""
     grid, column = samples.data.grid, samples.points[key]
     if (axis := grid.axis_of(key)) and axis.kind == "ladder":
         return np.where(np.diff(family, prepend=-1) == 0, np.roll(order, 1), NO_BASELINE), "the row above"

@@ -76,7 +76,7 @@ def line_plot(data: Data, metric: str, x: Names | None, by: Names | None, ax: Ax
 
 
 def _hold_still(data: Data, x: str, series: Sequence[str]) -> Data:
-    """The runs to draw against `x`. On a `one_at_a_time` axis, those with the others at their first values."""
+    """Return the runs to draw against `x`. On a `one_at_a_time` axis, those with the others at their first values."""
     axis = data.grid.axis_of(x)
     if axis is None or axis.kind != "one_at_a_time":
         return data
@@ -126,12 +126,12 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
 
 
 def plot_on_floor(panel: Axes, x: Floats, **style: Any) -> None:
-    """Marks just above the axis, for points that have no value."""
+    """Draw marks just above the axis, for points that have no value."""
     panel.plot(x, np.full(len(x), 0.03), transform=panel.get_xaxis_transform(), **style)
 
 
 def place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
-    """Where each point goes along the axis, and whether a line between them means anything."""
+    """Return where each point goes along the axis, and whether a line between them means anything."""
     if not is_number(column) or not np.isfinite(numbers(column)).all():
         codes, levels = pd.factorize(column, use_na_sentinel=False)
         name_ticks(panel, "x", [word(level) for level in levels])
@@ -156,7 +156,7 @@ def place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
 
 
 def _multiplies(values: Floats) -> bool:
-    """Whether the values are more evenly spaced in logarithms, as 32, 64, 128 are."""
+    """Tell whether the values are more evenly spaced in logarithms, as 32, 64, 128 are."""
     if values[-1] > 100 * np.median(values):
         return True
     if len(values) < 3 or values[-1] < 4 * values[0]:

@@ -19,7 +19,7 @@ from sweeps.wording import counted
 
 
 def drawn_axes(data: Data) -> list[str]:
-    """The axes to draw, less those that only follow an earlier one, as in a `zip`."""
+    """Return the axes to draw, less those that only follow an earlier one, as in a `zip`."""
     chosen: list[str] = []
     for key in data.varying(data.grid.factors) or data.varying(data.grid.keys):
         axis = data.grid.axis_of(key)
@@ -31,7 +31,7 @@ def drawn_axes(data: Data) -> list[str]:
 
 
 def caption_of(samples: Samples, intervals: bool = True) -> list[str]:
-    """Sentences on what was averaged. Some are empty."""
+    """Return sentences on what was averaged. Some are empty."""
     data, design = samples.data, samples.design
     if design.unit == "setting":
         said = f"Means over {', '.join(design.pooled)}."
@@ -54,7 +54,7 @@ def averaged_over(samples: Samples) -> str:
 
 
 def doubts_of(samples: Samples) -> list[str]:
-    """Sentences on what was left out, and what to doubt. Some are empty."""
+    """Return sentences on what was left out, and what to doubt. Some are empty."""
     lacking = np.isnan(samples.metric.values)
     stopped = int((causes_of_missing(samples) == Status.STOPPED.value).sum())
     missing, diverged = int(lacking.sum()) - stopped, int(diverged_runs(samples).sum())
@@ -71,7 +71,10 @@ def doubts_of(samples: Samples) -> list[str]:
 
 
 def estimates(samples: Samples) -> tuple[Floats, Floats, Floats]:
-    """Each group's mean and bounds. Where the samples are other axes' settings there are none: that is no noise."""
+    """Return each group's mean and bounds.
+
+    Where the samples are other axes' settings there are none: that is no noise.
+    """
     estimate, low, high = estimate_with_bounds(samples)
     if samples.design.unit == "setting":
         low = high = np.full(len(samples), np.nan)

@@ -25,7 +25,7 @@ LANE = ["node", "kind", "unit"]
 
 
 def spans(stages: pd.DataFrame) -> pd.DataFrame:
-    """Attempts with `start` and `end` in seconds. Launches are laid end to end, as days may lie between."""
+    """Return the attempts with `start` and `end` in seconds. Launches are laid end to end, as days may lie between."""
     rows = stages[stages["started_utc"].notna()].sort_values("started_utc")
     so_far = (pd.Timestamp.now("UTC") - rows["started_utc"]).dt.total_seconds()
     seconds = rows["seconds"].astype(float).fillna(so_far.where(rows["status"] == Status.RUNNING))
@@ -38,7 +38,7 @@ def spans(stages: pd.DataFrame) -> pd.DataFrame:
 
 
 def lanes(attempts: pd.DataFrame) -> pd.DataFrame:
-    """A row for each attempt and each core or GPU that it held, in the order of the lanes."""
+    """Return a row for each attempt and each core or GPU that it held, in the order of the lanes."""
     common = attempts[["node", "stage", "status", "start", "end"]].reset_index(drop=True)
     held = [
         common.assign(kind=kind, unit=attempts[column].to_numpy()).explode("unit").dropna(subset="unit")
@@ -53,7 +53,7 @@ def lanes(attempts: pd.DataFrame) -> pd.DataFrame:
 
 
 def _pack(rows: pd.DataFrame) -> list[int]:
-    """A lane for each unpinned attempt, using as few as keep them from overlapping."""
+    """Return a lane for each unpinned attempt, using as few as keep them from overlapping."""
     ends: list[tuple[float, int]] = []
     chosen = []
     for start, end in zip(rows["start"].tolist(), rows["end"].tolist(), strict=True):
@@ -63,7 +63,7 @@ def _pack(rows: pd.DataFrame) -> list[int]:
 
 
 def busy_seconds(rows: pd.DataFrame) -> Floats:
-    """How long each lane was busy. Attempts that share a GPU overlap, and that time counts once."""
+    """Return how long each lane was busy. Attempts that share a GPU overlap, and that time counts once."""
     lane = group_ids(rows, LANE)
     covered = rows["end"].groupby(lane).cummax().groupby(lane).shift().fillna(0)
     fresh = (rows["end"] - np.maximum(rows["start"], covered)).clip(lower=0)
@@ -123,7 +123,7 @@ def _draw_bars(panel: Axes, rows: pd.DataFrame, shade: str, total: float) -> Non
 
 
 def _blend(rows: pd.DataFrame, shades: dict[str, str], lanes: int, total: float) -> Floats:
-    """An image of attempts too many to draw as bars: a pixel mixes the colours by their share of its time."""
+    """Return an image of attempts too many to draw as bars: a pixel mixes the colours by their share of its time."""
     height = min(lanes, PIXELS // 2)
     image, covered = np.zeros((height, PIXELS, 3)), np.zeros((height, PIXELS, 1))
     lanes_in_row = np.bincount(np.arange(lanes) * height // lanes)[:, None]

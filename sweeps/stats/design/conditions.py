@@ -17,14 +17,17 @@ PAUSE_SHARE = 0.01
 
 
 def identity(grid: GridColumns) -> list[str]:
-    """The columns that name a run, in every table."""
+    """Return the columns that name a run, in every table."""
     return [SWEEP, "run_id"] if grid.joined else ["run_id"]
 
 
 def stage_statuses(
     runs: pd.DataFrame, stages: Callable[[], pd.DataFrame], shared: SharedIds, grid: GridColumns
 ) -> pd.DataFrame:
-    """A row a run and a column a stage. A run that is ok, or has failed, has that status in all of them."""
+    """Return the status of each run (row) in each stage (column).
+
+    A run that is ok, or has failed, has that status in all of them.
+    """
     status, ids = runs["status"].to_numpy(dtype=object), identity(grid)
     table = np.repeat(status[:, None], len(grid.stages), axis=1)
     unfinished = ~runs["status"].isin([Status.OK, *FAILURES]).to_numpy()
@@ -47,7 +50,7 @@ def stage_statuses(
 def conditions(
     runs: pd.DataFrame, stages: pd.DataFrame, shared: SharedIds, grid: GridColumns, stage: str | None
 ) -> pd.DataFrame:
-    """By run: `hardware`, `launch` and what disturbed its timing, for one stage or for all together."""
+    """Return each run's `hardware`, `launch` and what disturbed its timing, for one stage or for all together."""
     rows = _current(stages, stage, stages["status"].isin([Status.OK]).to_numpy())
     rows = rows.assign(
         hardware=_all_hardware(rows["hardware"], group_ids(rows, identity(grid))),
@@ -66,7 +69,7 @@ def _current(stages: pd.DataFrame, stage: str | None, among: np.ndarray | bool =
 
 
 def _delays(rows: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Whether each attempt `waited` for a core, or was `paused`, for a notable share of its time."""
+    """Tell whether each attempt `waited` for a core, or was `paused`, for a notable share of its time."""
     timings = rows.reindex(columns=["seconds", "cpu_seconds", "cpu_wait_seconds", "paused_seconds"])
     seconds, cpu, wait, paused = timings.to_numpy(dtype=float, na_value=0).T
     allotted = seconds * np.array([len(cpus or [0]) for cpus in rows["cpus"]])
@@ -84,7 +87,7 @@ def _by_run(
     grid: GridColumns,
     stage: str | None,
 ) -> pd.DataFrame:
-    """Attempts' rows combined into one for each run, with the columns that `how` names."""
+    """Combine the attempts' rows into one for each run, with the columns that `how` names."""
     ids = identity(grid)
     run = group_ids(rows, ids)
     firsts = first_rows(run)
@@ -100,7 +103,7 @@ def _by_run(
 
 
 def _all_hardware(hardware: "pd.Series", run: np.ndarray) -> np.ndarray:
-    """For each row, all the hardware of its run. Few runs have several kinds, so only those are joined."""
+    """Return for each row all the hardware of its run. Few runs have several kinds, so only those are joined."""
     if (hardware := hardware.fillna("unknown")).nunique() < 2:
         return hardware.to_numpy()
     pairs = pd.DataFrame({"run": run, "hardware": hardware.to_numpy()}).drop_duplicates()

@@ -48,7 +48,7 @@ class Metric:
 
     @property
     def is_cost(self) -> bool:
-        """Whether it is a time or a size, which repeats measure anew even under one seed."""
+        """Tell whether the metric is a time or a size, which repeats measure anew even under one seed."""
         return self.kind == "time" or self.is_exact
 
 
@@ -88,30 +88,30 @@ class Data:
 
     @cached_property
     def has_searches(self) -> bool:
-        """Whether each arm is searched several times."""
+        """Tell whether each arm is searched several times."""
         search = self.grid.intent.search
         return bool(search and INDEX in self.runs and max(search.searches, self.runs[INDEX].nunique()) > 1)
 
     @property
     def is_of_searches(self) -> bool:
-        """Whether these are the winners of several searches, each of which is then one sample."""
+        """Tell whether these are the winners of several searches, each of which is then one sample."""
         return self.choices is not None and self.has_searches
 
     def varying(self, columns: Sequence[str]) -> list[str]:
         return self.splitting([], columns)
 
     def splitting(self, by: Sequence[str], columns: Sequence[str]) -> list[str]:
-        """Those of the columns that still vary where the `by` columns are held still."""
+        """Return those of the columns that still vary where the `by` columns are held still."""
         groups = self.count(by)
         return [column for column in columns if column not in by and self.count([*by, column]) > groups]
 
     def count(self, columns: Sequence[str]) -> int:
-        """How many combinations of these columns there are."""
+        """Return how many combinations of these columns there are."""
         return int(group_ids(self.runs, columns).max(initial=-1)) + 1
 
     @cached_property
     def counted(self) -> dict[str | None, Mask]:
-        """By stage, the runs whose metrics of it count: it is ok, and no other stage has failed.
+        """Map each stage to the runs whose metrics of it count: it is ok, and no other stage has failed.
 
         A column that the user added may come from any stage, so under None are the runs that are wholly ok.
         """
@@ -121,7 +121,7 @@ class Data:
 
     @property
     def choice(self) -> str:
-        """Words on how these runs were chosen from the sweep's, if they were."""
+        """Return words on how these runs were chosen from the sweep's, if they were."""
         phases = set(self.runs[PHASE]) if PHASE in self.runs else set()
         tuned = ", ".join(self.grid.tuned)
         chosen = tuned and f"each at its best {tuned} by {self.selected_by}"
@@ -134,7 +134,7 @@ class Data:
 
     @property
     def budget(self) -> str:
-        """Words on what each search was given, such as "20 trials and early stopping"."""
+        """Return words on what each search was given, such as "20 trials and early stopping"."""
         search = self.grid.intent.search
         if not search or self.budgets is None or not (trials := sorted({*self.budgets["trials"]} - {0})):
             return ""
@@ -143,12 +143,12 @@ class Data:
 
     @property
     def is_about_methods(self) -> bool:
-        """Whether no search's luck is left out of the intervals: there were several, or all values were tried."""
+        """Tell whether no search's luck is left out of the intervals: there were several, or all values were tried."""
         return self.is_of_searches or self.budgets is None or bool(self.budgets["all_values"].all())
 
     @property
     def had_second_chance(self) -> bool:
-        """Whether the search got more trials or searches after it had given a verdict."""
+        """Tell whether the search got more trials or searches after it had given a verdict."""
         return bool(self.grid.intent.search and self.grid.intent.search.was_raised)
 
     @property
@@ -167,14 +167,14 @@ class Data:
         return [column for column in self.runs.columns if column not in taken]
 
     def split(self, column: str) -> tuple[str | None, str]:
-        """A metric's stage, and the rest of its name."""
+        """Return a metric's stage, and the rest of its name."""
         if declared := self.grid.intent.declared.get(column):
             return declared["stage"], column
         stage = max((s for s in self.grid.stages if column.startswith(f"{s}.")), key=len, default=None)
         return stage, column if stage is None else column[len(stage) + 1 :]
 
     def metric(self, name: str, argument: str = "metric") -> Metric:
-        """The metric in the column of this name. The stage can be left out where only one has it."""
+        """Return the metric in the column of this name. The stage can be left out where only one has it."""
         known = self.metric_columns
         found = [name] if name in known else [c for c in known if self.split(c)[1] == name]
         if len(found) > 1:
@@ -215,7 +215,7 @@ class Data:
         return np.zeros(len(self.runs), bool) if flags is None else flags.to_numpy(dtype=bool, na_value=False)
 
     def _meaning(self, column: str) -> tuple[str, str, Goal | None]:
-        """A metric's name, label and goal. What the spec says of it replaces any guess."""
+        """Return a metric's name, label and goal. What the spec says of it replaces any guess."""
         intent, name = self.grid.intent, self.split(column)[1]
         label, goal = column, metric_names.better(name)
         if declared := intent.declared.get(column):
@@ -225,7 +225,7 @@ class Data:
 
 
 def numbers(column: "pd.Series") -> Floats:
-    """The column as floats. One run that reports "diverged" makes it text; the others' numbers still count."""
+    """Return the column as floats. One run that reports "diverged" makes it text; the others' numbers still count."""
     if is_numeric_dtype(column):
         return column.to_numpy(dtype=float, na_value=np.nan)
     codes, texts = pd.factorize(column)
@@ -233,7 +233,7 @@ def numbers(column: "pd.Series") -> Floats:
 
 
 def text_among_numbers(column: "pd.Series") -> Mask:
-    """The rows that hold something else than a number, if any other row holds one."""
+    """Return the rows that hold something else than a number, if any other row holds one."""
     if is_numeric_dtype(column):
         return np.zeros(len(column), dtype=bool)
     codes, texts = pd.factorize(column)

@@ -56,7 +56,7 @@ class GridColumns:
 
     @property
     def random(self) -> list[str]:
-        """The seeds and folds."""
+        """Return the seeds and folds."""
         return [key for key in self.keys if self.role(key) in ("seed", "fold")]
 
     @property
@@ -65,12 +65,12 @@ class GridColumns:
 
     @property
     def factors(self) -> list[str]:
-        """The axes that tell points apart: all but the seeds and folds, and so the tasks too."""
+        """Return the axes that tell points apart: all but the seeds and folds, and so the tasks too."""
         return [key for key in self.keys if self.role(key) in ("factor", "task")]
 
     @property
     def arms(self) -> list[str]:
-        """The axes that tell a search's arms apart."""
+        """Return the axes that tell a search's arms apart."""
         search = self.intent.search
         return [key for key in self.factors if not search or key not in search.columns]
 
@@ -97,7 +97,7 @@ class GridColumns:
         raise SweepError(f"{argument}: '{name}' is not a parameter. {suggest(name, dict.fromkeys(known))}")
 
     def resolve(self, names: Names, argument: str) -> list[str]:
-        """The columns of parameters, or of whole axes such as a `zip`."""
+        """Return the columns of parameters, or of whole axes such as a `zip`."""
         axes = {axis.name: axis.keys for axis in self.axes if axis.name not in self.columns}
         names = [names] if isinstance(names, str) else names
         return list(
@@ -105,7 +105,7 @@ class GridColumns:
         )
 
     def moving_with(self, columns: Iterable[str]) -> list[str]:
-        """The keys that change when these columns do: a `zip` moves as one, and a label with what it sets."""
+        """Return the keys that change when these columns do: a `zip` moves as one, and a label with what it sets."""
         moving: list[str] = []
         for column in columns:
             if axis := self.axis_of(column):
@@ -156,7 +156,7 @@ def read_grid(headers: Sequence[Mapping[str, Any]], runs: pd.DataFrame) -> GridC
 def _with_hidden_axes(
     axes: list[AxisColumns], columns: list[str], runs: pd.DataFrame, joined: bool
 ) -> list[AxisColumns]:
-    """The axes, and one more for each parameter that varies by `include`, an earlier `--set`, or by sweep.
+    """Return the axes, and one more for each parameter that varies by `include`, an earlier `--set`, or by sweep.
 
     Runs that differ in such a parameter must not pass for repeats of each other.
     """
@@ -173,7 +173,7 @@ def _with_hidden_axes(
 
 
 def group_ids(frame: pd.DataFrame, columns: Sequence[str]) -> Ints:
-    """A number for each row's combination of these columns, from 0 in order of first appearance."""
+    """Return a number for each row's combination of these columns, from 0 in order of first appearance."""
     ids = np.zeros(len(frame), dtype=np.intp)
     for column in columns:
         codes, values = pd.factorize(frame[column], use_na_sentinel=False)
@@ -203,7 +203,7 @@ def is_number(column: "pd.Series") -> bool:
 
 
 def equals(column: "pd.Series", value: Any) -> Mask:
-    """Where a parameter has this value, by the spec's rules: `1` is `1.0`, and is not `true`."""
+    """Return the rows where a parameter has this value, by the spec's rules: `1` is `1.0`, and is not `true`."""
     value = plain(value)
     if value is None:
         return column.isna().to_numpy()
@@ -230,7 +230,7 @@ def _reads_as(text: str, value: Any) -> bool:
 
 
 def select(runs: pd.DataFrame, grid: GridColumns, values: Mapping[str, Any], argument: str) -> Mask:
-    """The runs that have all these values."""
+    """Return the runs that have all these values."""
     if not isinstance(values, Mapping):
         raise SweepError(f"{argument}: expected a mapping such as {{'width': 64}}, not {values!r}.")
     chosen = np.ones(len(runs), dtype=bool)
@@ -242,7 +242,7 @@ def select(runs: pd.DataFrame, grid: GridColumns, values: Mapping[str, Any], arg
 
 
 def _having(column: "pd.Series", name: str, value: Any, argument: str) -> Mask:
-    """The rows with this value. A list that is no run's value gives alternatives, as in `exclude`."""
+    """Return the rows with this value. A list that is no run's value gives alternatives, as in `exclude`."""
     if (found := equals(column, value)).any():
         return found
     if isinstance(value, list | tuple) and value:
@@ -256,7 +256,7 @@ def _having(column: "pd.Series", name: str, value: Any, argument: str) -> Mask:
 
 
 def word(value: Any) -> str:
-    """A parameter's value as people read it."""
+    """Return a parameter's value as people read it."""
     missing = value is None or value is pd.NA or (isinstance(value, float) and np.isnan(value))
     return "null" if missing else as_word(plain(value))
 
@@ -266,5 +266,5 @@ def describe(values: Mapping[Any, Any]) -> str:
 
 
 def row_of(frame: pd.DataFrame, position: int) -> dict[str, Any]:
-    """One row, with its types: `frame.iloc[position]` would make floats of integers beside a float."""
+    """Return one row as a dict, with its types: `frame.iloc[position]` would make floats of integers beside a float."""
     return {column: frame[column].iloc[position] for column in frame.columns}

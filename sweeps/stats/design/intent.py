@@ -25,7 +25,7 @@ class SearchColumns:
 
     @property
     def columns(self) -> list[str]:
-        """What differs between the points of one arm."""
+        """Return the columns that differ between the points of one arm."""
         return [*self.space, *self.overrides]
 
 
@@ -38,7 +38,7 @@ class Intent:
 
     @property
     def metrics(self) -> list[str]:
-        """The columns that the spec names as its metrics, in its order."""
+        """Return the columns that the spec names as its metrics, in its order."""
         aims = (self.search and self.search.metric, self.until_clear and self.until_clear["metric"])
         return list(dict.fromkeys([*self.declared, *(aim for aim in aims if isinstance(aim, str))]))
 

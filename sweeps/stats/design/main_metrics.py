@@ -14,13 +14,13 @@ _PARTIAL = {"epoch", "lap", "step", "batch", "command", "setup", "load", "warmup
 
 
 def main_metrics(data: Data) -> list[Metric]:
-    """Those that the spec declares or searches by, in its order. Only without any are they chosen by name."""
+    """Return the metrics that the spec declares or searches by, in its order. Without any, choose some by name."""
     usable = [c for c in data.grid.intent.metrics if c in data.runs and _has_numbers(data.runs[c])]
     return [data.metric(column) for column in usable] or _by_name(data)
 
 
 def ranking_metric(data: Data) -> Metric | None:
-    """What the best points go by: a search's own metric, so never its test set, else the first main one."""
+    """Return the metric that ranks points: a search's own, so never its test set, else the first main one."""
     metrics, search = main_metrics(data), data.grid.intent.search
     searched = [metric for metric in metrics if search and metric.column == search.metric]
     return next(iter(searched + metrics), None)
@@ -31,7 +31,7 @@ def _has_numbers(column: "pd.Series") -> bool:
 
 
 def _by_name(data: Data) -> list[Metric]:
-    """Up to one each of quality, time and memory, and the stages' own that are none of these; best first."""
+    """Choose up to one metric each of quality, time and memory, and the stages' own of other kinds; best first."""
     metrics = [data.metric(column) for column in data.metric_columns if _is_measured(data, column)]
     metrics = [m for m in metrics if not np.isnan(m.values).all()]
     own = [
@@ -60,7 +60,7 @@ def _by_name(data: Data) -> list[Metric]:
 
 
 def _is_measured(data: Data, column: str) -> bool:
-    """A loss is no less a main metric because one run gave "diverged" for it."""
+    """Tell whether a column can be a main metric. A loss still can if one run gave "diverged" for it."""
     values = data.runs[column]
     return is_number(values) or (
         metric_names.kind_of(data.split(column)[1]) != "other" and bool(text_among_numbers(values).any())
@@ -68,7 +68,7 @@ def _is_measured(data: Data, column: str) -> bool:
 
 
 def _merit(data: Data, metric: Metric, runs: int) -> tuple[object, ...]:
-    """Of the metrics of one kind, the highest here is shown. It should have values in most of the `runs`."""
+    """Return a sort key: the highest metric of each kind is shown. It should have values in most of the `runs`."""
     said = set(words(metric.name))
     stage = data.grid.stages.index(metric.stage) if metric.stage else 0
     rises = metric.goal == "max"

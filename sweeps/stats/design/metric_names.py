@@ -51,14 +51,14 @@ _PHRASES_AGAINST = {
 
 
 def is_counter(key: str) -> bool:
-    """Whether it counts steps or epochs. Lightning's `train_loss_step` and `val_acc_epoch` do not."""
+    """Tell whether a logged key counts steps or epochs. Lightning's `train_loss_step` and `val_acc_epoch` do not."""
     said = words(key)
     measures = _QUALITY & set(said) and not _TARGETS & set(said)
     return said[-1] in STEP_WORDS and not measures and not {"per", "at", "to", "after"} & set(said)
 
 
 def is_parity(metric: str) -> bool:
-    """Whether it measures the distance to a reference, such as `max_abs_error`."""
+    """Tell whether a metric measures the distance to a reference, such as `max_abs_error`."""
     return bool(_PARITY & set(words(metric)))
 
 
@@ -67,13 +67,13 @@ def is_held_out(metric: str) -> bool:
 
 
 def merit_as_quality(metric: str) -> tuple[bool, ...]:
-    """Of several measures of quality, the highest here is the one to show: `test_accuracy` before `loss`."""
+    """Return a sort key by which the highest measure of quality is shown: `test_accuracy` before `loss`."""
     return is_held_out(metric), better(metric) == "max", "test" in words(metric)
 
 
 @functools.cache
 def _parts(metric: str) -> tuple[list[str], str, list[str]]:
-    """The words that say what is measured, the link, and the rest: `time`, `to`, `accuracy`."""
+    """Return the words that say what is measured, the link, and the rest: `time`, `to`, `accuracy`."""
     spelled = re.sub(r"(?i)/(?=(s|sec|second)(?![a-z0-9]))|per(?=sec)", " per ", metric)
     said = [word for word in words(spelled) if word not in _PLAIN] or [""]
     at = next((i for i, word in enumerate(said) if i and word in _LINKS), None)
@@ -100,7 +100,7 @@ def _is_rate(metric: str) -> bool:
 
 
 def kind_of(metric: str) -> Kind:
-    """What a metric measures, by its name without the stage."""
+    """Return what a metric measures, by its name without the stage."""
     head = _parts(metric)[0]
     if head[-1] in _QUALITY:
         return "quality"
@@ -120,13 +120,13 @@ def scale_of(metric: str) -> Scale:
 
 
 def is_exact(metric: str) -> bool:
-    """Whether it counts what no seed or repeat changes, such as bytes or parameters."""
+    """Tell whether a metric counts what no seed or repeat changes, such as bytes or parameters."""
     head, link, rest = _parts(metric)
     return kind_of(metric) == "memory" or (head[-1] in _SIZES and not (link and _SPANS & set(rest)))
 
 
 def unit_in_seconds(metric: str) -> float | None:
-    """For one timed stretch. None for a rate, or an average over many calls, which may well be short."""
+    """Return the unit of one timed stretch. None for a rate or an average over many calls, which may well be short."""
     said = words(metric)
     if kind_of(metric) != "time" or _is_rate(metric) or {"per", "latency"} & set(said):
         return None
@@ -134,7 +134,7 @@ def unit_in_seconds(metric: str) -> float | None:
 
 
 def better(metric: str) -> Goal | None:
-    """Which way is better, where the name leaves no doubt: `accuracy` does, `accuracy_drop` does not."""
+    """Return which way is better, where the name leaves no doubt: `accuracy` does, `accuracy_drop` does not."""
     mode, said = _usual_direction(metric), words(metric)
     if mode is None or _AGAINST[mode] & set(said) or _PHRASES_AGAINST[mode].search(" ".join(said)):
         return None

@@ -16,7 +16,7 @@ Unit = Literal["search", "fold", "seed", "repeat", "setting"]
 
 
 class Values(NamedTuple):
-    """Independent samples. Each array has an entry a sample."""
+    """A metric's independent samples. Each array has an entry a sample."""
 
     group: Ints
     key: Ints  # equal in two groups where the samples can be paired
@@ -146,7 +146,7 @@ def _repeats_are_alike(data: Data, metric: Metric, group: Ints, setting: Ints) -
 
 
 def _is_crossed(group: Ints, key: Ints, setting: Ints) -> bool:
-    """Return whether each group has a sample that covers all its settings."""
+    """Tell whether each group has a sample that covers all its settings."""
     sample = joint_ids(group, key)
     owner = group[first_rows(sample)]
     covers = _count_within(sample, setting) == _count_within(group, setting)[owner]

@@ -31,7 +31,7 @@ class Samples:
 
     @property
     def points(self) -> pd.DataFrame:
-        """The values that define each group."""
+        """Return the values that define each group."""
         return self.design.points
 
     @property
@@ -44,13 +44,13 @@ class Samples:
 
     @cached_property
     def estimate(self) -> Estimate:
-        """Each group's mean."""
+        """Return each group's mean."""
         group, key, value, _ = self.values
         return mean_of_samples(value, group, key, len(self), self.design.margins)
 
     @cached_property
     def ignores_seed(self) -> bool:
-        """Whether the samples are searches, and every point that ran on several seeds gave one value on all.
+        """Tell whether the samples are searches, and every point that ran on several seeds gave one value on all.
 
         The samples then differ only by the points that were found, and tell nothing of a run's noise.
         """
@@ -70,7 +70,7 @@ class Samples:
 
     @cached_property
     def chances(self) -> Floats:
-        """How many chances each group had to look good: the points that it was chosen from, at each look."""
+        """Return how many chances each group had to look good: the points that it was chosen from, at each look."""
         until, choices = self.data.grid.intent.until_clear, self.data.choices
         chances = np.full(len(self), float(len(until["looks"]) if until else 1))
         if choices is not None:

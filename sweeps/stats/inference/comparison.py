@@ -37,14 +37,14 @@ def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | No
 
 
 def matched_axes(data: Data, baseline: Mapping[str, Any]) -> list[str]:
-    """The axes on which a point and its baseline agree: pooling over them gives more pairs."""
+    """Return the axes on which a point and its baseline agree: pooling over them gives more pairs."""
     grid = data.grid
     moving = set(grid.moving_with(grid.column(name, "baseline") for name in baseline))
     return [key for key in grid.keys if not moving & set(grid.moving_with([key]))]
 
 
 def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
-    """The baseline when none is named: the spec's `reference`, else the first point."""
+    """Return the baseline when none is named: the spec's `reference`, else the first point."""
     grid = data.grid
     pooled = [*pooled_axes(data, None, over), *grid.tasks]
     reference = {
@@ -57,7 +57,7 @@ def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
 
 
 def named_columns(data: Data, baseline: Mapping[str, Any] | None, over: Names | None = None) -> list[str]:
-    """The columns that a comparison's arguments name."""
+    """Return the columns that a comparison's arguments name."""
     named = [data.grid.column(name, "baseline") for name in baseline] if isinstance(baseline, Mapping) else []
     return named + data.grid.resolve(over or [], "over")
 
@@ -65,7 +65,7 @@ def named_columns(data: Data, baseline: Mapping[str, Any] | None, over: Names | 
 def match(
     data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None
 ) -> tuple[Samples, Ints, Ints]:
-    """The samples, the groups that are no baseline, and the baseline of each."""
+    """Return the samples, the groups that are no baseline, and the baseline of each."""
     grid, runs = data.grid, data.runs
     is_baseline = select(runs, grid, baseline, "baseline")
     named = named_columns(data, baseline)
@@ -92,7 +92,7 @@ def match(
 
 
 def all_alike(table: Table) -> bool:
-    """Whether every point has its baseline's very value, as an audited accuracy does."""
+    """Tell whether every point has its baseline's very value, as an audited accuracy does."""
     return bool(np.allclose(table.rows["mean"], table.rows["baseline_mean"], rtol=1e-9, atol=0))
 
 
@@ -108,7 +108,7 @@ def title(data: Data, baseline: Mapping[str, Any], pooled: list[str]) -> str:
 def compare(
     data: Data, metric: Metric, baseline: Mapping[str, Any], over: Names | None, margin: float | None = None
 ) -> Table:
-    """A row for each point that is not a baseline, with the reasons to doubt it; see `Results.compare`."""
+    """Return a row for each point that is not a baseline, with the reasons to doubt it; see `Results.compare`."""
     samples, groups, bases = match(data, metric, baseline, over)
     judged = judge(samples, groups, bases, margin=margin)
     columns = judged.columns
@@ -169,7 +169,7 @@ def _withheld(samples: Samples, judged: Judgement, groups: Ints, bases: Ints) ->
 
 
 def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
-    """A finding on groups, turned into notes on the rows whose point or baseline it concerns."""
+    """Turn a finding on groups into notes on the rows whose point or baseline it concerns."""
     notes = {}
     concerned = np.isin(groups, list(finding.notes)) | np.isin(bases, list(finding.notes))
     for row in np.flatnonzero(concerned).tolist():
@@ -180,7 +180,7 @@ def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
 
 
 def _between_sides(samples: Samples, conditions: pd.DataFrame, groups: Ints, bases: Ints) -> list[Finding]:
-    """Finds points that were measured on other hardware than their baseline, or in another launch."""
+    """Find points that were measured on other hardware than their baseline, or in another launch."""
     size, group = len(samples) + 1, conditions["group"].to_numpy(dtype=np.intp)
     hardware = np.full(size, "", dtype=object)
     hardware[np.unique(group)] = conditions["hardware"].to_numpy(dtype=object)[first_rows(group)]

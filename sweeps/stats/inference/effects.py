@@ -29,7 +29,7 @@ class Effect:
 
 
 def inert_axes(data: Data, metric: Metric) -> list[str]:
-    """The axes that do not change the metric at all, as a faster kernel does not change an accuracy."""
+    """Return the axes that do not change the metric at all, as a faster kernel does not change an accuracy."""
     usable, inert = ~np.isnan(metric.values), []
     for key in data.varying([key for key in data.grid.factors if key not in data.grid.tasks]):
         others = [other for other in data.grid.keys if other not in data.grid.moving_with([key])]
@@ -43,7 +43,7 @@ def inert_axes(data: Data, metric: Metric) -> list[str]:
 
 
 def held_still(data: Data, axes: list[str]) -> Data:
-    """One value of these axes: runs that only copy each other must not count as more evidence."""
+    """Keep the runs at one value of these axes: runs that only copy each other must not count as more evidence."""
     point = group_ids(data.runs, axes)
     return data.subset(point == np.bincount(point, data.counted[None]).argmax())
 

@@ -16,7 +16,7 @@ from sweeps.status import Status
 
 @dataclass(frozen=True)
 class Standing:
-    """An entry a group."""
+    """How the groups stand in a ranking. Each array has an entry a group."""
 
     scores: Floats  # the lower the better
     spoiled: Mask  # it has a failed run or a non-finite value
@@ -25,7 +25,7 @@ class Standing:
 
     @property
     def whole(self) -> Mask:
-        """The groups that can win. One that diverged on two seeds of three must not win by the third."""
+        """Return the groups that can win. One that diverged on two seeds of three must not win by the third."""
         return ~(self.spoiled | self.stopped | np.isnan(self.scores))
 
     @property
@@ -33,7 +33,7 @@ class Standing:
         return ~(self.spoiled | self.stopped | self.whole)
 
     def leaders(self, family: Ints) -> Ints:
-        """The group to choose in each family. It is not `whole` where none is."""
+        """Return the group to choose in each family. It is not `whole` where none is."""
         order = np.lexsort([self.scores, self.partial, ~self.whole, family])
         return order[first_rows(family[order])]
 
@@ -49,7 +49,7 @@ class Ranking:
 
 
 def goal_of(metric: Metric, mode: str | None) -> str:
-    """`min` or `max`: as the caller says, else as the spec or the name does."""
+    """Return `min` or `max`: as the caller says, else as the spec or the name does."""
     if (mode := mode or metric.goal) not in ("min", "max"):
         raise SweepError(
             f"mode: say which is better for '{metric.column}', with mode='min' or mode='max', "

@@ -32,7 +32,7 @@ def is_confirmation(data: Data) -> Mask:
 
 
 def trials(data: Data) -> Data:
-    """Without a search's confirmation runs, unless there are no others."""
+    """Return the data without a search's confirmation runs, unless there are no others."""
     confirming = is_confirmation(data)
     return data.subset(~confirming) if confirming.any() and not confirming.all() else data
 
@@ -88,7 +88,7 @@ def reported(data: Data, named: Sequence[str] = ()) -> Data:
 
 
 def _by_arm(kept: Mask, arm: Ints) -> Ints:
-    """The kept runs in their arms' order, so that the first arm, the default baseline, is not up to the results."""
+    """Return the kept runs in arm order, so that the first arm, the default baseline, is not up to the results."""
     runs = np.flatnonzero(kept)
     return runs[np.argsort(arm[runs], kind="stable")]
 
@@ -101,7 +101,7 @@ def tuned(
     mode: str | None = None,
     named: Sequence[str] = (),
 ) -> Data:
-    """The runs of each arm's best point. The tuned columns are then no longer axes.
+    """Return the runs of each arm's best point. The tuned columns are then no longer axes.
 
     An arm is a combination of the other axes. A search's own parameters are tuned unasked, but for those that
     the question has `named`. `mode` is `metric`'s, and serves for `select` if that has no goal of its own.
@@ -151,7 +151,7 @@ def to_draw(
     select: str | None = None,
     mode: str | None = None,
 ) -> Data:
-    """As `tuned`, but a plot of a search shows the trials if it names a searched parameter, or no winners."""
+    """Return the runs to plot: as `tuned`, but a search's trials if its space is `named`, or not `of_winners`."""
     search = data.grid.intent.search
     if search and (not of_winners or set(named) & set(search.space)):
         data = trials(data)
@@ -161,7 +161,7 @@ def to_draw(
 
 
 def _tuned_columns(data: Data, tune: Names, named: Sequence[str]) -> list[str]:
-    """The axes' columns that `tune` stands for. What is zipped with one goes along, if it follows from it."""
+    """Return the axes' columns that `tune` stands for. What is zipped with one goes along, if it follows from it."""
     grid, asked = data.grid, data.grid.resolve(tune, "tune")
     if loose := data.varying([column for column in asked if not grid.axis_of(column)]):
         raise SweepError(f"tune: '{loose[0]}' is derived. Name the axes that it comes from.")
@@ -198,7 +198,7 @@ def _edges(data: Data, points: pd.DataFrame, columns: list[str], arm: Ints, winn
 
 
 def end_of(span: Mapping[str, Any], value: float) -> str:
-    """`low` or `high` if the value lies at that end of a range, or of a list of three numbers or more."""
+    """Return `low` or `high` if the value lies at that end of a range, or of a list of three numbers or more."""
     if "from" in span:
         scale = np.log if span.get("log") else np.asarray
         share = float((scale(value) - scale(span["from"])) / ((scale(span["to"]) - scale(span["from"])) or 1))

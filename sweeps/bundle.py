@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).resolve().parent
 
 
 def bundle_root() -> Path:
-    """Inside the package when installed from a wheel; beside it in a checkout."""
+    """Return the example project's folder: inside the package if installed from a wheel, beside it in a checkout."""
     packed = PACKAGE / "bundled"
     return packed if packed.is_dir() else PACKAGE.parent
 
@@ -22,7 +22,7 @@ def bundle_files() -> list[Path]:
 
 
 def comes_from_bundle(target: str, project: Path) -> bool:
-    """Whether `module:function` runs from the bundled copy.
+    """Tell whether `module:function` runs from the bundled copy.
 
     All or nothing: with some of the folders the user's and some ours, the wrong model would be imported.
     """
@@ -35,7 +35,7 @@ def comes_from_bundle(target: str, project: Path) -> bool:
 
 
 def python_command(module: str, *arguments: str, python: str | None = None) -> list[str]:
-    """The command that calls `module.main()` from this very copy of `sweeps`, installed or not.
+    """Return the command that calls `module.main()` from this very copy of `sweeps`, installed or not.
 
     `python` is any interpreter from 3.9 on; by default, this one. Its path gains neither the current folder, where a
     user's `random.py` may lie, nor the libraries that are installed beside `sweeps`.

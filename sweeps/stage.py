@@ -45,11 +45,11 @@ class Stage:
             line = line[os.write(self._metrics_fd, line) :]
 
     def dir_of(self, stage: str, *, reference: bool = False) -> Path:
-        """The folder of an earlier stage of this run, or of its reference run."""
+        """Return the folder of an earlier stage of this run, or of its reference run."""
         return Path(self._find(stage, reference)["dir"])
 
     def metrics_of(self, stage: str, *, reference: bool = False) -> dict[str, Any]:
-        """The metrics of an earlier stage: what it returned, else the last values that it logged."""
+        """Return the metrics of an earlier stage: what it returned, else the last values that it logged."""
         metrics = dict(self._find(stage, reference)["metrics"])
         # This result is stale if they are read otherwise later.
         with contextlib.suppress(OSError), open(self.dir / TRACE_FILE, "a") as trace:
@@ -67,7 +67,7 @@ class Stage:
         return dict(stages[stage])
 
     def _stand_in(self, stage: str) -> dict[str, Any]:
-        """Outside a sweep all stages share one folder, so that `train(); audit()` works in a test."""
+        """Stand in for a stage outside a sweep. All share one folder, so that `train(); audit()` works in a test."""
         return {"dir": self.dir, "metrics": survey_rows(rows_so_far(self.dir)).last}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class Stage:
 
 
 def current() -> Stage:
-    """The running stage. Outside a sweep, a stand-in that works in `SWEEPS_DIR` or a temporary folder."""
+    """Return the running stage. Outside a sweep, a stand-in that works in `SWEEPS_DIR` or a temporary folder."""
     return _stage_in(os.environ.get("SWEEPS_DIR"))
 
 

@@ -4,7 +4,7 @@ import enum
 
 
 class Status(str, enum.Enum):
-    """Each is also its own text, as the journal and the tables hold it."""
+    """The status of a stage or run. Each member is also its own text, as the journal and the tables hold it."""
 
     PENDING = "pending"
     RUNNING = "running"
@@ -20,15 +20,15 @@ class Status(str, enum.Enum):
 
     @property
     def is_finished(self) -> bool:
-        """Whether this launch is done with it."""
+        """Tell whether this launch is done with a job of this status."""
         return self not in (Status.PENDING, Status.RUNNING)
 
     @property
     def is_final(self) -> bool:
-        """Whether later launches leave it as it is."""
+        """Tell whether later launches leave a job of this status as it is."""
         return self in (Status.OK, Status.STOPPED)
 
     @property
     def is_failure(self) -> bool:
-        """Whether it ran and went wrong, so that another attempt may be in order."""
+        """Tell whether the job ran and went wrong, so that another attempt may be in order."""
         return self in (Status.FAILED, Status.TIMEOUT, Status.LOST)

@@ -32,7 +32,7 @@ SCALARS = frozenset({str, int, float, KeptFloat, bool, type(None)})
 
 
 def _whole(value: Any, below: float = math.inf, unchanged: tuple[type, ...] = (int, str)) -> Any:
-    """The value with whole floats as integers, at any depth."""
+    """Return the value with whole floats as integers, at any depth."""
     if type(value) in unchanged:
         return value
     if isinstance(value, float):
@@ -45,7 +45,7 @@ def _whole(value: Any, below: float = math.inf, unchanged: tuple[type, ...] = (i
 
 
 def canonical(value: Any) -> str:
-    """Equal for equal values: `1` and `1.0` are one, `1`, `true` and `"1"` are three.
+    """Return a text that is equal for equal values: `1` and `1.0` are one, `1`, `true` and `"1"` are three.
 
     Run ids are made of this, so it can never change.
     """
@@ -61,7 +61,7 @@ def digest_of_canonical(text: str) -> str:
 
 
 def from_json_line(line: str) -> Any:
-    """As `json.loads`, and quicker on short lines: journals and metrics files have millions."""
+    """Parse a line as `json.loads` does, but quicker on short lines: journals and metrics files have millions."""
     value, end = _DECODE(text := line.strip())
     if end < len(text):
         raise ValueError("more than one value on a line")
@@ -73,7 +73,7 @@ def _as_json(value: Any) -> str:
 
 
 def as_word(value: Any) -> str:
-    """The value in a name: text as it is, `1.0` as `1`, the rest as JSON."""
+    """Spell a value for a name: text as it is, `1.0` as `1`, the rest as JSON."""
     if isinstance(value, str):
         return value
     if isinstance(value, float) and not math.isfinite(value):
@@ -82,17 +82,17 @@ def as_word(value: Any) -> str:
 
 
 def for_programs(value: Any) -> Any:
-    """The value with `1e5` as an integer, and each `KeptFloat` still a float."""
+    """Return the value with `1e5` as an integer, and each `KeptFloat` still a float."""
     return _whole(value, 1e21, (int, str, KeptFloat))
 
 
 def as_argument(value: Any) -> str:
-    """The value on a command line or in a variable: as `as_word`, but a `KeptFloat` keeps its point."""
+    """Spell a value for a command line or a variable: as `as_word`, but a `KeptFloat` keeps its point."""
     return _COMPACT(for_programs(value)) if isinstance(value, (KeptFloat, list, dict)) else as_word(value)
 
 
 def as_text(value: Any) -> str:
-    """Like `as_word`, but no two values look alike: text that would read as JSON is put in quotes."""
+    """Spell a value as `as_word` does, but so that no two look alike: text that would read as JSON is put in quotes."""
     if not isinstance(value, str):
         return _as_json(value)
     try:
@@ -105,18 +105,18 @@ def as_text(value: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """One line that cannot steer a terminal: control characters are shown as escapes."""
+    """Return the text as one line that cannot steer a terminal: control characters are shown as escapes."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def is_secret(name: str) -> bool:
-    """Whether an environment variable's name marks its value as a secret: HF_TOKEN, but not MAX_TOKENS."""
+    """Tell whether an environment variable's name marks its value as a secret: HF_TOKEN, but not MAX_TOKENS."""
     name = name.upper().replace("-", "_")
     return bool(_SECRET.search(name)) and not _NO_SECRET.search(name)
 
 
 def plain(value: Any) -> Any:
-    """Python's own types for NumPy and torch values, paths and the like, at any depth."""
+    """Return the value with Python's own types for NumPy and torch values, paths and the like, at any depth."""
     if value is None or type(value) in (float, int, str, bool):
         return value
     if hasattr(value, "tolist"):
@@ -131,7 +131,7 @@ def plain(value: Any) -> Any:
 
 
 def flatten(mapping: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys joined with dots."""
+    """Return a flat mapping, with nested keys joined with dots."""
     flat: dict[str, Any] = {}
     for key, value in mapping.items():
         inner = flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
@@ -142,7 +142,7 @@ def flatten(mapping: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def strict(value: Any) -> Any:
-    """The value for strict JSON, which has no NaN or infinity: they become text."""
+    """Return the value for strict JSON, which has no NaN or infinity: they become text."""
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     if isinstance(value, dict):
@@ -153,7 +153,7 @@ def strict(value: Any) -> Any:
 
 
 def kind_of(value: Any) -> str:
-    """What decides a column's type; see `sweeps.store.tables.columns`."""
+    """Return the kind of a value, which decides its column's type; see `sweeps.store.tables.columns`."""
     if isinstance(value, bool):
         return "bool"
     if isinstance(value, int):

@@ -26,7 +26,7 @@ _MOST_PROPOSALS = 4
 
 
 class Draws:
-    """For the search `index` of one arm. `allows` tells whether `where` and `exclude` leave a point."""
+    """The source of points for one arm's search `index`. `allows` tells whether `where` and `exclude` leave a point."""
 
     def __init__(self, search: Search, allows: Callable[[Params], bool], shuffled: bool, index: int) -> None:
         self._search, self._allows, self._shuffled = search, allows, shuffled
@@ -36,7 +36,7 @@ class Draws:
         self._passed = 0  # the sequence's earlier points are all taken or filtered out
 
     def next(self, number: int, trials: Sequence[Trial], taken: set[str]) -> Params | None:
-        """A point whose `canonical` is not `taken`; None when the space is used up. This can take seconds."""
+        """Return a point whose `canonical` is not `taken`; None when the space is used up. This can take seconds."""
         results = [trial.result for trial in trials if trial.result]
         if self._search.method in ("tpe", "gp") and len(results) >= STARTUP and set(results) != {FAILED}:
             refused: list[Params] = []
@@ -78,7 +78,7 @@ class Draws:
         )
 
     def _random(self, start: int) -> Iterator[list[float]]:
-        """By name, so that a parameter's draws stay the same when another joins the space."""
+        """Yield each point's shares, drawn by name, so that they stay the same when a parameter joins the space."""
         for index in itertools.count(start):
             yield [self._number_for(index, name) / 2**32 for name in self._search.space]
 

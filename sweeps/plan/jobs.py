@@ -30,7 +30,7 @@ class Job:
 
 
 def build_jobs(plan: Plan, behind: int = 0) -> tuple[list[Job], dict[str, tuple[Job, ...]]]:
-    """All jobs, each after those that it needs; and for each run's id, the job of each of its stages.
+    """Return all jobs, each after those that it needs; and for each run's id, the job of each of its stages.
 
     They queue behind that many other runs.
     """
@@ -59,7 +59,7 @@ def jobs_of(runs: Iterable[Run], chains: dict[str, tuple[Job, ...]]) -> set[Job]
 
 
 def check_drawn(plan: Plan, jobs: Iterable[Job]) -> None:
-    """Raises BadValue for one that cannot be started: reading the spec has checked only a few points of a search."""
+    """Raise BadValue for a job that cannot be started: reading the spec checked only a few points of a search."""
     for job in jobs:
         try:
             setup_of(job.stage, job.unit.params)

@@ -33,7 +33,7 @@ class _History(optuna.storages.InMemoryStorage):
 
 
 class Learner:
-    """Optuna sees indices and shares, never values: to it `1` is `true`, and a list is no choice at all."""
+    """Proposes points. Optuna sees indices and shares, never values: to it `1` is `true`, and a list is no choice."""
 
     def __init__(self, space: Space, method: str) -> None:
         self._space, self._method = space, method
@@ -41,7 +41,7 @@ class Learner:
         self._converted: dict[Trial, tuple[Result | None, FrozenTrial]] = {}
 
     def propose(self, trials: Sequence[Trial], refused: Sequence[Params], seed: int) -> Params:
-        """`refused` are its earlier proposals for this trial, which count against their regions."""
+        """Return a promising point. `refused` are earlier ones for this trial, which count against their regions."""
         results = [*(trial.result for trial in trials), *[FAILED] * len(refused)]
         if self._method == "gp":
             results = _as_finite(results)
@@ -62,7 +62,7 @@ class Learner:
         return self._converted[trial][1]
 
     def _convert(self, point: Params, result: Result | None) -> FrozenTrial:
-        """TPE ranks the complete, then the pruned by how far they came, then those pruned without a value."""
+        """Make an Optuna trial. TPE ranks the complete, then the pruned by progress, then those with no value."""
         ending: dict[str, Any] = {"state": TrialState.PRUNED}
         if result is None:
             ending = {"state": TrialState.RUNNING}
@@ -75,7 +75,7 @@ class Learner:
 
 
 def _as_finite(results: list[Result | None]) -> list[Result | None]:
-    """A Gaussian process needs a number for each: stopped is no better than any that finished, and failed is worse."""
+    """Give each result a number, for the method gp: stopped is no better than any finished, and failed is worse."""
     finite = [result for result in results if result and math.isfinite(result.score)]
     best, worst = min((r.score for r in finite), default=0), max((r.score for r in finite), default=0)
     floor = max((r.score for r in finite if r.stopped_at is None), default=best)
@@ -89,7 +89,7 @@ def _as_finite(results: list[Result | None]) -> list[Result | None]:
 
 
 def _is_counted(dimension: Dimension) -> bool:
-    """Whether its values are evenly spaced, and few enough for that to matter."""
+    """Tell whether a dimension's values are evenly spaced, and few enough for that to matter."""
     if isinstance(dimension, Choice):
         return False
     return "step" in dimension.keys and not dimension.keys.get("log") and (dimension.size or 0) < 10**6

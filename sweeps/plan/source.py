@@ -70,7 +70,7 @@ class Arm:
 
 @contextlib.contextmanager
 def refusing_bad_values() -> Iterator[None]:
-    """Before a launch, a point that the spec cannot make into a run is an error in the spec."""
+    """Turn BadValue into SweepError: before a launch, a point that cannot become a run is an error in the spec."""
     try:
         yield
     except BadValue as error:
@@ -79,7 +79,7 @@ def refusing_bad_values() -> Iterator[None]:
 
 @refusing_bad_values()
 def with_drawn(plan: Plan, state: State) -> Plan:
-    """The plan with the runs that earlier launches added to it, so that they are ordinary runs."""
+    """Return the plan with the runs that earlier launches added to it, so that they are ordinary runs."""
     if not plan.grows:
         return plan
     given = replace(plan, runs=[], order=[]) if plan.search else plan
@@ -92,7 +92,7 @@ def with_drawn(plan: Plan, state: State) -> Plan:
 
 @refusing_bad_values()
 def with_first_draws(plan: Plan, state: State) -> Plan:
-    """The plan with the drawn runs, and in each arm at least its first few trials."""
+    """Return the plan with the drawn runs, and in each arm at least its first few trials."""
     source = RunSource(plan, state)
     for arm in source.arms:
         while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := arm.draw()):
@@ -101,7 +101,7 @@ def with_first_draws(plan: Plan, state: State) -> Plan:
 
 
 class RunSource:
-    """Tell it a result by setting it on the trial. Methods that add runs raise BadValue if one cannot be made."""
+    """The runs of a growing sweep. Callers set results on its trials. Adding a run that is invalid raises BadValue."""
 
     def __init__(self, plan: Plan, state: State) -> None:
         self.plan, self._state = plan, state
@@ -125,7 +125,7 @@ class RunSource:
         return len(arm.trials) < self.plan.search.trials and not arm.is_used_up
 
     def runs_to_come(self, arm: Arm) -> int:
-        """Roughly: in the trials that it has yet to draw, and its confirmation."""
+        """Estimate the number of runs in the trials that an arm has yet to draw, and in its confirmation."""
         search = self.plan.search
         assert search
         trials = (search.trials - len(arm.trials)) * self.has_budget(arm)
@@ -133,11 +133,11 @@ class RunSource:
         return trials * len(search.samples) * self.plan.grid.repeats + confirming
 
     def can_draw(self, arm: Arm) -> bool:
-        """Whether the arm has both budget and points left. Quick."""
+        """Tell whether the arm has both budget and points left. Quick."""
         return self.has_budget(arm) and arm.draws.has_more(arm.next_number, arm.taken)
 
     def add_trial(self, arm: Arm, point: Params, number: int = 0) -> Change:
-        """An arm that searches on has no winner yet, so its confirmation leaves the grid."""
+        """Add a trial at this point. An arm that searches on has no winner yet, so its confirmation leaves the grid."""
         number, dropped = max(number, arm.next_number), self._unconfirm(arm)
         runs = trial_runs(self.plan, arm.index, arm.choice, point)
         runs = [run._replace(trial=number, phase=SEARCH) for run in runs]
@@ -146,12 +146,12 @@ class RunSource:
         return Change(arm.trials[-1].runs, dropped)
 
     def unconfirmed(self, arms: Iterable[Arm]) -> list[Arm]:
-        """Those whose winner is not the trial that they have confirmed."""
+        """Return the arms whose winner is not the trial that they have confirmed."""
         wanted = self.plan.search and self.plan.search.confirm
         return [arm for arm in arms if wanted and arm.winner is not (arm.confirmed and arm.confirmed[0])]
 
     def confirm(self, arms: Iterable[Arm]) -> Change:
-        """Call when these arms' trials have all ended."""
+        """Add the runs that confirm each arm's winner. Call it when these arms' trials have all ended."""
         dropped, counts = [], {}
         for arm in self.unconfirmed(arms):
             dropped += self._unconfirm(arm)
@@ -180,7 +180,7 @@ class RunSource:
         return runs
 
     def _extend(self, counts: dict[Sampled, int]) -> list[Run]:
-        """The new runs come in rounds, each of which starts at another point, so that drift hits all alike."""
+        """Grow points to these counts. New runs come in rounds that each start elsewhere, so drift hits all alike."""
         wanted = {point: point.runs_up_to(count) for point, count in counts.items()}
         ids = {run.id for runs in wanted.values() for run in runs}
         columns = []
@@ -196,7 +196,7 @@ class RunSource:
         return [run for k, row in enumerate(rounds) for run in row[k % len(row) :] + row[: k % len(row)]]
 
     def _recorded_count(self, point: Sampled) -> int:
-        """The last look whose runs the journal has, or else the first."""
+        """Return the last look whose runs the journal has, or else the first."""
         looks = self.plan.until_clear.looks if self.plan.until_clear else [0]
         reached = itertools.takewhile(
             lambda look: all(run.id in self._recorded for run in point.runs_up_to(look)), looks[1:]
@@ -221,7 +221,7 @@ class RunSource:
         return self.arms[-1]
 
     def _add_searches(self, unclear: Collection[str], looks: list[int]) -> list[Run]:
-        """Each new search gets its first trial at once, so that one line of the journal records the whole look."""
+        """Add the next look's searches, each with its first trial, so that one journal line records the whole look."""
         counts = Counter(canonical(arm.choice) for arm in self.arms)
         choices = {
             canonical(arm.choice): arm.choice

@@ -14,7 +14,7 @@ from sweeps.wording import counted, suggest
 
 @dataclass
 class Stopper:
-    """For one search of one arm.
+    """Decides which trials stop early in one search of one arm.
 
     `in_turn`: trials run one at a time. Then one that lost at a rung counts as stopped there, however far it got
     before the signal reached it, so that timing has no part in what is drawn next.
@@ -100,7 +100,7 @@ class Stopper:
         return result
 
     def flaw_in(self, rows: Sequence[Row]) -> str | None:
-        """Why a run that logged all these rows could never have been stopped."""
+        """Say why a run that logged all these rows could never have been stopped; None if it could."""
         curve, by, after = self._whole_curve(rows), self.halving.unit, self.halving.after
         keys = dict.fromkeys(key for row in rows for key in row)
         for name, is_there in ((self.metric.key, curve.has_metric), (by, curve.count is not None)):

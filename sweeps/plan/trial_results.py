@@ -22,7 +22,7 @@ _FEWEST_SEARCHES = 3  # for an interval
 
 
 def own_keys(plan: Plan, runs: list[Run]) -> list[str]:
-    """The jobs of these runs that they share with no others."""
+    """Return the keys of the jobs that these runs share with no others."""
     return [job_key(run.id, stage.name) for run in runs for stage in plan.stages if stage.per is None]
 
 
@@ -44,7 +44,7 @@ def statuses_of(plan: Plan, state: State, trial: Trial) -> set[Status]:
 
 
 def result_of(plan: Plan, state: State, trial: Trial) -> Result | None:
-    """Of a trial that has its `mean`, and was not stopped early. One that was cancelled teaches nothing."""
+    """Return the result of a trial that was not stopped early, once its `mean` is set. A cancelled one has none."""
     if trial.mean is not None:
         return Result(trial.mean)
     is_open = statuses_of(plan, state, trial) & {Status.PENDING, Status.CANCELLED}
@@ -52,7 +52,7 @@ def result_of(plan: Plan, state: State, trial: Trial) -> Result | None:
 
 
 def obstacle(plan: Plan, state: State, trials: list[Trial], latest: Trial) -> str | None:
-    """Why an arm with these trials would only waste its budget by drawing more."""
+    """Say why an arm with these trials would only waste its budget by drawing more."""
     assert plan.search
     if latest.result != FAILED:
         return None
@@ -75,7 +75,7 @@ def _has_failed(plan: Plan, state: State, trial: Trial) -> bool:
 
 
 def mean_score(plan: Plan, state: State, trial: Trial) -> float | None:
-    """None unless all its runs are ok, with finite values, and none has diverged since."""
+    """Return a trial's mean score; None unless all its runs are ok, with finite values, and none has diverged since."""
     metric = plan.search and plan.search.metric
     if not metric or statuses_of(plan, state, trial) != {Status.OK}:
         return None
@@ -85,7 +85,7 @@ def mean_score(plan: Plan, state: State, trial: Trial) -> float | None:
 
 
 def missing_metric(plan: Plan, state: State, run: Run) -> str | None:
-    """Why a run that is ok has no number for the search. Of a declared metric, the launch says so anyway."""
+    """Say why an ok run has no number for the search. None for a declared metric: the launch reports that anyway."""
     metric = plan.search and plan.search.metric
     if not metric or _is_declared(plan, metric):
         return None
@@ -112,7 +112,7 @@ def _value(plan: Plan, state: State, run: Run, metric: Declared) -> Any:
 
 
 def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
-    """Whether a former winner has been confirmed on the seeds of these confirmation runs."""
+    """Tell whether a former winner has been confirmed on the seeds of these confirmation runs."""
     assert plan.search and plan.search.confirm
     names = [*plan.search.arms[0], *plan.search.confirm.lists]
 

@@ -28,7 +28,7 @@ class Trial:
 
 
 def score_of(value: object, goal: str | None) -> float:
-    """A metric's value as a score. What is no finite number is the worst of all."""
+    """Return a metric's value as a score. What is no finite number is the worst of all."""
     if not isinstance(value, int | float) or not math.isfinite(value):
         return math.inf
     return value if goal == "min" else -value

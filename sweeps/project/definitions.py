@@ -35,19 +35,19 @@ _DEFAULTS = {
 
 
 def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
-    """The stage's keys in their normal form, as the journal records them: with marks for secrets."""
+    """Return the stage's keys in their normal form, as the journal records them: with marks for secrets."""
     return dict(
         plan.grid.secrets.hide(normal_form(stage.keys | ({"bundled": True} if stage.is_bundled else {})))
     )
 
 
 def has_spec(launch: Launch, plan: Plan) -> bool:
-    """Whether a recorded launch had this very spec. As JSON, `1.0` is not `1`."""
+    """Tell whether a recorded launch had this very spec. As JSON, `1.0` is not `1`."""
     return json.dumps(launch["spec"]) == json.dumps(redacted_spec(plan.document))
 
 
 def normal_form(written: dict[str, Any]) -> dict[str, Any]:
-    """Only the keys that can change a result, spelled one way. Format 1 recorded them as they were written.
+    """Return a stage's keys that can change a result, spelled one way. Format 1 recorded them as they were written.
 
     Defaults are left out, so that a key added in a later release makes nothing stale.
     """
@@ -68,7 +68,7 @@ def normal_form(written: dict[str, Any]) -> dict[str, Any]:
 
 
 def values_of(plan: Plan, job: Job, *, with_secrets: bool = False) -> dict[str, Any]:
-    """The parameters that can change while the id stays the same."""
+    """Return a job's parameters that can change while its run's id stays the same."""
     params = job.unit.params
     groups = (("derived", plan.grid.derive), ("implied", plan.grid.implied), ("shared", job.stage.shared))
     values = {kind: {n: params[n] for n in names if n in params} for kind, names in groups if names}

@@ -12,7 +12,10 @@ from sweeps.node.tracing.trace import TRACE_FILE
 
 
 def metrics_given(paths: Paths, attempt: str, is_traced: bool) -> dict[tuple[str, str], Any]:
-    """By "own" or "reference", and stage. The first release did not trace `metrics_of`, so its code is searched."""
+    """Return what an attempt got from `metrics_of`, by "own" or "reference", and stage.
+
+    The first release did not trace those calls, so unless `is_traced` the attempt's code is searched.
+    """
     folder = Path(paths.results, attempt)
     try:
         earlier = json.loads((folder / CONTEXT_FILE).read_bytes())["_earlier"]

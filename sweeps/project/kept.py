@@ -32,7 +32,7 @@ class Version(NamedTuple):
     executable: list[str]
 
     def hash_of(self, name: str) -> str | None:
-        """For a name as the journal has it, from the project."""
+        """Return the SHA-256 of a file that is named as in the journal, relative to the project."""
         return self.files.get(os.path.normpath(os.path.join(self.project, name)))
 
 
@@ -42,7 +42,7 @@ def version_of(code: ProjectCode, project: Path) -> Version:
 
 
 def installed_packages(folders: Iterable[str] = sys.path) -> dict[str, str]:
-    """From the names of their folders: reading each one's metadata would take a tenth of a second."""
+    """Return each package's version, from its folder's name: reading the metadata would take a tenth of a second."""
     names = (name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder))
     found = (re.fullmatch(r"([^-]+)-([^-]+)(-py.*)?\.(dist|egg)-info", name) for name in names)
     pairs = [(match[1].lower().replace("_", "-"), match[2]) for match in found if match]
@@ -57,7 +57,7 @@ class KeptCode:
         return self.folder / "files" / sha
 
     def keep(self, version: Version, contents: dict[str, bytes], modes: Mapping[str, int] = {}) -> str:
-        """Returns the name of its list. A copy allows no more than its `modes` do."""
+        """Store a version's files, and return the name of its list. A copy allows no more than its `modes` do."""
         for folder in (self.folder, self.folder / "files"):
             if folder.is_symlink():
                 raise SweepError(
@@ -107,7 +107,7 @@ class KeptCode:
         return content
 
     def launch_that_made(self, attempts: list[Attempt], state: State) -> Launch | None:
-        """The launch whose kept code agrees with most of these attempts; of equals, the latest that ran any."""
+        """Return the launch whose kept code agrees with most of these attempts; of equals, the latest that ran any."""
         codes, numbers = Counter(a.code for a in attempts), sorted({a.launch for a in attempts}, reverse=True)
         launches = [state.launches[number - 1] for number in numbers] or state.launches[::-1]
         by_list = {each["provenance"]["kept"]["files"]: each for each in launches[::-1] if has_code(each)}
@@ -119,7 +119,7 @@ class KeptCode:
         return min(by_list.values(), key=misfits, default=None)
 
     def differences(self, recorded: Iterable[dict[str, str]], source_of: Callable[[str], Path]) -> str:
-        """A short diff, from the kept copies of the files that attempts read to what stages would read now."""
+        """Return a short diff, from the kept copies of the files that attempts read to what stages would read now."""
         versions = {(name, parts_of(seen)[1] or "none") for files in recorded for name, seen in files.items()}
         lines = [line for name, sha in sorted(versions) for line in self._diff(name, sha, source_of(name))]
         more = len(lines) - _MOST_DIFF_LINES
@@ -142,7 +142,7 @@ def has_code(launch: Launch) -> bool:
 
 
 def agrees(version: Version, state: State, code: str | None) -> bool:
-    """Whether every file of that record, as far as the version has it, is the version's."""
+    """Tell whether each file in the journal's record `code` has the version's content, where the version has it."""
     files = state.code.get(code or "", {}).items()
     return all(version.hash_of(name) in (None, parts_of(seen)[1]) for name, seen in files)
 
@@ -153,7 +153,7 @@ def package_changes(then: dict[str, str], now: dict[str, str]) -> list[str]:
 
 
 def differing(then: dict[str, str], now: dict[str, str]) -> set[str]:
-    """The files that two attempts both read, and found different."""
+    """Return the files that two attempts both read, and found different."""
     return {
         name
         for name in then.keys() & now.keys()

@@ -10,7 +10,7 @@ OWN_FOLDER = "Write outputs to {stage.dir}, and give later stages {train.dir} an
 
 
 class Writers:
-    """Which jobs have written which project files, in this launch or an earlier one."""
+    """The record of which jobs have written which project files, in this launch or an earlier one."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -28,11 +28,11 @@ class Writers:
                 self._makers.setdefault((name, part), set()).add(key)
 
     def contested(self, name: str) -> bool:
-        """Whether several runs have written this file."""
+        """Tell whether several runs have written this file."""
         return len(self._units.get(name, ())) > 1
 
     def mix_up(self, job: Job, read: Mapping[str, str], wrote: Mapping[str, str | None]) -> str | None:
-        """Why the job's result cannot count: it meant to read its own run's output, and got another's."""
+        """Say why the job's result cannot count, if it meant to read its own run's output, and got another's."""
         for name in sorted(filter(self.contested, read.keys() - wrote.keys())):
             attempts = (self._state.last(earlier.key) for earlier in job.own)
             left = [a.wrote[name] for a in attempts if a and a.wrote and name in a.wrote]
@@ -41,7 +41,7 @@ class Writers:
         return None
 
     def doubts(self, job: Job, read: Mapping[str, str], wrote: Mapping[str, str | None]) -> list[str]:
-        """Warnings for a job that shares an output with other runs, or read what one left behind."""
+        """Return warnings for a job that shares an output with other runs, or read what one left behind."""
         doubts = []
         if shared := sorted(filter(self.contested, wrote)):
             doubts.append(

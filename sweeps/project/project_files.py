@@ -47,7 +47,7 @@ class ProjectCode(NamedTuple):
 
 
 def is_foreign_folder(folder: str) -> bool:
-    """Whether it is an environment, a results folder or a tool's own, and so no part of the project."""
+    """Tell whether a folder is an environment, a results folder or a tool's own, and so no part of the project."""
     return os.path.basename(folder) in _NEVER or any(
         os.path.exists(f"{folder}/{mark}") for mark in FOREIGN_MARKS
     )
@@ -71,7 +71,7 @@ def walk(root: str) -> Iterator[WalkedFolder]:
 
 
 def root_of(project: Path) -> Path:
-    """The repository or package around the project: its code may import from there, or look for that root."""
+    """Return the repository or package around the project, whose code may import from there or look for that root."""
     above = [f for f in (project, *project.parents) if f == project or not Path.home().is_relative_to(f)]
     root = next((f for f in above if (f / ".git").exists()), None)
     root = root or next((f for f in above if any((f / mark).exists() for mark in _ROOT_MARKS)), project)
@@ -80,7 +80,7 @@ def root_of(project: Path) -> Path:
 
 
 def read_code(project: Path, depth: int | None = None) -> ProjectCode:
-    """`depth` says how far above the project its root is, if that is known."""
+    """Read a project's source and config files. `depth` says how far above the project its root is, if known."""
     root = (
         root_of(project) if depth is None else (project, *project.parents)[min(depth, len(project.parents))]
     )
@@ -106,7 +106,7 @@ def read_code(project: Path, depth: int | None = None) -> ProjectCode:
 
 
 def _candidates(root: Path, project: Path) -> Iterator[tuple[str | None, Any]]:
-    """Files that may be code, the project's first. A name of None says that there was too much to look through."""
+    """Yield the files that may be code, the project's first. A name of None says that there were too many to see."""
     rules, own, visited = _IgnoreRules(root), f"{project.relative_to(root)}/".removeprefix("./"), 0
     for base in dict.fromkeys((own, "")):
         for folder in walk(f"{root}/{base}"):
@@ -172,7 +172,7 @@ class _IgnoreRules:
         return GitIgnoreSpec(patterns)
 
     def ignores(self, name: str) -> bool:
-        """A folder's name ends with a slash. The nearest `.gitignore` that speaks of it decides."""
+        """Tell whether git ignores a path; a folder's ends with a slash. The nearest `.gitignore` to match decides."""
         if name in self._tracked:
             return False
         for end in reversed([0, *(match.end() for match in re.finditer("/", name[:-1]))]):

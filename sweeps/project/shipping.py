@@ -28,7 +28,7 @@ def package_archive() -> bytes:
 
 
 def project_entries(paths: Paths, inputs: list[str]) -> list[Entry]:
-    """Shallow and small files first, since those are the code; and all that `inputs` names, whatever its size."""
+    """List the files to ship: shallow and small ones first, as those are the code, and `inputs` whatever their size."""
     folders = walk(paths.project)
     names = (
         folder.name + item.name for folder in folders for item in folder.files if os.access(item, os.R_OK)
@@ -55,7 +55,7 @@ def frozen_entries(kept: str, project: str) -> list[Entry]:
 
 
 def unshipped_in(text: str, project: str, remote_project: str, shipped: list[Entry]) -> str | None:
-    """A path that an error speaks of, which is here but was not sent."""
+    """Return a path that an error speaks of, which is here but was not sent."""
     text = "\n".join(text.splitlines()[::-1])  # the last lines name the cause
     text = re.sub(r'File "[^"]*", line', "", text).replace(remote_project + "/", "")
     sent = {str(path) for entry in shipped for path in (entry.path, *Path(entry.path).parents)}

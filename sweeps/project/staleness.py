@@ -69,7 +69,7 @@ class _Changes:
         }
 
     def _changed_files(self, code: str | None) -> dict[str, str | None]:
-        """The present fingerprints of the files that are not as recorded."""
+        """Return the present fingerprints of the files that are not as recorded."""
         files = self.state.code.get(code or "", {}).items()
         found = ((name, then, self.fingerprint(name)) for name, then in files if is_checked(name))
         return {name: now for name, then, now in found if has_changed(name, then, now)}
@@ -115,7 +115,7 @@ class _Changes:
         return [word for word in (*now, *then) if (word in now) != (word in then)]
 
     def in_metrics(self, job: Job, attempt: Attempt) -> dict[str, Any]:
-        """For each earlier stage whose metrics it used, and which are now read otherwise: a reason, and those."""
+        """Map a reason to the new metrics, for each earlier stage whose metrics the attempt used and now differ."""
         earlier = {("own", other.stage.name): self.state.last(other.key) for other in job.own}
         earlier |= {
             ("reference", other.stage.name): self.state.last(other.key) for other in job.reference or ()
@@ -131,7 +131,7 @@ class _Changes:
         }
 
     def between_attempts(self, job: Job, chain: list[Attempt]) -> list[str]:
-        """What the spec said otherwise when its checkpoint was begun. Only `--stale keep` goes on from there."""
+        """List what changed in the spec since the checkpoint was begun. Only `--stale keep` goes on from there."""
         changed = []
         for earlier, later in itertools.pairwise(chain):
             if {earlier.definition, later.definition} <= self.definitions.keys():
@@ -164,7 +164,7 @@ class _Changes:
         ]
 
     def digests(self, job: Job, attempt: Attempt) -> Iterator[str]:
-        """A digest of all that `--stale keep` agrees to; then the others that format 1 may have for the same."""
+        """Yield a digest of all that `--stale keep` agrees to, then the others that format 1 may have for the same."""
         needs = sorted(need.key for need in job.needs)
         files = self.changed_files(attempt.code).items()
         hashes = {name: now and (parts_of(now)[1] or now) for name, now in files}
@@ -179,7 +179,7 @@ class _Changes:
 
 
 def _chain(history: History) -> list[Attempt]:
-    """The last attempt, after those whose checkpoint it went on from."""
+    """Return the last attempt, after those whose checkpoint it went on from."""
     return history.attempts[history.superseded() :]
 
 
@@ -202,8 +202,9 @@ def assess(
     rerun: Collection[str] = (),
     lifted: Collection[str] = (),
 ) -> Assessment:
-    """`policy` is `--stale`; `rerun` names the stages to execute again. Both apply to `wanted` alone.
+    """Decide which recorded results still stand, and which jobs must run.
 
+    `policy` is `--stale`; `rerun` names the stages to execute again. Both apply to `wanted` alone.
     `lifted` are jobs whose early stop no longer holds, in the grid or not.
     """
     changes, assessment = _Changes(plan, state, on_disk), Assessment(lifted=set(lifted))

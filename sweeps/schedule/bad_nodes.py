@@ -9,8 +9,9 @@ LEAST_FAILURES = 3  # of different jobs in a row
 
 
 class BadNodes:
-    """After a few failures a node gets no more of that stage, until the last of those jobs has been tried elsewhere.
+    """Keeps a stage away from the nodes on which it keeps failing.
 
+    After a few failures a node gets no more of that stage, until the last of those jobs has been tried elsewhere.
     If it fails there too, the fault is the job's, and the node has more chances. Otherwise it is set aside.
     """
 

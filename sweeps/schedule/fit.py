@@ -9,7 +9,7 @@ from sweeps.wording import counted
 
 
 def shape_for(setup: Setup, cluster_gpus: int) -> Shape:
-    """`gpus: auto` is a GPU where the cluster has any, shared if the replicas outnumber them."""
+    """Return a setup's shape. `gpus: auto` is a GPU where the cluster has any, shared if replicas outnumber them."""
     if setup.gpu_memory:
         setup = setup._replace(
             needs=tuple(_by_memory(n, setup.gpu_memory, cluster_gpus) for n in setup.needs)
@@ -23,7 +23,7 @@ def shape_for(setup: Setup, cluster_gpus: int) -> Shape:
 
 
 def _by_memory(need: Need, size: int | str, cluster_gpus: int) -> Need:
-    """With `gpu_memory`, one GPU means a part of one. For `auto`, before anything is learnt, the largest part."""
+    """Apply `gpu_memory` to a need: one GPU then means a part of one; for `auto`, until it has learnt, the largest."""
     if need.gpus == 0 or (need.gpus is None and not cluster_gpus):
         return need
     if isinstance(size, str):
@@ -56,7 +56,7 @@ def shape_text(shape: Shape) -> str:
 
 
 def misfits(shapes: Mapping[Shape, str], nodes: Collection[Node]) -> dict[Shape, str]:
-    """Of shapes with a job's name each, those that these nodes could not hold even when idle."""
+    """Return the shapes, each with its job's name, that these nodes could not hold even when idle."""
     idle = Ledger(node.emptied() for node in nodes)
     return {shape: name for shape, name in shapes.items() if not idle.home(shape)}
 
@@ -70,7 +70,7 @@ def waiting_text(shapes: Collection[Shape], seconds: float) -> str:
 
 
 def explain_misfit(shape: Shape, nodes: Collection[Node]) -> str:
-    """What was asked, what there is, and what would fit."""
+    """Say what a shape asks for, what there is, and what would fit."""
     names = dict.fromkeys(name for need in shape.needs for name in need.amounts)
     labels = dict.fromkeys(name for need in shape.needs for name, _ in need.labels)
     offers = []

@@ -44,13 +44,13 @@ class GpuMemory:
         self._shapes: dict[_Case, Shape] = {}
 
     def shape_of(self, job: Job, setup: Setup) -> Shape:
-        """For a setup with `gpu_memory`."""
+        """Return the shape of a job whose setup has `gpu_memory`."""
         if (case := _Case(job.stage.name, setup, self._alone_on.get(job.key))) not in self._shapes:
             self._shapes[case] = self._choose(case)
         return self._shapes[case]
 
     def revise(self) -> bool:
-        """Call when the nodes have changed. True if `shape_of` has new answers."""
+        """Choose the shapes anew, as when the nodes have changed. Return whether `shape_of` has new answers."""
         before, self._shapes = self._shapes, {case: self._choose(case) for case in self._shapes}
         return before != self._shapes
 
@@ -60,7 +60,7 @@ class GpuMemory:
         return self.revise()
 
     def gets_more_room(self, job: Job, allocations: list[Allocation], outcomes: Sequence[Outcome]) -> bool:
-        """Whether a failed attempt ran out of memory that its next one will have: beside others, or on a small GPU."""
+        """Give a job more GPU memory if it ran out beside others or on a small GPU. Return whether it gets more."""
         setup = setup_of(job.stage, job.unit.params)
         starved = [
             (allocation, outcome)
@@ -89,7 +89,7 @@ class GpuMemory:
         return next((shape for shape in preferred if self._ledger.home(shape)), last)
 
     def _options(self, case: _Case) -> Iterator[Shape]:
-        """Shapes, best first. The last is the one that the launch was admitted with."""
+        """Yield the possible shapes, best first. The last is the one that the launch was admitted with."""
         setup = case.setup
         whole = fit.shape_for(setup._replace(gpu_memory="auto"), self._gpus)
         if case.alone_on is not None:
@@ -110,7 +110,7 @@ class GpuMemory:
 
 
 def _peak_of(processes: Sequence[Outcome] | Sequence[Replica]) -> int:
-    """One that failed may not have reached its peak, and says nothing."""
+    """Return the highest peak of GPU memory. A process that failed may not have reached its peak, and is left out."""
     return max(
         (p.peak_gpu_bytes or 0 for p in processes if p.status in (Status.OK, Status.STOPPED)), default=0
     )

@@ -44,7 +44,7 @@ def demand(need: Need) -> tuple[tuple[str, int], ...]:
 
 
 def _label_matches(wanted: str, actual: str | None) -> bool:
-    """Ray's selectors: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
+    """Tell whether a label's value matches one of Ray's selectors: `a`, `!a`, `in(a,b)` and `!in(a,b)`."""
     listed = re.fullmatch(r"in\((.*)\)", positive := wanted.removeprefix("!"))
     options = [option.strip() for option in listed[1].split(",")] if listed else [positive]
     return (actual in options) != wanted.startswith("!")
@@ -79,7 +79,7 @@ class Node:
         ) and all(_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
 
     def seat_for(self, need: Need, held: Counter[str] | None = None) -> Allocation | None:
-        """A request for its GPUs' share of the cores takes what is free of that, if it is at least half."""
+        """Find room here for a need. One for its GPUs' share of the cores takes what is free of that, if half is."""
         if need.gpus and need.gpus < 1 and not self.shares_gpus:
             need = need._replace(gpus=1)
         allocation = self._seat_as_asked(need, held)
@@ -121,7 +121,7 @@ class Node:
         )
 
     def _seat_by_memory(self, need: Need, held: Counter[str] | None) -> Allocation | None:
-        """On the emptiest GPU with room, since stages that share one slow each other."""
+        """Place a need on the emptiest GPU with room, since stages that share one slow each other."""
         least = _gpu_share(need)
         if len(set(self.gpu_bytes)) == 1 and need.cpus:
             # Ray fills one GPU before the next. So each takes no more stages than the cores can keep on all.
@@ -180,7 +180,7 @@ class Ledger:
                     candidates[node.id] = node
 
     def home(self, shape: Shape) -> list[Node] | None:
-        """A node for each replica, were the cluster idle. None: no waiting will make room."""
+        """Return a node for each replica, were the cluster idle; None if no waiting will make room."""
         if shape not in self._homes:
             idlest_first = sorted(self.nodes.values(), key=lambda node: (bool(node.foreign), node.seated))
             found = _search(shape.needs, [node.emptied() for node in idlest_first])
@@ -198,7 +198,7 @@ class Ledger:
             kept[_EVERYTHING] += shape.exclusive
 
     def take(self, shape: Shape, held: Held, prefer: str | None = None) -> list[Allocation] | None:
-        """Seats for all replicas, on one node if possible; or None."""
+        """Allocate room for all replicas, on one node if possible; None if they do not fit now."""
         allocations = self._on_one_node(shape, held, prefer) or self._despite_other_programs(shape, held)
         if not allocations and len(shape.needs) > 1:
             allocations = self._try(shape, [self._candidates(need).values() for need in shape.needs], held)
@@ -215,7 +215,7 @@ class Ledger:
             self.reconsider(allocation.node)
 
     def _despite_other_programs(self, shape: Shape, held: Held) -> list[Allocation] | None:
-        """Seat a job that needs more GPUs than other programs have left, and so would wait for ever."""
+        """Place a job that needs more GPUs than other programs have left, and so would wait for ever."""
         asked = sum(dict(demand(need)).get("GPU", 0) for need in shape.needs)
         for node in (node for node in self.nodes.values() if asked and node.in_use):
             if asked > len(node.gpus) * UNIT - node.in_use["GPU"]:
@@ -243,7 +243,7 @@ class Ledger:
         return allocations
 
     def _try(self, shape: Shape, options: list[Iterable[Node]], held: Held) -> list[Allocation] | None:
-        """Seat each replica on the first of its options with room, or allocation none."""
+        """Place each replica on the first of its options with room; if one has no room, place none."""
         allocations: dict[int, Allocation] = {}
         for rank in _largest_first(shape.needs):
             need = shape.needs[rank]
@@ -271,7 +271,7 @@ def _largest_first(needs: tuple[Need, ...]) -> list[int]:
 
 
 def _search(needs: tuple[Need, ...], nodes: list[Node]) -> list[Node] | None:
-    """First fit, going back on its choices where replicas differ and so may be in each other's way."""
+    """Find a node for each need by first fit, going back where replicas differ and so may be in each other's way."""
     ranks, allocations, tried = _largest_first(needs), list[Allocation](), [0]
     steps = _SEARCH_STEPS if len(set(needs)) > 1 else 0
     while len(allocations) < len(needs):

@@ -10,7 +10,7 @@ from sweeps.schedule.ledger import Allocation, Held, Ledger, Shape
 
 
 class Scheduler:
-    """A job is added, waits for the jobs before it, is queued, gets allocations, and is finished or put back."""
+    """The queue of jobs. Each is added, waits for those before it, gets allocations, and is finished or put back."""
 
     def __init__(
         self, ledger: Ledger, shape_of: Callable[[Job], Shape], max_parallel: int | None = None
@@ -29,7 +29,7 @@ class Scheduler:
         self._nearby: dict[Job, str] = {}  # the node of its run's previous stage
 
     def add(self, jobs: Iterable[Job]) -> None:
-        """Each after those that it needs. A job that it needs and that is not here must be ok."""
+        """Add jobs, each listed after those that it needs. A needed job that is not here must be ok."""
         for job in jobs:
             self.unfinished[job.key] = job
             if awaited := {
@@ -46,13 +46,13 @@ class Scheduler:
         self._nearby[job] = node
 
     def heads(self) -> list[tuple[Job, Shape]]:
-        """For each shape that is ready to run, the first job of it; the most urgent first."""
+        """Return the first job of each shape that is ready to run, the most urgent first."""
         return [
             (self._queues[shape][0][2], shape) for _, _, shape in sorted(self._fronts(list(self._queues)))
         ]
 
     def backlog(self, most: int) -> list[Shape]:
-        """The shapes of up to `most` jobs that would start now if there were room; the most urgent shape first."""
+        """Return the shapes of up to `most` jobs that would start now if there were room, the most urgent first."""
         room = min(most, (self.max_parallel or most + len(self.allocations)) - len(self.allocations))
         queued = (
             shape
@@ -81,19 +81,19 @@ class Scheduler:
         return started
 
     def has_room(self, job: Job) -> bool:
-        """Whether a job like this one could start, or bring a node. A search draws its next point only then."""
+        """Tell whether a job like this one could start, or bring a node. Only then does a search draw a point."""
         if len(self.allocations) >= (self.max_parallel or math.inf):
             return False
         self.ledger.release(allocations := self.ledger.take(self._shape_of(job), {}) or [])
         return bool(allocations) or self.can_grow
 
     def put_back(self, job: Job) -> None:
-        """Free its allocations, and queue it for another attempt."""
+        """Free a job's allocations, and queue it for another attempt."""
         self.ledger.release(self.allocations.pop(job))
         self._enqueue(job)
 
     def reshape(self, job: Job) -> None:
-        """Call when `shape_of` may have a new answer for it."""
+        """Queue a waiting job anew, since `shape_of` may have a new answer for it."""
         if job in self._tickets:
             self._enqueue(job)
 
@@ -130,7 +130,7 @@ class Scheduler:
         heapq.heappush(self._queues.setdefault(self._shape_of(job), []), (job.priority, ticket, job))
 
     def _fronts(self, shapes: list[Shape]) -> list[tuple[int, int, Shape]]:
-        """The priority and ticket of each queue's first job. Void entries and empty queues go on the way."""
+        """Return the priority and ticket of each queue's first job. Void entries and empty queues go on the way."""
         fronts = []
         for shape in shapes:
             queue = self._queues[shape]

@@ -90,7 +90,7 @@ class _Names(ast.NodeTransformer):
 
 
 class Expression:
-    """Raises ValueError, with a message for the user, both when it is read and when it is evaluated."""
+    """An expression over parameters. Reading it and evaluating it both raise ValueError with a message for the user."""
 
     def __init__(self, text: str) -> None:
         if len(text) > MOST_CHARACTERS:

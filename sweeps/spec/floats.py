@@ -31,16 +31,16 @@ def keep_among_fractions(points: Iterable[dict[str, Any]]) -> None:
 
 
 def from_python(value: Any) -> Any:
-    """A copy of a Python mapping, where `1e5` and `100000.0` look alike, so that only 0.0 and 1.0 are kept."""
+    """Copy a spec given in Python. There `1e5` and `100000.0` look alike, so only 0.0 and 1.0 keep their point."""
     return _kept(value, lambda _, number: number in (0, 1))
 
 
 def kept_places(value: Any) -> list[Key]:
-    """Where it has floats that keep their point, which JSON cannot tell from the others."""
+    """Return the places of the floats that keep their point, which JSON cannot tell from the others."""
     return [place for place, leaf in leaves(value) if isinstance(leaf, KeptFloat)]
 
 
 def kept_at(value: Any, places: Iterable[Iterable[str | int]]) -> Any:
-    """A copy in which the floats at these places keep their point again."""
+    """Copy a value, so that the floats at these places keep their point again."""
     wanted = set(map(tuple, places))
     return _kept(value, lambda place, _: place in wanted)

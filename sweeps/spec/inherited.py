@@ -10,7 +10,7 @@ Launches = Sequence[Launch]  # as the journal has them, oldest first
 
 
 class Inherited(NamedTuple):
-    """Each of these holds until the spec names the key."""
+    """The defaults that a results folder keeps from earlier launches. Each holds until the spec names its key."""
 
     one_search: bool = False
     after: float | None = None  # of `stop_early`

@@ -44,8 +44,9 @@ def load_plan(
     kept: Iterable[Iterable[str | int]] | None = None,
     launches: Callable[[Path, str], Launches] = lambda project, name: (),
 ) -> Plan:
-    """`program` is for a W&B file. `on_cluster`: other nodes may have programs and modules that this one lacks.
+    """Read and check a spec, and return its plan. Raises SweepError with all that is wrong with it.
 
+    `program` is for a W&B file. `on_cluster`: other nodes may have programs and modules that this one lacks.
     `code` gives the folder to check the stages against, in place of the project. `kept` goes with a
     `Plan.document` that has been through JSON: it is what `floats.kept_places` said of it before.
     `launches` gives those that the sweep's results folder has had, since it keeps some defaults of theirs.
@@ -154,7 +155,7 @@ def _check_kinds(document: dict[str, Any], problems: Problems) -> None:
 
 
 def _well_formed(document: dict[str, Any], problems: Problems) -> tuple[dict[str, Any], set[str]]:
-    """The spec without the parts that break the schema, so that the rest can still be checked."""
+    """Return the spec without the parts that break the schema, so that the rest can still be checked."""
     found = list(violations(document, SCHEMA))
     document = copy.deepcopy(document) if found else document
     for key, message in found:

@@ -22,7 +22,7 @@ _COLUMNS = (*RUN_COLUMNS, "sweep", "dir")
 def read_metrics(
     document: dict[str, Any], stages: list[StageSpec], known: list[str], problems: Problems
 ) -> list[Declared]:
-    """In the order written. `known` are the parameters' names."""
+    """Return the spec's declared metrics, in the order written. `known` are the parameters' names."""
     written = document.get("metrics") or {}
     found: dict[str, Declared] = {}
     for name, keys in written.items():
@@ -67,7 +67,7 @@ def _declared(
 
 
 def check_names(plan: Plan, problems: Problems) -> None:
-    """A script that knows nothing of us, and is read by patterns alone, can give no other names than theirs."""
+    """Report metrics that a script cannot give: one that knows nothing of us has only its patterns' names."""
     for stage in plan.stages:
         words, patterns = stage.keys.get("command"), stage.keys.get("parse", [])
         declared = [each for each in plan.metrics if each.stage == stage.name]

@@ -32,7 +32,7 @@ class Need(NamedTuple):
 
     @property
     def amounts(self) -> dict[str, float]:
-        """By Ray's names for them."""
+        """Return the amounts that are not zero, by Ray's names for the resources."""
         amounts = {"CPU": self.cpus, "GPU": self.gpus or 0, "memory": self.memory, **dict(self.resources)}
         return {name: amount for name, amount in amounts.items() if amount}
 
@@ -67,7 +67,7 @@ class StageSpec:
 
     @cached_property
     def fields(self) -> list[tuple[str, Field]]:
-        """Each placeholder, with the key that holds it. Raises ValueError for a brace that is not closed."""
+        """Return each placeholder, with the key that holds it. Raises ValueError for a brace that is not closed."""
         return [
             (key, f) for key in self.keys if key not in ("parse", "per") for f in fields_in(self.keys[key])
         ]
@@ -120,7 +120,7 @@ class Run(NamedTuple):
 
 
 class Halving(NamedTuple):
-    """`stop_early`: when `by` reaches `after`, and each `factor` times that, the best one in `factor` go on."""
+    """The rule of `stop_early`: when `by` reaches `after`, and each `factor` times that, the best 1/`factor` go on."""
 
     by: str | None  # None: the number of times that the metric has been logged
     after: float | None  # None: a third of the way through the first trial that finishes
@@ -141,13 +141,13 @@ class Confirm(NamedTuple):
         return math.prod(map(len, self.lists.values())) * self.repeats
 
     def repeat_numbers(self, grid: Grid) -> range:
-        """Without fresh seeds, it is the repeats that must be fresh."""
+        """Return the repeat numbers of a confirmation. Without fresh seeds, it is the repeats that must be fresh."""
         first = 0 if self.lists else grid.repeats
         return range(first, first + self.repeats)
 
 
 class SeedShift(NamedTuple):
-    """Search r adds r times `stride` to these parameters; or, in a run without any, to its repeat number."""
+    """How searches differ: search r adds r times `stride` to these parameters, or without any to the repeat number."""
 
     names: tuple[str, ...] = ()
     stride: int = 0
@@ -172,7 +172,7 @@ class Search:
 
     @cached_property
     def confirmation_size(self) -> int:
-        """The number of a winner's runs: each fresh seed, with each fold."""
+        """Return the number of a winner's runs: each fresh seed, with each fold."""
         if not self.confirm:
             return 0
         others = ({k: v for k, v in sample.items() if k not in self.confirm.lists} for sample in self.samples)

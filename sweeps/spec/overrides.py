@@ -83,7 +83,7 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
 
 
 def _set_in_search(search: Params, key: str, value: Any, problems: Problems) -> None:
-    """`key` is a parameter of the space, or one of the search's own keys, as in `search.trials`."""
+    """Apply one `--set` to a search. `key` is a parameter of the space, or a key such as `search.trials`."""
     if key in search.get("space", ()):
         problems.origins["search", "space", key] = f"--set {key}"
         search["space"][key] = value if isinstance(value, list | dict) else [value]
@@ -93,7 +93,7 @@ def _set_in_search(search: Params, key: str, value: Any, problems: Problems) -> 
 
 
 def names_set_by(axis: str, body: Any) -> list[str]:
-    """The parameters that an axis sets. It may be malformed: they should not be reported as unknown too."""
+    """Return the parameters that an axis sets, even a malformed one: they should not be reported as unknown too."""
     if not isinstance(body, dict):
         return [axis]
     names = [] if body.keys() & {"zip", "one_at_a_time"} else [axis]
@@ -107,7 +107,7 @@ def names_set_by(axis: str, body: Any) -> list[str]:
 
 
 def _picked(name: str, body: Params, value: Any, problems: Problems) -> Params:
-    """Some labels of a `cases` or `ladder` axis, each with all the values that it had."""
+    """Return some labels of a `cases` or `ladder` axis, each with all the values that it had."""
     try:
         axis = read_axis(name, body)
     except ValueError:
@@ -122,7 +122,7 @@ def _picked(name: str, body: Params, value: Any, problems: Problems) -> Params:
 
 
 def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True) -> list[Run]:
-    """The runs that match, in launch order, with their references. Values for one key are alternatives."""
+    """Return the runs that match `only`, in launch order, with their references. One key's values are alternatives."""
     if not (wanted := _by_key(only)):
         return plan.order
     # An arm or a search can be picked before it has any run.
@@ -175,6 +175,6 @@ def _by_key(only: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
 
 
 def _view(run: Run) -> Params:
-    """What `--only` can pick a run by."""
+    """Return what `--only` can pick a run by."""
     searched = {INDEX: run.search_index, TRIAL: run.trial, PHASE: run.phase} if run.phase else {}
     return {"run": run.name, "run_id": run.id, "repeat": run.repeat} | searched | run.params

@@ -19,7 +19,7 @@ class BadValue(ValueError):
         self.key = key
 
     def located(self) -> str:
-        """For one that is found after the spec was read."""
+        """Return the message with its key in front, for an error that is found after the spec was read."""
         return f"{'.'.join(map(str, self.key))}: {self}"
 
 

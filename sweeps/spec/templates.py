@@ -37,7 +37,7 @@ def parse(text: str) -> tuple[str | Field, ...]:
 
 
 def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Each scalar in a value, with the keys and indices that lead to it."""
+    """Yield each scalar in a value, with the keys and indices that lead to it."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from leaves(item, (*key, name))
@@ -66,7 +66,7 @@ def formatted(field: Field, value: Any, spell: Callable[[Any], str] = as_word) -
 
 
 def render(value: Any, scope: Mapping[str, Any], spell: Callable[[Any], str] = as_word) -> Any:
-    """The value with its placeholders filled in. One that is exactly a placeholder keeps its type."""
+    """Return the value with its placeholders filled in. One that is exactly a placeholder keeps its type."""
     if isinstance(value, list):
         return [render(item, scope, spell) for item in value]
     if isinstance(value, dict):

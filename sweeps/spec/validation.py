@@ -12,7 +12,7 @@ from sweeps.wording import suggest
 
 
 def _refusing_nan(keyword: str) -> Any:
-    """NaN is below no bound, and would pass them all."""
+    """Return the check of a bound, made to refuse NaN, which is below no bound, and would pass them all."""
 
     def check(validator: Any, bound: Any, value: Any, schema: Schema) -> Any:
         return (

@@ -44,7 +44,7 @@ class _Node(NamedTuple):
 
 
 def read_file(path: Path, problems: Problems, *, yaml_1_1: bool = False) -> Any:
-    """`yaml_1_1`: `no` is false and `1:30` is 90, as they are to programs that read with PyYAML."""
+    """Read a YAML file. With `yaml_1_1`, `no` is false and `1:30` is 90, as for programs that read with PyYAML."""
     try:
         with open(path, "rb") as file:
             raw = file.read(MOST_BYTES + 1)
@@ -106,7 +106,7 @@ def _explain_syntax(error: yaml.MarkedYAMLError, lines: list[str], problems: Pro
 
 
 def scalar(text: str) -> Any:
-    """The meaning of a scalar without quotes. Raises ValueError where that would be a guess."""
+    """Return the meaning of a scalar without quotes. Raises ValueError where that would be a guess."""
     if text in _WORDS:
         return _WORDS[text]
     if _INTEGER.fullmatch(text):
@@ -125,7 +125,7 @@ def scalar(text: str) -> Any:
 
 
 class _Builder:
-    """Builds from the parser's events, so that it can stop at a limit before paying for it."""
+    """Builds plain data from the parser's events, so that it can stop at a limit before paying for it."""
 
     def __init__(self, text: str, problems: Problems, yaml_1_1: bool) -> None:
         self.events: Iterator[Any] = iter(

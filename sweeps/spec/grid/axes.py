@@ -27,7 +27,7 @@ class Axis:
         return list(dict.fromkeys(key for values in self.labels.values() for key in values))
 
     def points(self) -> list[Params]:
-        """Raises ValueError if a point is there twice."""
+        """Return all the axis's points. Raises ValueError if one is there twice."""
         if self.counts:
             return list(map(self.point, range(self.size)))
         points: dict[Any, Params] = {}
@@ -40,7 +40,7 @@ class Axis:
 
 
 def read_axis(name: str, definition: Any) -> Axis:
-    """`definition` has passed the schema. Raises ValueError for what that cannot see."""
+    """Return the axis for a definition that has passed the schema. Raises ValueError for what that cannot see."""
     if isinstance(definition, dict):
         ((kind, body),) = definition.items()
         return _KINDS[kind](name, body)

@@ -25,7 +25,7 @@ class Point(NamedTuple):
 
 
 def _remembering(spell: Callable[[Any], str]) -> Callable[[Any], str]:
-    """A quicker `spell`: a grid has the same few values many times over, or else a long range of integers."""
+    """Return a quicker `spell`: a grid has the same few values many times over, or a long range of integers."""
     cached = functools.lru_cache(maxsize=4096, typed=True)(spell)
     return lambda v: str(v) if type(v) is int else cached(v) if type(v) in SCALARS else spell(v)
 
@@ -40,14 +40,14 @@ def without_implied(params: Params, implied: Params) -> Params:
 
 
 def _identity(grid: Grid, params: Params) -> str:
-    """`canonical` of the parameters that enter a run's id."""
+    """Return `canonical` of the parameters that enter a run's id."""
     own = without_implied(params, grid.implied)
     entries = [f"{_canonical(key)}:{_canonical(own[key])}" for key in sorted(own) if key not in grid.derive]
     return f"{{{','.join(entries)}}}"
 
 
 def _run_id(identity: str, repeat: int) -> str:
-    """`digest([parameters, repeat])`. Results folders are keyed by it, so it can never change."""
+    """Return `digest([parameters, repeat])`. Results folders are keyed by it, so it can never change."""
     return digest_of_canonical(f"[{identity},{repeat}]")
 
 
@@ -60,7 +60,7 @@ def describe(params: Params) -> str:
 
 
 def matches(grid: Grid, params: Mapping[str, Any], pattern: Params) -> bool:
-    """Whether each value of the pattern is the parameter's value, or a list that holds it."""
+    """Tell whether each value of the pattern is the parameter's value, or a list that holds it."""
     for key, wanted in pattern.items():
         same = _as_word if key in grid.labels else _canonical
         options = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
@@ -70,7 +70,7 @@ def matches(grid: Grid, params: Mapping[str, Any], pattern: Params) -> bool:
 
 
 def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], list[Run]]:
-    """The runs as listed and in launch order; none if a problem was found."""
+    """Return the runs as listed and in launch order; none if a problem was found."""
     count = (math.prod(axis.size for axis in grid.axes) + len(grid.include)) * grid.repeats
     if count > MOST_RUNS:
         sizes = " x ".join(
@@ -95,7 +95,7 @@ def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], 
 def runs_at(
     grid: Grid, sweep_name: str, choice: Params, repeats: Iterable[int], *, filtered: bool = True
 ) -> list[Run]:
-    """The runs of a point that is added to the grid; none if it is filtered out. Raises BadValue."""
+    """Return the runs of a point that is added to the grid; none if it is filtered out. Raises BadValue."""
     point = _point(grid, choice)
     if filtered and (_excluded_by(grid, point) or not _is_kept(grid, point)):
         return []
@@ -103,7 +103,7 @@ def runs_at(
 
 
 def named_apart(runs: list[Run], names: set[str]) -> list[Run]:
-    """Added runs, with its id after each name that is taken. `names` gains theirs."""
+    """Return the runs, with its id after the name of each whose name is in `names`. Their names are added to that."""
     named = []
     for run in runs:
         named.append(run._replace(name=f"{run.name}-{run.id}") if run.name in names else run)
@@ -168,7 +168,7 @@ def _is_kept(grid: Grid, point: Point) -> bool:
 
 
 def points_of(grid: Grid, problems: Problems) -> Iterator[Point]:
-    """One at a time, as they take more memory than their runs do."""
+    """Yield the grid's points one at a time, as they take more memory than their runs do."""
     unused, seen = set(range(len(grid.exclude))), set()
     for choice in choices_of(grid, problems):
         point = _point(grid, choice)

@@ -20,7 +20,7 @@ _NAME = re.compile(r"[\w+][\w.+/@-]*")
 
 
 def parameter_names(document: dict[str, Any]) -> list[str]:
-    """Every parameter that the spec mentions, whether or not the mention is well formed."""
+    """Return every parameter that the spec mentions, whether or not the mention is well formed."""
 
     def section(name: str, kind: type) -> Any:
         return document[name] if isinstance(document.get(name), kind) else kind()
@@ -149,7 +149,7 @@ def _choice(key: Key, values: Params, axes: list[Axis], known: list[str], proble
 
 
 def _completed(key: Key, choice: Params, axes: list[Axis], defaults: Params, problems: Problems) -> Params:
-    """An included point, with the default filled in for each axis that it leaves out."""
+    """Return an included point, with the default filled in for each axis that it leaves out."""
     complete = {}
     for axis in axes:
         fallback = defaults | (axis.point(0) if axis.size == 1 else {})

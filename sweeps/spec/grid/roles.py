@@ -124,6 +124,6 @@ def roles_text(plan: Plan) -> str | None:
 
 
 def _suggests_tasks(name: str) -> bool:
-    """`dataset` and `env_id` do; `dataset_size` and `num_envs` do not."""
+    """Tell whether a name suggests tasks: `dataset` and `env_id` do; `dataset_size` and `num_envs` do not."""
     telling = [word for word in words(name) if word not in _NAME_WORDS]
     return bool(telling) and (telling[-1] in _TASK_WORDS or "".join(telling)[:-1] in _TASK_WORDS)

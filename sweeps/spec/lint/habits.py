@@ -31,7 +31,7 @@ def warn_of_shell_habits(key: Key, line: str, problems: Problems) -> None:
 
 
 def warn_of_none_as_text(grid: Grid, points: list[dict[str, Any]], problems: Problems) -> None:
-    """Only among numbers: `none` is a fine name for an activation."""
+    """Warn of the text `none` where null was meant. Only among numbers: `none` is a fine name for an activation."""
     numeric, texts = set(), {}
     for point in points:
         for place, value in leaves(point):

@@ -63,7 +63,7 @@ def _fixed_cwd(stage: StageSpec, project: Path) -> Path | None:
 
 
 def _script_folders(stage: StageSpec, project: Path) -> list[Path]:
-    """Where its program must be: in `cwd`, or else in the project. Nowhere for a folder that is yet to be filled."""
+    """Return where a stage's program must be: `cwd`, or else the project; nowhere if `cwd` is yet to be filled."""
     cwd = _fixed_cwd(stage, project)
     if cwd is None:
         return [project] if stage.keys["cwd"].startswith("{stage.") else []

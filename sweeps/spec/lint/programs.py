@@ -28,7 +28,7 @@ class Signature(NamedTuple):
 def find_function(
     target: str, project: Path, key: Key, problems: Problems, report_missing: Report | None
 ) -> Signature | None:
-    """The signature of `module:function`; None where parsing cannot tell, as for a decorated or imported one.
+    """Return the signature of `module:function`; None where parsing cannot tell, as for a decorated or imported one.
 
     `report_missing` is None if another interpreter runs it, whose modules and syntax may not be ours.
     """

@@ -21,7 +21,7 @@ def script_text(words: list[str], project: Path) -> str:
 def parameters_used_by(
     stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str], constants: set[str]
 ) -> set[str]:
-    """The parameters that can make a difference to this stage."""
+    """Return the parameters that can make a difference to this stage."""
     used = stage.placeholders
     words = stage.keys.get("command", [])
     sources = [signature.source for signature in signatures if signature]
@@ -43,7 +43,7 @@ def parameters_used_by(
 
 
 def warn_of_dropped_args(stage: StageSpec, project: Path, names: list[str], problems: Problems) -> None:
-    """`{args}` leaves out what is placed elsewhere, even where that place is only a file's name."""
+    """Warn where `{args}` leaves out a parameter that is placed elsewhere, though that place is only a file's name."""
     words = stage.keys.get("command", [])
     if "args" not in stage.placeholders:
         return
@@ -71,7 +71,7 @@ def _names_in(word: str) -> set[str]:
 def warn_of_unused_parameters(
     grid: Grid, reached: set[str], spare_arguments: list[str], problems: Problems
 ) -> None:
-    """`spare_arguments`: the functions' arguments that no parameter supplies."""
+    """Warn of parameters that no stage gets. `spare_arguments` are the functions' arguments that none supplies."""
 
     def advice(name: str) -> str:
         near = suggest(name, spare_arguments)

@@ -47,7 +47,7 @@ def read_confirm(written: Params, plan: Plan, space: Space, problems: Problems) 
 
 
 def _check_without_fresh_seeds(lists: Params, plan: Plan, problems: Problems) -> None:
-    """Under the seeds that it won with, a winner is as lucky as it was."""
+    """Report a `confirm` without fresh seeds: under the seeds that it won with, a winner is as lucky as it was."""
     key, fix = ("search", "confirm"), "Add fresh ones, as in {}: [100, 101, 102]."
     seeds = [name for name, role in plan.roles.items() if role == "seed" and name not in lists]
     if axes := [name for name in seeds if name not in plan.grid.constants]:
@@ -61,7 +61,7 @@ def _check_without_fresh_seeds(lists: Params, plan: Plan, problems: Problems) ->
 
 
 def _fresh(key: Key, written: Any, axis: Axis | None, grid: Grid, problems: Problems) -> list[Any]:
-    """The values of one parameter for the confirmation. The search must not have seen any."""
+    """Return the values of one parameter for the confirmation. The search must not have seen any."""
     name = str(key[-1])
     try:
         if not isinstance(written, list) or not written:

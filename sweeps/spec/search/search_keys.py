@@ -26,7 +26,7 @@ DEFAULT_SEARCHES = 5  # where arms are compared
 
 
 def read_search(plan: Plan, known: list[str], inherited: Inherited, problems: Problems) -> Search | None:
-    """For a plan that has no runs yet. None if a problem was found."""
+    """Check and return the search of a plan that has no runs yet; None if a problem was found."""
     keys, grid, errors_before = plan.document["search"], plan.grid, len(problems.errors)
     method = keys.get("method", "tpe")
     space = _space(keys.get("space", {}), grid, known, problems)
@@ -103,7 +103,7 @@ def _space(written: Params, grid: Grid, known: list[str], problems: Problems) ->
 
 
 def _values_in(points: list[Params]) -> Space:
-    """For each parameter of these points, the values that it has."""
+    """Return a space with the values that each parameter has in these points."""
     found = {name: {canonical(p[name]): p[name] for p in points} for name in next(iter(points), ())}
     return {name: Choice(list(values.values()), [1] * len(values)) for name, values in found.items()}
 
@@ -134,7 +134,7 @@ def _objective(keys: Params, method: str, plan: Plan, problems: Problems) -> Dec
 
 
 def metric_named(key: Key, name: str, plan: Plan, problems: Problems) -> Declared | None:
-    """A declared metric, or `<stage>.<metric>` as if it had been declared under that name."""
+    """Return the declared metric of that name, or `<stage>.<metric>` as if it had been declared under that name."""
     declared, stages = {metric.name: metric for metric in plan.metrics}, [s.name for s in plan.stages]
     stage, _, rest = name.partition(".")
     if name in declared or (stage in stages and rest):
@@ -159,7 +159,7 @@ def _check_method(keys: Params, method: str, space: Space, problems: Problems) -
 
 
 def _check_the_rest(plan: Plan, method: str, problems: Problems) -> None:
-    """The keys of a spec that make no sense for runs that are drawn as the sweep goes."""
+    """Report the keys of a spec that make no sense for runs that are drawn as the sweep goes."""
     document = plan.document
     if document.get("include"):
         problems.error(("include",), "a search draws its own points. Remove `include`.")
@@ -190,7 +190,7 @@ def check_sharing(plan: Plan, problems: Problems) -> None:
 
 
 def for_checks(plan: Plan, problems: Problems) -> Plan:
-    """The plan as a grid of its probes, in which all that a search varies is an axis."""
+    """Return the plan as a grid of its probes, in which all that a search varies is an axis."""
     assert plan.search
     confirm, axes = plan.search.confirm, list(plan.grid.axes)
     for section, names in (("space", plan.search.space), ("confirm", confirm.lists if confirm else {})):

@@ -53,7 +53,7 @@ def warn_of_shared_seeds(plan: Plan, search: Search, problems: Problems) -> None
 
 
 def _collide(seeds: Collection[int], stride: int) -> bool:
-    """Allows for any number of searches, so that adding some never changes the stride."""
+    """Tell whether two searches could share a seed, however many there are: adding some must not change the stride."""
     ordered = sorted(seeds, key=lambda seed: (seed % stride, seed))
     gaps = (later - earlier for earlier, later in itertools.pairwise(ordered))
     return any(gap % stride == 0 and gap < stride * MOST_SEARCHES for gap in gaps)

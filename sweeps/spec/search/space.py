@@ -54,11 +54,11 @@ class Choice:
         return self._indices[canonical(value)]
 
     def adopt(self, value: Any) -> Any:
-        """A recorded value as this dimension spells it. Raises Outside."""
+        """Return a recorded value as this dimension spells it. Raises Outside."""
         return self.values[self.index_of(value)]
 
     def extremes(self) -> Sequence[Any]:
-        """The values that are tried on the stages before anything starts."""
+        """Return the values that are tried on the stages before anything starts."""
         return self.values[:100]
 
     def described(self) -> Params:
@@ -78,12 +78,12 @@ class Numbers:
 
     @cached_property
     def _origin(self) -> Fraction:
-        """`step` counts from the range's start, and `round` from 0."""
+        """Return the value that steps count from: `step` counts from the range's start, and `round` from 0."""
         return Fraction(repr(self.keys["from"])) if "step" in self.keys else Fraction(0)
 
     @cached_property
     def _counts(self) -> range | None:
-        """How many steps from the origin its values are, if there is an end to them."""
+        """Return how many steps from the origin its values are, if there is an end to them."""
         if self.step is None or "to" not in self.keys:
             return None
         low, high = ((Fraction(repr(self.keys[end])) - self._origin) / self.step for end in ("from", "to"))
@@ -93,7 +93,7 @@ class Numbers:
 
     @property
     def can_leave_range(self) -> bool:
-        """Whether `round` would give values that the distribution lacks, if they were not clipped."""
+        """Tell whether `round` would give values that the distribution lacks, if they were not clipped."""
         is_positive = "mean" in self.keys and self.keys.get("log")
         return bool(is_positive or self._counts != Numbers(self.keys | {"clip": False})._counts)
 
@@ -103,7 +103,7 @@ class Numbers:
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
-        """On the scale on which values are spread evenly; for a normal distribution, its mean and one std more."""
+        """Return the ends, on the scale where values are spread evenly; of a normal, its mean and one std more."""
         if "mean" in self.keys:
             return self.keys["mean"], self.keys["mean"] + self.keys["std"]
         low, high = self.keys["from"], self.keys["to"]
@@ -166,7 +166,7 @@ class Numbers:
         return self._stepped(self._counts[index])
 
     def adopt(self, value: Any) -> float:
-        """A recorded value as this dimension spells it. Raises Outside."""
+        """Return a recorded value as this dimension spells it. Raises Outside."""
         if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
             raise Outside
         if self.step:
@@ -179,7 +179,7 @@ class Numbers:
         return _as_float(value)
 
     def extremes(self) -> Sequence[float]:
-        """The values that are tried on the stages before anything starts."""
+        """Return the values that are tried on the stages before anything starts."""
         return [self.at(share) for share in (0.382, 0, 1)]
 
     def described(self) -> Params:
@@ -195,7 +195,7 @@ def _as_float(number: float | Fraction) -> float:
 
 
 def read_dimension(name: str, definition: Any) -> Dimension:
-    """`definition` has passed the schema. Raises ValueError for what that cannot see."""
+    """Return the dimension for a definition that has passed the schema. Raises ValueError for what that cannot see."""
     keys = {"values": definition} if isinstance(definition, list) else definition
     kinds = (
         ({"values"}, {"weights"}),
@@ -245,13 +245,13 @@ def _numbers(keys: Params) -> Numbers:
 
 
 def size_of(space: Space) -> int | None:
-    """How many points it has; None if there is no end to them."""
+    """Return how many points a space has; None if there is no end to them."""
     sizes = [dimension.size or 0 for dimension in space.values()]
     return math.prod(sizes) or None
 
 
 def nth_point(space: Space, index: int) -> Params:
-    """Of a space that has a size. The last dimension varies fastest."""
+    """Return the point at this index of a finite space. The last dimension varies fastest."""
     point = {}
     for name, dimension in reversed(space.items()):
         index, own = divmod(index, dimension.size or 1)

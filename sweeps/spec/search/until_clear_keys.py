@@ -17,7 +17,7 @@ FEWEST = 3  # an interval takes this many samples
 
 
 def looks_between(first: int, most: int) -> list[int]:
-    """Each is twice the one before, as every further look widens the intervals: 3, 6, 12, 30."""
+    """Return the sample sizes to look at. They double, as every further look widens the intervals: 3, 6, 12, 30."""
     looks = [first]
     while looks[-1] * 3 <= most:
         looks.append(looks[-1] * 2)
@@ -25,7 +25,7 @@ def looks_between(first: int, most: int) -> list[int]:
 
 
 def read_until_clear(plan: Plan, problems: Problems) -> UntilClear | None:
-    """For a plan that has its runs, or its search. None if a problem was found."""
+    """Check and return `until_clear`, for a plan that has its runs or its search; None if a problem was found."""
     keys, errors_before = plan.document["until_clear"], len(problems.errors)
     searches = plan.search.searches if plan.search else 1
     over = keys.get("over", SEARCHES if searches > 1 else "seed")
@@ -62,7 +62,7 @@ def _runs_in_a_sample(plan: Plan, over: str, points: list[Params]) -> int:
 
 
 def _of_search(plan: Plan, over: str) -> tuple[list[Params], list[Any], list[Any]]:
-    """The points that are compared, the values of `over` that they begin with, and others that are in use."""
+    """Return the points that are compared, the values of `over` that they begin with, and others in use."""
     assert plan.search
     search, confirm = plan.search, plan.search.confirm
     if not confirm:
@@ -116,7 +116,7 @@ def _of_grid(plan: Plan, over: str, problems: Problems) -> tuple[list[Params], l
 
 
 def runs_up_to(plan: Plan, point: Params, count: int) -> list[Run]:
-    """The runs of a grid's point once it has that many samples. Raises BadValue."""
+    """Return the runs of a grid's point once it has that many samples. Raises BadValue."""
     assert plan.until_clear
     grid, over, values = plan.grid, plan.until_clear.over, plan.until_clear.values[:count]
     filtered = not any(canonical(c | {over: 0}) == canonical(point | {over: 0}) for c in grid.include)

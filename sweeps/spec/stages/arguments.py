@@ -31,7 +31,7 @@ class Sent(NamedTuple):
 
 
 def render_word(word: str, scope: Mapping[str, Any]) -> list[str]:
-    """One word, or several if it is a list's placeholder alone. No text is split, or read by a shell."""
+    """Fill in a word; a list's placeholder alone gives several. No text is split, or read by a shell."""
     if "{" not in word and "}" not in word:
         return [word]
     value = templates.render(word, scope, as_argument)
@@ -52,7 +52,7 @@ class _Word(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _analysed(words: tuple[str, ...]) -> tuple[list[_Word], set[str]]:
-    """The words, and the names that have a placeholder of their own."""
+    """Return the analysed words, and the names that have a placeholder of their own."""
     found = []
     for before, word in itertools.pairwise(("", *words)):
         *prefix, last = templates.parse(word) or [""]
@@ -69,7 +69,7 @@ def _analysed(words: tuple[str, ...]) -> tuple[list[_Word], set[str]]:
 def render_command(
     words: list[str], scope: Mapping[str, Any], params: Mapping[str, Any], style: Style
 ) -> tuple[list[str], list[Sent]]:
-    """`{args}` stands for those `params` that have no placeholder of their own."""
+    """Return a command's words, and the options sent. `{args}` stands for the `params` that have no placeholder."""
     command: list[str] = []
     sent = []
     analysed, placed = _analysed(tuple(words))
@@ -88,7 +88,7 @@ def render_command(
 
 
 def for_argcheck(sent: list[Sent]) -> dict[str, str]:
-    """The variable that tells the check what was sent. Of a value, it needs only a boolean or null."""
+    """Return the variable that tells `argcheck` what was sent. Of a value, it needs only a boolean or null."""
     brief = [
         {
             "name": name,
@@ -136,7 +136,7 @@ class _NamesAsText(ast.NodeTransformer):
 
 
 def _stays_text(text: str) -> bool:
-    """Whether both `ast.literal_eval` and fire leave it alone. To fire, `a,b` is a tuple and `a#b` is `a`."""
+    """Tell whether `ast.literal_eval` and fire both leave a text alone. To fire, `a,b` is a tuple and `a#b` is `a`."""
     for transformer in (ast.NodeTransformer(), _NamesAsText()):
         try:
             with warnings.catch_warnings():
@@ -152,7 +152,7 @@ def _stays_text(text: str) -> bool:
 
 
 def format1_words_for(key: str, value: Any, style: str) -> list[str]:
-    """The words that a results folder of format 1 was made with, to tell whether they differ from today's."""
+    """Return the words that a results folder of format 1 was made with, to tell if they differ from today's."""
     if style == "hydra":
         return (
             [] if value is None else [f"{key}={value if isinstance(value, str) else _format1_hydra(value)}"]

@@ -19,7 +19,7 @@ _CLOSING = {"[": "]", "{": "}", "(": ")"}
 
 
 def as_override(value: Any) -> str:
-    """Text goes as it is where Hydra takes it for one value, so that `"[1,2]"` and `${lr}` keep their meaning."""
+    """Spell a value for Hydra. Text that it takes for one value stays, so `"[1,2]"` and `${lr}` keep their meaning."""
     if isinstance(value, str) and _is_one_value(value):
         return value
     return _literal(value)
@@ -53,7 +53,7 @@ def _is_one_value(text: str) -> bool:
 
 
 def _end_of_value(text: str, at: int) -> int:
-    """Raises ValueError if no value starts at this index."""
+    """Return the end of the value that starts at this index. Raises ValueError if none does."""
     if function := _FUNCTION.match(text, at):
         at = function.end()
     elif not text.startswith(("[", "{"), at):

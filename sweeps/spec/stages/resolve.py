@@ -62,7 +62,7 @@ class Invocation(NamedTuple):
 
 
 def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
-    """The run that a stage's job belongs to. With `per`, one of its own, with those and the constants."""
+    """Return the run that a stage's job belongs to: with `per`, its own, with those parameters and the constants."""
     if stage.per is None:
         return run
     params = {name: run.params[name] for name in stage.per if name in run.params}
@@ -106,7 +106,7 @@ def _amount(key: str, value: float) -> float:
 
 
 def setup_of(stage: StageSpec, params: Params) -> Setup:
-    """A stage's resources and limits for these parameters, cached on the stage. Raises BadValue."""
+    """Return a stage's resources and limits for these parameters, cached on the stage. Raises BadValue."""
     identity = repr([params.get(name) for name in stage.setup_params])
     if identity not in stage.setups:
         scope = dict(params)
@@ -181,8 +181,9 @@ def invocation_of(
     late: Mapping[str, Any],
     variable: Callable[[str], str] = from_environment,
 ) -> Invocation:
-    """`late` has the placeholders that only the attempt knows: its folders, cores and GPUs.
+    """Return a stage's parameters, command and variables for one attempt.
 
+    `late` has the placeholders that only the attempt knows: its folders, cores and GPUs.
     `variable` gives the text for a W&B file's `${envvar:NAME}`.
     """
     return _invocation(grid, stage, unit, late, words_for, variable)
@@ -232,7 +233,7 @@ def _words(words: list[str], scope: Mapping[str, Any]) -> list[str]:
 
 
 def respelt(grid: Grid, stage: StageSpec, unit: Run) -> list[str]:
-    """The words, variables and parameters of a job that format 1 spelt otherwise, such as `--share=1.0`.
+    """Return the words, variables and parameters of a job that format 1 spelt otherwise, such as `--share=1.0`.
 
     Mostly empty. Neither ids nor definitions tell `1` from `1.0`, so they cannot show that a result is affected.
     """
@@ -265,6 +266,6 @@ def _has_whole_float(value: Any) -> bool:
 
 
 def stand_ins(stage: StageSpec, cpus: float = 1) -> dict[str, Any]:
-    """Values for the placeholders that only an attempt knows, to show or try a stage without one."""
+    """Return values for the placeholders that only an attempt knows, to show or try a stage without one."""
     late = stage.placeholders - {"run.name", "run.id", "run.repeat"}
     return {**{name: f"<{name}>" for name in late}, "stage.cpus": cpus}

@@ -53,7 +53,7 @@ def read_stages(
 
 
 def sees(stage: StageSpec, earlier: StageSpec) -> bool:
-    """Whether a stage may read an earlier one. With `per`, only if that is the same for all its runs."""
+    """Tell whether a stage may read an earlier one. With `per`, only if that is the same for all its runs."""
     return stage.per is None or (earlier.per is not None and set(earlier.per) <= set(stage.per))
 
 
@@ -81,7 +81,7 @@ def _normalized(key: Key, written: dict[str, Any], problems: Problems) -> dict[s
 
 
 def _check_variables(key: Key, env: dict[str, Any], passed: list[str], problems: Problems) -> None:
-    """No message shows a value, which may be a secret."""
+    """Check a stage's `env` and `pass_env`. No message shows a value, which may be a secret."""
     for name in passed:
         if not re.fullmatch(r"[^=$,*\0\s]+", name):
             problems.error(

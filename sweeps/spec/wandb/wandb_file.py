@@ -31,8 +31,9 @@ def is_wandb_file(written: Any) -> bool:
 def convert(
     sweep: Params, home: Path, problems: Problems, trials: Any, inherited_by: Callable[[Params], Inherited]
 ) -> Params:
-    """`home` is the file's folder, and `trials` stands in for `run_cap`. Raises SweepError.
+    """Return the spec that a W&B sweep file stands for. Raises SweepError.
 
+    `home` is the file's folder, and `trials` stands in for `run_cap`.
     `inherited_by` tells what the results folder of a spec with that name and project keeps.
     """
     for key in (key for key in sweep if key not in (*_READ, *_FOR_THE_SERVICE)):
@@ -59,7 +60,7 @@ def convert(
 
 
 def _parameters(section: Any, key: Key, problems: Problems) -> Iterator[tuple[Key, Any]]:
-    """Each parameter's place in the file, and what stands there."""
+    """Yield each parameter's place in the file, and what stands there."""
     if not isinstance(section, dict) or not section:
         problems.error(
             key, "this must be a mapping of names to parameters, such as {lr: {values: [0.1, 0.2]}}."
@@ -77,7 +78,7 @@ def _parameters(section: Any, key: Key, problems: Problems) -> Iterator[tuple[Ke
 
 
 def _is_mapping(body: Any) -> bool:
-    """Whether the parameter may have a mapping for its value."""
+    """Tell whether the parameter may have a mapping for its value."""
     if not isinstance(body, dict):
         return False
     values = body["values"] if isinstance(body.get("values"), list) else [body.get("value")]
@@ -89,7 +90,7 @@ def _name_at(key: Key) -> str:
 
 
 def _runs(sweep: Params, parameters: dict[Key, Any], searched: Collection[str], problems: Problems) -> Params:
-    """The keys of the spec that say which runs there are."""
+    """Return the keys of the spec that say which runs there are."""
     if (method := sweep.get("method")) not in list(_METHODS):
         raise BadValue(("method",), "this must be grid, random or bayes.")
     params, varied = {}, {}
@@ -174,7 +175,7 @@ def _size(space: Params) -> int | None:
 
 
 def _trials(sweep: Params, size: int | None, problems: Problems) -> int:
-    """`size` is the number of points, if random draws can use them up."""
+    """Return the number of trials. `size` is the number of points, if random draws can use them up."""
     if (cap := sweep.get("run_cap")) is not None and (type(cap) is not int or cap < 1):
         raise BadValue(("run_cap",), "this must be a whole number from 1.")
     if size and size < (cap or ENDLESS):

@@ -87,7 +87,7 @@ def _integers(key: Key, body: Params) -> Params | Constant:
 
 
 def as_axis(key: Key, body: Any) -> Any:
-    """For the method grid."""
+    """Return a W&B parameter as an axis or a `Constant`, for the method grid."""
     name = _distribution(key, body)
     if name == "constant":
         return Constant(body["value"])
@@ -106,7 +106,7 @@ def as_axis(key: Key, body: Any) -> Any:
 
 
 def as_dimension(key: Key, body: Any) -> Any:
-    """For the methods random and bayes."""
+    """Return a W&B parameter as a dimension or a `Constant`, for the methods random and bayes."""
     name = _distribution(key, body)
     if name == "constant":
         return Constant(body["value"])
@@ -129,7 +129,7 @@ def as_dimension(key: Key, body: Any) -> Any:
 
 
 def _choice(key: Key, body: Params) -> Any:
-    """A value that is listed twice is twice as likely."""
+    """Return a choice among a parameter's `values`. One that is listed twice is twice as likely."""
     given = body.get("probabilities", [1] * len(body["values"]))
     if len(given) != len(body["values"]) or not all(
         type(p) is not bool and isinstance(p, int | float) and p >= 0 for p in given

@@ -32,7 +32,7 @@ ARGUMENT_MACROS = (*_FOR_EACH, "${args_json}", "${args_json_file}")
 def with_wandb(
     command: list[str], env: dict[str, str], params: Params, folder: str, variable: Callable[[str], str]
 ) -> tuple[list[str], dict[str, str]]:
-    """The command with W&B's macros filled in, and the variables. `folder` is the attempt's."""
+    """Return the command with W&B's macros filled in, and the variables. `folder` is the attempt's."""
     config, words = config_of(plain(for_programs(params))), list[str]()
     for word in command:
         if word in _FOR_EACH:

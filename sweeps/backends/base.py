@@ -11,7 +11,7 @@ from sweeps.schedule.ledger import Allocation, Node, Shape
 
 
 class LostAttempt(NamedTuple):
-    """One whose job is to go on, and whose nodes may hold more of its work than the results folder does."""
+    """A lost attempt whose job goes on, and whose nodes may hold more of its work than the results folder does."""
 
     checkpoint: str
     dirs: list[str]
@@ -53,7 +53,7 @@ class Assignment(NamedTuple):
 
 
 class NodeJoined(NamedTuple):
-    """It is ready for work. `paths` are where it has our folders."""
+    """A node is ready for work. `paths` are where it has our folders."""
 
     node: Node
     hardware: dict[str, Any]
@@ -62,14 +62,14 @@ class NodeJoined(NamedTuple):
 
 
 class NodeLeft(NamedTuple):
-    """Each attempt on it still gets its own `Ended`."""
+    """A node has left. Each attempt on it still gets its own `Ended`."""
 
     node: str
     reason: str | None  # None: it was let go for want of work
 
 
 class NodeShared(NamedTuple):
-    """This much of it is held by others, in the ledger's units."""
+    """This much of a node is held by others, in the ledger's units."""
 
     node: str
     held: dict[str, int]
@@ -115,13 +115,13 @@ class Backend(abc.ABC):
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def open(self, emit: Emit) -> None:
-        """From here on, events go to `emit`, and so does an error in the backend itself."""
+        """Start sending events to `emit`, and with them any error in the backend itself."""
         self.emit = emit
 
     @property
     @abc.abstractmethod
     def nodes(self) -> list[Node]:
-        """Those that have joined, and those that are about to."""
+        """Return the nodes that have joined, and those that are about to."""
 
     @property
     def gpus(self) -> int:
@@ -132,11 +132,11 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def stop(self, job: str) -> None:
-        """SIGTERM for the job's attempt, and SIGKILL after a grace."""
+        """Send SIGTERM to the job's attempt, and SIGKILL after a grace."""
 
     @abc.abstractmethod
     def kill(self) -> None:
-        """End the grace of all that have been told to stop."""
+        """End the grace of all attempts that have been told to stop."""
 
     def demand(self, shapes: Collection[Shape]) -> None:  # noqa: B027
         """Ask for room for all of these on further nodes, in place of what was asked before."""
@@ -145,7 +145,7 @@ class Backend(abc.ABC):
         """Bring the nodes' copies of the project up to date, and add these files. Raises OSError."""
 
     async def refuses(self) -> bool:
-        """Whether it is known that no node will come for what is demanded."""
+        """Tell whether it is known that no node will come for what is demanded."""
         return False
 
     def publish(self, counts: Mapping[str, int]) -> None:  # noqa: B027
@@ -153,7 +153,7 @@ class Backend(abc.ABC):
 
     @property
     def is_recovering(self) -> bool:
-        """Whether a node that is joining may yet bring a newer checkpoint."""
+        """Tell whether a node that is joining may yet bring a newer checkpoint."""
         return False
 
     async def conclude(self, status: int, counts: str) -> None:  # noqa: B027

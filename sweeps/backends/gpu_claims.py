@@ -18,7 +18,7 @@ _LEAST_USE_BYTES = 1 << 30  # of all processes on a card: less is a desktop or a
 
 
 class GpuClaims:
-    """The scheduler counts GPUs by index. An index stands for one device for as long as any attempt has it.
+    """Maps the scheduler's GPU indices to devices. An index stands for one device while any attempt has it.
 
     `ids` are the devices as `CUDA_VISIBLE_DEVICES` names them, and `about` describes the machine.
     """
@@ -88,5 +88,5 @@ class GpuClaims:
 
 
 def _is_used(card: nvml.Card) -> bool:
-    """Other containers' processes are not listed, but their memory shows, beside the driver's own."""
+    """Tell whether a card is in use. Other containers' processes show only as memory, beside the driver's own."""
     return sum(card.processes().values()) >= _LEAST_USE_BYTES or card.used_bytes() >= 3 * _LEAST_USE_BYTES

@@ -8,7 +8,7 @@ from sweeps.node.interfaces import ADDRESS_VARIABLE, LOOPBACK
 
 
 def local_view(gpus: list[list[str]]) -> tuple[list[str], list[int]]:
-    """For the replicas on one node, given each one's GPUs: the devices that they see, and their local ranks.
+    """Return the devices that the replicas on one node see, and their local ranks, given each one's GPUs.
 
     `cuda:LOCAL_RANK` is each one's GPU. So replicas that share a device share a local rank too.
     """
@@ -21,7 +21,7 @@ def local_view(gpus: list[list[str]]) -> tuple[list[str], list[int]]:
 def as_group(
     requests: Sequence[AttemptRequest], nodes: list[tuple[str, str]], gpus: list[list[str]], port: int
 ) -> list[AttemptRequest]:
-    """`nodes` has each rank's by its id and address, and `gpus` its devices. `port` is free on rank 0's node."""
+    """Add torchrun's variables, given each rank's node (id, address) and GPUs, and a free port on rank 0's node."""
     is_local = len(set(nodes)) == 1
     shared = {
         "WORLD_SIZE": len(requests),

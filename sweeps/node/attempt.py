@@ -65,11 +65,11 @@ class AttemptRequest(NamedTuple):
 
     @property
     def code_root(self) -> str:
-        """The folder from which `call` is imported."""
+        """Return the folder from which `call` is imported."""
         return self.bundle if self.bundled else self.project
 
     def on_gpus(self, gpus: Sequence[str]) -> AttemptRequest:
-        """The request once the backend has picked its devices."""
+        """Return the request with the devices that the backend has picked filled in."""
         ids = ",".join(gpus)
         return self._replace(
             gpus=gpus,
@@ -118,7 +118,7 @@ class Outcome(NamedTuple):
     wrote: Mapping[str, str | None] = {}  # and of the project files that it left
 
     def failed(self, error: str) -> Outcome:
-        """For a fault found afterwards. An earlier one is the cause, and stays."""
+        """Return the outcome as failed by a fault found afterwards. An earlier fault is the cause, and stays."""
         return self._replace(status=Status.FAILED, error=error) if self.status == Status.OK else self
 
     def warned(self, *warnings: str) -> Outcome:

@@ -20,7 +20,7 @@ _connections: dict[tuple[str, int], socket.socket] = {}  # by fork server and th
 
 
 def claim(folder: str) -> bool:
-    """Making an attempt's folder decides, atomically, between its task starting and its being withdrawn."""
+    """Make an attempt's folder; False if it exists. This decides atomically between its start and its withdrawal."""
     os.makedirs(os.path.dirname(folder), exist_ok=True)
     try:
         os.mkdir(folder)
@@ -30,7 +30,7 @@ def claim(folder: str) -> bool:
 
 
 def execute(request: AttemptRequest, server: str, *, relay: bool) -> Outcome:
-    """`server` is the socket of a fork server. With `relay`, the stage's output is printed here too."""
+    """Execute a request through the fork server at the socket `server`. With `relay`, the stage's output is printed here too."""
     try:
         if not claim(request.dir):
             return Outcome(Status.LOST, "its folder was there already")
@@ -101,7 +101,7 @@ def _disconnect(server: str) -> None:
 
 
 def _relay(folder: str, relayed: dict[str, int]) -> None:
-    """Ray's dashboard shows as a task's log only what the worker itself prints."""
+    """Print the stage's new output, since Ray's dashboard shows as a task's log only what the worker prints."""
     streams: dict[str, TextIO] = {"stdout.log": sys.stdout, "stderr.log": sys.stderr}
     for name, done in relayed.items():
         path = own_file(folder, name)

@@ -111,7 +111,7 @@ def claim(name: str) -> socket.socket | None:
 
 @contextlib.contextmanager
 def claimed(count: int, gpus: Sequence[str] = ()) -> Iterator[dict[int, socket.socket]]:
-    """Give that many CPUs, or none at all. It never waits: the stage then runs unpinned, and that is recorded."""
+    """Claim `count` CPUs, or none at all. It never waits: the stage then runs unpinned, and that is recorded."""
     claims: dict[int, socket.socket] = {}
     with contextlib.ExitStack() as held:
         for cpu in (

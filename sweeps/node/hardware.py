@@ -54,7 +54,7 @@ class _Card(NamedTuple):
 
 
 def _cards() -> list[_Card]:
-    """NVIDIA's GPUs, in the order of the bus."""
+    """Return NVIDIA's GPUs, in the order of the bus."""
     query = "--query-gpu=uuid,driver_version,memory.total,name"
     listed = _output_of("nvidia-smi", query, "--format=csv,noheader,nounits")
     rows = [fields for line in listed if len(fields := line.split(", ", 3)) == 4]
@@ -70,7 +70,7 @@ def _cards() -> list[_Card]:
 
 
 def telling_order(environment: Mapping[str, str]) -> dict[str, str]:
-    """For a launch that has GPUs of several models to itself: variables under which an index tells which is which.
+    """Return variables under which an index tells a GPU's model, for a launch that has several models to itself.
 
     The mask puts the largest first, in place of CUDA's fastest. The user's own mask or order must keep its meaning.
     """
@@ -111,7 +111,7 @@ def describe() -> dict[str, Any]:
 
 
 def used_by(node: dict[str, Any], gpus: list[str] | None, cpus: list[int] | None = None) -> dict[str, Any]:
-    """For a process with these of a described node's GPUs and CPUs: its `hardware`, and its first `gpu`'s index."""
+    """Return the `hardware`, and the first `gpu`'s index, of a process with these GPUs and CPUs of a described node."""
     slow = {cpu in node.get("slow_cpus", ()) for cpu in cpus or ()}
     cpu = node["cpu"] + (" (mixed cores)" if len(slow) > 1 else " (efficiency cores)" * any(slow))
     if not gpus:
@@ -135,20 +135,20 @@ def in_bus_order(environment: Mapping[str, str]) -> bool:
 
 
 def ids_in(mask: str) -> list[str]:
-    """The devices that a mask such as `CUDA_VISIBLE_DEVICES` leaves. CUDA stops at one that is none, such as -1."""
+    """Return the devices that a mask such as `CUDA_VISIBLE_DEVICES` leaves. CUDA stops at an invalid one, like -1."""
     entries = (entry.strip() for entry in mask.split(","))
     return list(itertools.takewhile(re.compile(r"[0-9.]+$|(GPU|MIG)-").match, entries))
 
 
 def card_of(gpu: str, uuids: list[str], models: list[str], in_order: bool) -> int | None:
-    """Which of the driver's cards CUDA means by an id; None if that is unsure, or it is only a part of one."""
+    """Return the index of the driver's card that CUDA means by an id; None if that is unsure, or it is only a part of one."""
     is_unsure = gpu.isdigit() and len(set(models)) > 1 and not in_order
     index = None if is_unsure else _index_of(gpu, uuids)
     return index if index is not None and index < len(uuids) else None
 
 
 def gpu_sizes(node: dict[str, Any], gpus: list[str]) -> tuple[int, ...]:
-    """The bytes that each of a described node's GPUs surely has; 0 where nothing is known."""
+    """Return the bytes that each of a described node's GPUs surely has; 0 where nothing is known."""
     sizes, cards = node["gpu_bytes"], (node["gpu_uuids"], node["gpus"], node["gpus_in_bus_order"])
     smallest = min(sizes, default=0)
     return tuple(

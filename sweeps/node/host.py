@@ -48,7 +48,7 @@ class Host:
         }
 
     def server(self, kind: ForkServer) -> str:
-        """The socket of that fork server, which is started if need be."""
+        """Return the socket of that fork server, which is started if need be."""
         with self._starting:
             if kind not in self._servers:
                 # Bound here, so that workers can connect while the server is importing or being replaced.
@@ -85,15 +85,15 @@ class Host:
         )
 
     def stop(self, name: str) -> None:
-        """Supervisors look for these files: an attempt's token, or `KILL_ALL`."""
+        """Stop attempts, by a file that supervisors look for. `name` is an attempt's token, or `KILL_ALL`."""
         Path(self.scratch, "stop", name).touch()
 
     def free_bytes(self) -> int:
-        """The room in the temporary folder, without which neither Ray's workers nor ours can start."""
+        """Return the room in the temporary folder, without which neither Ray's workers nor ours can start."""
         return shutil.disk_usage(self.scratch).free
 
     def withdraw(self, folder: str) -> bool:
-        """True if the attempt's task had not started, and now never will."""
+        """Withdraw the attempt with this folder. Return True if its task had not started, and now never will."""
         return client.claim(folder)
 
     def free_port(self) -> int:

@@ -25,13 +25,13 @@ print(json.dumps({"executable": sys.executable, "python": platform.python_versio
 
 
 def locate(python: str, project: str | os.PathLike[str] = "") -> str:
-    """The executable. Links stay: a venv's `python` links to an interpreter that lacks the venv's packages."""
+    """Return the executable's path. Links stay: a venv's `python` links to an interpreter without its packages."""
     path = os.path.normpath(os.path.join(project, os.path.expanduser(python)))
     return os.path.join(path, "bin", "python") if os.path.isdir(path) else path
 
 
 def activation(python: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that make its environment the active one. Conda's activation scripts are not run."""
+    """Return the variables that make this Python's environment the active one. Conda's activation scripts are not run."""
     programs = os.path.dirname(locate(python))
     prefix = os.path.dirname(programs)
     marks = {"VIRTUAL_ENV": "pyvenv.cfg", "CONDA_PREFIX": "conda-meta"}
@@ -44,7 +44,7 @@ def activation(python: str, environment: Mapping[str, str]) -> dict[str, str]:
 
 @functools.cache
 def describe(executable: str) -> dict[str, Any]:
-    """Its `executable`, `python` version and `packages` with their versions. Raises ValueError if it is unfit."""
+    """Return a Python's `executable`, `python` version and `packages` with versions. Raises ValueError if unfit."""
     try:
         done = subprocess.run(
             [executable, "-c", _DESCRIBE],

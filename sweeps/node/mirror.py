@@ -61,7 +61,7 @@ def entry_of(root: str, path: str, *, follow: bool = False) -> Entry:
 
 
 def _portable_link(root: str, link: str) -> str:
-    """A link's target; relative if it lies in the results folder, which has another path on another machine."""
+    """Return a link's target; relative if it lies in the results folder, which has another path on another machine."""
     target = os.readlink(link)
     stage_folder = re.fullmatch(r"(.*)/(?:runs|shared)/[^/]+/[^/]+", root)
     results = stage_folder[1] if stage_folder else root
@@ -72,7 +72,7 @@ def _portable_link(root: str, link: str) -> str:
 
 
 def listing(root: str) -> list[Entry] | None:
-    """All below a folder, or None if there is no such folder."""
+    """List all that is below a folder; None if there is no such folder."""
     if not os.path.isdir(root):
         return None
     entries = []
@@ -89,14 +89,14 @@ def log_entries(root: str) -> list[Entry]:
 
 
 def metric_entries(root: str, globs: list[str]) -> list[Entry]:
-    """The files that a stage's `read` matches in its own folder."""
+    """Return the files that a stage's `read` matches in its own folder."""
     from sweeps.metrics.files.logger_files import find_all
 
     return [entry_of(root, file.name) for file in find_all(root, None, globs)]
 
 
 def is_collected(path: str, patterns: list[str] | None) -> bool:
-    """Whether a stage's `collect` brings this file back."""
+    """Tell whether a stage's `collect` brings this file back."""
     if (
         patterns is None
         or path.startswith(HIDDEN)
@@ -149,7 +149,7 @@ def remove_others(root: str, kept: list[str]) -> None:
 
 
 def differing(root: str, entries: list[Entry]) -> set[str] | None:
-    """The files that are not here with just that size and time; None if the folder is not."""
+    """Return the paths of the entries that `root` lacks with just that size and time; None if the folder is not."""
 
     def is_same(entry: Entry) -> bool:
         try:
@@ -161,7 +161,7 @@ def differing(root: str, entries: list[Entry]) -> set[str] | None:
 
 
 def holds(path: str, text: str) -> bool:
-    """Whether the file has that text near its start, in a folder that can be written."""
+    """Tell whether the file has that text near its start, in a folder that can be written."""
     with contextlib.suppress(OSError), open(path) as file:
         return text in file.read(4096) and os.access(os.path.dirname(path), os.W_OK)
     return False
@@ -179,7 +179,7 @@ def read(root: str, pieces: list[Piece]) -> list[bytes]:
 
 
 def write(root: str, pieces: list[Piece], blocks: list[bytes], durable: bool) -> None:
-    """Raises OSError for a piece that would land outside `root`: the entries may be a node's."""
+    """Write pieces below `root`. Raises OSError for one that would land outside: the entries may be a node's."""
     os.makedirs(root, exist_ok=True)
     real_root = os.path.realpath(root)
     for (entry, offset, length), block in zip(pieces, blocks):

@@ -1,1 +1,1 @@
-"""Attempts as Ray tasks. The only code that imports Ray; `start.py` is the way in."""
+"""Attempts as Ray tasks. The only code that imports Ray; `startup/start.py` is the way in."""

@@ -10,19 +10,19 @@ from sweeps.node.hardware import ids_in
 
 
 def _mask_of(resource: str) -> str | None:
-    """Such as `HIP_VISIBLE_DEVICES`, for the GPUs of a machine that has AMD's. Apple's have none."""
+    """Return the variable that masks a resource, such as `HIP_VISIBLE_DEVICES` for AMD's GPUs. Apple's have none."""
     manager = get_accelerator_manager_for_resource(resource)
     return manager.get_visible_accelerator_ids_env_var() if manager else None
 
 
 def gpu_ids(count: int) -> list[str]:
-    """This machine's, of which Ray has counted that many. It takes the mask `-1` for one."""
+    """Return the ids of this machine's GPUs, of which Ray has counted `count`. Ray takes the mask `-1` for one."""
     mask = os.environ.get(_mask_of("GPU") or "")
     return [str(index) for index in range(count)] if mask is None else ids_in(mask)[:count]
 
 
 def with_devices(request: AttemptRequest) -> AttemptRequest:
-    """In a task: the request with the devices that the task holds, unless the launcher has picked its GPUs."""
+    """Return the request with the devices that the calling task holds, unless the launcher has picked its GPUs."""
     held = ray.get_runtime_context().get_accelerator_ids()
     request, env = request.on_gpus(request.gpus or held.get("GPU", [])), {}
     if mask := _mask_of("GPU"):

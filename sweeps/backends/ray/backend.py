@@ -45,14 +45,14 @@ _log = logging.getLogger(__name__)
 
 
 def task_name(name: str, given: set[str]) -> str:
-    """Ray keeps metrics under every task name for good, 20 kB in the launcher alone, so names are rationed."""
+    """Return a task's name. Names are rationed: Ray keeps metrics under each for good, 20 kB in the launcher alone."""
     if len(given) < _MOST_NAMES:
         given.add(name)
     return name if name in given else f"*:{name.rpartition(':')[2]}"
 
 
 class RayBackend(Backend):
-    """Make it once connected. `host` is for the embedded Ray, whose one node is this machine."""
+    """Runs attempts as Ray tasks, once connected. `host` is for the embedded Ray, whose one node is this machine."""
 
     def __init__(self, launcher: LaunchInfo, host: Host | None, job: JobRecord) -> None:
         super().__init__()
@@ -187,7 +187,7 @@ class RayBackend(Backend):
     def _note_other_jobs(
         self, available: dict[str, dict[str, float]], before: dict[str, Counter[str]]
     ) -> None:
-        """What Ray counts as used and we do not is another job's. Ray's view lags, so it must be seen twice."""
+        """Put down to other jobs what Ray counts as used and we do not. Ray's view lags, so it must be seen twice."""
         after = self._used()
         for node in (node for node in self.nodes if node.id in available):
             if self._elastic.may_hold(node):
@@ -207,7 +207,7 @@ class RayBackend(Backend):
 
 
 def _head_refuses() -> bool:
-    """A frozen head still has its port; a dead one does not."""
+    """Tell whether the head refuses connections. A frozen head still has its port; a dead one does not."""
     host, _, port = ray.get_runtime_context().gcs_address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), timeout=1).close()

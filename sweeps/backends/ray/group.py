@@ -28,7 +28,7 @@ def bundles_of(needs: Iterable[Need]) -> list[dict[str, float]]:
 async def reserved(
     allocations: list[Allocation], first: RayNode, give_up: Callable[[], bool]
 ) -> AsyncIterator[list[Any]]:
-    """A scheduling strategy for each rank, once Ray has set all their resources aside."""
+    """Yield a scheduling strategy for each rank, once Ray has set all their resources aside."""
     bundles, selectors = (
         bundles_of(s.need for s in allocations),
         [{NODE_LABEL: s.node.id} for s in allocations],

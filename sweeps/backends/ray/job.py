@@ -34,7 +34,7 @@ class JobRecord:
             _end_those_of_the_dead()
 
     def end(self, status: int, counts: str) -> None:
-        """`status` is the launch's exit status."""
+        """Record how the launch ended. `status` is its exit status."""
         word = "STOPPED" if status > 128 else "FAILED" if status else "SUCCEEDED"
         if self._is_ours:
             _write(

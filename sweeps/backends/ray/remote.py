@@ -12,7 +12,7 @@ from typing import Any
 
 
 def _load(library: str, module: str) -> Any:
-    """A module of the launcher's own copy of `sweeps`, whichever other copy this node may have."""
+    """Import a module of the launcher's own copy of `sweeps`, whichever other copy this node may have."""
     if "sweeps" not in sys.modules:
         sys.path.insert(0, library)
         importlib.import_module("sweeps")
@@ -21,7 +21,7 @@ def _load(library: str, module: str) -> Any:
 
 
 def attempt(arguments: bytes) -> bytes:
-    """Bytes both ways: Ray passes bytes as they are, and takes several times as long over anything else."""
+    """Run one process of an attempt. Bytes go both ways, as Ray takes several times as long over anything else."""
     library, request, server = json.loads(arguments)
     return pickle.dumps(_load(library, "sweeps.backends.ray.task").run(request, server))
 
@@ -39,6 +39,6 @@ class Agent:
         self.host = _load(self.library, "sweeps.node.host").Host(dict(os.environ), scratch, niceness)
 
     def call(self, name: str, *arguments: Any) -> Any:
-        """A method of the host, or a function of `sweeps.node.mirror`."""
+        """Call a method of the host, or a function of `sweeps.node.mirror`."""
         owner = self.host if hasattr(self.host, name) else _load(self.library, "sweeps.node.mirror")
         return getattr(owner, name)(*arguments)

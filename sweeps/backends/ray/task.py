@@ -17,7 +17,7 @@ class StageFailed(Exception):
 
 
 def run(request: dict[str, Any] | None, server: str) -> Outcome | list[str]:
-    """Without a request, only says which GPUs Ray has given this bundle."""
+    """Execute a request, and return its outcome. Without one, return which GPUs Ray has given this bundle."""
     if request is None:
         return [str(gpu) for gpu in ray.get_gpu_ids()]
     outcome = client.execute(with_devices(AttemptRequest(**request)), server, relay=True)

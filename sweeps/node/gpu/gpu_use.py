@@ -20,7 +20,7 @@ _MOST_UNLISTED = 3 << 30  # bytes that the driver itself and a desktop may take
 
 @contextlib.contextmanager
 def watched(gpus: Sequence[str], scratch: str, own: Callable[[], set[int]]) -> Iterator[dict[str, Any]]:
-    """Goes around a stage that has been started, whose pids `own` gives. Afterwards it holds fields of `Outcome`."""
+    """Watch the GPUs of a started stage, whose pids `own` gives. The dict yielded gets `Outcome`'s fields at the end."""
     found: dict[str, Any] = {}
     if not gpus:
         yield found
@@ -38,7 +38,7 @@ def watched(gpus: Sequence[str], scratch: str, own: Callable[[], set[int]]) -> I
 
 @contextlib.contextmanager
 def _company(gpus: Sequence[str], scratch: str) -> Iterator[list[str]]:
-    """Afterwards, the GPUs on which it met another of this launch's stages. That needs no driver.
+    """Yield a list that ends up with the GPUs on which the stage met another of this launch's. That needs no driver.
 
     A GPU has a file, which each stage locks for as long as it runs and lengthens when it arrives.
     """
@@ -59,7 +59,7 @@ def _company(gpus: Sequence[str], scratch: str) -> Iterator[list[str]]:
 
 
 class _Sampler(threading.Thread):
-    """A thread, as a driver can keep its caller waiting, and the supervisor has a timeout to keep."""
+    """Samples a stage's GPUs in a thread, as a driver can keep us waiting, and the supervisor has a timeout to keep."""
 
     def __init__(self, gpus: Sequence[str], own: Callable[[], set[int]]) -> None:
         super().__init__(daemon=True)

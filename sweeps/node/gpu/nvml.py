@@ -33,25 +33,25 @@ class Card:
         return text.value.decode()
 
     def processes(self) -> dict[int, int]:
-        """The bytes of each process that computes on it, by pid; 0 where the driver keeps no count."""
+        """Return the bytes of each process that computes on this GPU, by pid; 0 where the driver keeps no count."""
         count, found = ctypes.c_uint(_MOST_PROCESSES), (_Process * _MOST_PROCESSES)()
         _call(self._library.nvmlDeviceGetComputeRunningProcesses_v2, self._handle, ctypes.byref(count), found)
         return {each.pid: 0 if each.bytes == _UNKNOWN else each.bytes for each in found[: count.value]}
 
     def used_bytes(self) -> int:
-        """By anyone, the driver and other containers included."""
+        """Return the memory in use by anyone, the driver and other containers included."""
         _call(self._library.nvmlDeviceGetMemoryInfo, self._handle, memory := (ctypes.c_ulonglong * 3)())
         return int(memory[2])
 
     def busy(self) -> float:
-        """The share of the last second or so in which a kernel ran."""
+        """Return the share of the last second or so in which a kernel ran."""
         _call(self._library.nvmlDeviceGetUtilizationRates, self._handle, percent := (ctypes.c_uint * 2)())
         return float(percent[0] / 100)
 
 
 @contextlib.contextmanager
 def cards() -> Iterator[list[Card | None]]:
-    """This machine's GPUs in the order of the bus, whatever a mask hides. Raises OSError without a driver.
+    """Yield this machine's GPUs in the order of the bus, whatever a mask hides. Raises OSError without a driver.
 
     None stands for one that is lost, or that we may not open.
     """

@@ -50,7 +50,7 @@ class _AwaitArgparse:
 
 
 def _watch(argparse: Any) -> None:
-    """Wraps two private methods, which every way of parsing goes through, from Python 3.8 to 3.14."""
+    """Wrap two private methods of argparse, which every way of parsing goes through, from Python 3.8 to 3.14."""
     parser_class = getattr(argparse, "ArgumentParser", None)
     if not hasattr(parser_class, "_parse_known_args") or not hasattr(parser_class, "_get_values"):
         return
@@ -128,7 +128,7 @@ def _dest(option: str) -> str:
 
 
 def _fault(sent: dict[str, Any], action: Any, taken: list[list[str]], got: Any) -> str | None:
-    """What went wrong, and the remedy. Words are compared, not values, since a program may convert them."""
+    """Return what went wrong, if anything, and the remedy. Words are compared, as a program may convert values."""
     option, value, words = sent["option"], sent["value"], sent["words"]
     if not words:
         return _fault_of_omission(option, value, action, got)

@@ -118,7 +118,7 @@ class FrozenCode:
         return False
 
     def shadows(self, folder: Any, entry: str) -> bool:
-        """Whether a package has appeared that would be imported in place of a kept module."""
+        """Tell whether a package has appeared that would be imported in place of a kept module."""
         path = os.path.join(os.fsdecode(folder), entry)
         is_module = f"{entry}.py" in self._base_names and self._name_of(f"{path}.py", self.files)
         return bool(is_module) and not self._name_of(path, self._folders)

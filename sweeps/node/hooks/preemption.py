@@ -29,7 +29,7 @@ class Watch:
         signals.signal, signals.getsignal = set_handler, lambda number: _unwrapped(usual_get(number))
 
     def on_kill(self, target: int, number: int) -> None:
-        """A signal that the stage sends to itself is its own way to end."""
+        """Note a SIGTERM that the stage sends to itself, which is its own way to end."""
         if number == _SIGTERM and abs(target) in (0, os.getpid(), os.getpgrp()):
             self._has_sent_it = True
 

@@ -21,7 +21,7 @@ def _start():  # type: () -> None
 
 
 def _run_hidden_hook():  # type: () -> None
-    """This file hides any `sitecustomize` that the interpreter has of its own."""
+    """Run the interpreter's own `sitecustomize`, if it has one, which this file hides."""
     import importlib.machinery
     import importlib.util
 

@@ -19,7 +19,7 @@ ARGUMENTS_FILE = ".wandb-arguments.json"
 
 
 def config_of(params: dict[str, Any]) -> dict[str, Any]:
-    """By name, as an agent has them. `a.b` is left out beside a mapping `a`, which holds it."""
+    """Return the parameters by name, as W&B's agent does. `a.b` is left out beside a mapping `a`, which holds it."""
     nested = tuple(f"{name}." for name, value in params.items() if isinstance(value, dict))
     return {name: params[name] for name in sorted(params) if not name.startswith(nested)}
 
@@ -142,7 +142,7 @@ def _write(row: dict[str, Any], added: dict[str, Any]) -> None:
 
 
 def _scalars(data: Any, prefix: str = "") -> dict[str, Any]:
-    """Images, tables and the like stay with W&B."""
+    """Return the numbers and texts of logged data as a flat row. Images, tables and the like stay with W&B."""
     row = {}
     for key, value in data.items():
         if isinstance(value, dict):

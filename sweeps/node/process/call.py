@@ -39,7 +39,7 @@ def load_function(target: str, code_root: str) -> Callable[..., Any]:
 
 
 def _unshadow(code_root: str) -> None:
-    """The user's `profile.py` must win over a module of that name that happens to be loaded already."""
+    """Forget loaded modules that have the name of one of the user's, so that the user's `profile.py` wins."""
     for entry in os.listdir(code_root):
         name = entry.removesuffix(".py")
         if name not in sys.modules or name in ("sweeps", "__main__", *sys.builtin_module_names):
@@ -88,7 +88,7 @@ def _invoke(target: str, code_root: str, params: dict[str, Any]) -> dict[str, An
 
 
 def _traceback_of(error: BaseException) -> str:
-    """As the user would see it without us: our own frames are left out."""
+    """Format a traceback as the user would see it without us: our own frames are left out."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("sweeps.node", "importlib")):
         frames = frames.tb_next
@@ -108,7 +108,7 @@ def call_again() -> None:
 
 
 def run_call(target: str, code_root: str) -> int:
-    """Returns the exit code that an interpreter would end with."""
+    """Call the stage's function, record how that went, and return the exit code that an interpreter would end with."""
     folder, pid, code = os.environ["SWEEPS_DIR"], os.getpid(), 0
     faulthandler.enable()
     sys.argv, os.environ[_CALL_VARIABLE], context = [_SCRIPT], json.dumps([target, code_root]), _context()
@@ -132,5 +132,5 @@ def run_call(target: str, code_root: str) -> int:
 
 
 def main() -> None:
-    """The entry of a fresh interpreter: `target code_root`."""
+    """Run a `call` in a fresh interpreter, whose arguments are `target code_root`."""
     sys.exit(run_call(sys.argv[1], sys.argv[2]))

@@ -31,7 +31,7 @@ def working_folder(request: AttemptRequest) -> str:
 
 
 def words_of(request: AttemptRequest, env: Mapping[str, str]) -> list[str]:
-    """What to execute in the working folder; for `call`, a fresh interpreter. Raises ValueError."""
+    """Return the words to execute in the working folder; for `call`, a fresh interpreter. Raises ValueError."""
     python = interpreter.locate(request.python) if request.python else sys.executable
     if request.call:
         return python_command("sweeps.node.process.call", request.call, request.code_root, python=python)
@@ -91,14 +91,14 @@ def hide_named_logs(request: AttemptRequest, words: list[str]) -> None:
 
 
 def needs_project_on_path(request: AttemptRequest) -> bool:
-    """Whether the command is a `python -m` that would find its module only if it started in the project."""
+    """Tell whether the command is a `python -m` that would find its module only if it started in the project."""
     words = request.command or []
     modules = [word.partition(".")[0] for option, word in zip(words, words[1:]) if option == "-m"]
     return any(_only_in_project(name + suffix, request) for name in modules[:1] for suffix in ("", ".py"))
 
 
 def advice(request: AttemptRequest, error: str) -> list[str]:
-    """For a stage that failed on a file of the project because it started elsewhere."""
+    """Return advice for a stage that failed on a file of the project because it started elsewhere."""
     lines = filter(_MISSING.search, error.splitlines() if request.cwd else ())
     names = (name for line in lines for name in re.findall(r"[\w./+-]*\w", line)[::-1])
     name = next((name for name in names if _only_in_project(name, request)), None)

@@ -40,7 +40,7 @@ class Delays:
         return sum(self._waits.values()) if self._waits else None
 
     def tick(self) -> float:
-        """The seconds since the start, without pauses. Call it several times a second, and before reaping."""
+        """Return the seconds since the start, without pauses. Call it several times a second, and before reaping."""
         now, own_wait = time.monotonic(), _wait_of("self") or 0.0
         if (gap := now - self._last - (own_wait - self._own_wait)) >= _SHORTEST_PAUSE:
             self._frozen += gap
@@ -66,12 +66,12 @@ class Delays:
 
 
 def _slept() -> float:
-    """Grows while the machine is suspended. Our clocks stand still then, but a stage's `time.time()` goes on."""
+    """Return seconds that grow while the machine is suspended, when our clocks stop but a stage's `time.time()` runs."""
     return (time.clock_gettime(time.CLOCK_BOOTTIME) if LINUX else time.time()) - time.monotonic()
 
 
 def _wait_of(thread: str) -> float | None:
-    """How long it has been runnable without a core; None where the system does not say."""
+    """Return how long a thread has been runnable without a core; None where the system does not say."""
     if LINUX:
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{thread}/schedstat", "rb", 0) as file:
             return int(file.read(100).split()[1]) / 1e9

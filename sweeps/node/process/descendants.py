@@ -20,7 +20,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """Descendants whose parent ends become our children, so that no session or double fork hides them."""
+    """Become the parent of descendants whose own parent ends, so that no session or double fork hides them."""
     if LINUX:
         LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
@@ -31,7 +31,7 @@ def die_with_parent() -> None:
 
 
 def _stat(pid: int | str) -> list[str] | None:
-    """The fields of /proc/PID/stat from the state on; None for a process that is gone."""
+    """Return the fields of /proc/PID/stat from the state on; None for a process that is gone."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             return file.read().rpartition(b")")[2].decode().split() or None
@@ -44,7 +44,7 @@ def _ps(*options: str) -> str:
 
 
 def birth_of(pid: int) -> str | None:
-    """Tells a live process from a later one with the same pid; None if there is none."""
+    """Return a mark that tells a live process from a later one with the same pid; None if there is none."""
     if sys.platform != "linux":
         return _ps("-o", "lstart=", "-p", str(pid)).strip() or None
     fields = _stat(pid)
@@ -52,7 +52,7 @@ def birth_of(pid: int) -> str | None:
 
 
 def _table() -> list[tuple[int, int, int]]:
-    """The pid, parent and process group of everything that is alive."""
+    """Return the pid, parent and process group of everything that is alive."""
     if LINUX:
         stats = ((int(name), _stat(name)) for name in os.listdir("/proc") if name.isdigit())
         # A zombie leader may still have threads, which hold its memory and its GPU.
@@ -63,7 +63,7 @@ def _table() -> list[tuple[int, int, int]]:
 
 
 def descendants(root: int | None, *, group: int | None = None, spare: set[int] | None = None) -> set[int]:
-    """The live processes below `root` or in `group`, but for the trees below those in `spare`."""
+    """Return the live processes below `root` or in `group`, but for the trees below those in `spare`."""
     table = _table()
     children: dict[int, list[int]] = {}
     for pid, parent, _ in table:
@@ -85,7 +85,7 @@ def send(pids: set[int], signum: int) -> None:
 
 
 def kill_all(find: Callable[[], set[int]], patience: float = 60) -> bool:
-    """SIGKILL until `find` finds nothing. False if something outlasts it, as one stuck in a driver can."""
+    """Send SIGKILL until `find` finds nothing. False if something outlasts it, as one stuck in a driver can."""
     deadline = time.monotonic() + patience
     while pids := find():
         if time.monotonic() > deadline:

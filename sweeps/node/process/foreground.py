@@ -47,7 +47,7 @@ def _execute(request: AttemptRequest, scratch: str) -> Outcome:
 
 
 def _wait(process: subprocess.Popen[bytes], folder: str, stop: Path) -> Status:
-    """Until it ends or is told to stop. Output that `parse` needs is shown and logged."""
+    """Wait until the process ends or is told to stop. Output that `parse` needs is shown and logged."""
     pipes = {process.stdout: ("stdout.log", 1), process.stderr: ("stderr.log", 2)}
     reading = [pipe for pipe in pipes if pipe]
     while not stop.exists():

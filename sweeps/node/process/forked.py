@@ -36,7 +36,7 @@ _ACCELERATORS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel
 
 
 class Unforkable(Exception):
-    """A module, and what it did at import that no fork could live with."""
+    """A module did something at import that no fork could live with."""
 
 
 def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
@@ -78,7 +78,7 @@ def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
 
 
 def _spare_finalizers() -> None:
-    """The libraries' finalizers are not for a fork to run. Only a stage that makes its own need look for any."""
+    """Keep forks from running the libraries' finalizers. Only a stage that makes its own need look for any."""
     finalize: Any = weakref.finalize
     for finalizer in list(finalize._registry):
         finalizer.atexit = False
@@ -87,7 +87,7 @@ def _spare_finalizers() -> None:
 
 
 def _unforkable() -> dict[str, int]:
-    """Neither threads nor a GPU's driver survive a fork. And an answer about GPUs is not true for every stage."""
+    """Count what spoils a fork: threads and GPU drivers do not survive it, and answers about GPUs differ by stage."""
     files = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")] if LINUX else []
     return {
         "starts CUDA": files.count("/dev/nvidia-uvm"),
@@ -98,7 +98,7 @@ def _unforkable() -> dict[str, int]:
 
 @functools.cache
 def has_loaded(project: str) -> bool:
-    """Whether project code was preloaded, which would escape the trace of a fork."""
+    """Tell whether project code was preloaded, which would escape the trace of a fork."""
     libraries = (sys.prefix + "/", sys.base_prefix + "/")
     roots = (project + "/", os.path.realpath(project) + "/")
     modules = (module for name, module in sys.modules.items() if name.partition(".")[0] != "sweeps")
@@ -132,13 +132,13 @@ def become_stage(target: str, code_root: str, cwd: str, env: dict[str, str], log
 
 
 def _reopened(stream: Any) -> io.TextIOWrapper:
-    """Unbuffered, like `python -u`: the log is current while the stage runs, and whole if it crashes."""
+    """Reopen a stream unbuffered, like `python -u`: the log is current while the stage runs, and whole if it crashes."""
     raw = io.FileIO(stream.fileno(), "w", closefd=False)
     return io.TextIOWrapper(raw, stream.encoding, stream.errors, write_through=True)
 
 
 def _reseed() -> None:
-    """Forks inherit their generators' state. Python's own `random` sees to itself."""
+    """Reseed NumPy and torch, as forks inherit their generators' state. Python's own `random` sees to itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if torch := sys.modules.get("torch"):
@@ -146,7 +146,7 @@ def _reseed() -> None:
 
 
 def _finish(code_root: str, last_inherited: str) -> int:
-    """What an interpreter does at exit, but for tearing down the libraries. Non-zero if output was lost."""
+    """Do what an interpreter does at exit, but for tearing down the libraries. Non-zero if output was lost."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     # Held, so that the collector cannot close a file before the buffer that wraps it.
@@ -183,7 +183,7 @@ def _unload(name: str) -> None:
 
 
 def _closing_order(file: Any) -> int:
-    """Wrappers before what they wrap: text, then compressors, then buffers, then descriptors."""
+    """Sort wrappers before what they wrap: text, then compressors, then buffers, then descriptors."""
     if isinstance(file, io.TextIOBase):
         return 0
     if isinstance(file, io.RawIOBase):

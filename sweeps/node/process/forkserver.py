@@ -22,7 +22,7 @@ from sweeps.node.process.supervisor import LIFELINE, Supervisor
 
 
 def main() -> None:
-    """`Host` starts this. `refused` has the modules that turned out to spoil forks, with the reasons."""
+    """Serve forks for the `Host` that started this. `refused` has the modules that spoil forks, with the reasons."""
     scratch, listener_fd, niceness, python, modules, refused = settings = json.loads(sys.argv[1])
     os.nice(max(0, niceness - os.nice(0)))
     listener = socket.socket(fileno=listener_fd)
@@ -70,7 +70,7 @@ def _fork_supervisor(
 
 
 def _bury(supervisors: set[int]) -> None:
-    """A supervisor that was killed leaves its stage's processes to us."""
+    """Reap the supervisors that have ended, and kill the processes that a killed one has left to us."""
     ended = {pid for pid in supervisors if os.waitpid(pid, os.WNOHANG)[0]}
     if ended:
         supervisors -= ended

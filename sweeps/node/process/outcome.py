@@ -98,7 +98,7 @@ def gather(
 
 
 def without_secrets(ended: Outcome, request: AttemptRequest) -> Outcome:
-    """A traceback or a warning may quote a token."""
+    """Return the outcome with its secrets hidden, since a traceback or a warning may quote a token."""
     if not ended.error and not ended.warnings:
         return ended
     secrets = Secrets(private.secrets_for(request))
@@ -142,7 +142,7 @@ def _explain(
 
 
 def _sync_files(folder: str) -> None:
-    """The journal is about to call this attempt done, which must hold after a power cut as well."""
+    """Flush an attempt's files to disk: the journal is about to call it done, which must hold after a power cut."""
     for entry in os.scandir(folder):
         if entry.is_dir(follow_symlinks=False):
             _sync_files(entry.path)

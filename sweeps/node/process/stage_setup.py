@@ -30,7 +30,7 @@ _BARE_EXPONENT = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\d.])(\d+)(e[-+]\d+)')
 
 
 def params_json(params: dict[str, Any]) -> bytes:
-    """JSON that PyYAML reads alike: it takes `1e-05` for text, and `1.0e-05` for a number."""
+    """Return JSON that PyYAML reads alike: it takes `1e-05` for text, and `1.0e-05` for a number."""
     text = json.dumps(params, ensure_ascii=False, indent=1)
     text = _BARE_EXPONENT.sub(lambda match: f"{match[1]}.0{match[2]}" if match[1] else match[0], text)
     return text.encode("utf-8", "backslashreplace")
@@ -43,7 +43,7 @@ def device_of(request: AttemptRequest) -> str:
 
 
 def write_files(request: AttemptRequest) -> None:
-    """Raises ValueError if the stage's `cwd` or `python` is not there."""
+    """Write the files that a stage finds at its start. Raises ValueError if its `cwd` or `python` is not there."""
     os.makedirs(request.checkpoint_dir, exist_ok=True)
     if request.cwd and not os.path.isdir(cwd := command.working_folder(request)):
         if not cwd.startswith((request.dir + "/", request.checkpoint_dir + "/")):
@@ -75,7 +75,7 @@ def write_files(request: AttemptRequest) -> None:
 
 
 def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
-    """What the stage gets on top of the user's own environment."""
+    """Return the variables that the stage gets on top of the user's own environment."""
     folder, project = request.dir, request.project
     roots: dict[str, str | None] = {}
     for up in range(1, request.depth + 1):
@@ -117,7 +117,7 @@ def environment(request: AttemptRequest, scratch: str) -> dict[str, str]:
 
 
 def make_library(scratch: str) -> None:
-    """A folder for `PYTHONPATH` that gives any interpreter `import sweeps` and the trace, and no more."""
+    """Make a folder for `PYTHONPATH` that gives any interpreter `import sweeps` and the trace, and no more."""
     for name in ("lib", "code", "stop"):
         os.mkdir(os.path.join(scratch, name))
     os.symlink(PACKAGE, os.path.join(scratch, "lib", "sweeps"))

@@ -77,7 +77,7 @@ class Supervisor:
         self.connection.sendall(json.dumps(message).encode() + b"\n")
 
     def _guarded(self, request: AttemptRequest) -> Outcome:
-        """A fault of ours costs this attempt alone, and is reported as what it is."""
+        """Run an attempt so that a fault of ours costs this attempt alone, and is reported as what it is."""
         try:
             return self._attempt(request)
         except (Abandoned, ConnectionError):
@@ -164,7 +164,7 @@ class Supervisor:
         return ended._replace(files={**found, **ended.files})
 
     def _on_sigterm(self, *_: object) -> None:
-        """A scheduler signals all of a job's processes at once. The stage needs us for its grace."""
+        """Note a SIGTERM and live on: a scheduler signals all of a job's processes, and the stage's grace needs us."""
         self._is_preempted = True
 
     def _tell_to_end(self, request: AttemptRequest) -> None:
@@ -294,7 +294,7 @@ def _note_sources(request: AttemptRequest, paths: dependencies.Paths, argv: list
 
 @contextlib.contextmanager
 def _exit_signal(pid: int) -> Iterator[list[int]]:
-    """A descriptor that turns readable when the process ends, in a list; none where there is no such thing."""
+    """Yield a list with a descriptor that turns readable when the process ends; empty where there is no such thing."""
     fd = (
         descendants.LIBC.syscall(_PIDFD_OPEN, pid, 0) if descendants.LINUX else -1
     )  # conda's Python lacks `os.pidfd_open`
@@ -307,7 +307,7 @@ def _exit_signal(pid: int) -> Iterator[list[int]]:
 
 
 def _resident_bytes() -> int | None:
-    """What a child is charged with before it does anything."""
+    """Return this process's resident memory, which a child is charged with before it does anything."""
     if not descendants.LINUX:
         return None
     with open("/proc/self/statm", "rb") as file:

@@ -46,19 +46,19 @@ def _words_of(path: str, _changed: int) -> set[str]:
 
 
 def names_exactly(words: set[str], name: str) -> bool:
-    """Whether the words have the name of the file or folder, with or without its ending. A number says nothing."""
+    """Tell whether the words name the file or folder, with or without its ending. A number says nothing."""
     base = os.path.basename(name.rstrip("/"))
     return any(word in words and not word.isdigit() for word in (base, os.path.splitext(base)[0]))
 
 
 def names_a_folder_of(words: set[str], name: str) -> bool:
-    """Whether the words lead to a folder above the file, as `run` does to `run_3` and `year` to `year=2020`."""
+    """Tell whether the words lead to a folder above the file, as `run` does to `run_3` and `year` to `year=2020`."""
     folders = file_groups.folder_of(name).split("/")
     return any(f in words or re.split(r"[\W\d]|_\d", f)[0] in words for f in folders if f.strip("."))
 
 
 def may_lead_to(words: set[str], name: str, path: str, is_certain: bool) -> bool:
-    """Whether a stage with these words may have opened the file. `is_certain`: someone did open it."""
+    """Tell whether a stage with these words may have opened the file. `is_certain`: someone did open it."""
     base, ending = os.path.basename(name), os.path.splitext(name)[1]
     if not is_data(name):
         return is_certain and base in words and not name.endswith(_NEVER) and not _is_spec(path)

@@ -87,7 +87,7 @@ class DataWatch:
         return {name: seen for name in sorted(names) if (seen := self._fingerprint(paths, name, outputs))}
 
     def _fingerprint(self, paths: Paths, name: str, outputs: set[str]) -> str | None:
-        """Return None for an output. What has changed under the attempt is one, unless it is known as data."""
+        """Return a name's fingerprint; None for an output, which is what changed under the attempt and is no known data."""
         if not name.startswith((LISTED, CONTENTS)):
             has_changed = file_groups.changed_since(paths.project, [name], self._began)
         elif (group := name.partition(":")[2]) in outputs:
@@ -123,7 +123,7 @@ class _Attempt:
 
     @property
     def words(self) -> set[str]:
-        """The words of its command, parameters and variables, of the files that it read, and of its listings."""
+        """Return the words of the attempt's command, parameters, variables and listings, and of the files it read."""
         if self._words is None:
             request = self._request
             given = [request.command, request.params, request.env, request.cwd, *self._trace["listed"]]
@@ -170,7 +170,7 @@ class _Attempt:
         }
 
     def _of_neighbours(self, names: set[str]) -> set[str]:
-        """Return those that another attempt has opened from Python, or names in its code or parameters.
+        """Return the names that another attempt has opened from Python, or names in its code or parameters.
 
         No file of a folder that was listed is among them, since this attempt may have read all that it found there.
         """

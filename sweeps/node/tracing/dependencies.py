@@ -22,7 +22,7 @@ from sweeps.node.tracing.trace import TRACE_FILE
 
 BUNDLED = "bundled:"  # in the bundled project
 MATCHES = "matches:"  # not a file but the list of those that a pattern of `inputs` matches
-LISTED = "listed:"  # the names in a group of files: see `groups.py`
+LISTED = "listed:"  # the names in a group of files: see `file_groups.py`
 CONTENTS = "contents:"  # all that such a group holds
 PACKAGE = "package:"  # an installed distribution, whose fingerprint is its version: see `packages.py`
 RESULTS = "results:"  # made by another stage, and so covered by the attempts consumed
@@ -72,7 +72,7 @@ class Paths:
         return os.path.normpath(path)
 
     def matches(self, pattern: str) -> list[str]:
-        """The names of the files that a pattern of `inputs` stands for; a folder, for all that it holds."""
+        """Return the names of the files that a pattern of `inputs` stands for; a folder, for all that it holds."""
         here, names = os.path.join(self.project, ""), set()
         if os.path.lexists(os.path.join(here, pattern)):
             found = [pattern]
@@ -129,7 +129,7 @@ def shown(name: str, then: str = "", now: str = "") -> str:
 
 
 def has_changed(name: str, then: str, now: str | None) -> bool:
-    """Whether a recorded name is now something else. Of an environment that is not here, nothing is known."""
+    """Tell whether a recorded name is now something else. Of an environment that is not here, nothing is known."""
     return not same_contents(then, now) and not (now is None and name.startswith(PACKAGE))
 
 
@@ -140,14 +140,14 @@ def packages_in(trace: Trace, paths: Paths, is_own: bool) -> dict[str, str]:
 
 
 def is_checked(name: str) -> bool:
-    """Whether a change to this file makes results stale."""
+    """Tell whether a change to this file makes results stale."""
     return not name.startswith((RESULTS, ON_NODE))
 
 
 def note_declared(
     folder: str, paths: Paths, program: str | None, arguments: list[str], inputs: list[str], cwd: str = ""
 ) -> list[str]:
-    """Before the start: record the program, the files on its command line, and `inputs`. Returns warnings.
+    """Record, before the start, the program, the files on its command line, and `inputs`. Returns warnings.
 
     `cwd` is the folder that the command starts in, if that is not the project.
     """
@@ -187,7 +187,7 @@ def note_declared(
 
 
 def shell_script(path: str) -> str | None:
-    """Its text without the lines that are comments; None for any other file."""
+    """Return a shell script's text without its comment lines; None for any other file."""
     if os.path.splitext(path)[1] in ("", ".sh", ".bash") and os.path.isfile(path):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             first = file.readline(200)
@@ -209,7 +209,7 @@ def parse_trace(folder: str) -> Trace:
 
 
 def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[str], list[str]]:
-    """Names and fingerprints of what was read but not written, the names of what was written, and warnings.
+    """Return the fingerprints, by name, of what was read but not written, the names written, and warnings.
 
     Give `paths` just after the attempt: a file that has changed is then its output, if it is on the command line
     or was opened for both reading and writing.

@@ -37,7 +37,7 @@ def group_of(name: str) -> str:
 
 
 def is_foreign(folder: str) -> bool:
-    """Whether it is an environment, a results folder or a tool's own."""
+    """Tell whether a folder is an environment, a results folder or a tool's own."""
     name = os.path.basename(folder.rstrip("/"))
     is_tools = name in _TOOLS or name == ".git" or (name.startswith(".") and name.endswith("_cache"))
     return is_tools or any(os.access(os.path.join(folder, mark), os.F_OK) for mark in FOREIGN_MARKS)
@@ -60,7 +60,7 @@ def members(project: str, group: str) -> list[str]:
 
 
 def changed_since(project: str, names: list[str], time: float) -> bool:
-    """Whether any was written since then. A copy that has kept its original's time was not."""
+    """Tell whether any of these files was written since `time`. A copy that has kept its original's time was not."""
     for name in names:
         with contextlib.suppress(OSError):
             status = os.stat(os.path.join(project, name))

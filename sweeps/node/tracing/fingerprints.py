@@ -24,7 +24,7 @@ _hashes: dict[str, tuple[str, str]] = {}  # by path: a version, and its hash
 
 
 def fingerprint(path: str, *, hash_large: bool = True) -> str | None:
-    """None for anything but a readable file. Each version of a file is hashed once."""
+    """Return a file's fingerprint; None for anything but a readable file. Each version of a file is hashed once."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -33,7 +33,7 @@ def fingerprint(path: str, *, hash_large: bool = True) -> str | None:
 
 
 def glance(path: str) -> str | None:
-    """A small file's fingerprint, or a bigger one's version for `complete`: quick enough for timed code."""
+    """Return a small file's fingerprint, or a bigger one's version for `complete`: quick enough for timed code."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -44,7 +44,7 @@ def glance(path: str) -> str | None:
 
 
 def complete(path: str | None, seen: str, *, hash_large: bool = True) -> str | None:
-    """The fingerprint of the file that `glance` saw; without a path, its stamp.
+    """Return the fingerprint of the file that `glance` saw; without a path, its stamp.
 
     If that version is gone and was never hashed, the answer equals no file's fingerprint.
     """
@@ -65,7 +65,7 @@ def complete(path: str | None, seen: str, *, hash_large: bool = True) -> str | N
 
 
 def same_contents(one: str | None, other: str | None) -> bool:
-    """By their hashes where both fingerprints have one, and otherwise by size and time."""
+    """Tell whether two fingerprints agree: by their hashes where both have one, and otherwise by size and time."""
     if one == other or not one or not other:
         return one == other
     (stamp, sha), (other_stamp, other_sha) = parts_of(one), parts_of(other)
@@ -73,7 +73,7 @@ def same_contents(one: str | None, other: str | None) -> bool:
 
 
 def parts_of(found: str) -> tuple[str | None, str | None]:
-    """A fingerprint's stamp and hash."""
+    """Return a fingerprint's stamp and hash."""
     match = re.fullmatch(r"(\d+ bytes, modified -?\d+)?(?:(?:, sha256 )?(\w{64}))?", found)
     return (match[1], match[2]) if match else (None, None)
 
@@ -84,7 +84,7 @@ def in_format_1(found: str) -> str:
 
 
 def across_attempts(earlier: dict[str, str], later: dict[str, str]) -> dict[str, str]:
-    """The files of an attempt that went on from an earlier one's checkpoint. See `has_several_versions`."""
+    """Return the files of an attempt that went on from an earlier one's checkpoint. See `has_several_versions`."""
     files = {**earlier, **later}
     for name in earlier.keys() & later.keys():
         *before, last = earlier[name].split(_THEN)
@@ -94,7 +94,7 @@ def across_attempts(earlier: dict[str, str], later: dict[str, str]) -> dict[str,
 
 
 def has_several_versions(found: str) -> bool:
-    """Whether the file changed between the attempts that made a result. No file has such a fingerprint."""
+    """Tell whether the file changed between the attempts that made a result. No file has such a fingerprint."""
     return _THEN in found
 
 
@@ -103,7 +103,7 @@ def cache_folder() -> str:
 
 
 def _version(status: os.stat_result) -> str:
-    """Unlike the time of modification, which `tar` and `cp -p` restore, no program can set that of change."""
+    """Return a file's version, with its ctime: no program can set that, whereas `tar` and `cp -p` restore the mtime."""
     stamp = f"{status.st_size} bytes, modified {status.st_mtime_ns}"
     return f"{stamp}{_VERSION}{status.st_ino}, changed {status.st_ctime_ns}"
 
@@ -121,13 +121,13 @@ def _sha256(path: str) -> str:
 
 
 def _hash_of(path: str, version: str) -> str | None:
-    """None unless the file is that version from start to end."""
+    """Return a file's hash; None unless the file is that version from start to end."""
     sha = _sha256(path) if _version(os.stat(path)) == version else None
     return sha if _version(os.stat(path)) == version else None
 
 
 def _hash_once(path: str, version: str) -> str | None:
-    """As `_hash_of`, but kept for other processes and later launches, if the cache can be written."""
+    """Hash as `_hash_of` does, and keep the answer for other processes and later launches, if the cache can be written."""
     import fcntl
 
     folder = os.path.join(cache_folder(), "hashes")

@@ -1,6 +1,6 @@
 """Learns from the kernel which of the project's files and folders are opened, by whatever program.
 
-inotify does not say who opened them: `data.py` decides which are the stage's. Names start at the project, and
+inotify does not say who opened them: `data_files.py` decides which are the stage's. Names start at the project, and
 those of folders end with a slash.
 """
 
@@ -66,7 +66,7 @@ class Opens:
     """One worker's watch on a project. `tops` are the project and the folders above it, up to its root."""
 
     def __init__(self, project: str, tops: list[str], ours: str, shared: str) -> None:
-        """`shared` is a file for the node's workers. Only the first walks, as the others would see it do so."""
+        """Set the watches. Only a node's first worker walks, into the file `shared`, as the others would see it."""
         self._project, self._tops, self._ours = project, tops, ours
         self._names: dict[int, set[str]] = {}
         self._opened: set[tuple[int, bytes, bool]] = set()

@@ -103,7 +103,7 @@ class Tracer:
             self.note("signal", "SIGTERM")
 
     def on_program(self, program: Any, arguments: Any, cwd: Any) -> None:
-        """A program that the stage starts, and the script that it is given, are code too."""
+        """Note a program that the stage starts, and the script that it is given, which are code too."""
         for word in [program, *(arguments[1:2] if isinstance(arguments, (list, tuple)) else ())]:
             path = os.path.join(os.fsdecode(cwd or ""), os.fsdecode(word))
             if os.access(path, os.X_OK) or path.endswith(".sh"):
@@ -183,7 +183,7 @@ class Tracer:
             self.note("served", name, sha)
 
     def watch_torch_save(self) -> None:
-        """It opens its file in C++, unseen. Loading that file later still counts as reading it."""
+        """Note what `torch.save` writes, which it opens in C++, unseen. Loading that file later still counts as reading it."""
         module: Any = sys.modules.get("torch.serialization")
         if self.watches_torch or not hasattr(module, "_open_zipfile_writer"):
             return
@@ -197,7 +197,7 @@ class Tracer:
         module._open_zipfile_writer = open_writer
 
     def compile(self, name: str, path: str) -> CodeType:
-        """The code of the very bytes that are recorded. A `.pyc` can outlive a quick edit of its source."""
+        """Compile a module from the very bytes that are recorded. A `.pyc` can outlive a quick edit of its source."""
         self.seen.add(("read", name))
         with open(path, "rb") as file:
             source = file.read()

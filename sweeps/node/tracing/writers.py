@@ -64,7 +64,7 @@ class Claims:
 
 
 def _is_still_writing(claim: Claim, path: str) -> bool:
-    """Two runs that fetch the same data at once write the same bytes, though half a file looks like another."""
+    """Tell whether a claim's holder still writes. Two runs may fetch the same data, and half a file looks different."""
     with contextlib.suppress(OSError):
         if claim.host != os.uname().nodename or not os.path.isdir("/proc/self/fd"):
             return time.time() - os.stat(path).st_mtime < _SETTLED_SECONDS

@@ -141,7 +141,7 @@ class Cluster:
                     await checkpoint_copies.recover(self.launcher.paths.results, attempt, nodes)
 
     async def _reach(self, node: RayNode, scratch: str) -> Paths:
-        """Where the node has our folders: at the same paths if it proves that it sees them, else as copies."""
+        """Return where the node has our folders: at the same paths if it proves that it sees them, else as copies."""
         here = self.launcher.paths
         note = os.path.join(here.results, layout.LOCK)
         # It names this very process, so no copy of the folder can pass for it.
@@ -161,7 +161,7 @@ class Cluster:
         return Paths(project, bundle, results, frozen, here.depth if node.sees_project else 0)
 
     async def ship(self, inputs: list[str]) -> None:
-        """After an update: send what is new or has changed to the nodes that have a copy of the project."""
+        """After an update, send what is new or has changed to the nodes that have a copy of the project."""
         self.launcher = self.launcher._replace(inputs=sorted({*self.launcher.inputs, *inputs}))
         self._listing = None
         for node in list(self.nodes.values()):
@@ -176,7 +176,7 @@ class Cluster:
                     await transfer.copy(here, transfer.Folder(node, node.paths.project), entries)
 
     def _project_entries(self) -> asyncio.Future[list[Entry]]:
-        """Nodes that join together share one listing; a later one gets the project as it is then."""
+        """List the project. Nodes that join together share one listing; a later one gets the project as it is then."""
         if not self._listing or time.monotonic() > self._listing[0] + 5:
             work = asyncio.to_thread(shipping.project_entries, self.launcher.paths, self.launcher.inputs)
             self._listing = (time.monotonic(), asyncio.ensure_future(work))
@@ -195,7 +195,7 @@ async def _clear(node: RayNode) -> None:
 
 
 async def _keeps_files(node: RayNode) -> bool:
-    """Whether it has the only copy of something, as `collect` leaves it."""
+    """Tell whether the node has the only copy of something, as `collect` leaves it."""
     copies = tuple(f"{folder}/" for folder in node.disposable)
     entries = await node.call("listing", node.store) or ()
     return any(entry.size >= 0 and not f"{node.store}/{entry.path}".startswith(copies) for entry in entries)

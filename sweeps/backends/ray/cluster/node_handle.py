@@ -26,7 +26,7 @@ class NodeGone(Exception):
 
 
 def _on_this_loop(source: concurrent.futures.Future[Any]) -> asyncio.Future[Any]:
-    """Unlike `asyncio.wrap_future`, the result may be settled by us first, and cancelling it leaves Ray alone."""
+    """Wrap a future. Unlike with `asyncio.wrap_future`, we may settle it first, and cancelling leaves Ray alone."""
     loop = asyncio.get_running_loop()
     future = loop.create_future()
 
@@ -41,7 +41,7 @@ def _on_this_loop(source: concurrent.futures.Future[Any]) -> asyncio.Future[Any]
 
 
 def ask_head(question: Callable[[], Any]) -> asyncio.Future[Any]:
-    """Ray's calls block while its head is silent, so each gets a thread that nothing waits for at exit."""
+    """Make a call to Ray in a thread that nothing waits for at exit, since it blocks while the head is silent."""
     answer: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
     def ask() -> None:
@@ -83,7 +83,7 @@ class RayNode:
         return self.node.names[0]
 
     def while_alive(self, future: asyncio.Future[Any]) -> asyncio.Future[Any]:
-        """The same future, which now fails with NodeGone when the node is given up."""
+        """Return the same future, which now fails with NodeGone when the node is given up."""
         self._awaited.add(future)
         future.add_done_callback(self._awaited.discard)
         if self.gone:
@@ -94,7 +94,7 @@ class RayNode:
         return self.while_alive(_on_this_loop(reference.future()))
 
     async def call(self, name: str, *arguments: Any) -> Any:
-        """A method of the node's `Host`, or a function of `sweeps.node.mirror`."""
+        """Call a method of the node's `Host`, or a function of `sweeps.node.mirror`."""
         if self.host:
             return getattr(self.host, name)(*arguments)
         try:
@@ -106,7 +106,7 @@ class RayNode:
             raise NodeGone from None
 
     async def tell(self, name: str, *arguments: Any) -> None:
-        """A call whose failure needs no answer: a node that is gone is noticed anyway."""
+        """Make a `call` and ignore its failure: a node that is gone is noticed anyway."""
         with contextlib.suppress(NodeGone, OSError):
             await self.call(name, *arguments)
 

@@ -32,14 +32,14 @@ def without_files(outcome: Outcome, error: Exception) -> Outcome:
 
 @dataclass
 class Files:
-    """Those of one attempt on one node."""
+    """The files of one attempt on one node."""
 
     cluster: Cluster
     node: RayNode
     attempt: Assignment
 
     def _ends(self, folder: str) -> tuple[Folder, Folder]:
-        """A folder of the results: the launcher's, and the node's."""
+        """Return a folder of the results as the launcher has it, and as the node does."""
         ours = Folder(None, f"{self.cluster.launcher.paths.results}/{folder}")
         return ours, Folder(self.node, f"{self.node.paths.results}/{folder}")
 
@@ -76,7 +76,7 @@ class Files:
                 self.node.disposable.add(theirs.path)
 
     async def follow(self, rank: int, result: asyncio.Future[Any]) -> None:
-        """Bring back the logs and metric files while it runs."""
+        """Bring back a rank's logs and metric files while it runs."""
         ours, theirs = self._ends(self.attempt.dirs[rank])
         pause: float = _LOG_SECONDS
         while not self.node.sees_results and not (await asyncio.wait([result], timeout=pause))[0]:
@@ -104,7 +104,7 @@ class Files:
                 await asyncio.sleep(0.1)
 
     async def bring_back(self, rank: int, outcome: Outcome) -> Outcome:
-        """Returns the outcome as it holds on the launcher's side."""
+        """Bring back a rank's files, and return its outcome as it holds on the launcher's side."""
         if not self.node.sees_results and not self.node.gone:
             outcome = await self._fetch(rank, outcome)
         if not self.node.sees_project:
@@ -146,7 +146,7 @@ class Files:
         return outcome
 
     def _with_our_groups(self, outcome: Outcome) -> dict[str, str]:
-        """A copy may lack some of a folder's files. Record the project's own, unless they have changed since."""
+        """Return the fingerprints with the project's own groups, unless changed since: a copy may lack some files."""
         paths, files = self.cluster.launcher.paths, dict(outcome.files)
         for name in (name for name in outcome.files if name.startswith((LISTED, CONTENTS))):
             group = name.partition(":")[2]
@@ -156,7 +156,7 @@ class Files:
         return files
 
     def _is_nodes_own(self, name: str, seen: str, outcome: Outcome) -> bool:
-        """Outside the project, a node may rightly have another file than the launcher has at that path."""
+        """Tell whether a file or package is the node's own. Outside the project, it may rightly differ from ours."""
         paths, path = self.cluster.launcher.paths, name.removeprefix(MATCHES)
         if name.startswith(PACKAGE):
             versions = self.cluster.packages.setdefault(name, set())

@@ -53,7 +53,7 @@ class Checkpoint:
             await transfer.bring_up_to_date(self._ours, theirs)
 
     async def follow(self, name: str, emit: Emit) -> None:
-        """Copy it again and again, until cancelled. `name` is the attempt's, for a warning."""
+        """Copy the checkpoint back again and again, until cancelled. `name` is the attempt's, for a warning."""
         pause, copied, has_warned = _PAUSE_SECONDS, time.monotonic(), False
         while await asyncio.sleep(pause, True):
             began, why = time.monotonic(), "its files are never at rest. Save to a new file, and rename that"
@@ -91,7 +91,7 @@ class Checkpoint:
                 await node.tell("remove", [folder.path])
 
     async def bring_back(self, collect: list[str] | None, was_killed: bool) -> None:
-        """Copy it once all the stage's processes are gone. Raises NodeGone and OSError."""
+        """Copy the checkpoint back once all the stage's processes are gone. Raises NodeGone and OSError."""
         if not self._theirs:
             return
         found = self._merged({folder: await folder.listing() or [] for folder in self._theirs.values()})

@@ -42,7 +42,7 @@ def _batches(entries: Iterable[Entry], offsets: dict[str, int]) -> Iterator[list
 async def copy(
     source: Folder, target: Folder, entries: Iterable[Entry], offsets: dict[str, int] | None = None
 ) -> None:
-    """`offsets` has, by path, how many bytes the target holds already."""
+    """Copy these entries between folders. `offsets` has, by path, how many bytes the target holds already."""
     for batch in _batches(entries, offsets or {}):
         await target.call("write", batch, await source.call("read", batch), target.site is None)
 
@@ -128,7 +128,7 @@ async def _fetch(target: str, wanted: dict[Entry, Folder], have: set[Entry]) -> 
 
 
 async def _in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call it in a thread. A caller that is cancelled waits for that, so that two never work on one folder."""
+    """Call a function in a thread. A caller that is cancelled waits for that, so that two never work on one folder."""
     work = asyncio.ensure_future(asyncio.to_thread(function, *arguments))
     try:
         return await asyncio.shield(work)

@@ -26,7 +26,7 @@ class NodeRequest(NamedTuple):
 def requests_for(
     shapes: Iterable[Shape], present: frozenset[str], known: Collection[Node]
 ) -> Counter[NodeRequest]:
-    """`known` are nodes that the cluster has had, which tell what share of a GPU a `gpu_memory` is."""
+    """Count the requests for these shapes. Nodes `known` so far tell what share of a GPU a `gpu_memory` is."""
     requests: Counter[NodeRequest] = Counter()
     for shape, count in Counter(shapes).items():
         needs = [_on_a_new_node(need, known) for need in shape.needs]
@@ -36,7 +36,7 @@ def requests_for(
 
 
 def _on_a_new_node(need: Need, known: Collection[Node]) -> Need | None:
-    """None where a new node would be no help, and asking would only bring one after another."""
+    """Return what to ask of a new node; None where it would be no help, and asking would bring one after another."""
     if need.node and not need.node.startswith(ANY_BUT):
         return None
     if not need.gpu_memory:
@@ -48,14 +48,14 @@ def _on_a_new_node(need: Need, known: Collection[Node]) -> Need | None:
 
 
 class NodeRequests:
-    """Its methods wait for Ray's head: call them through `ask_head`."""
+    """The requests that the autoscaler is shown. Its methods wait for Ray's head: call them through `ask_head`."""
 
     def __init__(self) -> None:
         self.groups: list[tuple[NodeRequest, Any]] = []
         self._changing = threading.Lock()
 
     def show(self, requests: Counter[NodeRequest]) -> None:
-        """In place of what was shown before."""
+        """Show the autoscaler these requests, in place of what was shown before."""
         with self._changing:
             missing = requests.copy()
             for request, group in list(self.groups):
@@ -70,7 +70,7 @@ class NodeRequests:
                 self.groups.append((request, group))
 
     def is_refused(self) -> bool:
-        """Whether the autoscaler says that it has no node for any of it. Only its second version says."""
+        """Tell whether the autoscaler says that it has no node for any request. Only its second version says."""
         reply = GetClusterStatusReply.FromString(
             internal_kv_get_gcs_client().get_cluster_status(timeout_s=10)
         )

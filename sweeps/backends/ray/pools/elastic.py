@@ -51,7 +51,7 @@ class Elastic:
             removal.cancel()
 
     def may_hold(self, node: Node) -> bool:
-        """Whether our own demand may have been placed on it, and so must not pass for another job."""
+        """Tell whether our own demand may have been placed on the node, and so must not pass for another job."""
         return any(node.id not in request.not_on for request, _ in list(self.demand.groups))
 
     def note_use(self, attempt: RayAttempt) -> None:

@@ -21,7 +21,7 @@ _LISTEN, _RUNTIME_ENV = "dashboard_agent_listen_port", "runtime_env_agent_port"
 
 @contextlib.contextmanager
 def awaited(dashboard: bool) -> Iterator[None]:
-    """Goes around `ray.init`. It ends when the agents are up, so that they do not import while a stage is timed."""
+    """Wrap `ray.init`, and then wait until the agents are up, so that they do not import while a stage is timed."""
     names = _LISTEN, _RUNTIME_ENV, "metrics_agent_port", "metrics_export_port"
     # Above the ports that Linux gives to outgoing connections, so that they stay free until they are bound.
     ports = dict(zip(names, filter(_is_free, random.sample(range(61000, 65536), 1000)), strict=False))

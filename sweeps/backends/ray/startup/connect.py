@@ -20,7 +20,7 @@ _SUBMIT_ADVICE = (
 
 
 def check_reachable(address: str) -> None:
-    """Ray itself would try a dead address for minutes."""
+    """Raise SweepError if the address is malformed or dead. Ray itself would try a dead one for minutes."""
     if "://" in address:
         raise SweepError(f"--address {address}: give the head's HOST:PORT, or auto. {_SUBMIT_ADVICE}")
     if address == "auto":
@@ -39,7 +39,7 @@ def check_reachable(address: str) -> None:
 
 
 def connect(address: str, metadata: dict[str, str]) -> str | None:
-    """Returns the dashboard's address, if there is one."""
+    """Join the cluster, and return its dashboard's address, if there is one."""
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Ray ends a driver a minute after its head has gone, and tables or a summary may take longer than that.
@@ -78,13 +78,13 @@ def connect(address: str, metadata: dict[str, str]) -> str | None:
 
 
 def _slowdown() -> float:
-    """About how many times longer things take on this machine now than when it is idle."""
+    """Estimate how many times longer things take on this machine now than when it is idle."""
     return max(1, os.getloadavg()[0] / (os.cpu_count() or 1))
 
 
 @contextlib.contextmanager
 def _outside_the_project() -> Iterator[None]:
-    """Ray puts the current folder on its workers' path."""
+    """Leave the current folder for a while, since Ray puts it on its workers' path."""
     folder = os.getcwd()
     os.chdir("/")
     try:
@@ -95,7 +95,7 @@ def _outside_the_project() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_stderr() -> Iterator[None]:
-    """Ray's core would write pages about a failure, around the one line that we give."""
+    """Silence standard error, where Ray's core would write pages about a failure, around the one line that we give."""
     with open(os.devnull, "wb") as nowhere:
         saved = os.dup(2)
         os.dup2(nowhere.fileno(), 2)

@@ -94,7 +94,7 @@ class EmbeddedRay:
         os.close(report_end)
 
     def address(self, say: Callable[[str], None] = lambda _: None) -> str:
-        """Waits until Ray is up, for as long as it makes progress. A start that fails or stalls is tried again.
+        """Return Ray's address once it is up, waiting for as long as it makes progress. A start that fails or stalls is tried again.
 
         `say` gets a line for the user when that happens, and when the wait is long.
         """
@@ -118,7 +118,7 @@ class EmbeddedRay:
         return report["address"]
 
     def _await_report(self, say: Callable[[str], None]) -> dict[str, str]:
-        """The keeper's `address` or `error`; neither if it died.
+        """Wait for the keeper's report, which has `address` or `error`; neither if it died.
 
         Starting is mostly importing, so progress shows as a change in memory. CPU time grows in a stuck Ray too.
         """
@@ -144,7 +144,7 @@ class EmbeddedRay:
         return descendants.descendants(self._keeper.pid, group=self._keeper.pid)
 
     def stop(self) -> None:
-        """Ends Ray and removes its folder."""
+        """End Ray and remove its folder."""
         self._close_keeper()
         shutil.rmtree(self.folder, ignore_errors=True)  # a keeper that died has left it
 
@@ -162,7 +162,7 @@ def _resident_bytes(pid: int) -> int:
 
 
 def _short_temp_dir() -> str:
-    """Sockets live below it, and a socket's path has room for about 100 bytes."""
+    """Make a temporary folder with a short path: sockets live below it, and a socket's path has room for about 100 bytes."""
     usual = tempfile.gettempdir()
     return os.path.realpath(tempfile.mkdtemp(prefix="ray-", dir=usual if len(usual) <= 16 else "/tmp"))
 
@@ -174,7 +174,7 @@ def _check_gpus(gpus: int | None) -> None:
 
 
 def _token_file(fallback_home: Path) -> Path:
-    """Ray's usual token, so that a browser which has been given it gets into each launch's dashboard."""
+    """Return Ray's usual token file, made if need be, so that a browser with the token gets into each launch's dashboard."""
     for home in (Path(os.path.expanduser("~")), fallback_home):
         path = home / ".ray" / "auth_token"
         with contextlib.suppress(OSError):

@@ -42,7 +42,7 @@ def _load(*modules: str) -> None:
 def joined(
     launcher: LaunchInfo, address: str, host: Host | None = None
 ) -> Iterator[tuple[Backend, str | None]]:
-    """The backend on a running cluster, and its dashboard's address."""
+    """Yield the backend on a running cluster, and its dashboard's address."""
     check_reachable(address)
     # Ray prints pages when a node or a worker dies. The launch's own messages do not go through these two.
     with contextlib.redirect_stdout(_IntoLog()), contextlib.redirect_stderr(_IntoLog()):
@@ -62,7 +62,7 @@ def embedded(
     meanwhile: Callable[[], None],
     say: Callable[[str], None],
 ) -> Iterator[tuple[Backend, str | None]]:
-    """The same on a Ray of the launch's own. It takes seconds to start, much of them idle: time for `meanwhile`."""
+    """Start the launch's own Ray, and yield as `joined` does. `meanwhile` runs in the idle seconds of that start."""
     with contextlib.ExitStack() as cleanup:
         ray = EmbeddedRay(cpus, gpus, dashboard)
         cleanup.callback(ray.stop)

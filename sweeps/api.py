@@ -83,11 +83,9 @@ def _jsonable(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, range):
-        return (
-            list(value)
-            if len(value) <= 10**6
-            else {"range": {"from": value[0], "to": value[-1], "step": value.step}}
-        )
+        if len(value) <= 10**6:
+            return list(value)
+        return {"range": {"from": value[0], "to": value[-1], "step": value.step}}
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"{value!r} is not a number, text, list or mapping")

@@ -176,9 +176,8 @@ def redacted_spec(spec: Mapping[str, Any], secrets: Secrets | None = None) -> di
     secrets = secrets_of(spec) if secrets is None else secrets
     redacted = dict(secrets.hide(spec))
     for env in _environments(redacted) if secrets else ():
-        env.update(
-            {name: secrets.marks.get(str(env[name]), env[name]) for name in secrets.names & env.keys()}
-        )
+        for name in secrets.names & env.keys():
+            env[name] = secrets.marks.get(str(env[name]), env[name])
     return redacted
 
 
@@ -242,9 +241,6 @@ def shown(text: str, secrets: Secrets | None = None) -> str:
     """Return a text for people: without the known secrets, and without whatever else looks like one."""
     text = str((known() if secrets is None else secrets).hide(text))
     for found in set(credentials.written_in(text)):
-        text = (
-            text.replace(found, REDACTED)
-            if is_distinct(found)
-            else text.replace(f":{found}@", f":{REDACTED}@")
-        )
+        old, new = (found, REDACTED) if is_distinct(found) else (f":{found}@", f":{REDACTED}@")
+        text = text.replace(old, new)
     return text

@@ -39,9 +39,8 @@ def study_of(plan: Plan, state: State) -> Study:
         keys["search"]["first_verdict"] = budget
     if until := plan.until_clear:
         # A look that an earlier launch may have taken counts too: raising `max` is no free second chance.
-        untils = (
-            launch["grid"]["until_clear"] for launch in state.launches if "until_clear" in launch["grid"]
-        )
+        grids = (launch["grid"] for launch in state.launches)
+        untils = (each["until_clear"] for each in grids if "until_clear" in each)
         earlier = (each["looks"] for each in untils if (each["over"] == SEARCHES) == (until.over == SEARCHES))
         keys["until_clear"] = {
             "metric": until.metric,
@@ -68,9 +67,7 @@ def _search(plan: Plan, search: Search) -> SearchRecord:
         "trials": search.trials,
         "searches": search.searches,
         "sizes": list(search.sizes),
-        "stop_early": {"by": halving.by, "after": halving.after, "keep": 1 / halving.factor}
-        if halving
-        else None,
+        "stop_early": halving and {"by": halving.by, "after": halving.after, "keep": 1 / halving.factor},
         "confirm": {**confirm.lists, **confirm.fixed, "repeats": confirm.repeats} if confirm else None,
     }
 

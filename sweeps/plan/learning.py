@@ -98,9 +98,8 @@ def _is_counted(dimension: Dimension) -> bool:
 def _distribution(dimension: Dimension) -> BaseDistribution:
     if isinstance(dimension, Choice):
         return CategoricalDistribution(range(dimension.size))
-    return (
-        IntDistribution(0, (dimension.size or 0) - 1) if _is_counted(dimension) else FloatDistribution(0, 1)
-    )
+    last = (dimension.size or 0) - 1
+    return IntDistribution(0, last) if _is_counted(dimension) else FloatDistribution(0, 1)
 
 
 def _coordinate(dimension: Dimension, value: Any) -> float:

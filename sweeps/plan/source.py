@@ -16,7 +16,7 @@ from sweeps.plan.draws import Draws
 from sweeps.plan.search_runs import confirmation_runs, recorded_trials, trial_runs
 from sweeps.plan.trials import Trial
 from sweeps.spec.grid.axes import Params
-from sweeps.spec.grid.expand import named_apart
+from sweeps.spec.grid.expand import named_apart, rotated
 from sweeps.spec.model import Plan, Run
 from sweeps.spec.problems import BadValue
 from sweeps.spec.search.until_clear_keys import runs_up_to
@@ -185,15 +185,10 @@ class RunSource:
         ids = {run.id for runs in wanted.values() for run in runs}
         columns = []
         for point, runs in wanted.items():
-            runs = [
-                run
-                for run in runs
-                if not run.reference or run.reference in ids or run.reference in self.by_id
-            ]
+            runs = [r for r in runs if not r.reference or r.reference in ids or r.reference in self.by_id]
             columns.append(self._admit(runs))
             point.count, point.runs = counts[point], [self.by_id[run.id] for run in runs]
-        rounds = ([run for run in row if run] for row in itertools.zip_longest(*columns))
-        return [run for k, row in enumerate(rounds) for run in row[k % len(row) :] + row[: k % len(row)]]
+        return rotated([run for run in row if run] for row in itertools.zip_longest(*columns))
 
     def _recorded_count(self, point: Sampled) -> int:
         """Return the last look whose runs the journal has, or else the first."""
@@ -235,11 +230,8 @@ class RunSource:
         return added
 
     def _restore_search(self) -> None:
-        search, until, recorded = (
-            self.plan.search,
-            self.plan.until_clear,
-            recorded_trials(self.plan, self._state),
-        )
+        search, until = self.plan.search, self.plan.until_clear
+        recorded = recorded_trials(self.plan, self._state)
         assert search
         later_looks = until.looks[1:] if until and until.over == SEARCHES else []
         counts = {

@@ -93,10 +93,9 @@ def missing_metric(plan: Plan, state: State, run: Run) -> str | None:
     given = (attempt and attempt.metrics) or {}
     if metric.key not in given:
         return f"the stage '{metric.stage}' gave no '{metric.key}'. {suggest(metric.key, given)}"
-    is_number = isinstance(given[metric.key], int | float)
-    return (
-        None if is_number else f"'{metric.key}' is {as_text(given[metric.key])[:60]}, which is not a number."
-    )
+    if isinstance(value := given[metric.key], int | float):
+        return None
+    return f"'{metric.key}' is {as_text(value)[:60]}, which is not a number."
 
 
 def _is_declared(plan: Plan, metric: Declared) -> bool:
@@ -120,9 +119,8 @@ def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
         return canonical([run.search_index, run.repeat, *map(run.params.get, names)])
 
     former = (row for row in state.former.values() if row.phase == CONFIRM)
-    return not {sample(row) for row in former if state.run_outcome(row)[0] == Status.OK}.isdisjoint(
-        map(sample, runs)
-    )
+    used = {sample(row) for row in former if state.run_outcome(row)[0] == Status.OK}
+    return any(sample(run) in used for run in runs)
 
 
 def first_verdict(plan: Plan, state: State) -> dict[str, int]:

@@ -36,9 +36,8 @@ _DEFAULTS = {
 
 def definition_of(plan: Plan, stage: StageSpec) -> dict[str, Any]:
     """Return the stage's keys in their normal form, as the journal records them: with marks for secrets."""
-    return dict(
-        plan.grid.secrets.hide(normal_form(stage.keys | ({"bundled": True} if stage.is_bundled else {})))
-    )
+    keys = stage.keys | ({"bundled": True} if stage.is_bundled else {})
+    return dict(plan.grid.secrets.hide(normal_form(keys)))
 
 
 def has_spec(launch: Launch, plan: Plan) -> bool:

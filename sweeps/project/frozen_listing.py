@@ -20,6 +20,7 @@ _WRITES = re.compile(
     r"(?:>|\s-o\s|\s--out\S*?[= ])\s*[^\s|;&]+|\b(?:cp|mv|rm|ln|tee|rsync|(?:sed|perl|yq) +-\w*i)\b.*"
 )
 _ASSIGNS = re.compile(r"(?m)^\s*(?:export +)?\w+=\S+$")
+_SHEBANG = re.compile(rb"#!.*sh\b")  # of a shell's script
 _WORD = re.compile(r"[\w.+-]+")
 
 
@@ -57,18 +58,13 @@ def listing_of(
 def _may_be_outputs(code: ProjectCode, spec: dict[str, Any]) -> Iterator[str]:
     """Yield the files that a shell or compiled code may write, unseen. A change to one cannot be taken for an edit."""
     texts, scripts = [str(keys.get("command", "")) for keys in spec["stages"].values()], set[str]()
-    shells = {
-        name: content
-        for name, content in code.files.items()
-        if re.match(rb"#!.*sh\b", content) or name.endswith("sh")
-    }
+    shells = {name: text for name, text in code.files.items() if _SHEBANG.match(text) or name.endswith("sh")}
     for text in texts:  # it grows, by the scripts that those before name
         for name in (name for name in shells.keys() - scripts if os.path.basename(name) in text):
             scripts.add(name)
             texts.append(shells[name].decode(errors="replace"))
-    written, assigned = (
-        set(_WORD.findall(" ".join(p.findall("\n".join(texts))))) for p in (_WRITES, _ASSIGNS)
-    )
+    shell_code = "\n".join(texts)
+    written, assigned = (set(_WORD.findall(" ".join(p.findall(shell_code)))) for p in (_WRITES, _ASSIGNS))
     tracked = set((git(code.root, "ls-files", "-z", "*.json") or "").split("\0"))
     for name in code.files:
         *folders, base = name.split("/")

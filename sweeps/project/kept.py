@@ -65,9 +65,8 @@ class KeptCode:
                 )
             folder.mkdir(exist_ok=True)
         # A power cut may leave a file short. It is then written again, or refused by `read`.
-        sizes = {
-            item.name: item.stat(follow_symlinks=False).st_size for item in os.scandir(self.folder / "files")
-        }
+        copies = os.scandir(self.folder / "files")
+        sizes = {item.name: item.stat(follow_symlinks=False).st_size for item in copies}
         for name, sha in version.files.items():
             if sizes.get(sha) != len(contents[name]):
                 if sha in sizes:
@@ -127,10 +126,8 @@ class KeptCode:
         return "".join(f"    {line.rstrip().expandtabs(4)[:160]}\n" for line in shown)
 
     def _diff(self, name: str, sha: str, now_at: Path) -> Iterator[str]:
-        if self.path_of(sha).is_file():
-            texts = (
-                p.read_text("utf-8", "replace") if p.is_file() else "" for p in (self.path_of(sha), now_at)
-            )
+        if (kept := self.path_of(sha)).is_file():
+            texts = (path.read_text("utf-8", "replace") if path.is_file() else "" for path in (kept, now_at))
             then, now = (text.splitlines(keepends=True) for text in texts)
             if holds_credential(name, "".join(now)):
                 return
@@ -154,8 +151,5 @@ def package_changes(then: dict[str, str], now: dict[str, str]) -> list[str]:
 
 def differing(then: dict[str, str], now: dict[str, str]) -> set[str]:
     """Return the files that two attempts both read, and found different."""
-    return {
-        name
-        for name in then.keys() & now.keys()
-        if is_checked(name) and not same_contents(then[name], now[name])
-    }
+    common = filter(is_checked, then.keys() & now.keys())
+    return {name for name in common if not same_contents(then[name], now[name])}

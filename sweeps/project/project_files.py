@@ -81,9 +81,8 @@ def root_of(project: Path) -> Path:
 
 def read_code(project: Path, depth: int | None = None) -> ProjectCode:
     """Read a project's source and config files. `depth` says how far above the project its root is, if known."""
-    root = (
-        root_of(project) if depth is None else (project, *project.parents)[min(depth, len(project.parents))]
-    )
+    above = (project, *project.parents)
+    root = root_of(project) if depth is None else above[min(depth, len(project.parents))]
     files, executable, too_large, room = dict[str, bytes](), list[str](), list[str](), MOST_CODE_BYTES
     is_whole = True
     for name, item in _candidates(root, project):
@@ -100,9 +99,8 @@ def read_code(project: Path, depth: int | None = None) -> ProjectCode:
             executable += [name] if status.st_mode & 0o100 else []
     left_out = private_files(root, files, modes := modes_of(root, files), SOURCE.fullmatch)
     files = {name: content for name, content in files.items() if name not in left_out}
-    return ProjectCode(
-        root, files, [name for name in executable if name in files], too_large, is_whole, modes, left_out
-    )
+    executable = [name for name in executable if name in files]
+    return ProjectCode(root, files, executable, too_large, is_whole, modes, left_out)
 
 
 def _candidates(root: Path, project: Path) -> Iterator[tuple[str | None, Any]]:
@@ -149,14 +147,11 @@ class _IgnoreRules:
         if (root / ".git").exists():
             default = Path(os.environ.get("XDG_CONFIG_HOME", "~/.config"), "git/ignore").expanduser()
             local = git(root, "rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"
-            self._general = [
-                root / (git(root, "config", "--path", "core.excludesFile") or default),
-                root / local,
-            ]
+            personal = git(root, "config", "--path", "core.excludesFile") or default
+            self._general = [root / personal, root / local]
             self._tracked = set((git(root, "ls-files", "-z") or "").split("\0"))
-            self._tracked |= {
-                f"{p}/" for f in {*map(os.path.dirname, self._tracked)} for p in (f, *Path(f).parents)
-            }
+            folders = set(map(os.path.dirname, self._tracked))
+            self._tracked |= {f"{path}/" for folder in folders for path in (folder, *Path(folder).parents)}
 
     def _read_rules(self, folder: str) -> Any:
         files = [*(() if folder else self._general), self._root / folder / ".gitignore"]
@@ -176,8 +171,7 @@ class _IgnoreRules:
         if name in self._tracked:
             return False
         for end in reversed([0, *(match.end() for match in re.finditer("/", name[:-1]))]):
-            if (rules := self._rules_in(name[:end])) and (
-                verdict := rules.check_file(name[end:]).include
-            ) is not None:
+            rules = self._rules_in(name[:end])
+            if rules and (verdict := rules.check_file(name[end:]).include) is not None:
                 return bool(verdict)
         return False

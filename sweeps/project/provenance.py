@@ -13,22 +13,18 @@ from sweeps.node.hardware import version_of
 def git(project: Path, *arguments: str) -> str | None:
     command = ["git", "--no-optional-locks", "-C", str(project), *arguments]
     try:
-        return (
-            subprocess.run(command, capture_output=True, check=True, timeout=30)
-            .stdout.decode(errors="replace")
-            .strip()
-        )
+        output = subprocess.run(command, capture_output=True, check=True, timeout=30).stdout
     except (OSError, subprocess.SubprocessError):
         return None
+    return output.decode(errors="replace").strip()
 
 
 def provenance(project: Path, folder: Path, bundled: bool) -> dict[str, Any]:
     checkout = None
     if commit := git(project, "rev-parse", "HEAD"):
         # Results are not code. An untracked file is: it may be the very module that runs.
-        results = (
-            [f":(exclude,literal){folder}"] if folder.is_relative_to(project) and folder != project else []
-        )
+        is_inside = project in folder.parents
+        results = [f":(exclude,literal){folder}"] if is_inside else []
         changes = git(project, "status", "--porcelain", "--", ":/", ":(exclude)results", *results)
         checkout = {"commit": commit, "dirty": None if changes is None else bool(changes)}
     libraries = {name: version_of(name) for name in ("ray", "torch", "numpy", "pandas", "pyarrow")}

@@ -29,10 +29,8 @@ def package_archive() -> bytes:
 
 def project_entries(paths: Paths, inputs: list[str]) -> list[Entry]:
     """List the files to ship: shallow and small ones first, as those are the code, and `inputs` whatever their size."""
-    folders = walk(paths.project)
-    names = (
-        folder.name + item.name for folder in folders for item in folder.files if os.access(item, os.R_OK)
-    )
+    files = ((folder.name + item.name, item) for folder in walk(paths.project) for item in folder.files)
+    names = (name for name, item in files if os.access(item, os.R_OK))
     found: list[Entry] = []
     for name in itertools.islice(names, MOST_FILES):
         with contextlib.suppress(OSError):
@@ -62,10 +60,7 @@ def unshipped_in(text: str, project: str, remote_project: str, shipped: list[Ent
     quoted = (part for groups in re.findall(r"'([^'\n]+)'|\"([^\"\n]+)\"", text) for part in groups)
     for word in (*quoted, *re.findall(r"[\w./+-]*[./][\w+-]+", text)):
         name = os.path.normpath(word or ".")
-        if (
-            name not in sent
-            and not name.startswith(("/bin/", "/usr/"))
-            and os.path.exists(os.path.join(project, name))
-        ):
+        is_on_node = name in sent or name.startswith(("/bin/", "/usr/"))
+        if not is_on_node and os.path.exists(os.path.join(project, name)):
             return name
     return None

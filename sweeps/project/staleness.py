@@ -108,18 +108,14 @@ class _Changes:
         """Return the words that differ, as `1` does from `1.0`. Neither ids nor definitions tell those apart."""
         if self.spelt_alike[attempt.launch - 1]:
             return []
-        then, now = (
-            attempt.values.get("spelt", []),
-            self.plan.grid.secrets.hide(respelt(self.plan.grid, job.stage, job.unit)),
-        )
+        then = attempt.values.get("spelt", [])
+        now = self.plan.grid.secrets.hide(respelt(self.plan.grid, job.stage, job.unit))
         return [word for word in (*now, *then) if (word in now) != (word in then)]
 
     def in_metrics(self, job: Job, attempt: Attempt) -> dict[str, Any]:
         """Map a reason to the new metrics, for each earlier stage whose metrics the attempt used and now differ."""
-        earlier = {("own", other.stage.name): self.state.last(other.key) for other in job.own}
-        earlier |= {
-            ("reference", other.stage.name): self.state.last(other.key) for other in job.reference or ()
-        }
+        groups = {"own": job.own, "reference": job.reference or ()}
+        earlier = {(kind, j.stage.name): self.state.last(j.key) for kind in groups for j in groups[kind]}
         if not any(other and other.reread for other in earlier.values()):
             return {}
         is_traced = "spelling" in self.state.launches[attempt.launch - 1]["provenance"]
@@ -151,16 +147,12 @@ class _Changes:
         old, new = unrecorded.comparable(old, new, self.plan.grid.secrets, self.suspects)
         derived = _differing(old.get("derived", {}), new.get("derived", {}))
         before, after = old.get("implied", {}), new.get("implied", {})
-        implied = [
-            name for name in before if name in after and canonical(before[name]) != canonical(after[name])
-        ]
+        implied = [name for name in _differing(before, after) if name in before and name in after]
+        shared = _differing(old.get("shared", {}), new.get("shared", {}))
         return [
             *(f"the derived parameter '{name}'" for name in derived),
             *(f"the implied value of '{name}'" for name in implied),
-            *(
-                f"the value that it gets for '{n}'"
-                for n in _differing(old.get("shared", {}), new.get("shared", {}))
-            ),
+            *(f"the value that it gets for '{name}'" for name in shared),
         ]
 
     def digests(self, job: Job, attempt: Attempt) -> Iterator[str]:

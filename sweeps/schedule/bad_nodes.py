@@ -16,9 +16,8 @@ class BadNodes:
     """
 
     def __init__(self) -> None:
-        self._failed: dict[tuple[str, str], dict[str, None]] = defaultdict(
-            dict
-        )  # by stage and node: jobs' keys
+        # By stage and node: the jobs' keys.
+        self._failed: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         self._trials: dict[str, tuple[str, str]] = {}  # by the key of the job that is tried elsewhere
         self._acquittals: Counter[str] = Counter()  # by stage
         self._bad: set[tuple[str, str]] = set()

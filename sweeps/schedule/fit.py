@@ -11,9 +11,8 @@ from sweeps.wording import counted
 def shape_for(setup: Setup, cluster_gpus: int) -> Shape:
     """Return a setup's shape. `gpus: auto` is a GPU where the cluster has any, shared if replicas outnumber them."""
     if setup.gpu_memory:
-        setup = setup._replace(
-            needs=tuple(_by_memory(n, setup.gpu_memory, cluster_gpus) for n in setup.needs)
-        )
+        needs = tuple(_by_memory(need, setup.gpu_memory, cluster_gpus) for need in setup.needs)
+        setup = setup._replace(needs=needs)
     automatic = sum(need.gpus is None for need in setup.needs)
     if not automatic:
         return Shape(setup.needs, setup.exclusive)
@@ -101,18 +100,13 @@ def _what_fits(shape: Shape, nodes: Collection[Node]) -> str:
             if (most := max(node.resources.get(name, 0) for node in eligible)) < amount:
                 if name == "GPU" and not most:
                     return "`gpus: auto`, which runs on the CPU where there is no GPU"
-                return (
-                    f"at most {_amount_text(name, most)} for each replica"
-                    if most
-                    else f"the same without {name}"
-                )
+                if not most:
+                    return f"the same without {name}"
+                return f"at most {_amount_text(name, most)} for each replica"
         if 0 < (largest := max(max(node.gpu_bytes, default=0) for node in eligible)) < need.gpu_memory:
             return f"a `gpu_memory` of at most {_gibibytes(largest)}, which is the largest GPU's"
-        if (
-            len(shape.needs) > 1
-            and 0 < (need.gpus or 0) < 1
-            and not any(node.shares_gpus for node in eligible)
-        ):
+        must_share = len(shape.needs) > 1 and 0 < (need.gpus or 0) < 1
+        if must_share and not any(node.shares_gpus for node in eligible):
             return "no more replicas than GPUs, which are in exclusive mode"
         ledger = Ledger(node.emptied() for node in eligible)
         room = sum(bool(ledger.take(Shape((need,)), {})) for _ in shape.needs)

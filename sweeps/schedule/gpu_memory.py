@@ -111,9 +111,8 @@ class GpuMemory:
 
 def _peak_of(processes: Sequence[Outcome] | Sequence[Replica]) -> int:
     """Return the highest peak of GPU memory. A process that failed may not have reached its peak, and is left out."""
-    return max(
-        (p.peak_gpu_bytes or 0 for p in processes if p.status in (Status.OK, Status.STOPPED)), default=0
-    )
+    peaks = (p.peak_gpu_bytes or 0 for p in processes if p.status in (Status.OK, Status.STOPPED))
+    return max(peaks, default=0)
 
 
 def _at_least(shape: Shape, size: int) -> Shape:

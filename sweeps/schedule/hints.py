@@ -28,9 +28,8 @@ class _Use:
 class Hints:
     def __init__(self) -> None:
         self._uses: dict[str, _Use] = {}
-        self._crowded: dict[
-            str, tuple[float, int]
-        ] = {}  # by stage: the threads that wanted to run, and the cores
+        # By stage: the threads that wanted to run, and the cores.
+        self._crowded: dict[str, tuple[float, int]] = {}
 
     def note_cores(self, stage: str, outcomes: Sequence[Outcome]) -> None:
         """Take in an attempt. Threads that waited while it had all its cores' time have waited for each other."""

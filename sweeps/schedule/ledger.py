@@ -73,10 +73,9 @@ class Node:
 
     def admits(self, need: Need) -> bool:
         is_named = need.node is None or need.node == self.id or need.node in self.names
-        return (
-            is_named
-            or ((need.node or "").startswith(ANY_BUT) and self.id not in (need.node or "").split(ANY_BUT))
-        ) and all(_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
+        is_spared = need.node and need.node.startswith(ANY_BUT) and self.id not in need.node.split(ANY_BUT)
+        matches = (_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
+        return bool(is_named or is_spared) and all(matches)
 
     def seat_for(self, need: Need, held: Counter[str] | None = None) -> Allocation | None:
         """Find room here for a need. One for its GPUs' share of the cores takes what is free of that, if half is."""
@@ -109,11 +108,8 @@ class Node:
             for index, free in enumerate(self.gpus)
             if free >= share and not 0 < self.gpu_bytes[index] < need.gpu_memory
         )
-        return (
-            Allocation(self, need, tuple(index for _, index in roomy[:count]))
-            if len(roomy) >= count
-            else None
-        )
+        gpus = tuple(index for _, index in roomy[:count])
+        return Allocation(self, need, gpus) if len(gpus) == count else None
 
     def _has(self, need: Need, held: Counter[str] | None) -> bool:
         return all(
@@ -231,9 +227,8 @@ class Ledger:
 
     def _on_one_node(self, shape: Shape, held: Held, prefer: str | None) -> list[Allocation] | None:
         candidates, allocations, full = self._candidates(shape.needs[0]), None, set()
-        for node in itertools.chain(
-            [candidates[prefer]] if prefer in candidates else [], candidates.values()
-        ):
+        preferred = [candidates[prefer]] if prefer in candidates else []
+        for node in itertools.chain(preferred, candidates.values()):
             if node.exclusive or not node.seat_for(shape.needs[0]):
                 full.add(node.id)
             elif allocations := self._try(shape, [[node]] * len(shape.needs), held):
@@ -287,7 +282,5 @@ def _search(needs: tuple[Need, ...], nodes: list[Node]) -> list[Node] | None:
                 return None
             _book(allocations.pop(), -1)
             tried.pop()
-    return [
-        allocation.node
-        for _, allocation in sorted(zip(ranks, allocations, strict=True), key=lambda pair: pair[0])
-    ]
+    by_rank = dict(zip(ranks, allocations, strict=True))
+    return [by_rank[rank].node for rank in range(len(needs))]

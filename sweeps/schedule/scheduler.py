@@ -32,9 +32,8 @@ class Scheduler:
         """Add jobs, each listed after those that it needs. A needed job that is not here must be ok."""
         for job in jobs:
             self.unfinished[job.key] = job
-            if awaited := {
-                other.key for other in (*job.needs, *(job.after or ())) if other.key in self.unfinished
-            }:
+            before = (*job.needs, *(job.after or ()))
+            if awaited := {other.key for other in before if other.key in self.unfinished}:
                 self._blockers[job] = awaited
                 for key in awaited:
                     self._waiters.setdefault(key, []).append(job)
@@ -47,9 +46,8 @@ class Scheduler:
 
     def heads(self) -> list[tuple[Job, Shape]]:
         """Return the first job of each shape that is ready to run, the most urgent first."""
-        return [
-            (self._queues[shape][0][2], shape) for _, _, shape in sorted(self._fronts(list(self._queues)))
-        ]
+        fronts = sorted(self._fronts(list(self._queues)))
+        return [(self._queues[shape][0][2], shape) for _, _, shape in fronts]
 
     def backlog(self, most: int) -> list[Shape]:
         """Return the shapes of up to `most` jobs that would start now if there were room, the most urgent first."""

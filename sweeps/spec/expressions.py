@@ -15,6 +15,7 @@ MOST_CHARACTERS = 1000
 MOST_BITS = 1024
 
 _CONSTANTS = {"true": True, "false": False, "null": None}
+_EVALUATION_ERRORS = (ArithmeticError, TypeError, LookupError, RecursionError, simpleeval.InvalidExpression)
 _SYNTAX = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.List, ast.Tuple, ast.Call, ast.IfExp),
     *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.boolop, ast.cmpop, ast.Load),
@@ -124,13 +125,7 @@ class Expression:
         self._evaluator.names = dict(zip(self.names, values, strict=True))
         try:
             result = self._evaluator.eval(self.text, previously_parsed=self._tree)
-        except (
-            ArithmeticError,
-            TypeError,
-            LookupError,
-            RecursionError,
-            simpleeval.InvalidExpression,
-        ) as error:
+        except _EVALUATION_ERRORS as error:
             raise ValueError(str(error)) from None
         # Lists of lists could otherwise double in size with each derived parameter.
         if isinstance(result, list | tuple) and any(isinstance(item, list | tuple | dict) for item in result):

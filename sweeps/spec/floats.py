@@ -13,19 +13,15 @@ def _kept(value: Any, keeps: Callable[[Key, float], bool], place: Key = ()) -> A
         return {key: _kept(item, keeps, (*place, key)) for key, item in value.items()}
     if isinstance(value, list):
         return [_kept(item, keeps, (*place, index)) for index, item in enumerate(value)]
-    return (
-        KeptFloat(value) if isinstance(value, float) and value.is_integer() and keeps(place, value) else value
-    )
+    is_whole = isinstance(value, float) and value.is_integer()
+    return KeptFloat(value) if is_whole and keeps(place, value) else value
 
 
 def keep_among_fractions(points: Iterable[dict[str, Any]]) -> None:
     """Change the points in place: a whole float keeps its point if another point has a fraction there."""
     points = list(points)
-    places = {
-        place
-        for place, value in (leaf for p in points for leaf in leaves(p))
-        if isinstance(value, float) and value % 1 > 0
-    }
+    values = (leaf for point in points for leaf in leaves(point))
+    places = {place for place, value in values if isinstance(value, float) and value % 1 > 0}
     for point in points if places else ():
         point.update(_kept(point, lambda place, _: place in places))
 

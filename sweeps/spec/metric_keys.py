@@ -76,19 +76,12 @@ def check_names(plan: Plan, problems: Problems) -> None:
         script = script_text(words, plan.project)
         if ("stages", stage.name) in problems.faulty or not script or _LOGS.search(script + " ".join(words)):
             continue
-        names = [
-            "wall_seconds",
-            "time",
-            TIME,
-            *(name for pattern in patterns for name in re.compile(pattern).groupindex),
-        ]
+        groups = [name for pattern in patterns for name in re.compile(pattern).groupindex]
         for each in declared:
-            for key, name in [
-                ("of", each.key),
-                *(("when", n) for n in sorted(each.when.names if each.when else ())),
-            ]:
-                if name not in names:
-                    fix = suggest(name, names[3:]) if patterns else "Give the stage `parse` or `read`."
+            in_when = sorted(each.when.names if each.when else ())
+            for key, name in [("of", each.key), *(("when", name) for name in in_when)]:
+                if name not in ("wall_seconds", "time", TIME, *groups):
+                    fix = suggest(name, groups) if patterns else "Give the stage `parse` or `read`."
                     problems.error(
                         ("metrics", each.name, key),
                         f"{stage.name} gives no '{name}'. {fix} (If a module that it imports logs it, add "

@@ -28,11 +28,8 @@ def parse_pairs(option: str, pairs: Iterable[str]) -> list[tuple[str, Any]]:
         problems = Problems(f"{option} {pair}")
         # Only brackets and quotes call for YAML's parser, to which "a #b" or "a: b" would mean more than text.
         try:
-            value = (
-                yaml_reader.read_text(text, problems)
-                if text[:1] in tuple("[{\"'")
-                else yaml_reader.scalar(text)
-            )
+            is_yaml = text.startswith(("[", "{", '"', "'"))
+            value = yaml_reader.read_text(text, problems) if is_yaml else yaml_reader.scalar(text)
         except ValueError as error:
             problems.error((), str(error))
         if problems.errors:
@@ -48,14 +45,11 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
     owners = {name: axis for axis, body in grid.items() for name in names_set_by(axis, body)}
     new_axes, search = [], copy.deepcopy(document.get("search", {}))
     for key, value in sets.items():
-        if search and (
-            key in search.get("space", ()) or key.removeprefix("search.") in SEARCH_KEYS.keys() - {key}
-        ):
+        is_search_key = key.startswith("search.") and key.removeprefix("search.") in SEARCH_KEYS
+        if search and (is_search_key or key in search.get("space", ())):
             _set_in_search(search, key, value, problems)
             continue
-        is_axis = isinstance(value, list) or (
-            isinstance(value, dict) and bool(value.keys() & AXIS_KINDS.keys())
-        )
+        is_axis = isinstance(value, list) or (isinstance(value, dict) and value.keys() & AXIS_KINDS.keys())
         section = "grid" if key in grid or is_axis else "params"
         problems.origins[section, key] = f"--set {key}"
         if key in grid and isinstance(grid[key], dict) and grid[key].keys() & {"cases", "ladder"}:
@@ -76,9 +70,8 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
             new_axes.append(key)
         else:
             params[key] = value
-    document.update(
-        {name: part for name, part in (("params", params), ("grid", grid), ("search", search)) if part}
-    )
+    parts = {"params": params, "grid": grid, "search": search}
+    document.update({name: part for name, part in parts.items() if part})
     return new_axes
 
 

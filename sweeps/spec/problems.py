@@ -58,6 +58,5 @@ class Problems:
         if origin := next(filter(None, (self.origins.get(key[:n]) for n in (3, 2, 1))), None):
             return printable(f"{origin}: {message}")
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
-        return printable(
-            ": ".join(filter(None, (f"{self.source}:{line}" if line else self.source, path, message)))
-        )
+        place = f"{self.source}:{line}" if line else self.source
+        return printable(": ".join(filter(None, (place, path, message))))

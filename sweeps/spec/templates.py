@@ -46,9 +46,7 @@ def leaves(value: Any, key: Key = ()) -> Iterator[tuple[Key, Any]]:
 
 
 def fields_in(value: Any) -> list[Field]:
-    texts = (
-        [value] if isinstance(value, str) else (leaf for _, leaf in leaves(value) if isinstance(leaf, str))
-    )
+    texts = (leaf for _, leaf in leaves(value) if isinstance(leaf, str))
     return [part for text in texts for part in parse(text) if isinstance(part, Field)]
 
 

@@ -15,11 +15,9 @@ def _refusing_nan(keyword: str) -> Any:
     """Return the check of a bound, made to refuse NaN, which is below no bound, and would pass them all."""
 
     def check(validator: Any, bound: Any, value: Any, schema: Schema) -> Any:
-        return (
-            [ValidationError("NaN")]
-            if value != value
-            else Draft7Validator.VALIDATORS[keyword](validator, bound, value, schema)
-        )
+        if value != value:
+            return [ValidationError("NaN")]
+        return Draft7Validator.VALIDATORS[keyword](validator, bound, value, schema)
 
     return check
 

@@ -128,9 +128,8 @@ class _Builder:
     """Builds plain data from the parser's events, so that it can stop at a limit before paying for it."""
 
     def __init__(self, text: str, problems: Problems, yaml_1_1: bool) -> None:
-        self.events: Iterator[Any] = iter(
-            yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        )
+        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        self.events: Iterator[Any] = iter(yaml.parse(text, Loader=loader))
         self.text, self.problems, self.yaml_1_1 = text, problems, yaml_1_1
         self.anchors: dict[str, _Node] = {}
 

@@ -73,9 +73,8 @@ def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], 
     """Return the runs as listed and in launch order; none if a problem was found."""
     count = (math.prod(axis.size for axis in grid.axes) + len(grid.include)) * grid.repeats
     if count > MOST_RUNS:
-        sizes = " x ".join(
-            f"{size:,}" for size in (*(axis.size for axis in grid.axes), grid.repeats) if size > 1
-        )
+        factors = [*(axis.size for axis in grid.axes), grid.repeats]
+        sizes = " x ".join(f"{size:,}" for size in factors if size > 1)
         shown = f"{count:,} runs ({sizes})" if count < 10**100 else "over 1e100 runs"
         problems.error(("grid",), f"this makes {shown}, before any filter; the limit is {MOST_RUNS:,}.")
         return [], []
@@ -124,9 +123,8 @@ def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) 
     try:
         return expression(params)
     except ValueError as error:
-        raise BadValue(
-            key, f"cannot be computed{' for ' if choice else ''}{describe(choice)[:300]}: {error}."
-        ) from None
+        where = f" for {describe(choice)[:300]}" if choice else ""
+        raise BadValue(key, f"cannot be computed{where}: {error}.") from None
 
 
 def _point(grid: Grid, choice: Params) -> Point:
@@ -238,24 +236,22 @@ def _with_unique_names(grid: Grid, runs: list[Run]) -> list[Run]:
             named[f"{run.name}-{run.id}"] = run._replace(name=f"{run.name}-{run.id}")
             continue
         keys = [*(key for axis in grid.axes for key in axis.keys), *run.params, *other.params]
-        differing = next(
-            (
-                key
-                for key in keys
-                if canonical(run.params.get(key, [])) != canonical(other.params.get(key, []))
-            ),
-            "run.id",
-        )
+        unlike = (k for k in keys if canonical(run.params.get(k, [])) != canonical(other.params.get(k, [])))
+        differing = next(unlike, "run.id")
         in_name = differing in grid.in_run_name
         fix = f"Show more of {differing}, or add {{run.id}}" if in_name else f"Add {{{differing}}}"
         raise BadValue(("run_name",), f"two runs would be named '{run.name}'. {fix}.")
     return list(named.values())
 
 
+def rotated(rounds: Iterable[list[Run]]) -> list[Run]:
+    """Join rounds of runs, starting each one place further along than the one before."""
+    return [run for k, row in enumerate(rounds) for run in row[k % len(row) :] + row[: k % len(row)]]
+
+
 def _ordered(grid: Grid, runs: list[Run]) -> list[Run]:
     if grid.order == "rotated":
-        rounds = [runs[repeat :: grid.repeats] for repeat in range(grid.repeats)]
-        return [run for k, row in enumerate(rounds) for run in row[k % len(row) :] + row[: k % len(row)]]
+        return rotated(runs[repeat :: grid.repeats] for repeat in range(grid.repeats))
     if grid.order == "shuffled":
         return sorted(runs, key=lambda run: run.id)  # a hash: random, and the same at every launch
     if grid.order == "longest_first":

@@ -154,9 +154,8 @@ def _completed(key: Key, choice: Params, axes: list[Axis], defaults: Params, pro
     for axis in axes:
         fallback = defaults | (axis.point(0) if axis.size == 1 else {})
         for name in axis.keys:
-            if name in choice or (
-                name in fallback and (not axis.labels or as_word(fallback[name]) in axis.labels)
-            ):
+            has_default = name in fallback and (not axis.labels or as_word(fallback[name]) in axis.labels)
+            if name in choice or has_default:
                 complete[name] = choice.get(name, fallback.get(name))
             else:
                 problems.error(key, f"this point has no value for the axis '{name}'. Add one.")

@@ -21,7 +21,8 @@ def check_plan(plan: Plan, known: list[str], on_cluster: bool, problems: Problem
         if not plan.project.is_dir():
             continue
         targets = {setup.call for setup in stage.setups.values()} or {stage.keys.get("call")}
-        _check_cwd(stage, plan.project, report_missing)
+        if (cwd := _fixed_cwd(stage, plan.project)) and not cwd.is_dir():
+            report_missing((*key, "cwd"), f"{cwd} is not a folder. The path is relative to the project.")
         _check_environment(stage, plan.project, problems, report_missing)
         own_python = "python" in stage.keys
         signatures = []
@@ -49,14 +50,6 @@ def check_plan(plan: Plan, known: list[str], on_cluster: bool, problems: Problem
         unused.warn_of_unused_parameters(plan.grid, reached, spare_arguments, problems)
 
 
-def _check_cwd(stage: StageSpec, project: Path, report_missing: programs.Report) -> None:
-    cwd = _fixed_cwd(stage, project)
-    if cwd and not cwd.is_dir():
-        report_missing(
-            ("stages", stage.name, "cwd"), f"{cwd} is not a folder. The path is relative to the project."
-        )
-
-
 def _fixed_cwd(stage: StageSpec, project: Path) -> Path | None:
     cwd = stage.keys.get("cwd", ".").replace("{project.dir}", ".")
     return None if "{" in cwd else project / cwd
@@ -73,14 +66,12 @@ def _script_folders(stage: StageSpec, project: Path) -> list[Path]:
 def _check_environment(
     stage: StageSpec, project: Path, problems: Problems, report_missing: programs.Report
 ) -> None:
+    key = ("stages", stage.name)
     for python in {setup.python for setup in stage.setups.values() if setup.python}:
-        programs.check_python(python, project, ("stages", stage.name, "python"), report_missing)
-    for name in sorted(
-        {name for setup in stage.setups.values() for name in setup.pass_env} - os.environ.keys()
-    ):
-        problems.warn(
-            ("stages", stage.name, "pass_env"), f"{name} is not set here. Export it before launching."
-        )
+        programs.check_python(python, project, (*key, "python"), report_missing)
+    passed = {name for setup in stage.setups.values() for name in setup.pass_env}
+    for name in sorted(passed - os.environ.keys()):
+        problems.warn((*key, "pass_env"), f"{name} is not set here. Export it before launching.")
 
 
 def _check_values(

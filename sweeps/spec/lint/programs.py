@@ -129,10 +129,8 @@ def check_command(
         path = project / script
         if not path.is_file():
             nearby = [other.name for other in path.parent.glob(f"*{path.suffix}")]
-            report_missing(
-                key,
-                f"the script {path} does not exist. {suggest(path.name, nearby) if nearby else ''}".strip(),
-            )
+            hint = f" {suggest(path.name, nearby)}" if nearby else ""
+            report_missing(key, f"the script {path} does not exist.{hint}")
 
 
 def check_arguments(

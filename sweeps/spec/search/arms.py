@@ -21,22 +21,18 @@ def with_probes(search: Search, plan: Plan, problems: Problems) -> Search:
     """Return the search without the arms that are wholly excluded, and with a few runs of each of the others."""
     arms, probes = [], []
     for arm in search.arms:
-        if found := list(_runs_of(search, plan, arm, _extremes(search))) or list(
-            itertools.islice(_runs_of(search, plan, arm, _any(search, plan)), 1)
-        ):
+        found = list(_runs_of(search, plan, arm, _extremes(search)))
+        if found := found or list(itertools.islice(_runs_of(search, plan, arm, _any(search, plan)), 1)):
             arms.append(arm)
             probes += found
     if not arms:
         rare = f", or fewer than one in {_TRIES:,}: tune differences or ratios, and `derive` the values"
         is_sampled = _tries(search, plan) == _TRIES and (size_of(search.space) or math.inf) > _TRIES
-        raise BadValue(
-            ("where" if plan.grid.where else "exclude",),
-            f"this leaves no point of the search{rare * is_sampled}.",
-        )
+        key = "where" if plan.grid.where else "exclude"
+        raise BadValue((key,), f"this leaves no point of the search{rare * is_sampled}.")
     reference = plan.grid.reference or {}
-    if reference and not any(
-        all(canonical(a.get(k)) == canonical(v) for k, v in reference.items()) for a in arms
-    ):
+    is_baseline = (all(canonical(arm.get(k)) == canonical(v) for k, v in reference.items()) for arm in arms)
+    if not any(is_baseline):
         problems.error(
             ("reference",), "in a search this names the baseline arm, but no arm has these values."
         )
@@ -76,10 +72,7 @@ def _extremes(search: Search) -> Iterator[Params]:
 def _tries(search: Search, plan: Plan) -> int:
     """Return how many points to try in an arm. None are needed where the filters look only at its axes."""
     grid = plan.grid
-    names = {
-        *(grid.where.names if grid.where else ()),
-        *(name for pattern in grid.exclude for name in pattern),
-    }
+    names = set(grid.where.names if grid.where else ()).union(*grid.exclude)
     return 0 if names.isdisjoint([*search.space, *grid.derive]) else _TRIES
 
 

@@ -14,6 +14,7 @@ from sweeps.wording import suggest
 
 
 def read_confirm(written: Params, plan: Plan, space: Space, problems: Problems) -> Confirm:
+    key: Key
     grid, lists, fixed = plan.grid, {}, {}
     declared = plan.document.get("roles") or {}
     for name, value in written.items():
@@ -32,17 +33,14 @@ def read_confirm(written: Params, plan: Plan, space: Space, problems: Problems) 
         else:
             fixed[name] = value
     has_seeds = any(declared.get(name, default_role(name)) == "seed" for name in lists)
-    if not lists and "repeats" not in written and not any(k[:1] == ("search",) for k in problems.faulty):
-        problems.error(
-            ("search", "confirm"), "give fresh seeds, as in {seed: [100, 101, 102]}, or `repeats`."
-        )
-    elif not has_seeds and not any(k[:1] == ("search",) for k in problems.faulty):
+    key, is_sound = ("search", "confirm"), not any(k[:1] == ("search",) for k in problems.faulty)
+    if is_sound and not lists and "repeats" not in written:
+        problems.error(key, "give fresh seeds, as in {seed: [100, 101, 102]}, or `repeats`.")
+    elif is_sound and not has_seeds:
         _check_without_fresh_seeds(lists, plan, problems)
     confirm = Confirm(lists, fixed, int(written.get("repeats", grid.repeats)))
     if confirm.size > MOST_RUNS:
-        problems.error(
-            ("search", "confirm"), f"this makes {confirm.size:,} runs; the limit is {MOST_RUNS:,}."
-        )
+        problems.error(key, f"this makes {confirm.size:,} runs; the limit is {MOST_RUNS:,}.")
     return confirm
 
 

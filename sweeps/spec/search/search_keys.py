@@ -171,13 +171,10 @@ def _check_the_rest(plan: Plan, method: str, problems: Problems) -> None:
         )
     check_sharing(plan, problems)
     for stage in plan.stages:
-        if ("stages", stage.name) not in problems.faulty and any(
-            name.startswith("reference.") for name in stage.placeholders
-        ):
-            problems.error(
-                ("stages", stage.name),
-                "in a search `reference` names the baseline arm, so no run has a reference's folder.",
-            )
+        key = ("stages", stage.name)
+        if key not in problems.faulty and any(name.startswith("reference.") for name in stage.placeholders):
+            message = "in a search `reference` names the baseline arm, so no run has a reference's folder."
+            problems.error(key, message)
 
 
 def check_sharing(plan: Plan, problems: Problems) -> None:

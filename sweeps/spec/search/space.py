@@ -141,11 +141,11 @@ class Numbers:
     def _rounded(self, value: float) -> float:
         if self.step:
             count = round((Fraction(value) - self._origin) / self.step)
-            count = (
-                max(count, 1)
-                if self.keys.get("log") and "mean" in self.keys and self.keys.get("clip", True)
-                else count
-            )
+            if self.keys.get("log") and "mean" in self.keys and self.keys.get("clip", True):
+                count = max(count, 1)
+            if self._counts:
+                count = min(max(count, self._counts[0]), self._counts[-1])
+            return self._stepped(count)
             return self._stepped(
                 min(max(count, self._counts[0]), self._counts[-1]) if self._counts else count
             )

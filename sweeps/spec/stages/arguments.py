@@ -43,9 +43,7 @@ class _Word(NamedTuple):
 
     text: str
     args_style: str | None = None  # of `{args}`
-    parameter: str | None = (
-        None  # the placeholder that is an option's value, as in `--lr={lr}` or `--lr {lr}`
-    )
+    parameter: str | None = None  # the placeholder that is an option's value: `--lr={lr}` or `--lr {lr}`
     option: str = ""
     follows_option: bool = False  # which is then the word before
 
@@ -89,15 +87,7 @@ def render_command(
 
 def for_argcheck(sent: list[Sent]) -> dict[str, str]:
     """Return the variable that tells `argcheck` what was sent. Of a value, it needs only a boolean or null."""
-    brief = [
-        {
-            "name": name,
-            "value": value if isinstance(value, bool | None) else "",
-            "option": option,
-            "words": words,
-        }
-        for name, value, option, words in sent
-    ]
+    brief = [each._asdict() | ({} if isinstance(each.value, bool | None) else {"value": ""}) for each in sent]
     if brief and len(text := json.dumps(brief)) > _MOST_CHECKED:
         brief = [entry for entry in brief if len(json.dumps(entry)) <= _MOST_CHECKED / len(sent)]
         text = json.dumps(brief)
@@ -154,9 +144,8 @@ def _stays_text(text: str) -> bool:
 def format1_words_for(key: str, value: Any, style: str) -> list[str]:
     """Return the words that a results folder of format 1 was made with, to tell if they differ from today's."""
     if style == "hydra":
-        return (
-            [] if value is None else [f"{key}={value if isinstance(value, str) else _format1_hydra(value)}"]
-        )
+        text = value if isinstance(value, str) else _format1_hydra(value)
+        return [] if value is None else [f"{key}={text}"]
     return words_for(key, value, style)
 
 

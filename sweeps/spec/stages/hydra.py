@@ -28,19 +28,13 @@ def as_override(value: Any) -> str:
 def _literal(value: Any) -> str:
     if isinstance(value, dict):
         keys = (re.sub(r"[\\()\[\]{}:=,]", r"\\\g<0>", key) for key in value)
-        return (
-            "{"
-            + ",".join(f"{key}:{_literal(item)}" for key, item in zip(keys, value.values(), strict=True))
-            + "}"
-        )
+        entries = (f"{key}:{_literal(item)}" for key, item in zip(keys, value.values(), strict=True))
+        return "{" + ",".join(entries) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_literal, value)) + "]"
     if isinstance(value, str):  # a backslash is special only before a quote
-        return (
-            '"'
-            + re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + (m[2] and '\\"'), value, count=value.count('"') + 1)
-            + '"'
-        )
+        count = value.count('"') + 1
+        return '"' + re.sub(r'(\\*)("|\Z)', lambda m: m[1] * 2 + (m[2] and '\\"'), value, count=count) + '"'
     return as_argument(value)
 
 

@@ -74,13 +74,9 @@ def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
         name: run.params[name] for name in stage.shared if repr(run.params[name]) != repr(grid.params[name])
     }
     constants = {name: value for name, value in grid.params.items() if name in grid.constants}
-    return Run(
-        digest({"per": without_implied(params, grid.implied)}),
-        describe(grid.secrets.hide_in_name(named)) or "all",
-        0,
-        params | {name: value for name, value in constants.items() if name not in params},
-        None,
-    )
+    unit_id = digest({"per": without_implied(params, grid.implied)})
+    params |= {name: value for name, value in constants.items() if name not in params}
+    return Run(unit_id, describe(grid.secrets.hide_in_name(named)) or "all", 0, params, None)
 
 
 def seconds_of(duration: float | str) -> float:
@@ -88,9 +84,8 @@ def seconds_of(duration: float | str) -> float:
         return float(duration)
     if not re.match(DURATION, duration):
         raise ValueError(f"'{duration}' is not a time such as 90, 90s, 30m or 2h.")
-    return sum(
-        float(number) * _SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)\s*([a-z]*)", duration)
-    )
+    parts = re.findall(r"([0-9.]+)\s*([a-z]*)", duration)
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
 
 def _bytes_of(size: float | str) -> int:
@@ -160,15 +155,12 @@ def _setup(keys: dict[str, Any]) -> Setup:
 def _need(stage: dict[str, Any], replica: dict[str, Any]) -> Need:
     keys = stage | replica
     labels = (stage.get("labels") or {}) | (replica.get("labels") or {})
+    gpus, resources = keys.get("gpus", int("gpu_memory" in keys)), keys.get("resources") or {}
     return Need(
         cpus=_amount("cpus", keys.get("cpus", 1)),
-        gpus=None
-        if keys.get("gpus") == "auto"
-        else _amount("gpus", keys.get("gpus", int("gpu_memory" in keys))),
+        gpus=None if gpus == "auto" else _amount("gpus", gpus),
         memory=_bytes_of(keys.get("memory", 0)),
-        resources=tuple(
-            (name, _amount("resources", n)) for name, n in sorted((keys.get("resources") or {}).items())
-        ),
+        resources=tuple((name, _amount("resources", n)) for name, n in sorted(resources.items())),
         labels=tuple((name, as_word(value)) for name, value in sorted(labels.items())),
         node=keys.get("node"),
     )
@@ -207,11 +199,7 @@ def _invocation(
         passed = {name: value for name, value in params.items() if name not in grid.labels}
         command, sent = render_command(stage.command, scope, passed, style)
         # A null that all runs share is a way to ask for the program's default.
-        sent = [
-            entry
-            for entry in sent
-            if entry.value is not None or not (entry.name in grid.constants or entry.name in own)
-        ]
+        sent = [s for s in sent if s.value is not None or not (s.name in grid.constants or s.name in own)]
         env |= for_argcheck(sent) if stage.keys.get("check_args", True) else {}
         if stage.keys.get("wandb"):
             command, env = with_wandb(command, env, params, scope.get("stage.dir", "<stage.dir>"), variable)

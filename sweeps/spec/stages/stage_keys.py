@@ -183,10 +183,7 @@ def _check_placeholders(
         available = visible if name == "params" else [*visible, *own]
         if field.name == "args" and name == "command":
             if field.format not in arguments.STYLES or str(field) not in stage.keys[name]:
-                problems.error(
-                    key,
-                    f"write {_ARGS}, as a word of its own.",
-                )
+                problems.error(key, f"write {_ARGS}, as a word of its own.")
         elif field.name in late and field.name in available:
             problems.error(
                 key, f"{field} could be the parameter or the built-in value. Rename the parameter."
@@ -194,9 +191,8 @@ def _check_placeholders(
         elif field.name not in late and field.name not in available:
             problems.error(key, _unknown(field, stage, [*available, *late], known))
         elif name in SETUP_KEYS:
-            sources = (
-                [f.name for f in templates.fields_in(own[field.name])] if field.name in own else [field.name]
-            )
+            used = templates.fields_in(own[field.name]) if field.name in own else [field]
+            sources = [each.name for each in used]
             if set(sources) & set(late):
                 problems.error(key, f"{field} is not known until the stage starts; use parameters here.")
             stage.setup_params += [source for source in sources if source not in stage.setup_params]

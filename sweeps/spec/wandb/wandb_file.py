@@ -122,9 +122,8 @@ def _runs(sweep: Params, parameters: dict[Key, Any], searched: Collection[str], 
     elif method == "bayes" or "early_terminate" in sweep:
         raise BadValue(("metric",), "this sweep needs a metric, such as {name: val_loss, goal: minimize}.")
     if "run_cap" in sweep or method != "grid":
-        search["trials"] = _trials(
-            sweep, None if method == "grid" or problems.errors else _size(varied), problems
-        )
+        size = None if method == "grid" or problems.errors else _size(varied)
+        search["trials"] = _trials(sweep, size, problems)
     if method == "bayes":
         note = "bayes is carried over as tpe, which ranks runs by the metric's last value. The points will differ."
         problems.warn(("method",), note)

@@ -73,9 +73,14 @@ def _distribution(key: Key, body: Any) -> str:
     return str(name)
 
 
+def _positive(key: Key, body: Params, name: str) -> Any:
+    if (value := number_at(key, body, name, 1)) <= 0:
+        raise BadValue((*key, name), "this must be above 0.")
+    return value
+
+
 def _step(key: Key, body: Params) -> Any:
-    if (step := number_at(key, body, "q", 1)) <= 0:
-        raise BadValue((*key, "q"), "this must be above 0.")
+    step = _positive(key, body, "q")
     return int(step) if step % 1 == 0 else step
 
 
@@ -131,9 +136,8 @@ def as_dimension(key: Key, body: Any) -> Any:
 def _choice(key: Key, body: Params) -> Any:
     """Return a choice among a parameter's `values`. One that is listed twice is twice as likely."""
     given = body.get("probabilities", [1] * len(body["values"]))
-    if len(given) != len(body["values"]) or not all(
-        type(p) is not bool and isinstance(p, int | float) and p >= 0 for p in given
-    ):
+    are_numbers = all(type(p) is not bool and isinstance(p, int | float) and p >= 0 for p in given)
+    if len(given) != len(body["values"]) or not are_numbers:
         raise BadValue((*key, "probabilities"), "this needs one number from 0 for each value.")
     weights = dict.fromkeys(values := {canonical(value): value for value in body["values"]}, 0)
     for value, weight in zip(body["values"], given, strict=True):
@@ -143,16 +147,11 @@ def _choice(key: Key, body: Params) -> Any:
 
 
 def _numbers(key: Key, body: Params, name: str) -> Params:
-    def positive(parameter: str) -> Any:
-        if (value := number_at(key, body, parameter, 1)) <= 0:
-            raise BadValue((*key, parameter), "this must be above 0.")
-        return value
-
     if name == "beta":
-        return {"from": 0, "to": 1, "beta": [positive("a"), positive("b")]}
+        return {"from": 0, "to": 1, "beta": [_positive(key, body, "a"), _positive(key, body, "b")]}
     log = {"log": True} if "log" in name else {}
     if name.endswith("normal"):
-        return {"mean": number_at(key, body, "mu", 0), "std": positive("sigma"), **log}
+        return {"mean": number_at(key, body, "mu", 0), "std": _positive(key, body, "sigma"), **log}
     low, high = number_at(key, body, "min"), number_at(key, body, "max")
     if name == "log_uniform":
         low, high = math.exp(low), math.exp(high)

@@ -95,9 +95,8 @@ def best(
     data = _with_results(folders.data(), "rank").where(_assignments(where, "--where"))
     name = metric or (ranking_metric(data) or data.metric(_main_metrics(data)[0])).column
     table, messages = best_table(folders, data, name, mode and mode.value, _names(by) or ())
-    table.rows["dir"] = [
-        *map(str if format in (OutputFormat.csv, OutputFormat.json) else short_path, table.rows["dir"])
-    ]
+    spell = str if format in (OutputFormat.csv, OutputFormat.json) else short_path
+    table.rows["dir"] = [spell(folder) for folder in table.rows["dir"]]
     end = "lowest" if (mode or data.metric(name).goal) == "min" else "highest"
     _print(f"The {end} {table.metric}", table, summary_table(table, ["dir"]), format)
     _warn(messages)
@@ -175,17 +174,9 @@ def table(
 
     data, values = _load(dirs, "tabulate"), _assignments(where, "--where")
     names = metric or _main_metrics(data)[:1]
-    made = paper_table(
-        data,
-        names,
-        _names(rows),
-        _names(columns),
-        _names(tune),
-        select,
-        mode and mode.value,
-        values,
-        bold and bold.value,
-    )
+    down, across, tuned = map(_names, (rows, columns, tune))
+    goal, among = mode and mode.value, bold and bold.value
+    made = paper_table(data, names, down, across, tuned, select, goal, values, among)
     is_csv = format is PaperFormat.csv
     print(paper_text.as_csv(made, sys.stdout.isatty()) if is_csv else paper_text.WRITERS[format.value](made))
     _warn(made.warnings)
@@ -236,9 +227,8 @@ def _print(title: str, table: "Table", sheet: "TextTable", format: OutputFormat)
     if format in (OutputFormat.csv, OutputFormat.json):
         rows = table.rows.rename(columns={"metric": "params.metric"})
         rows.insert(0, "metric", table.metric)
-        print(
-            formats.as_csv(rows, sys.stdout.isatty()) if format is OutputFormat.csv else formats.as_json(rows)
-        )
+        is_csv = format is OutputFormat.csv
+        print(formats.as_csv(rows, sys.stdout.isatty()) if is_csv else formats.as_json(rows))
     else:
         writers = {OutputFormat.markdown: formats.markdown, OutputFormat.latex: latex.text_table}
         print(writers.get(format, formats.aligned)(title, sheet))

@@ -42,23 +42,17 @@ def clean(
             heading = f"keeping the {counted(len(names), 'point')} with the {'highest' if mode == 'max' else 'lowest'}"
             say(console, f"{heading} {metric}: {'; '.join(names[:5])}{and_more(len(names) - 5)}")
         files = _spare(folder, Snapshot(folder).state, best)
-        for is_superseded, what in (
-            (True, "of superseded attempts"),
-            (False, "of over 1 MB, of the other points"),
-        ):
+        kinds = {True: "of superseded attempts", False: "of over 1 MB, of the other points"}
+        for is_superseded, what in kinds.items():
             if group := [file for file in files if file.is_superseded == is_superseded]:
                 largest = max(group, key=lambda file: file.size)
                 size = decimal(sum(file.size for file in group))
-                say(
-                    console,
-                    f"{counted(len(group), 'file')} {what}: {size}, such as {largest.folder}/{largest.name}",
-                )
+                example = f"{largest.folder}/{largest.name}"
+                say(console, f"{counted(len(group), 'file')} {what}: {size}, such as {example}")
         total = decimal(sum(file.size for file in files))
         if not files or not yes:
-            say(
-                console,
-                f"That would free {total}. Add --yes to delete them." if files else "Nothing to free.",
-            )
+            offer = f"That would free {total}. Add --yes to delete them."
+            say(console, offer if files else "Nothing to free.")
             return
         try:
             cleaning.remove(folder, files)

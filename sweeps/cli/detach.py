@@ -35,9 +35,8 @@ def launch_detached(plan: Plan, options: Options, finish: Callable[[Callable[[],
         if not (pid := os.fork()):
             os.setsid()
             signal.signal(signal.SIGHUP, signal.SIG_IGN)
-            for stream, source in enumerate(
-                (os.open(os.devnull, os.O_RDONLY), early.fileno(), early.fileno())
-            ):
+            nothing = os.open(os.devnull, os.O_RDONLY)
+            for stream, source in enumerate((nothing, early.fileno(), early.fileno())):
                 os.dup2(source, stream)
             finish(lambda: launch(plan, options, TerminalView(), move_output))
         os.close(tell_ready)
@@ -50,9 +49,7 @@ def launch_detached(plan: Plan, options: Options, finish: Callable[[Callable[[],
     if not os.read(ready, 1):
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         return status if status >= 0 else 128 - status
-    where = shlex.quote(short_path(folder))
-    print(
-        f"The sweep goes on by itself, as pid {pid}. Its output is in {short_path(folder / layout.OUTPUT)}."
-    )
+    where, output = shlex.quote(short_path(folder)), short_path(folder / layout.OUTPUT)
+    print(f"The sweep goes on by itself, as pid {pid}. Its output is in {output}.")
     print(f"  to watch it: sweeps status {where} --watch\n  to end it:   sweeps cancel {where}")
     return 0

@@ -35,17 +35,10 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
         print("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]", file=console.file, flush=True)
         return
     grid = plan.grid
-    names = list(
-        dict.fromkeys([*(key for axis in grid.axes for key in axis.keys), *grid.drawn, *grid.derive])
-    )
-    print_table(
-        console,
-        ["run", "id", *names],
-        (
-            [run.name, run.id, *(as_text(hide(run.params.get(name), name)) for name in names)]
-            for run in runs[:_MOST_ROWS]
-        ),
-    )
+    names = dict.fromkeys([*(key for axis in grid.axes for key in axis.keys), *grid.drawn, *grid.derive])
+    listing = runs[:_MOST_ROWS]
+    cells = ([r.name, r.id, *(as_text(hide(r.params.get(name), name)) for name in names)] for r in listing)
+    print_table(console, ["run", "id", *names], cells)
     if len(runs) > _MOST_ROWS:
         say(console, f"... and {len(runs) - _MOST_ROWS:,} more; --json lists them all")
     picked = f" of {len(plan.runs):,}" if len(runs) < len(plan.runs) else ""
@@ -79,16 +72,9 @@ def _foretell(plan: Plan, preview: Preview) -> None:
 def _resolved(plan: Plan, stage: StageSpec, run: Run) -> str:
     unit = resolve.unit_of(plan.grid, stage, run)
     setup = resolve.setup_of(stage, unit.params)
-    invocation = resolve.invocation_of(
-        plan.grid,
-        stage,
-        unit,
-        resolve.stand_ins(stage, math.ceil(setup.needs[0].cpus)),
-        lambda name: f"${{envvar:{name}}}",
-    )
+    stand_ins, hide = resolve.stand_ins(stage, math.ceil(setup.needs[0].cpus)), plan.grid.secrets.hide
+    invocation = resolve.invocation_of(plan.grid, stage, unit, stand_ins, lambda name: f"${{envvar:{name}}}")
     if invocation.command:
-        return shlex.join(plan.grid.secrets.hide(invocation.command))
-    params = ", ".join(
-        f"{name}={as_text(value)}" for name, value in plan.grid.secrets.hide(invocation.params).items()
-    )
+        return shlex.join(hide(invocation.command))
+    params = ", ".join(f"{name}={as_text(value)}" for name, value in hide(invocation.params).items())
     return f"{setup.call}, given what it names of: {params}" if params else str(setup.call)

@@ -52,9 +52,8 @@ def _log_files(snapshot: "Snapshot", name: str, only_stage: str | None) -> tuple
     """Return each log of the run with its title, and whether more may come."""
     run = next((run for run in snapshot.rows if name in (run.name, run.id)), None)
     if run is None:
-        raise SweepError(
-            f"there is no run '{name}'. {suggest(name, (run.name for run in snapshot.rows[:5000]))}"
-        )
+        hint = suggest(name, (run.name for run in snapshot.rows[:5000]))
+        raise SweepError(f"there is no run '{name}'. {hint}")
     if only_stage not in (None, *run.stages):
         raise SweepError(f"there is no stage '{only_stage}'. {suggest(only_stage, run.stages)}")
     paths, pending = {}, False

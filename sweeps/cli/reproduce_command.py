@@ -71,12 +71,8 @@ def _metric_rows(original: "Original", old: "Snapshot", new: "Snapshot") -> Iter
     ]
     for name in dict.fromkeys(["status", *declared, *measured]):
         before, after = ("" if row.get(name) is None else as_text(row[name]) for row in (then, now))
-        yield [
-            name,
-            before[:60],
-            after[:60],
-            "same" if before == after else _change(then.get(name), now.get(name)),
-        ]
+        change = "same" if before == after else _change(then.get(name), now.get(name))
+        yield [name, before[:60], after[:60], change]
 
 
 def _change(before: Any, after: Any) -> str:
@@ -89,10 +85,8 @@ def _differences(original: "Original", old: "Snapshot", new: "Snapshot") -> Iter
     from sweeps.project import kept
 
     version = original.pin.store.version(original.pin.launch)
-    then, now = (
-        dict[str, str](),
-        kept.KeptCode(new.folder).read_list(new.state.launches[-1]["provenance"]["kept"]["packages"]),
-    )
+    then: dict[str, str] = {}
+    now = kept.KeptCode(new.folder).read_list(new.state.launches[-1]["provenance"]["kept"]["packages"])
     hardware, inputs = set[str](), set[str]()
     for stage, attempt in original.attempts.items():
         if kept.has_code(launch := old.state.launches[attempt.launch - 1]):
@@ -100,9 +94,11 @@ def _differences(original: "Original", old: "Snapshot", new: "Snapshot") -> Iter
         if again := new.state.last(original.run.key(stage)):
             for a, b in zip(attempt.replicas, again.replicas, strict=False):
                 hardware |= {f"{a.hardware} -> {b.hardware}"} if a.hardware != b.hardware else set()
-            inputs |= kept.differing(
-                old.state.code.get(attempt.code or "", {}), new.state.code.get(again.code or "", {})
+            before, after = (
+                old.state.code.get(attempt.code or "", {}),
+                new.state.code.get(again.code or "", {}),
             )
+            inputs |= kept.differing(before, after)
         if not kept.agrees(version, old.state, attempt.code):
             yield f"{stage} first ran with code that was edited after its launch began, and so was not kept"
     for what, changes in (
@@ -110,6 +106,5 @@ def _differences(original: "Original", old: "Snapshot", new: "Snapshot") -> Iter
         ("packages", kept.package_changes(then, now)),
         ("hardware", sorted(hardware)),
     ):
-        yield f"{what}: " + (
-            f"changed: {', '.join(changes[:20])}{and_more(len(changes) - 20)}" if changes else "the same"
-        )
+        listed = ", ".join(changes[:20]) + and_more(len(changes) - 20)
+        yield f"{what}: changed: {listed}" if changes else f"{what}: the same"

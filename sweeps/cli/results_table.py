@@ -55,12 +55,9 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
     say(console, f"{counted(len(statuses), 'run')}: {counts}{stale}, in {took}")
     if compute := compute_of(header):
         say(console, f"compute: {compute}")
-    report = snapshot.folder / layout.REPORT
-    say(
-        console,
-        f"results: {short_path(snapshot.folder)}"
-        + (f"\nreport:  {short_path(report)}" if report.exists() else ""),
-    )
+    say(console, f"results: {short_path(snapshot.folder)}")
+    if (report := snapshot.folder / layout.REPORT).exists():
+        say(console, f"report:  {short_path(report)}")
     if is_confirmed or header["grid"].get("until_clear"):
         _print_verdicts(console, snapshot)
 
@@ -84,11 +81,9 @@ def _fitting_columns(
     times = [f"{stage}.wall_seconds" for stage in grid["stages"]]
     hidden = {*grid["columns"].values(), *times}
     hidden |= {f"{stage}.{name}" for stage in grid["stages"] for name in STAGE_FACTS}
+    unhidden = [name for name in present if name not in hidden]
     metrics = [
-        n
-        for stage in reversed(grid["stages"])
-        for n in present
-        if n.startswith(f"{stage}.") and n not in hidden
+        name for stage in reversed(grid["stages"]) for name in unhidden if name.startswith(f"{stage}.")
     ]
     own = {name: name.partition(".")[2] for name in metrics}
     if quality := [

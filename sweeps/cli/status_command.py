@@ -31,7 +31,5 @@ def status(
     if not snapshot.header["finished_utc"]:
         holder = snapshot.state.launches[-1]["holder"]
         alive = f"The launch is under way: pid {holder['pid']} on {holder['host']}."
-        say(
-            console,
-            "The launcher died before it finished. Launch again to resume." if is_gone(holder) else alive,
-        )
+        dead = "The launcher died before it finished. Launch again to resume."
+        say(console, dead if is_gone(holder) else alive)

@@ -38,11 +38,8 @@ def cancel(
     console, folder = make_console(), folder.expanduser()
     say(console, "\n".join(requests.ask(folder, body)))
     if not only:
-        has_ended = _await_end(folder, _ENDING_SECONDS)
-        say(
-            console,
-            "It has ended. Launch again to resume." if has_ended else "It is still writing its results.",
-        )
+        ended = "It has ended. Launch again to resume."
+        say(console, ended if _await_end(folder, _ENDING_SECONDS) else "It is still writing its results.")
 
 
 def _await_end(folder: Path, seconds: float) -> bool:
@@ -102,9 +99,5 @@ def watch_launch(folder: Path, console: Console) -> None:
                 live.update(terminal_view.display(status), refresh=True)
         return
     for status in statuses(5):
-        lines = [
-            terminal_view.counts_in(status),
-            *map("  ".join, terminal_view.rows_in(status)),
-            *status.notes,
-        ]
-        say(console, "\n".join(lines) + "\n")
+        rows = map("  ".join, terminal_view.rows_in(status))
+        say(console, "\n".join([terminal_view.counts_in(status), *rows, *status.notes]) + "\n")

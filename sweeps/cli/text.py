@@ -58,9 +58,8 @@ def say(console: Console, text: str, label: str = "", style: str = "") -> None:
 
 def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print aligned columns. No cell is cut or wrapped, since names must survive copy and paste."""
-    for number, row in enumerate(
-        padded([[printable(known().hide(cell)) for cell in row] for row in (header, *rows)])
-    ):
+    cells = [[printable(known().hide(cell)) for cell in row] for row in (header, *rows)]
+    for number, row in enumerate(padded(cells)):
         line = Text(style="" if number else "bold")
         for name, cell in zip(header, row, strict=True):
             line.append(f"{cell}  ", STYLES.get(cell.rstrip()) if name == "status" else None)

@@ -69,9 +69,8 @@ def parity(
     if not isinstance(metric_tolerance, Mapping):
         metric_tolerance = dict.fromkeys(() if metric_tolerance is None else names, metric_tolerance or 0)
     if unknown := [name for name in metric_tolerance if name not in names]:
-        raise SweepError(
-            f"`metric_tolerance` names '{unknown[0]}', which is not compared. {suggest(unknown[0], names)}"
-        )
+        hint = suggest(unknown[0], names)
+        raise SweepError(f"`metric_tolerance` names '{unknown[0]}', which is not compared. {hint}")
     for value in (tolerance, *metric_tolerance.values()):
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
             raise SweepError(f"a tolerance is {value!r}. It must be a finite number, 0 or more.")

@@ -18,12 +18,10 @@ Checkpoint = str | os.PathLike[str] | Mapping[str, Any] | torch.nn.Module
 def load_tensors(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
     """Return every tensor or array of a file, module or nested mapping, under names joined with dots."""
     found: dict[str, torch.Tensor] = {}
+    name = "the checkpoint"
     if isinstance(checkpoint, str | os.PathLike):
-        _collect(_read(Path(checkpoint)), "", found)
-        name = str(checkpoint)
-    else:
-        _collect(checkpoint, "", found)
-        name = "the checkpoint"
+        name, checkpoint = str(checkpoint), _read(Path(checkpoint))
+    _collect(checkpoint, "", found)
     if not found:
         raise SweepError(f"{name} holds no tensors, so there is nothing to compare. Save a `state_dict()`.")
     return found

@@ -62,9 +62,8 @@ def _tuning(samples: Samples, has_bounds: bool) -> list[str]:
         of_many = "" if data.budget else f", of {most}{tried:,} tried"
         allowed = f"{of_many}; the intervals allow for that choice" * (tried > 1 and has_bounds)
         said.append(f"{data.choice_sentence[:-1]}{allowed}.")
-        said += ["Another search may find others, so this is no verdict on the methods."] * (
-            not data.is_about_methods
-        )
+        if not data.is_about_methods:
+            said.append("Another search may find others, so this is no verdict on the methods.")
     if data.is_of_searches and len(samples.shown.columns) > len(samples.points.columns):
         said.append("Tuned values are given as the range of the searches' winners, or the commonest.")
     if data.grid.intent.until_clear and has_bounds:

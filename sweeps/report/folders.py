@@ -61,9 +61,8 @@ class Folders:
 
     @functools.cached_property
     def stages(self) -> pd.DataFrame:
-        return to_frame(
-            join(self._own([s.stages for s in self.snapshots.values()]), list(self.snapshots), "")
-        )
+        tables = self._own([snapshot.stages for snapshot in self.snapshots.values()])
+        return to_frame(join(tables, list(self.snapshots), ""))
 
     @functools.cached_property
     def metrics(self) -> pd.DataFrame:

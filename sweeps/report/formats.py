@@ -116,26 +116,17 @@ def comparison_table(table: Table, most: int | None = None) -> TextTable:
         size = estimate_and_bounds({**row, "scale": scale})[0], other + interval_text(row)
         samples = f"{row['samples']}{' paired' if row['paired'] and row['samples'] > 1 else ''}"
         wider = [f"{interval_text(row, True)} {row['tasks_verdict']}".strip()] if has_tasks else []
-        cells.append(
-            [number(row["mean"]), number(row["baseline_mean"]), *size, row["verdict"], samples, *wider]
-        )
+        means = number(row["mean"]), number(row["baseline_mean"])
+        cells.append([*means, *size, row["verdict"], samples, *wider])
     tested = int(table.rows["difference_low"].notna().sum())
     method = f"The {tested:,} intervals hold together, at 95%." if tested > 1 else "The interval is at 95%."
     if has_tasks:
-        method += (
-            f" The verdict is on these {counted(int(table.rows['tasks'].max()), 'task')}, equally weighted."
-        )
+        tasks = counted(int(table.rows["tasks"].max()), "task")
+        method += f" The verdict is on these {tasks}, equally weighted."
     if (table.rows["about"] == "configurations").any():
         method += " It is about these configurations, not the methods: another search may find others."
-    titles = [
-        "mean",
-        "baseline",
-        scale,
-        "interval",
-        "verdict",
-        "samples",
-        *["on tasks like these"] * has_tasks,
-    ]
+    titles = ["mean", "baseline", scale, "interval", "verdict", "samples"]
+    titles += ["on tasks like these"] * has_tasks
     return _text_table(table, titles, cells, method if tested else _NO_INTERVAL)
 
 

@@ -102,9 +102,8 @@ def _mean(samples: Samples) -> Headline:
 
 def _against_baseline(samples: Samples, groups: Ints, bases: Ints, judged: Judgement) -> Headline:
     label, columns = samples.metric.label, judged.columns
-    rows = [
-        {name: column[row] for name, column in columns.items()} for row in range(len(groups))[:MOST_NAMED]
-    ]
+    named = range(min(len(groups), MOST_NAMED))
+    rows = [{name: column[row] for name, column in columns.items()} for row in named]
     is_clear, over = bool((columns["verdict"] != "unclear").any()), _over(samples, columns["samples"])
     if len(groups) == 1:
         names = [_point(samples, groups[0]), _point(samples, bases[0])]
@@ -187,11 +186,8 @@ def _range(samples: Samples, ranking: Ranking) -> Headline:
     ends = [f"{number(means[group])} ({_point(samples, group, inert)})" for group in (low, high)]
     if len(order) == 1:
         return Headline(f"{label} is {ends[0]}{_unranked(ranking)}")
-    said = (
-        f"is {number(means[low])} at all {len(order):,} points"
-        if is_alike
-        else f"ranges from {' to '.join(ends)}"
-    )
+    alike = f"is {number(means[low])} at all {len(order):,} points"
+    said = alike if is_alike else f"ranges from {' to '.join(ends)}"
     said += f", and does not depend on {_listed(inert, 'or')}" if inert else ""
     if samples.metric.is_exact:
         return Headline(f"{label} {said}{_unranked(ranking)}")
@@ -235,9 +231,8 @@ def _point(samples: Samples, group: int, without: Sequence[str] = ()) -> str:
     """Name a group: a method by its arm, and a configuration by all its values."""
     is_method = samples.data.is_of_searches or (samples.data.budget and samples.data.is_about_methods)
     points = (samples.points if is_method else samples.shown).drop(columns=list(without))
-    return describe(
-        row_of(points[[c for c in points if points[c].nunique(dropna=False) > 1] or [*points]], group)
-    )
+    varying = [column for column in points if points[column].nunique(dropna=False) > 1]
+    return describe(row_of(points[varying or [*points]], group))
 
 
 def _over(samples: Samples, counts: Sequence[int] | Ints) -> str:

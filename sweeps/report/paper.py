@@ -134,9 +134,8 @@ def _rivals(data: Data, down: list[str], across: list[str], bold: str | None) ->
 def _ragged(samples: Samples, family: list[str]) -> str:
     """Return a sentence, if cells that stand to be compared are averages over different values of the other axes."""
     cell, pooled = list(samples.points.columns), samples.design.pooled
-    points = distinct(
-        samples.data.runs[~np.isnan(samples.metric.values) | samples.metric.failed], [*cell, *pooled]
-    )
+    ended = ~np.isnan(samples.metric.values) | samples.metric.failed
+    points = distinct(samples.data.runs[ended], [*cell, *pooled])
     own, together = group_ids(points, cell), group_ids(points, family)
     known = np.bincount(together[first_rows(group_ids(points, [*family, *pooled]))])
     if (np.bincount(own)[own] < known[together]).any():

@@ -262,11 +262,9 @@ class Results:
         }
         lines = [f"<b>{html.escape(line)}</b>" for line in self._outcomes()]
         for title, items in facts.items():
-            lines.append(
-                f"{title}: {html.escape(', '.join(items[:40]) or 'none')}{and_more(len(items) - 40)}"
-            )
-        table = self.runs.drop(columns=["run_id", "reference_run_id"]).to_html(
-            max_rows=10, max_cols=16, border=0
-        )
+            listed = html.escape(", ".join(items[:40]) or "none")
+            lines.append(f"{title}: {listed}{and_more(len(items) - 40)}")
+        runs = self.runs.drop(columns=["run_id", "reference_run_id"])
+        table = runs.to_html(max_rows=10, max_cols=16, border=0)
         # The classes keep MathJax from reading a value between dollar signs as a formula.
         return f'<div class="tex2jax_ignore mathjax_ignore"><p>{"<br>".join(lines)}</p>{table}</div>'

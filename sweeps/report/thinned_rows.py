@@ -1,6 +1,6 @@
 """What the runs logged, thinned so that any number of rows fits in a picture."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import reduce
@@ -44,11 +44,8 @@ class ThinnedCurve:
     @property
     def label(self) -> str:
         """Return the label of a declared metric which is made from this key, else its name."""
-        made = (
-            d
-            for d in self.data.grid.intent.declared.values()
-            if (d["stage"], d["key"]) == (self.stage, self.key)
-        )
+        metrics = self.data.grid.intent.declared.values()
+        made = (metric for metric in metrics if (metric["stage"], metric["key"]) == (self.stage, self.key))
         return next((declared["label"] for declared in made if declared["label"]), f"{self.stage}.{self.key}")
 
     @property
@@ -57,9 +54,8 @@ class ThinnedCurve:
         runs, column = self.data.runs, f"{self.stage}.{self.key}"
         # pandas reads a logged NaN as no value, so the last value is taken from the table of runs.
         finite = np.isfinite(numbers(runs[column])) if column in runs else np.ones(len(runs), dtype=bool)
-        return np.asarray(
-            runs["status"].isin(FAILURES).to_numpy() | (self.data.counted[self.stage] & ~finite)
-        )
+        failed = runs["status"].isin(FAILURES).to_numpy()
+        return np.asarray(failed | (self.data.counted[self.stage] & ~finite))
 
 
 @dataclass(frozen=True)
@@ -101,12 +97,8 @@ class Logged:
         return ThinnedCurve(self.data, rows, str(stage), key, x, self.out_of, self.thinned)
 
 
-def _ours(columns: Collection[str]) -> set[str]:
-    return {*_BUILT_IN, TIME if TIME in columns else "time"}
-
-
 def _keys_in(columns: list[str]) -> list[str]:
-    ours = _ours(columns)
+    ours = {*_BUILT_IN, TIME if TIME in columns else "time"}
     return [column for column in columns if column not in ours]
 
 
@@ -123,13 +115,8 @@ def read_logged(
     """Read rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
     keys = logged_keys(snapshots)
     wanted = keys if len(keys) <= MOST_KEYS else order(keys)[:MOST_KEYS]
-    columns = {
-        *_BUILT_IN,
-        "time",
-        TIME,
-        *wanted,
-        *[key for key in keys if metric_names.is_counter(key)][:MOST_KEYS],
-    }
+    counters = [key for key in keys if metric_names.is_counter(key)]
+    columns = {*_BUILT_IN, "time", TIME, *wanted, *counters[:MOST_KEYS]}
     started = np.flatnonzero(data.runs["status"] != Status.PENDING)
     if every_run and len(data.runs) > MOST_AVERAGED_RUNS:
         raise SweepError(
@@ -151,21 +138,17 @@ def read_logged(
             pieces.append(_thin(own))
             thinned |= len(pieces[-1]) < len(own)
         tables.append(pa.concat_tables(pieces))
-    rows = to_frame(join(tables, list(snapshots), "metrics."))
-    rows = rows.rename(columns={"row": "metrics.row"}).merge(
-        data.runs[ids].assign(row=range(len(data.runs))), on=ids
-    )
+    rows = to_frame(join(tables, list(snapshots), "metrics.")).rename(columns={"row": "metrics.row"})
+    rows = rows.merge(data.runs[ids].assign(row=range(len(data.runs))), on=ids)
     return Logged(data, _numbered_through(rows), len(started), thinned)
 
 
 def _numbered_through(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the rows with an `index` that goes on where a stage was resumed."""
-    sizes = rows.groupby(["row", "stage", "attempt"], observed=True)["index"].max() + 1
+    attempt = ["row", "stage", "attempt"]
+    sizes = rows.groupby(attempt, observed=True)["index"].max() + 1
     before = (sizes.groupby(level=[0, 1], observed=True).cumsum() - sizes).rename("before")
-    return rows.assign(
-        index=rows["index"]
-        + rows[["row", "stage", "attempt"]].join(before, on=["row", "stage", "attempt"])["before"]
-    )
+    return rows.assign(index=rows["index"] + rows[attempt].join(before, on=attempt)["before"])
 
 
 def _thin(batch: pa.Table) -> pa.Table:
@@ -197,10 +180,7 @@ def counter(rows: pd.DataFrame, key: str) -> str:
     for column in (column for column in rows.columns if column != key and metric_names.is_counter(column)):
         rises = (steps := pd.Series(numbers(rows[column]))).groupby(run).diff()
         is_last = ~pd.Series(run).duplicated(keep="last")
-        if (
-            steps.notna().all()
-            and not (rises[~is_last] < 0).any()
-            and (rises <= 0).sum() <= (rises > 0).sum()
-        ):
+        goes_back = (rises[~is_last] < 0).any()
+        if steps.notna().all() and not goes_back and (rises <= 0).sum() <= (rises > 0).sum():
             faults[column] = (rises <= 0).sum()
     return min(faults, key=faults.__getitem__, default="index")

@@ -65,9 +65,8 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
         findings.append(_drift(samples))
     if metric.kind in ("other", "quality") and samples.data.grid.seeded:
         several = samples.count(~np.isnan(metric.values)) > 1
-        findings.append(
-            flag("one_seed", samples.design.by_repeat & several, lambda _: "all repeats share one seed")
-        )
+        one_seed = samples.design.by_repeat & several
+        findings.append(flag("one_seed", one_seed, lambda _: "all repeats share one seed"))
     return findings
 
 
@@ -121,13 +120,9 @@ def _replaced(samples: Samples) -> Finding:
 def peeks(samples: Samples) -> bool:
     """Tell whether the metric is each run's best value on the test set, which makes that set choose the checkpoint."""
     declared = samples.data.grid.intent.declared.get(samples.metric.column)
-    is_test = declared is not None and "test" in words(declared["key"]) and samples.metric.kind == "quality"
-    return bool(
-        is_test
-        and declared
-        and declared["take"] in ("min", "max")
-        and declared["goal"] in (None, declared["take"])
-    )
+    if declared is None or "test" not in words(declared["key"]) or samples.metric.kind != "quality":
+        return False
+    return declared["take"] in ("min", "max") and declared["goal"] in (None, declared["take"])
 
 
 def two_peaked(samples: Samples) -> Mask:
@@ -253,9 +248,8 @@ def _drift(samples: Samples) -> Finding:
     x, y = (v - means(v, point, points).center[point] for v in (rounds, logs))
     slope = x @ y / (x @ x)
     error = np.sqrt(((y - slope * x) ** 2).sum() / freedom / (x @ x))
-    low, high = interval(
-        Estimate(np.array([slope]), np.array([error]), np.array([freedom + 1])), alpha=DRIFT_ALPHA
-    )
+    estimate = Estimate(np.array([slope]), np.array([error]), np.array([freedom + 1]))
+    low, high = interval(estimate, alpha=DRIFT_ALPHA)
     change = np.expm1(slope * np.ptp(rounds))
     drifts = low[0] * high[0] > 0 and abs(change) >= DRIFT_SHARE
     note = f"values drift {change:+.0%} from the first round to the last"

@@ -82,9 +82,8 @@ def unpaired(values: Estimate, baselines: Estimate) -> Estimate:
     """
     samples = np.minimum(values.samples, baselines.samples)
     margins = tuple(map(unpaired, values.margins, baselines.margins))
-    return Estimate(
-        values.center - baselines.center, np.hypot(values.error, baselines.error), samples, margins
-    )
+    error = np.hypot(values.error, baselines.error)
+    return Estimate(values.center - baselines.center, error, samples, margins)
 
 
 def choose(condition: Mask, chosen: Estimate, other: Estimate) -> Estimate:

@@ -105,9 +105,8 @@ def render(folders: Folders, names: Sequence[str]) -> str:
 def _cards(results: list[MetricSection], in_order: bool) -> list[MetricSection]:
     """Return the metrics that have a headline. Unless the user gave their order, those with a clear difference lead."""
     cards = [result for result in results if result.headline]
-    return (
-        cards if in_order else sorted(cards, key=lambda card: not (card.headline and card.headline.is_clear))
-    )
+    clear_first = sorted(cards, key=lambda card: not (card.headline and card.headline.is_clear))
+    return cards if in_order else clear_first
 
 
 def _doubts(data: Data, results: list[MetricSection]) -> list[str]:

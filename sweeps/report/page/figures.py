@@ -81,9 +81,8 @@ def _varied(keys: list[str]) -> list[str]:
     sorts: dict[object, list[str]] = {}
     for key in keys:
         if not metric_names.is_counter(key):
-            sorts.setdefault(
-                (metric_names.kind_of(key), metric_names.better(key), metric_names.is_held_out(key)), []
-            ).append(key)
+            sort = metric_names.kind_of(key), metric_names.better(key), metric_names.is_held_out(key)
+            sorts.setdefault(sort, []).append(key)
     return [key for turn in zip_longest(*sorts.values()) for key in turn if key is not None]
 
 

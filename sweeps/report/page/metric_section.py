@@ -44,9 +44,8 @@ def metric_section(
         if not (winners := attempt("The winners", partial(for_headline, data, metric, select))):
             return section
         data, metric = winners
-    section.warnings = (
-        attempt(f"The summary of {name}", lambda: summary.summarize(data, metric, None).warnings()) or {}
-    )
+    warnings = attempt(f"The summary of {name}", lambda: summary.summarize(data, metric, None).warnings())
+    section.warnings = warnings or {}
     attempt(f"The comparison of {name}", lambda: _add_comparison(section, data, metric))
     section.headline = attempt(f"The headline of {name}", lambda: headline(data, metric))
     for draw in suitable_plots(data, metric):

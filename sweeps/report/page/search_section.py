@@ -46,23 +46,13 @@ def search_section(
     from sweeps.report.plots.search_plots import parameters, progress
 
     trials, confirmations = trials_of(data, metric), _confirmations(data, metric)
-    header = [
-        "arm",
-        "winners" if data.has_searches else "winner",
-        "in the search",
-        "confirmed",
-        "trials",
-        "stopped",
-        "failed",
-    ]
+    winner = "winners" if data.has_searches else "winner"
+    header = ["arm", winner, "in the search", "confirmed", "trials", "stopped", "failed"]
     rows = [header, *(_row(trials, arm, confirmations) for arm in range(len(trials.arms))[:MOST_ARMS])]
     doubts, search = [], data.grid.intent.search
     if any(trials.arms[arm] not in confirmations for arm in trials.arm[trials.winners]):
-        advice = (
-            "Not every winner's confirmation runs have ended."
-            if search and search.confirms
-            else ADVICE["flattered"]
-        )
+        unfinished = "Not every winner's confirmation runs have ended."
+        advice = unfinished if search and search.confirms else ADVICE["flattered"]
         doubts.append(f"{trials.metric.column}: the best trial's value is flattered by selection. {advice}")
     pictures = [
         attempt("A plot of the search", partial(embed, partial(draw, trials)))
@@ -102,9 +92,5 @@ def _row(trials: Trials, arm: int, confirmations: dict[str, str]) -> list[str]:
         values = {key: agreement(trials.points[key].iloc[rows]) for key in trials.space}
         winner = [describe(values), agreement(pd.Series(trials.reached[rows]), number)]
     counts = (own & ~found.waiting, own & found.stopped & ~found.spoiled, own & found.spoiled)
-    return [
-        trials.arms[arm],
-        *winner,
-        confirmations.get(trials.arms[arm], ""),
-        *(f"{c.sum():,}" for c in counts),
-    ]
+    name = trials.arms[arm]
+    return [name, *winner, confirmations.get(name, ""), *(f"{mask.sum():,}" for mask in counts)]

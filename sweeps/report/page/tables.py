@@ -53,11 +53,8 @@ def _cells(column: pa.ChunkedArray) -> dict[str, Any]:
     if pa.types.is_integer(column.type) and max(map(abs, filter(None, values)), default=0) <= 2**53:
         return {"numbers": values}
     codes, levels = pd.factorize(np.array(values, dtype=object))
-    texts = [word(level) for level in levels]
-    return {
-        "texts": [t if len(t) <= LONGEST_CELL else t[:LONGEST_CELL] + "…" for t in texts],
-        "codes": codes.tolist(),
-    }
+    texts = [t if len(t) <= LONGEST_CELL else t[:LONGEST_CELL] + "…" for t in map(word, levels)]
+    return {"texts": texts, "codes": codes.tolist()}
 
 
 def only_run(table: pa.Table, data: Data) -> list[tuple[str, str]]:

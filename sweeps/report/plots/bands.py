@@ -33,9 +33,8 @@ class Band:
 def band_of(lines: dict[int, Line], samples: Samples, chances: float = 1) -> Band:
     """Return the mean of these runs' lines where all have values: one over fewer would speak only for survivors."""
     steps = np.unique(np.concatenate([x for x, _ in lines.values()]))
-    steps = steps[
-        (steps >= max(x[0] for x, _ in lines.values())) & (steps <= min(x[-1] for x, _ in lines.values()))
-    ]
+    start, end = max(x[0] for x, _ in lines.values()), min(x[-1] for x, _ in lines.values())
+    steps = steps[(steps >= start) & (steps <= end)]
     interpolated = not all(np.isin(steps, x).all() for x, _ in lines.values())
     if len(steps) > 2 * MOST_ROWS:
         steps = steps[np.linspace(0, len(steps) - 1, 2 * MOST_ROWS).astype(int)]
@@ -56,20 +55,12 @@ def bands(curve: ThinnedCurve, by: Names | None, ax: Axes | None = None) -> Figu
     group, over = samples.run_group, averaged_over(samples)
     going = data.runs["status"].isin([Status.RUNNING, Status.STOPPED]).to_numpy()
     counts = (going | data.counted[curve.stage]) & ~curve.broken & ~np.isnan(ends)
-    members = {
-        index: np.flatnonzero(counts & (group == index)).tolist()
-        for index in np.unique(group[counts]).tolist()
-    }
-    found = {
-        index: band_of({run: lines[run] for run in runs}, samples, samples.chances[index])
-        for index, runs in members.items()
-    }
-    tails = [
-        (index, tail)
-        for index, runs in members.items()
-        for run in runs
-        for tail in _tails(lines[run], found[index])
-    ]
+    members, found = {}, {}
+    tails: list[tuple[int, Line]] = []
+    for index in np.unique(group[counts]).tolist():
+        members[index] = {run: lines[run] for run in np.flatnonzero(counts & (group == index)).tolist()}
+        found[index] = band_of(members[index], samples, samples.chances[index])
+        tails += [(index, tail) for line in members[index].values() for tail in _tails(line, found[index])]
     values = np.concatenate([np.empty(0), *(band.mean for band in found.values())])
     has_band = any(np.isfinite(band.low).any() for band in found.values())
     stopped = int((counts & data.runs["status"].isin([Status.STOPPED]).to_numpy()).sum())
@@ -93,9 +84,8 @@ def bands(curve: ThinnedCurve, by: Names | None, ax: Axes | None = None) -> Figu
         style: dict[str, Any] = {"color": colour(index), "linestyle": dashes(index)}
         handles += panel.plot(band.steps, band.mean, lw=1.8, marker="o" * (len(band.steps) == 1), **style)
         if np.isfinite(band.low).any():
-            panel.fill_between(
-                band.steps, *_edges(band, spans_decades(values)), color=colour(index), alpha=0.2, lw=0
-            )
+            low, high = _edges(band, spans_decades(values))
+            panel.fill_between(band.steps, low, high, color=colour(index), alpha=0.2, lw=0)
         had, of = len(members[index]), int((group == index).sum())
         point = describe(row_of(points, index))
         titles.append(point + f" ({had} of {of} runs)" * (had < of))

@@ -34,10 +34,8 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None, ax: Axes 
     cells[row, column] = mean
     short = samples.count(np.isnan(samples.metric.values)) > 0
     written = len(row_names) <= 24 and len(column_names) <= 12
-    caption = [
-        *caption_of(samples, intervals=False),
-        "A star marks a cell that lacks runs." * bool(short.any() and written),
-    ]
+    caption = caption_of(samples, intervals=False)
+    caption.append("A star marks a cell that lacks runs." * bool(short.any() and written))
     height = min(1.7 + 0.32 * len(row_names), 7)
     figure, (panel,) = new_plot(samples.metric.label, caption, height, doubts=doubts_of(samples), ax=ax)
     norm = LogNorm() if spans_decades(mean) else Normalize()
@@ -63,9 +61,8 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None, ax: Axes 
 
 def _sides(data: Data, x: Names | None, y: Names | None) -> tuple[list[str], list[str]]:
     """Return the columns that go across and down: by default all axes, or the two longest if all are too many."""
-    across, down = (
-        [] if side is None else data.grid.resolve(side, name) for side, name in ((x, "x"), (y, "y"))
-    )
+    across = [] if x is None else data.grid.resolve(x, "x")
+    down = [] if y is None else data.grid.resolve(y, "y")
     rest = [key for key in drawn_axes(data) if key not in across + down]
     if not across and not down and len(rest) > 1:
         cut = min(range(1, len(rest)), key=lambda n: max(data.count(rest[:n]) / 2, data.count(rest[n:])))
@@ -82,10 +79,8 @@ def _sides(data: Data, x: Names | None, y: Names | None) -> tuple[list[str], lis
 def _ranks(points: pd.DataFrame, columns: list[str]) -> tuple[Ints, list[str]]:
     """Return each point's place along one side, numbers in order and labels as listed; and the places' names."""
     places = distinct(points, columns)
-    order = np.lexsort(
-        [numbers(places[c]) if is_number(places[c]) else group_ids(places, [c]) for c in columns[::-1]]
-    )
-    names = [
-        ", ".join(map(word, values)) for values in zip(*(places[c].iloc[order] for c in columns), strict=True)
-    ]
+    ranks = [numbers(places[c]) if is_number(places[c]) else group_ids(places, [c]) for c in columns]
+    order = np.lexsort(ranks[::-1])
+    ordered = zip(*(places[column].iloc[order] for column in columns), strict=True)
+    names = [", ".join(map(word, values)) for values in ordered]
     return np.argsort(order)[group_ids(points, columns)], names

@@ -84,9 +84,8 @@ def _draw_rungs(panel: Axes, samples: Samples, place: Floats, family: Ints) -> N
     else:
         panel.plot(mean, place, "o", color=colour(0))
     if len(values) > len(samples):
-        panel.plot(
-            values, place[samples.run_group] + 0.2, ".", color=MUTED, alpha=0.5, mew=0, rasterized=dense
-        )
+        below = place[samples.run_group] + 0.2
+        panel.plot(values, below, ".", color=MUTED, alpha=0.5, mew=0, rasterized=dense)
     panel.hlines(place, low, high, "black", lw=1.2)
     panel.set_ylim(place.max() + 0.6, -0.6)
     panel.xaxis.set_major_formatter(FuncFormatter(tick))

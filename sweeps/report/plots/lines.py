@@ -102,23 +102,18 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
         rows = rows[np.argsort(position[rows])]
         own = dots[line[samples.run_group[dots]] == index]
         at, values = position[samples.run_group[own]], samples.metric.values[own]
-        panel.plot(
-            at, values, ".", color=colour(index), alpha=0.1 if dense else 0.35, mew=0, ms=7, rasterized=dense
-        )
+        alpha = 0.1 if dense else 0.35
+        panel.plot(at, values, ".", color=colour(index), alpha=alpha, mew=0, ms=7, rasterized=dense)
         if 0 < len(barred := rows[~np.isnan(low[rows])]) <= MOST_DOTS:
             panel.vlines(
                 position[barred], low[barred], high[barred], colour(index), rasterized=len(barred) > DENSE
             )
         # A line through thousands of noisy points is a slow way to draw a smear.
-        linked = joined and len(rows) <= DENSE
-        mark = "," if len(rows) > DENSE else "" if linked and len(rows) > 60 else marker(index)
-        style: dict[str, Any] = {
-            "marker": mark,
-            "linestyle": dashes(index) if linked else "",
-            "ms": 5,
-            "rasterized": len(rows) > DENSE,
-        }
-        handles += panel.plot(position[rows], mean[rows], color=colour(index), **style)
+        crowded = len(rows) > DENSE
+        linked = joined and not crowded
+        mark = "," if crowded else "" if linked and len(rows) > 60 else marker(index)
+        style: dict[str, Any] = {"marker": mark, "linestyle": dashes(index) if linked else "", "ms": 5}
+        handles += panel.plot(position[rows], mean[rows], color=colour(index), rasterized=crowded, **style)
     if len(empty := np.unique(position[np.isnan(mean)])):
         plot_on_floor(panel, empty, marker="x", ls="", color=FAILED, rasterized=len(empty) > DENSE)
     panel.set_xlabel(label(x, 30))
@@ -146,9 +141,8 @@ def place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
         panel.set_xscale("log")
         panel.xaxis.set_major_formatter(FuncFormatter(tick))
         panel.xaxis.set_minor_formatter(NullFormatter())
-    if len(values) <= MOST_TICKS * panel.get_position().width * 1.3 + 2 and (
-        "from" not in span or "step" in span
-    ):
+    is_discrete = "from" not in span or "step" in span
+    if is_discrete and len(values) <= MOST_TICKS * panel.get_position().width * 1.3 + 2:
         panel.set_xticks(values, [f"{value:g}" for value in values])
         panel.xaxis.set_minor_locator(NullLocator())
     panel.margins(x=0.15 if len(values) == 2 else 0.05)

@@ -43,9 +43,8 @@ def progress(trials: Trials) -> Figure:
         best = sign * np.fmin.accumulate(np.where(trials.standing.whole, trials.standing.scores, np.nan)[own])
         gains = np.flatnonzero(np.isfinite(best) & (np.diff(best, prepend=np.nan) != 0))
         shown.append(best)
-        for panel, spent in zip(
-            panels, (np.arange(1, len(own) + 1), trials.seconds[own].cumsum()), strict=True
-        ):
+        budgets = np.arange(1, len(own) + 1), trials.seconds[own].cumsum()
+        for panel, spent in zip(panels, budgets, strict=True):
             (line,) = panel.plot(spent, best, drawstyle="steps-post", color=colour(arm), ls=dashes(arm))
             line.set(marker=marker(arm), markersize=4, markevery=gains.tolist())
         handles[arm] = line

@@ -81,9 +81,8 @@ def timeline(stages: pd.DataFrame, ax: Axes | None = None) -> Figure:
         f"{len(origins)} launches are laid end to end." * (len(origins) > 1),
         f"Not drawn: {counted(unknown, 'attempt')} of unknown length." * bool(unknown),
     ]
-    figure, (panel,) = new_plot(
-        "Attempts by node, GPU and core", caption, min(1.5 + 0.26 * len(busy), 9), ax=ax
-    )
+    height = min(1.5 + 0.26 * len(busy), 9)
+    figure, (panel,) = new_plot("Attempts by node, GPU and core", caption, height, ax=ax)
     unit, per = ("hours", 3600) if total > 10_800 else ("minutes", 60) if total > 300 else ("seconds", 1)
     rows = rows.assign(lane=group_ids(rows, LANE), start=rows["start"] / per, end=rows["end"] / per)
     fine = rows["status"].isin([Status.OK, Status.RUNNING, Status.STOPPED])
@@ -92,9 +91,8 @@ def timeline(stages: pd.DataFrame, ax: Axes | None = None) -> Figure:
 
     extent = (0, total / per, len(busy) - 0.5, -0.5)
     if len(rows) <= MOST_BARS:
-        _draw_bars(
-            panel, pd.DataFrame({"lane": range(len(busy)), "start": 0, "end": extent[1]}), RULE, extent[1]
-        )
+        idle = pd.DataFrame({"lane": range(len(busy)), "start": 0, "end": extent[1]})
+        _draw_bars(panel, idle, RULE, extent[1])
         for stage, shade in shades.items():
             _draw_bars(panel, rows[fine & (rows["stage"] == stage)], shade, extent[1])
     else:

@@ -39,9 +39,8 @@ def stage_statuses(
             found = _by_run(rows, {"ok": "all", "failed": "any"}, runs, shared, grid, stage)
             found = runs.loc[unfinished, ids].merge(found, "left", on=ids)
             ended = [found[outcome].isin([True]) for outcome in ("ok", "failed")]
-            table[unfinished, index] = np.select(
-                ended, [Status.OK.value, Status.FAILED.value], Status.PENDING.value
-            )
+            outcomes = [Status.OK.value, Status.FAILED.value]
+            table[unfinished, index] = np.select(ended, outcomes, Status.PENDING.value)
         # A run's status is that of its first stage that is not ok.
         table[np.arange(len(runs)), (table != Status.OK.value).argmax(axis=1)] = status
     return pd.DataFrame(table, columns=list(grid.stages))

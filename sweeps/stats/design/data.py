@@ -77,9 +77,8 @@ class Data:
 
     def subset(self, chosen: Mask | Ints) -> "Data":
         runs = self.runs.iloc[chosen].reset_index(drop=True)
-        budgets, choices = (
-            None if each is None else each.iloc[chosen] for each in (self.budgets, self.choices)
-        )
+        budgets = None if self.budgets is None else self.budgets.iloc[chosen]
+        choices = None if self.choices is None else self.choices.iloc[chosen]
         return replace(self, runs=runs, statuses=self.statuses.iloc[chosen], budgets=budgets, choices=choices)
 
     def has_status(self, *statuses: Status) -> Mask:
@@ -180,11 +179,8 @@ class Data:
         if len(found) > 1:
             raise SweepError(f"{argument}: several stages have '{name}'. Name one: {', '.join(found)}.")
         if not found:
-            hint = (
-                suggest(name, known if "." in name else dict.fromkeys(self.split(c)[1] for c in known))
-                if self.has_results
-                else "No run has finished ok."
-            )
+            names = known if "." in name else dict.fromkeys(self.split(c)[1] for c in known)
+            hint = suggest(name, names) if self.has_results else "No run has finished ok."
             raise SweepError(f"{argument}: no run has a metric '{name}'. {hint}")
         column = self.runs[found[0]]
         values = numbers(column)
@@ -199,10 +195,8 @@ class Data:
         stage, (name, label, goal) = self.split(column)[0], self._meaning(column)
         declared, counts = self.grid.intent.declared.get(column), self.counted[stage]
         failed = (counts & ~np.isfinite(values)) | self.has_status(Status.FAILED, Status.TIMEOUT)
-        values, if_failed = (
-            np.where(counts & ~failed, values, np.nan),
-            declared.get("if_failed") if declared else None,
-        )
+        values = np.where(counts & ~failed, values, np.nan)
+        if_failed = declared.get("if_failed") if declared else None
         if if_failed is not None:
             failed |= self.diverged(column) & counts
             values[failed], binary = if_failed, binary and if_failed in (0, 1)

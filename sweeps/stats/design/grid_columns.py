@@ -100,9 +100,8 @@ class GridColumns:
         """Return the columns of parameters, or of whole axes such as a `zip`."""
         axes = {axis.name: axis.keys for axis in self.axes if axis.name not in self.columns}
         names = [names] if isinstance(names, str) else names
-        return list(
-            dict.fromkeys(c for name in names for c in axes.get(name) or [self.column(name, argument)])
-        )
+        columns = (column for name in names for column in axes.get(name) or [self.column(name, argument)])
+        return list(dict.fromkeys(columns))
 
     def moving_with(self, columns: Iterable[str]) -> list[str]:
         """Return the keys that change when these columns do: a `zip` moves as one, and a label with what it sets."""
@@ -128,16 +127,12 @@ def read_grid(headers: Sequence[Mapping[str, Any]], runs: pd.DataFrame) -> GridC
         for axis in grid["axes"]:
             taken = {key for earlier in axes for key in earlier.keys}
             if keys := tuple(own[key] for key in axis["keys"] if key in own and own[key] not in taken):
-                axes.append(
-                    AxisColumns(
-                        axis["name"], axis["kind"], keys, tuple(own[s] for s in axis["sets"] if s in own)
-                    )
-                )
+                sets = tuple(own[name] for name in axis["sets"] if name in own)
+                axes.append(AxisColumns(axis["name"], axis["kind"], keys, sets))
         for name, stage in header["spec"]["stages"].items():
             if isinstance(per := stage.get("per"), list | str):
-                shared[name] = tuple(
-                    own[key] for key in ([per] if isinstance(per, str) else per) if key in own
-                )
+                seen = [per] if isinstance(per, str) else per
+                shared[name] = tuple(own[key] for key in seen if key in own)
     references = [header["grid"]["reference"] for header in headers]
     intent = read_intent([header["grid"] for header in headers], columns)
     in_rounds = bool(intent.until_clear and intent.until_clear["over"] == REPEATS)
@@ -193,9 +188,8 @@ def first_rows(ids: Ints) -> Ints:
 
 
 def distinct(frame: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-    return (
-        frame[list(dict.fromkeys(columns))].iloc[first_rows(group_ids(frame, columns))].reset_index(drop=True)
-    )
+    firsts = first_rows(group_ids(frame, columns))
+    return frame[list(dict.fromkeys(columns))].iloc[firsts].reset_index(drop=True)
 
 
 def is_number(column: "pd.Series") -> bool:

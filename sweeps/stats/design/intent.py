@@ -60,12 +60,10 @@ def read_intent(studies: Sequence[Study], columns: Mapping[str, str]) -> Intent:
 
 def _roles(study: Study) -> dict[str, str]:
     """Return the roles that do not follow from the names. A folder that recorded none shows them by its search."""
-    search, roles = study.get("search", SearchRecord()), {}
-    for name in (
-        *search.get("pooled", ()),
-        *([study["until_clear"]["over"]] if "until_clear" in study else ()),
-    ):
-        roles[name] = "seed"
+    search = study.get("search", SearchRecord())
+    roles = dict.fromkeys(search.get("pooled", ()), "seed")
+    if "until_clear" in study:
+        roles[study["until_clear"]["over"]] = "seed"
     roles |= dict.fromkeys([*search.get("arms", ()), *search.get("space", ())], "factor")
     return roles | study.get("roles", {})
 

@@ -34,12 +34,8 @@ def _by_name(data: Data) -> list[Metric]:
     """Choose up to one metric each of quality, time and memory, and the stages' own of other kinds; best first."""
     metrics = [data.metric(column) for column in data.metric_columns if _is_measured(data, column)]
     metrics = [m for m in metrics if not np.isnan(m.values).all()]
-    own = [
-        m
-        for m in metrics
-        if m.name != "wall_seconds"
-        and not (metric_names.is_counter(m.name) or metric_names.is_parity(m.name))
-    ]
+    own = [m for m in metrics if m.name != "wall_seconds"]
+    own = [m for m in own if not (metric_names.is_counter(m.name) or metric_names.is_parity(m.name))]
     moving = [m for m in own if not np.isclose(np.nanmin(m.values), np.nanmax(m.values), atol=0)]
     moving = [m for m in moving if m.kind != "memory" or _PEAK & set(words(m.name))] or moving
     walls = [m for m in metrics if m.name == "wall_seconds"]
@@ -61,10 +57,8 @@ def _by_name(data: Data) -> list[Metric]:
 
 def _is_measured(data: Data, column: str) -> bool:
     """Tell whether a column can be a main metric. A loss still can if one run gave "diverged" for it."""
-    values = data.runs[column]
-    return is_number(values) or (
-        metric_names.kind_of(data.split(column)[1]) != "other" and bool(text_among_numbers(values).any())
-    )
+    values, kind = data.runs[column], metric_names.kind_of(data.split(column)[1])
+    return is_number(values) or (kind != "other" and bool(text_among_numbers(values).any()))
 
 
 def _merit(data: Data, metric: Metric, runs: int) -> tuple[object, ...]:

@@ -105,12 +105,8 @@ def design_of(data: Data, metric: Metric, by: Sequence[str]) -> Design:
 
 def _keys(data: Data) -> list[str]:
     """Return the axes' columns. Joined sweeps count by the parameters in which they differ, or else as repeats."""
-    grid = data.grid
-    return [
-        key
-        for axis in grid.axes
-        for key in (axis.sets if axis.keys == (SWEEP,) and grid.joined else axis.keys)
-    ]
+    sweep = (SWEEP,) if data.grid.joined else None
+    return [key for axis in data.grid.axes for key in (axis.sets if axis.keys == sweep else axis.keys)]
 
 
 def _noise(data: Data, varying: list[str], of_searches: bool) -> tuple[Unit, list[tuple[Ints, bool]]]:

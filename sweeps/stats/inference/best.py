@@ -36,9 +36,8 @@ def best(data: Data, name: str, mode: str | None, by: Names = ()) -> tuple[Table
         )
     everything = summarize_samples(samples)
     table = _rows(everything, winners)
-    messages = table.warnings() | {
-        kind: text for kind, text in everything.warnings().items() if kind in _ANYWHERE
-    }
+    anywhere = {kind: text for kind, text in everything.warnings().items() if kind in _ANYWHERE}
+    messages = table.warnings() | anywhere
     usable = np.flatnonzero(~np.isnan(metric.values) & ~metric.failed)
     if data.is_of_searches:
         usable = usable[np.isin(usable, _runs_of_best_search(samples, goal_of(metric, mode)))]

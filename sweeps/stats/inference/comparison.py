@@ -47,9 +47,8 @@ def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
     """Return the baseline when none is named: the spec's `reference`, else the first point."""
     grid = data.grid
     pooled = [*pooled_axes(data, None, over), *grid.tasks]
-    reference = {
-        n: v for n, v in (grid.reference or {}).items() if grid.columns.get(n) not in (*pooled, *grid.tuned)
-    }
+    taken = (*pooled, *grid.tuned)
+    reference = {n: v for n, v in (grid.reference or {}).items() if grid.columns.get(n) not in taken}
     if data.varying(grid.moving_with(grid.column(name, "reference") for name in reference)):
         return reference
     first = row_of(data.runs[data.varying([key for key in grid.keys if key not in pooled])], 0)
@@ -125,20 +124,14 @@ def compare(
     shown = samples.shown
     tuned = shown[shown.columns.difference(samples.points.columns, sort=False)]
     conditions = run_conditions(samples)
+    is_tuned = found & (not tuned.empty)
+    is_signed = (used >= MIN_SAMPLES) & (columns["scale"] != metric.scale)
     findings = [
         flag("no_baseline", ~found, lambda _: "its baseline is not in the grid"),
-        flag(
-            "baseline",
-            found & (not tuned.empty),
-            lambda row: f"baseline at {describe(row_of(tuned, bases[row]))}",
-        ),
+        flag("baseline", is_tuned, lambda row: f"baseline at {describe(row_of(tuned, bases[row]))}"),
         too_few(np.where(found, used, MIN_SAMPLES), both_sides(samples.design.merged) > 0),
         flag("unmatched", unmatched > 0, lambda row: f"{counted(int(unmatched[row]), 'sample')} had no pair"),
-        flag(
-            "signed",
-            (used >= MIN_SAMPLES) & (columns["scale"] != metric.scale),
-            lambda _: "judged by the difference, not the ratio",
-        ),
+        flag("signed", is_signed, lambda _: "judged by the difference, not the ratio"),
         *_withheld(samples, judged, groups, bases),
         *(_on_either_side(finding, groups, bases) for finding in check(samples, conditions)),
         *_between_sides(samples, conditions, groups, bases),
@@ -151,15 +144,13 @@ def _withheld(samples: Samples, judged: Judgement, groups: Ints, bases: Ints) ->
     """Note why rows have no verdict, and where one rests on settings and not on noise."""
     trials, why = budgets(samples)[0], judged.withheld
     by_setting = (why == "") & (samples.design.unit == "setting") & (not samples.metric.is_cost)
+
+    def unequal(row: int) -> str:
+        return f"no verdict, as it had {trials[groups[row]]:g} trials against {trials[bases[row]]:g}"
+
     return [
         flag("failed", why == "failed", lambda _: "no verdict, as runs failed or diverged"),
-        flag(
-            "budgets",
-            why == "budgets",
-            lambda row: (
-                f"no verdict, as it had {trials[groups[row]]:g} trials against {trials[bases[row]]:g}"
-            ),
-        ),
+        flag("budgets", why == "budgets", unequal),
         no_spread(samples, why == "no_spread"),
         flag("disagree", why == "disagree", lambda _: "no verdict, as the ratio and the means disagree"),
         flag(

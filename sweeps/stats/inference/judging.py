@@ -37,20 +37,17 @@ def judge(
         raise SweepError(f"margin: expected a share between 0 and 1, such as 0.01 for 1%, not {margin!r}.")
     data, design, metric = samples.data, samples.design, samples.metric
     runs, side = _runs_by_side(samples, groups, bases)
-    gaps = verdicts.gaps_of(
-        design.average(runs, side, metric.values[runs]), len(groups), design.margins, metric
-    )
+    sides = design.average(runs, side, metric.values[runs])
+    gaps = verdicts.gaps_of(sides, len(groups), design.margins, metric)
     gaps = gaps._replace(flat=gaps.flat | samples.ignores_seed)
     if until := data.grid.intent.until_clear:
-        tests = tests or int(
-            (bases != NO_BASELINE).sum()
-        )  # so that no verdict changes as others gain an interval
+        # All rows count, so that no verdict changes as others gain an interval.
+        tests = tests or int((bases != NO_BASELINE).sum())
         margin = until["margin"] if margin is None and until["metric"] == metric.column else margin
     enough = gaps.difference.fewest >= MIN_SAMPLES
     # Luck can favour a side only as far as that side had chances.
-    comparisons = (tests or int((enough & ~gaps.flat).sum())) * np.max(
-        _sides(samples.chances, groups, bases), 0
-    )
+    chances = _sides(samples.chances, groups, bases).max(axis=0)
+    comparisons = (tests or int((enough & ~gaps.flat).sum())) * chances
     columns = verdicts.columns_of(gaps, metric, comparisons, margin)
     tasks = [key for key in design.pooled if key in data.grid.tasks]
     opposed = np.select([columns["verdict"] == "lower", columns["verdict"] == "higher"], [1, -1], 0)

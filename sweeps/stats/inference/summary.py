@@ -26,10 +26,8 @@ def estimate_with_bounds(samples: Samples) -> tuple[Estimate, Floats, Floats]:
 
 def lacks_spread(samples: Samples) -> Mask:
     """Return the groups whose samples say nothing of the noise: all are equal, or no seed made a difference."""
-    return (
-        samples.estimate.is_flat & (not (samples.metric.is_exact or samples.metric.binary))
-        | samples.ignores_seed
-    )
+    can_be_flat = not (samples.metric.is_exact or samples.metric.binary)
+    return (samples.estimate.is_flat & can_be_flat) | samples.ignores_seed
 
 
 def summarize_samples(samples: Samples) -> Table:
@@ -46,12 +44,11 @@ def summarize_samples(samples: Samples) -> Table:
         "ci_high": high,
         "samples": estimate.fewest,
     }
+    uncovered = (estimate.samples == 0) & (samples.count(~missing) > 0)
     findings = [
         too_few(estimate.fewest, samples.design.merged),
         no_spread(samples, lacks_spread(samples) & (estimate.fewest >= MIN_SAMPLES)),
-        flag(
-            "uncovered", (estimate.samples == 0) & (samples.count(~missing) > 0), lambda _: "no common seed"
-        ),
+        flag("uncovered", uncovered, lambda _: "no common seed"),
         _pooled(samples),
         *check(samples, run_conditions(samples)),
     ]

@@ -110,9 +110,8 @@ def tuned(
     columns = _tuned_columns(data, [] if tune is None else tune, named)
     is_repeated = data.has_searches and bool(is_confirmation(data).any() or data.varying(data.grid.arms))
     if search and (columns or named or is_repeated or data.varying(data.grid.arms)):
-        columns += [
-            key for key in data.grid.factors if key in search.columns and key not in (*named, *columns)
-        ]
+        searched = [key for key in data.grid.factors if key in search.columns]
+        columns += [key for key in searched if key not in (*named, *columns)]
         select = select or search.metric
     if not columns and not is_repeated:
         if select and not search:
@@ -127,14 +126,10 @@ def tuned(
     arm, own = (group_ids(samples.points, keys) for keys in (arms, searches))
     winners = found.leaders(own)  # an arm with no whole point still gets its row, with notes on what it lacks
     passed = found.spoiled & ~np.isin(np.arange(len(samples)), winners)
-    choices = pd.DataFrame(
-        {
-            "arm": np.arange(arm.max() + 1),
-            "tried": pd.Series(np.bincount(own)).groupby(arm[first_rows(own)]).max(),
-            "passed": np.bincount(arm, passed).astype(int),
-            "edge": _edges(data, samples.points, columns, arm, winners),
-        }
-    )
+    tried = pd.Series(np.bincount(own)).groupby(arm[first_rows(own)]).max()
+    choices = pd.DataFrame({"arm": np.arange(arm.max() + 1), "tried": tried})
+    choices["passed"] = np.bincount(arm, passed).astype(int)
+    choices["edge"] = _edges(data, samples.points, columns, arm, winners)
     kept = _by_arm(np.isin(samples.run_group, winners), arm[samples.run_group])
     choices = choices.iloc[arm[samples.run_group[kept]]].reset_index(drop=True)
     end = "" if is_own or by.goal else "the lowest " if mode == "min" else "the highest "

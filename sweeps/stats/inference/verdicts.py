@@ -75,9 +75,8 @@ def columns_of(
     difference = np.where(gaps.flat, np.nan, interval(gaps.difference, comparisons))
     logs = np.where(positive & ~gaps.flat, intervals.interval(gaps.log_ratio, comparisons), np.nan)
     with np.errstate(all="ignore"):
-        of_means = np.where(
-            (gaps.baseline_mean > 0) & (gaps.mean >= 0), gaps.mean / gaps.baseline_mean, np.nan
-        )
+        has_ratio = (gaps.baseline_mean > 0) & (gaps.mean >= 0)
+        of_means = np.where(has_ratio, gaps.mean / gaps.baseline_mean, np.nan)
         ratio, bounds = np.where(positive, np.exp(gaps.log_ratio.center), of_means), np.exp(logs)
     columns = {
         "ratio": ratio,
@@ -109,9 +108,8 @@ def verdict_of(low: Floats, high: Floats, columns: dict[str, Any], margin: float
     with np.errstate(all="ignore"):
         share = np.where(is_ratio, bounds - 1, bounds / np.abs(columns["baseline_mean"]))
     same = (np.abs(share) <= (np.nan if margin is None else margin)).all(axis=0)
-    return np.select(
-        [same, share[1] < -ROUNDING, share[0] > ROUNDING], ["same", "lower", "higher"], "unclear"
-    )
+    lower, higher = share[1] < -ROUNDING, share[0] > ROUNDING
+    return np.select([same, lower, higher], ["same", "lower", "higher"], "unclear")
 
 
 def _pairs(sides: Values) -> tuple[Ints, Ints]:

@@ -41,10 +41,8 @@ def debug(plan: Plan, name: str, view: View) -> int:
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the stage, or its debugger
 
     async def execute() -> None:
-        backend, todo = (
-            LocalBackend(launcher, in_foreground=True),
-            [job for job in work.jobs if job in wanted],
-        )
+        backend = LocalBackend(launcher, in_foreground=True)
+        todo = [job for job in work.jobs if job in wanted]
         async with EventLoop(backend, journal, folder, view, dict(os.environ), {}) as loop:
             controller = Controller(state, code.disk, Limits(backend.gpus, lenient=True))
             consistency = Consistency(state, excused={job.key for job in wanted})

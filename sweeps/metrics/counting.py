@@ -53,9 +53,8 @@ def what_counts(parts: Sequence[Part], was_resumed: bool = True) -> list[Judged]
         goes_on = any(span.first > before.first for span, before in pairs)
         for span, before in pairs:
             span.goes_on |= was_resumed and span.first > before.first
-            span.opens_astray |= _jumps_ahead(span, before) or (
-                goes_on and span.first == before.first == _START
-            )
+            starts_over = goes_on and span.first == before.first == _START
+            span.opens_astray |= _jumps_ahead(span, before) or starts_over
     return [_judged(part(), spans[index], spans[index + 1 :]) for index, part in enumerate(parts)]
 
 
@@ -155,11 +154,8 @@ def _judged(rows: Iterable[Row], spans: dict[Series, Span], later: Sequence[dict
         for series in own:
             assert position
             span, (start, singles) = spans[series], replaced[series]
-            if (
-                span.opens_astray
-                and position == span.first
-                and (not span.rises_from or index < span.rises_from)
-            ) or (index >= span.rises_from and position in singles):
+            is_opening = position == span.first and (not span.rises_from or index < span.rises_from)
+            if (span.opens_astray and is_opening) or (index >= span.rises_from and position in singles):
                 void.add(series)
             elif index >= span.rises_from and start and position >= start:
                 void.add(series)

@@ -211,20 +211,16 @@ class _Reader:
             return old is None and not names[0] and all(names[1:])
         if len(names) == 1:
             return line.after_gap or not self._tables
-        if old is None or line.after_gap:
-            return (
-                old is None
-                or old.spaced
-                or not line.table.spaced
-                or (line.after_gap and numeric != old.numeric)
-            )
+        if old is None:
+            return True
+        if line.after_gap:
+            return old.spaced or not line.table.spaced or numeric != old.numeric
         if line.table.spaced and not old.spaced:
             return False
         if all(old.numeric) or numeric != old.numeric or set(named) & set(old.names):
             return True
-        self.flaws[
-            "takes a line of words for a row. If it heads a new table, print an empty line before it"
-        ] = None
+        flaw = "takes a line of words for a row. If it heads a new table, print an empty line before it"
+        self.flaws[flaw] = None
         return False
 
 
@@ -246,12 +242,9 @@ def _rows_of_words(table: _Table, lines: list[_Words]) -> list[Row]:
     """Return the lines of words that are rows, such as `slow,timeout`: no sentence, nor an empty table's header."""
     rows = []
     for line in lines if len(table.names) > 1 else ():
-        missing = any(_NO_VALUE.fullmatch(cell) for cell in line.table.names)
-        like_a_row = (
-            not line.table.spaced and not line.after_gap and not set(line.table.names) & set(table.names)
-        )
-        if line.table.names != table.names and (
-            like_a_row or (missing and line.table.spaced <= table.spaced)
-        ):
+        cells, spaced = line.table.names, line.table.spaced
+        missing = any(map(_NO_VALUE.fullmatch, cells))
+        like_a_row = not spaced and not line.after_gap and not set(cells) & set(table.names)
+        if cells != table.names and (like_a_row or (missing and spaced <= table.spaced)):
             rows.append(_row(table, line.values))
     return rows

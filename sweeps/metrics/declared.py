@@ -219,9 +219,8 @@ class _Column:
         try:
             return bool(when({name: _as_meant(row[name]) for name in when.names}))
         except ValueError:
-            self._flaws[
-                "passes over rows for which `when` cannot be worked out, as with text for a number"
-            ] = None
+            flaw = "passes over rows for which `when` cannot be worked out, as with text for a number"
+            self._flaws[flaw] = None
             return False
 
     def flaws(self) -> list[str]:
@@ -273,7 +272,7 @@ def _picked(take: str, kept: deque[_Seen]) -> _Seen | None:
 
 
 def _average(take: str, values: list[float]) -> float | None:
-    """Return the mean or median, or NaN if any value is: passing over those would make a run that diverged look good."""
+    """Return the mean or median, or NaN if any value is: passing over those would make a diverged run look good."""
     import statistics
 
     try:

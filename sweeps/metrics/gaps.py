@@ -14,9 +14,8 @@ class Gaps:
     def __init__(self) -> None:
         self._first: dict[str, Row] = {}  # this and the next: by key, rows in which it has a value
         self._latest: dict[str, Row] = {}
-        self._empty: dict[
-            str, Row | None
-        ] = {}  # since then; with the last such row that goes on with the curve
+        # The keys that are empty since then, each with the last such row that goes on with the curve.
+        self._empty: dict[str, Row | None] = {}
         self._sparse: set[str] = set()
 
     def see(self, row: Row) -> None:

@@ -28,10 +28,9 @@ def make_way(folder: str, path: Any) -> None:
     """Hide one of the attempt's logs, if the stage is about to write a file of its own at `path`."""
     if isinstance(path, int) or (name := os.path.basename(text := os.fsdecode(path))) not in LOG_FILES:
         return
-    if os.path.samefile(os.path.dirname(text) or ".", folder) and not os.path.exists(
-        hidden_file(folder, name)
-    ):
-        os.rename(text, hidden_file(folder, name))  # whoever has it open goes on writing to it
+    hidden = hidden_file(folder, name)
+    if os.path.samefile(os.path.dirname(text) or ".", folder) and not os.path.exists(hidden):
+        os.rename(text, hidden)  # whoever has it open goes on writing to it
 
 
 def publish(folder: str, name: str) -> None:

@@ -89,18 +89,14 @@ def locked(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterato
 
 
 def _acquire(fd: int, folder: Path, say: Callable[[str], None]) -> None:
-    has_locks = True
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             raise _in_use(folder, _read_note(folder)) from None
-        has_locks = False
     holder = _read_note(folder)
     if holder is None or is_gone(holder):
         return
-    if "beat" not in holder and not has_locks:  # of the first release
-        raise _in_use(folder, holder, f" If it has ended, remove {folder / layout.LOCK}.")
     say(f"waiting up to {SILENCE_SECONDS:g} s for a sign of life from {_described(holder)}")
     deadline = time.monotonic() + SILENCE_SECONDS
     while time.monotonic() < deadline:
@@ -114,10 +110,8 @@ def _acquire(fd: int, folder: Path, say: Callable[[str], None]) -> None:
 def _keep_beating(fd: int, folder: Path, note: dict[str, Any], released: threading.Event) -> None:
     while not released.wait(_BEAT_SECONDS):
         with contextlib.suppress(OSError):
-            if (holder := _read_note(folder)) and (holder["host"], holder["pid"]) != (
-                note["host"],
-                note["pid"],
-            ):
+            holder = _read_note(folder)
+            if holder and (holder["host"], holder["pid"]) != (note["host"], note["pid"]):
                 return  # taken over while this process was frozen
             note["beat"] += 1
             _write_note(fd, note)
@@ -145,9 +139,9 @@ def _described(holder: dict[str, Any]) -> str:
     )
 
 
-def _in_use(folder: Path, holder: dict[str, Any] | None, advice: str = "") -> SweepError:
+def _in_use(folder: Path, holder: dict[str, Any] | None) -> SweepError:
     who = _described(holder) if holder else "another launch"
-    return SweepError(f"{folder} is in use by {who}. Wait for it, stop it, or choose another --out.{advice}")
+    return SweepError(f"{folder} is in use by {who}. Wait for it, stop it, or choose another --out.")
 
 
 def _user() -> str:

@@ -20,7 +20,7 @@ from sweeps.values import digest
 
 _BLAME = (Status.LOST, Status.TIMEOUT, Status.FAILED, Status.STOPPED, Status.CANCELLED, Status.OK)
 _PEER_LOSS = re.compile(r"(closed|reset) by peer|broken pipe|remote process exited|DistNetworkError", re.I)
-_RECORDED = [field.name for field in fields(Replica) if field.name in Outcome._fields]
+FROM_OUTCOME = [field.name for field in fields(Replica) if field.name in Outcome._fields]
 
 
 def result_of(state: State, job: Job) -> Attempt:
@@ -63,9 +63,8 @@ class StartLines:
             values=values_of(self.plan, job) | ({"spelt": spelt} if spelt else {}),
             consumed={need.key: result_of(self.state, need).number for need in job.needs},
         )
-        if (held := [[allocation.need.cpus, allocation.need.gpus or 0] for allocation in allocations]) != [
-            [1, 0]
-        ]:
+        held = [[allocation.need.cpus, allocation.need.gpus or 0] for allocation in allocations]
+        if held != [[1, 0]]:
             start["held"] = held
         return start
 
@@ -100,7 +99,9 @@ def end_events(state: State, key: str, outcomes: list[Outcome], now: float | Non
         attempt=attempt.number,
         time=now,
         cause=first_cause(outcomes),
-        replicas=[{name: v for name in _RECORDED if (v := getattr(o, name)) is not None} for o in outcomes],
+        replicas=[
+            {name: v for name in FROM_OUTCOME if (v := getattr(o, name)) is not None} for o in outcomes
+        ],
         metrics=metrics or None,
         code=code,
     )

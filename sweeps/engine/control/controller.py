@@ -6,26 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from sweeps.backends.base import Ended, Halt, NodeJoined, NodeLeft, NodeShared, Notice, Withdrawn
-from sweeps.engine.control import attempts
+from sweeps.engine.control import attempts, orders
 from sweeps.engine.control.live_metrics import LiveMetrics
-from sweeps.engine.control.orders import (
-    AddJobs,
-    Answer,
-    CancelJobs,
-    Input,
-    Interrupt,
-    KillAll,
-    Order,
-    Record,
-    Replan,
-    Rows,
-    ShowEnd,
-    StartAttempt,
-    Step,
-    StopAttempt,
-    StopEarly,
-    Tick,
-)
 from sweeps.engine.control.placement import Placement
 from sweeps.engine.control.progress import Progress
 from sweeps.engine.control.search import SearchDriver
@@ -77,7 +59,7 @@ class Controller:
         self._signal: int | None = None
         self._nodes: dict[str, NodeJoined] = {}  # by id; those that have left too
         self._cancelling: set[str] = set()
-        self._stopping_early: dict[str, StopEarly] = {}
+        self._stopping_early: dict[str, orders.StopEarly] = {}
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
         self._given_up: dict[str, Job] = {}  # failed or cancelled in this launch
         self._skipped_for: dict[str, list[Job]] = {}  # by failed job, since the last update
@@ -119,32 +101,32 @@ class Controller:
         """Yield advice on the stages' resources, from how their attempts used them."""
         return self._placement.hints.given()
 
-    def handle(self, event: Input, now: float) -> list[Order]:
+    def handle(self, event: orders.Input, now: float) -> list[orders.Order]:
         """Take in an event, and return the orders that follow from it, to be carried out in their order."""
-        self._now, self._orders = now, list[Order]()
+        self._now, self._orders = now, list[orders.Order]()
         self._take(event)
         for step in self._search.see(event, self._halted) if self._search else ():
             self._take(step)
         return self._orders
 
-    def _take(self, event: Input | Step) -> None:
+    def _take(self, event: orders.Input | orders.Step) -> None:
         match event:
             case Ended(key, outcomes):
                 self._end(self.unfinished[key], outcomes)
                 self._live_metrics.end(key)
-            case Rows():
+            case orders.Rows():
                 self._live_metrics.see(event)
             case Withdrawn(key):
                 self._withdraw(self.unfinished[key])
-            case AddJobs(jobs):
+            case orders.AddJobs(jobs):
                 self._add(jobs)
-            case CancelJobs(keys):
+            case orders.CancelJobs(keys):
                 self._cancel(keys)
-            case Replan():
+            case orders.Replan():
                 self._replan(event)
-            case StopEarly():
+            case orders.StopEarly():
                 self._stop_early(event)
-            case Record(line):
+            case orders.Record(line):
                 self._record(line)
             case NodeJoined():
                 self._join(event)
@@ -152,25 +134,25 @@ class Controller:
                 self._leave(node, reason)
             case NodeShared(node, held, is_firm):
                 self._scheduler.ledger.share(node, held, is_firm)
-            case Tick():
+            case orders.Tick():
                 self._tick(event)
-            case Interrupt(signum):
+            case orders.Interrupt(signum):
                 self._interrupt(signum)
             case Halt(reason):
                 self._halt(reason)
-            case Answer():
+            case orders.Answer():
                 pass  # for the search
             case _:
                 self._orders.append(event)
         for job in () if self._halted else self._scheduler.start_next():
             allocations = self._scheduler.allocations[job]
             self._record(self._starts.line_for(job, allocations, self._now))
-            self._orders.append(StartAttempt(job, allocations))
+            self._orders.append(orders.StartAttempt(job, allocations))
 
     def _record(self, *new: events.Event) -> None:
         for event in new:
             self._state.apply(event)
-            self._orders.append(Record(event))
+            self._orders.append(orders.Record(event))
 
     def _halt(self, reason: str) -> None:
         if not self._halted:
@@ -179,13 +161,13 @@ class Controller:
 
     def _interrupt(self, signum: int) -> None:
         if self._signal:
-            self._orders.append(KillAll())
+            self._orders.append(orders.KillAll())
             return
         self._signal, self._halted = signum, True
         self._orders.append(
             Notice("stopping: the stages have their grace to end; interrupt again to kill them now.")
         )
-        self._orders += map(StopAttempt, self._state.running)
+        self._orders += map(orders.StopAttempt, self._state.running)
 
     def _add(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -208,11 +190,11 @@ class Controller:
         for key in keys:
             if key in self._state.running:
                 self._cancelling.add(key)
-                self._orders.append(StopAttempt(key))
+                self._orders.append(orders.StopAttempt(key))
             elif job := self.unfinished.get(key):
                 self._conclude(job, Status.CANCELLED)
 
-    def _replan(self, replan: Replan) -> None:
+    def _replan(self, replan: orders.Replan) -> None:
         plan, jobs, todo, options, self._consistency = replan
         if self._stopping_early and stopping_rule(plan) != stopping_rule(self._plan):
             self._stopping_early.clear()  # those attempts end as cancelled, and so are tried again
@@ -235,29 +217,28 @@ class Controller:
                 job.stage, job.unit = new[key].stage, new[key].unit
             else:
                 self._cancelling.add(key)
-                self._orders.append(StopAttempt(key))
+                self._orders.append(orders.StopAttempt(key))
         self._scheduler.max_parallel = plan.max_parallel
         # What has failed or was cancelled is not tried again for the mere sake of an update.
         as_before = {
             key
             for key, job in self._given_up.items()
             if key in new and new[key].stage.keys == job.stage.keys
-            if self._state.outcome(key)[0]
-            != Status.PENDING  # as it is once --rerun has set its attempt aside
+            if self._state.outcome(key)[0] != Status.PENDING  # as after --rerun set its attempt aside
         }
         self._add([job for job in todo if job.key not in as_before])
 
-    def _stop_early(self, stop: StopEarly) -> None:
+    def _stop_early(self, stop: orders.StopEarly) -> None:
         attempt = self._state.last(stop.job)
         if not attempt or attempt.number != stop.attempt:
             return
         if stop.job in self._state.running:
             self._stopping_early[stop.job] = stop
-            self._orders.append(StopAttempt(stop.job))
+            self._orders.append(orders.StopAttempt(stop.job))
         skipped: list[Job] = []
         for key in stop.along if attempt.status == Status.STOPPED else ():
             if other := self._state.running.get(key):
-                self._stop_early(StopEarly(key, other.number, f"along with {attempt.run}"))
+                self._stop_early(orders.StopEarly(key, other.number, f"along with {attempt.run}"))
             elif job := self.unfinished.get(key):
                 skipped += [job, *self._scheduler.finish(job, False)]
         for job in skipped:
@@ -268,9 +249,8 @@ class Controller:
     def _withdraw(self, job: Job) -> None:
         _log.info("%s was taken back before it started", job.name)
         self._stopping_early.pop(job.key, None)
-        self._record(
-            events.Withdraw(event="withdraw", job=job.key, attempt=self._state.running[job.key].number)
-        )
+        number = self._state.running[job.key].number
+        self._record(events.Withdraw(event="withdraw", job=job.key, attempt=number))
         if job.key in self._cancelling:
             self._record(events.Cancel(event="cancel", jobs=[job.key]))
             self._conclude(job, Status.CANCELLED)
@@ -278,10 +258,8 @@ class Controller:
             self._scheduler.put_back(job)
 
     def _end(self, job: Job, outcomes: list[Outcome]) -> None:
-        attempt, nodes = (
-            self._state.running[job.key],
-            [allocation.node.id for allocation in self._scheduler.allocations[job]],
-        )
+        attempt = self._state.running[job.key]
+        nodes = [allocation.node.id for allocation in self._scheduler.allocations[job]]
         outcomes = [
             outcome._replace(**used_by(self._nodes[node].hardware, outcome.gpus, outcome.cpus))
             for outcome, node in zip(outcomes, nodes, strict=True)
@@ -305,7 +283,7 @@ class Controller:
             self._scheduler.put_back(job)
         else:
             self._conclude(job, attempt.status, attempt.seconds)
-        self._orders.append(ShowEnd(job.name, attempt, again))
+        self._orders.append(orders.ShowEnd(job.name, attempt, again))
         if stop:
             self._stop_early(stop)
         if bad:
@@ -342,9 +320,8 @@ class Controller:
             return True
         lost = status == Status.LOST
         self._setbacks[job.key, lost] += 1
-        return self._setbacks[job.key, lost] <= (
-            LOST_RETRIES if lost else setup_of(job.stage, job.unit.params).retries
-        )
+        allowed = LOST_RETRIES if lost else setup_of(job.stage, job.unit.params).retries
+        return self._setbacks[job.key, lost] <= allowed
 
     def _conclude(self, job: Job, status: Status, seconds: float | None = None) -> None:
         # What follows a stage that was interrupted or cancelled is still pending.
@@ -359,9 +336,8 @@ class Controller:
             self._progress.end(other.stage.name, Status.SKIPPED if skips else None)
         if dropped and skips:
             number = self._state.jobs[job.key].attempts[-1].number
-            self._record(
-                events.Skip(event="skip", jobs=[j.key for j in dropped], cause=job.key, attempt=number)
-            )
+            keys = [other.key for other in dropped]
+            self._record(events.Skip(event="skip", jobs=keys, cause=job.key, attempt=number))
         if not has_failed:
             return
         self._given_up[job.key], self._skipped_for[job.key] = job, dropped
@@ -389,7 +365,7 @@ class Controller:
             self._orders.append(Notice(f"giving up the node {reason}"))
         self._placement.nodes_changed()
 
-    def _tick(self, tick: Tick) -> None:
+    def _tick(self, tick: orders.Tick) -> None:
         self._placement.end_avoiding(self._now)
         for order in self._waiting.review(tick.nodes, self._halted, self._now):
             if isinstance(order, Halt):

@@ -30,9 +30,8 @@ class EarlyStopping:
         self._judged[judged_job(self._plan, trial)] = trial, self._stoppers[arm]
 
     def see(self, event: Input) -> Iterator[StopEarly]:
-        if isinstance(
-            event, Replan
-        ):  # a launcher may have died between stopping a trial's first run and the others
+        if isinstance(event, Replan):
+            # A launcher may have died between stopping a trial's first run and the others.
             for job in list(self._judged):
                 if (attempt := self._state.last(job)) and attempt.status == Status.STOPPED:
                     yield self._stop(job, attempt.number, "")
@@ -82,6 +81,5 @@ class EarlyStopping:
         elif checks and status == Status.OK and (flaw := stopper.flaw_in(rows)):
             doubt = f"`stop_early` could not have stopped {trial.runs[0].name}: {flaw}"
         self._measured.discard(trial)
-        return stopper.end(
-            trial, rows, was_stopped=status == Status.STOPPED, is_ok=status == Status.OK
-        ), doubt
+        result = stopper.end(trial, rows, was_stopped=status == Status.STOPPED, is_ok=status == Status.OK)
+        return result, doubt

@@ -38,11 +38,8 @@ class LiveMetrics:
         metric, attempt = self._leading, self._state.last(key)
         if metric and attempt and attempt.status == Status.OK:
             value, diverged = value_of(attempt, metric.identity)
-            if (
-                type(value) in (int, float)
-                and (score := value if metric.goal == "min" else -value) < self._lowest
-            ):
-                self._lowest = score
-                self._progress.best = (
-                    f"{attempt.run}, {metric.name} {value:.4g}" + " (it diverged later)" * diverged
-                )
+            if type(value) not in (int, float):
+                return
+            if (score := value if metric.goal == "min" else -value) < self._lowest:
+                self._lowest, later = score, " (it diverged later)" * diverged
+                self._progress.best = f"{attempt.run}, {metric.name} {value:.4g}{later}"

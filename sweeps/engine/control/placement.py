@@ -31,9 +31,7 @@ class Placement:
         self._on_cpu: set[str] = set()  # the stages whose last attempt did without the GPU that it got
         self._state, self._gpus, self._lenient = state, gpus, lenient
         self._choosy: set[Job] = set()  # their shapes depend on which nodes there are
-        self._avoided: dict[
-            Job, tuple[str, float]
-        ] = {}  # the node on which its attempt failed, and until when
+        self._avoided: dict[Job, tuple[str, float]] = {}  # the node on which it failed, and until when
 
     def avoid(self, job: Job, node: str, now: float) -> None:
         self._avoided[job] = (node, now + AVOID_SECONDS)
@@ -78,9 +76,8 @@ class Placement:
         """Take in a failure on a node. Returns whether the job is to be tried elsewhere without charge."""
         before, shape = self.bad_nodes.avoided(job.stage.name), self._plain_shape(job)
         others = _on_nodes(shape, [_any_but(before | {node})] * len(shape.needs))
-        fits_elsewhere = not any(need.node for need in shape.needs) and bool(
-            self.scheduler.ledger.home(others)
-        )
+        is_bound = any(need.node for need in shape.needs)
+        fits_elsewhere = not is_bound and bool(self.scheduler.ledger.home(others))
         is_blamed = self.bad_nodes.failed(job, node, fits_elsewhere)
         if self.bad_nodes.avoided(job.stage.name) != before:
             self.scheduler.reshape_all()

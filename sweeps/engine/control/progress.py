@@ -92,8 +92,5 @@ class Progress:
 
 def _where(allocations: list[Allocation]) -> str:
     nodes = ", ".join(dict.fromkeys(allocation.node.names[0] for allocation in allocations))
-    return (
-        f"{nodes} ({shape_text(Shape(tuple(allocation.need for allocation in allocations)))})"
-        if allocations
-        else ""
-    )
+    shape = Shape(tuple(allocation.need for allocation in allocations))
+    return f"{nodes} ({shape_text(shape)})" if allocations else ""

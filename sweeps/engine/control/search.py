@@ -7,33 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from sweeps.backends.base import Halt, Notice
+from sweeps.engine.control import orders
 from sweeps.engine.control.adding import Adder, probe_jobs
 from sweeps.engine.control.early_stopping import EarlyStopping
-from sweeps.engine.control.orders import (
-    AddJobs,
-    Answer,
-    DrawPoint,
-    FindUnclear,
-    Input,
-    Question,
-    ReadRows,
-    Rows,
-    Say,
-    Step,
-)
 from sweeps.engine.control.progress import Progress
 from sweeps.engine.options import Options
+from sweeps.plan import trial_results
 from sweeps.plan.source import Arm, Change, RunSource
-from sweeps.plan.trial_results import (
-    judged_job,
-    mean_score,
-    missing_metric,
-    obstacle,
-    own_keys,
-    result_of,
-    reuses_seeds,
-    statuses_of,
-)
 from sweeps.plan.trials import FAILED, Result, Trial
 from sweeps.project.staleness import DiskView
 from sweeps.schedule.scheduler import Scheduler
@@ -72,24 +52,24 @@ class SearchDriver:
         self._open: dict[Trial, Arm] = {}  # not yet told their results
         self._failed: dict[Trial, Arm] = {}
         self._typical = probe_jobs(plan, options)[-1:]  # the job by which it asks whether there is room
-        self._question: Question | None = None
+        self._question: orders.Question | None = None
         self._has_checked = self._has_warned = self._has_given_up = False
         self.is_busy = True  # whether it may yet add runs
         self._take_on(self._source.arms)
 
-    def see(self, event: Input, is_halted: bool) -> Iterator[Step]:
+    def see(self, event: orders.Input, is_halted: bool) -> Iterator[orders.Step]:
         """Yield the steps that follow from an event. The controller must take each before it asks for the next."""
         if self._stopping:
             yield from self._stopping.see(event)
         if is_halted:
             self._finish()
-        if not self.is_busy or isinstance(event, Rows):
+        if not self.is_busy or isinstance(event, orders.Rows):
             return
         for trial in [trial for trial in self._failed if not self._has_ended(trial)]:
             trial.result = None  # it runs again, as after its node was found to be bad
             self._follow(trial, self._failed.pop(trial))
         try:
-            if isinstance(event, Answer) and event.question is self._question:
+            if isinstance(event, orders.Answer) and event.question is self._question:
                 self._question = None
                 yield from self._take_answer(*event)
             if self.is_busy and self._question is None:
@@ -98,14 +78,16 @@ class SearchDriver:
             self._finish()
             yield Halt(f"a new run cannot be made. {error.located()} Correct the spec")
 
-    def _go_on(self) -> Iterator[Step]:
+    def _go_on(self) -> Iterator[orders.Step]:
         """Conclude trials and searches that have ended, and then ask for whatever is needed next."""
         ended = filter(self._has_ended, list(self._open))
         if not self._stopping:
             for trial in ended:
                 yield from self._conclude(trial)
         elif unread := self._stopping.unmeasured() or list(itertools.islice(ended, _MOST_READ)):
-            yield self._ask(ReadRows([judged_job(self._plan, trial) for trial in unread]))
+            yield self._ask(
+                orders.ReadRows([trial_results.judged_job(self._plan, trial) for trial in unread])
+            )
             return
         else:
             yield from self._stopping.catch_up()
@@ -115,40 +97,42 @@ class SearchDriver:
         self._progress.to_come = Counter({s.name: to_come for s in self._plan.stages if s.per is None})
         drawing = [arm for arm in self._arms if self._source.has_budget(arm)]
         if drawing and self._has_room():
-            yield self._ask(DrawPoint(min(drawing, key=lambda arm: (arm.index, len(arm.trials)))))
+            yield self._ask(orders.DrawPoint(min(drawing, key=lambda arm: (arm.index, len(arm.trials)))))
         elif drawing or self._open or self._scheduler.unfinished:
             return
         elif self._plan.until_clear and not self._only and not self._has_given_up:
-            yield self._ask(FindUnclear())  # verdicts are looked at only when every sample is in
+            yield self._ask(orders.FindUnclear())  # verdicts are looked at only when every sample is in
         else:
             self._finish()
 
-    def _ask(self, question: Question) -> Question:
+    def _ask(self, question: orders.Question) -> orders.Question:
         self._question = question
         return question
 
-    def _take_answer(self, question: Question, value: Any) -> Iterator[Step]:
+    def _take_answer(self, question: orders.Question, value: Any) -> Iterator[orders.Step]:
         match question:
-            case DrawPoint() if isinstance(value, Exception):
+            case orders.DrawPoint() if isinstance(value, Exception):
                 raise value
-            case DrawPoint(arm) if value is None:
+            case orders.DrawPoint(arm) if value is None:
                 arm.is_used_up = True
-                yield Say(f"{self._named(arm)}the space is used up after {counted(len(arm.trials), 'trial')}")
-            case DrawPoint(arm):
+                yield orders.Say(
+                    f"{self._named(arm)}the space is used up after {counted(len(arm.trials), 'trial')}"
+                )
+            case orders.DrawPoint(arm):
                 change = self._source.add_trial(arm, value)
                 self._follow(arm.trials[-1], arm)
                 yield from self._steps_for(change)
-            case ReadRows(jobs):
+            case orders.ReadRows(jobs):
                 assert self._stopping
                 for job, rows in zip(jobs, value, strict=True):
                     if (trial := self._stopping.measure(job, rows)) and self._has_ended(trial):
                         early, doubt = self._stopping.end(job, rows, checks=not self._has_checked)
                         yield from map(Notice, filter(None, [doubt]))
                         yield from self._conclude(trial, early)
-            case FindUnclear() if isinstance(value, Exception):
+            case orders.FindUnclear() if isinstance(value, Exception):
                 self._finish()
                 yield Notice(f"`until_clear` adds no runs. {value}")
-            case FindUnclear():
+            case orders.FindUnclear():
                 yield from self._add_samples(value)
 
     def _finish(self) -> None:
@@ -167,7 +151,9 @@ class SearchDriver:
             self._stopping.follow(trial, arm)
 
     def _has_ended(self, trial: Trial) -> bool:
-        return not any(key in self._scheduler.unfinished for key in own_keys(self._plan, trial.runs))
+        return not any(
+            key in self._scheduler.unfinished for key in trial_results.own_keys(self._plan, trial.runs)
+        )
 
     def _has_room(self) -> bool:
         """Tell whether another trial could start. Only then is its point drawn, so that it profits from all results."""
@@ -178,18 +164,18 @@ class SearchDriver:
             return False
         return self._scheduler.has_room(replace(self._typical[0], own=()))
 
-    def _conclude(self, trial: Trial, early: Result | None = None) -> Iterator[Step]:
+    def _conclude(self, trial: Trial, early: Result | None = None) -> Iterator[orders.Step]:
         """Tell a trial that has ended its result. `early` is that of one that counts as stopped."""
         plan, state, arm = self._plan, self._state, self._open.pop(trial)
-        trial.mean = mean_score(plan, state, trial)
-        trial.result = early or result_of(plan, state, trial)
-        if not self._has_checked and statuses_of(plan, state, trial) == {Status.OK}:
+        trial.mean = trial_results.mean_score(plan, state, trial)
+        trial.result = early or trial_results.result_of(plan, state, trial)
+        if not self._has_checked and trial_results.statuses_of(plan, state, trial) == {Status.OK}:
             self._has_checked = True
-            if flaw := missing_metric(plan, state, trial.runs[0]):
+            if flaw := trial_results.missing_metric(plan, state, trial.runs[0]):
                 yield Notice(f"the search has nothing to go by in {trial.runs[0].name}: {flaw}")
         if trial.result == FAILED:
             self._failed[trial] = arm
-        if arm in self._arms and (reason := obstacle(plan, state, arm.trials, trial)):
+        if arm in self._arms and (reason := trial_results.obstacle(plan, state, arm.trials, trial)):
             self._give_up(arm)
             yield Notice(f"{self._named(arm)}the search draws no more, since {reason}")
 
@@ -206,42 +192,37 @@ class SearchDriver:
         ended = [arm for arm in self._arms if arm.index not in going]
         return [arm for arm in ended if arm.index == ended[0].index]
 
-    def _confirm(self, ended: list[Arm]) -> Iterator[Step]:
+    def _confirm(self, ended: list[Arm]) -> Iterator[orders.Step]:
         """Confirm the arms of one search together, so that drift hits all alike."""
         self._arms = [arm for arm in self._arms if arm not in ended]
         if arms := self._source.unconfirmed(ended):
             for arm in arms:
                 best = arm.winner and f"trial {arm.winner.number} is the best, {describe(arm.winner.point)}"
-                yield Say(
-                    self._named(arm)
-                    + (f"{best}; confirming it" if best else "its former winner no longer counts")
-                )
+                text = f"{best}; confirming it" if best else "its former winner no longer counts"
+                yield orders.Say(self._named(arm) + text)
             yield from self._steps_for(change := self._source.confirm(arms))
-            if not self._has_warned and reuses_seeds(self._plan, self._state, change.added):
+            if not self._has_warned and trial_results.reuses_seeds(self._plan, self._state, change.added):
                 self._has_warned = True
                 yield Notice(_SECOND_CHANCE)
         for arm in ended if self._plan.search and self._plan.search.confirm else ():
             if not arm.winner:
                 yield Notice(f"{self._named(arm)}no trial ended ok with a value, so none is confirmed.")
 
-    def _add_samples(self, unclear: set[str]) -> Iterator[Step]:
+    def _add_samples(self, unclear: set[str]) -> Iterator[orders.Step]:
         known, change = len(self._source.arms), self._source.add_samples(unclear)
         self._take_on(new := self._source.arms[known:])
         if not change.added:
             self._finish()
             return
-        more = (
-            f"going on to {new[-1].index + 1} searches"
-            if new
-            else f"adding {counted(len(change.added), 'run')}"
-        )
-        yield Say(f"not all verdicts are clear yet; {more}")
+        added = counted(len(change.added), "run")
+        more = f"going on to {new[-1].index + 1} searches" if new else f"adding {added}"
+        yield orders.Say(f"not all verdicts are clear yet; {more}")
         yield from self._steps_for(change)
 
-    def _steps_for(self, change: Change) -> Iterator[Step]:
+    def _steps_for(self, change: Change) -> Iterator[orders.Step]:
         for step in self._adder.steps_for(change, self._source.by_id):
             yield step
-            if isinstance(step, AddJobs):
+            if isinstance(step, orders.AddJobs):
                 self._typical = [job for job in step.jobs if job.stage.per is None][:1] or self._typical
 
     def _named(self, arm: Arm) -> str:

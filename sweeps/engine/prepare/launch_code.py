@@ -69,10 +69,8 @@ def _packages_of(plan: Plan) -> dict[str, str]:
     for python in sorted({s.python for stage in plan.stages for s in stage.setups.values() if s.python}):
         with contextlib.suppress(ValueError):
             about = interpreter.describe(interpreter.locate(python, plan.project))
-            packages |= {
-                f"{name} in {python}": v
-                for name, v in ({"python": about["python"]} | about["packages"]).items()
-            }
+            versions = {"python": about["python"]} | about["packages"]
+            packages |= {f"{name} in {python}": version for name, version in versions.items()}
     return packages
 
 
@@ -176,10 +174,7 @@ class LaunchCode:
         record = {
             "files": store.keep(self.version, code.files, code.modes),
             "packages": store.keep_list("packages", packages),
-            "project": [
-                str(self.project),
-                os.path.relpath(self.project, self.folder),
-            ],  # the two may move together
+            "project": [str(self.project), os.path.relpath(self.project, self.folder)],  # may move together
             "frozen": self.is_frozen,
             "too_large": code.too_large[:100],
         }
@@ -254,16 +249,12 @@ class LaunchCode:
 
     def _copy_project(self, pin: Pin) -> None:
         root = self._code.root
+        top, read = self.folder / COPY_FOLDER, [*filter(is_file, pin.read)]
         copy, self._inputs = frozen_listing.lay_out_to_reproduce(
-            self.folder / COPY_FOLDER,
-            self._code,
-            self.version.project,
-            [*filter(is_file, pin.read)],
-            pin.began,
+            top, self._code, self.version.project, read, pin.began
         )
         self.runs_in = copy / self.version.project
         pairs = {self.project: self.runs_in, self.project.resolve(): self.runs_in}
         pairs |= {live: copy for live in (root, root.resolve()) if live not in pairs}
-        self.variables = {
-            COPY_VARIABLE: json.dumps([str(self.folder), [[str(a), str(b)] for a, b in pairs.items()]])
-        }
+        moves = [[str(live), str(copied)] for live, copied in pairs.items()]
+        self.variables = {COPY_VARIABLE: json.dumps([str(self.folder), moves])}

@@ -23,11 +23,8 @@ def announcement(work: Preparation, state: State) -> Iterator[Say | Notice]:
     if grows or (plan.search and assessment.todo):
         yield Say(f"{plan.name}: {budget_text(plan)}{'. --only picks a part of these' * is_part}")
     if assessment.todo:
-        done = (
-            f", {len(wanted) - len(assessment.todo):,} done already"
-            if len(wanted) > len(assessment.todo)
-            else ""
-        )
+        finished = len(wanted) - len(assessment.todo)
+        done = f", {finished:,} done already" if finished > 0 else ""
         yield Say(f"{plan.name}: {runs}, {counted(len(assessment.todo), 'stage')} to execute{done}")
     elif plan.runs or not grows:
         yield Say(f"{plan.name}: {runs}{' done already' if grows else ', nothing to do'}")
@@ -88,6 +85,5 @@ def _added_parameters(plan: Plan, state: State) -> list[str]:
     if not state.jobs or not {run.id for run in state.grid}.isdisjoint(run.id for run in plan.runs):
         return []
     known = {*plan.grid.derive, *plan.grid.implied, *(name for run in state.grid for name in run.params)}
-    return [
-        name for name in (plan.search.probes if plan.search else plan.runs)[0].params if name not in known
-    ]
+    first = (plan.search.probes if plan.search else plan.runs)[0]
+    return [name for name in first.params if name not in known]

@@ -45,9 +45,8 @@ def rules_of(plan: Plan) -> dict[str, Rules]:
     for name, own in sources.items():
         declared = [each for each in plan.metrics if each.stage == name]
         anchors = {d.at.stage: sources[d.at.stage] for d in declared if d.at and d.at.stage != name}
-        basis = digest(
-            [own, sorted(each.identity for each in declared), anchors, *[_EDITION] * bool(declared)]
-        )
+        identities = sorted(each.identity for each in declared)
+        basis = digest([own, identities, anchors, *[_EDITION] * bool(declared)])
         rules[name] = Rules(own, declared, anchors, basis if own.read or declared else None)
     return rules
 
@@ -115,14 +114,10 @@ class Reading:
             reader = logged.reader_for(self.folder, self.chain, rank, new.read, is_ok) if new.read else None
             name, gone = f"{READ}{digest(new.read)}", reader.unmatched() if reader else []
             said = " ".join(replica.warnings or ())
+            lost = any(g in (old.read or ()) and f"'{g}' {NO_MATCH}" not in said for g in gone)
             if gone and (kept := _log_for(replica, f"{name}.jsonl", survey(place / f"{name}.jsonl"))):
                 read = kept  # these globs were read before, when its files may still have been there
-            elif (
-                read
-                and is_ok
-                and not rank
-                and any(g in (old.read or ()) and f"'{g}' {NO_MATCH}" not in said for g in gone)
-            ):
+            elif read and is_ok and not rank and lost:
                 raise RowsMissing(f"files that were read in {replica.dir} are gone")
             else:
                 read = self._keep(replica, name, reader.rows()) if reader else []
@@ -132,9 +127,8 @@ class Reading:
 
     def _keep(self, replica: Replica, stem: str, rows: Iterable[Row]) -> list[Log]:
         rows = map(known().hide, rows) if known() else rows
-        found = (
-            survey_rows(rows) if self.is_dry else _written(self.folder / replica.dir / f"{stem}.jsonl", rows)
-        )
+        path = self.folder / replica.dir / f"{stem}.jsonl"
+        found = survey_rows(rows) if self.is_dry else _written(path, rows)
         self._lasts[f"{replica.dir}/{stem}.jsonl"] = found.last
         return _log_for(replica, f"{stem}.jsonl", found)
 
@@ -163,9 +157,8 @@ class Reading:
             kept = old if is_old and "logs" not in (self.before[-1].replicas[0].reading or ()) else {}
         values = self._last_values(self.chain, self.rules.sources)
         if len(self.chain) > 1 and not self.is_dry:  # the very last value may be one that does not count
-            counted = survey_rows(
-                logged.chain_rows(self.folder, self.chain, self.rules.sources, self.deadline)
-            ).last
+            rows = logged.chain_rows(self.folder, self.chain, self.rules.sources, self.deadline)
+            counted = survey_rows(rows).last
             values = {key: counted.get(key, value) for key, value in values.items()}
         last.metrics = kept | values | returned
 

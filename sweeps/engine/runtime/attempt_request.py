@@ -111,12 +111,12 @@ def _request(
         if jobs is not None:
             known[kind] = {}
         for other in jobs or ():
-            path = late[f"{prefix}{other.stage.name}.dir"] = (
-                f"{paths.results}/{earlier[other].replicas[0].dir}"
-            )
+            path = f"{paths.results}/{earlier[other].replicas[0].dir}"
+            late[f"{prefix}{other.stage.name}.dir"] = path
             known[kind][other.stage.name] = {"dir": path, "metrics": earlier[other].metrics or {}}
     invocation = invocation_of(plan.grid, job.stage, job.unit, late)
     passed = {name: environment[name] for name in setup.pass_env if name in environment}
+    usual_grace = environment.get(GRACE_VARIABLE, GRACE_SECONDS)
     return AttemptRequest(
         token=f"{job.unit.id}.{job.stage.name}.{attempt.number}",
         dir=folder,
@@ -136,9 +136,7 @@ def _request(
         parse=job.stage.keys.get("parse"),
         read=Sources.of(job.stage.keys).read or (),
         timeout=setup.timeout,
-        grace=seconds_of(environment.get(GRACE_VARIABLE, GRACE_SECONDS))
-        if setup.grace is None
-        else setup.grace,
+        grace=seconds_of(usual_grace) if setup.grace is None else setup.grace,
         cpus=cpus,
         rank=rank,
         weights=list(setup.weights),

@@ -9,18 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from sweeps.backends.base import Ended
-from sweeps.engine.prepare.reading import Reading, rules_of, sources_of
+from sweeps.engine.control.attempts import FROM_OUTCOME
+from sweeps.engine.prepare.reading import Reading, Rules, rules_of, sources_of
 from sweeps.metrics.files import read_hints
 from sweeps.metrics.files.logger_files import File
-from sweeps.node.attempt import Outcome
 from sweeps.plan.jobs import Job
 from sweeps.spec.model import Plan
 from sweeps.status import Status
-from sweeps.store.journal.state import Replica, State
+from sweeps.store.journal.state import Attempt, State
 from sweeps.store.rows import logged
 from sweeps.store.rows.logged import chain_of
-
-_FROM_OUTCOME = [field.name for field in dataclasses.fields(Replica) if field.name in Outcome._fields]
 
 _log = logging.getLogger(__name__)
 
@@ -48,14 +46,10 @@ class Finisher:
         wants_hint = first.status == Status.OK and not (first.metrics or rules.sources.read)
         if wants_hint := wants_hint and job.stage.name not in self._looked_at:
             self._looked_at.add(job.stage.name)
-        elif (
-            rules.basis is None
-            and len(chain) == 1
-            and sources_of(self._state, job.key, chain[-1]) == rules.sources
-        ):
+        elif not self._needs_reading(job.key, chain, rules):
             return None
         replicas = [
-            dataclasses.replace(replica, **{name: getattr(outcome, name) for name in _FROM_OUTCOME})
+            dataclasses.replace(replica, **{name: getattr(outcome, name) for name in FROM_OUTCOME})
             for replica, outcome in zip(chain[-1].replicas, event.outcomes, strict=True)
         ]
         chain[-1] = dataclasses.replace(
@@ -66,11 +60,13 @@ class Finisher:
         loop = asyncio.get_running_loop()
         return loop.run_in_executor(self._threads, self._finish, plan, reading, event, wants_hint)
 
+    def _needs_reading(self, key: str, chain: list[Attempt], rules: Rules) -> bool:
+        return bool(rules.basis) or len(chain) > 1 or sources_of(self._state, key, chain[-1]) != rules.sources
+
     def _finish(self, plan: Plan, reading: Reading, event: Ended, wants_hint: bool) -> Ended:
         outcomes, last = list(event.outcomes), reading.chain[-1]
         try:
-            is_changed = sources_of(self._state, event.job, last) != reading.rules.sources
-            if reading.rules.basis or is_changed or len(reading.chain) > 1:
+            if self._needs_reading(event.job, reading.chain, reading.rules):
                 reading.deadline = time.monotonic() + logged.PATIENCE_SECONDS * outcomes[0].status.is_final
                 last = reading.run(slice(-1, None))[-1]
                 outcomes = [
@@ -82,9 +78,8 @@ class Finisher:
                 written = [File(f"{plan.project}/{name}", name) for name in outcomes[0].wrote]
                 is_last = event.job.endswith(f"/{plan.stages[-1].name}")
                 place, checkpoint = (f"{self._folder}/{d}" for d in (last.replicas[0].dir, last.checkpoint))
-                outcomes[0] = outcomes[0].warned(
-                    *filter(None, [read_hints.hint(place, checkpoint, written, is_last)])
-                )
+                if hint := read_hints.hint(place, checkpoint, written, is_last):
+                    outcomes[0] = outcomes[0].warned(hint)
         except Exception as error:  # whatever its files hold, the stage's work must be recorded
             _log.exception("%s could not be read", last.replicas[0].dir)
             outcomes[0] = outcomes[0].warned(

@@ -9,23 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sweeps.backends.base import Backend, Ended, Halt, NodeJoined, Notice
+from sweeps.engine.control import orders
 from sweeps.engine.control.controller import Controller
-from sweeps.engine.control.orders import (
-    Answer,
-    Demand,
-    Input,
-    Interrupt,
-    KillAll,
-    Order,
-    Question,
-    Record,
-    Replan,
-    Say,
-    ShowEnd,
-    StartAttempt,
-    StopAttempt,
-    Tick,
-)
 from sweeps.engine.prepare import disk
 from sweeps.engine.runtime import live_rows
 from sweeps.engine.runtime.answers import answer_to
@@ -56,7 +41,7 @@ class EventLoop:
     variables: dict[str, str]  # that every stage gets
 
     async def __aenter__(self) -> "EventLoop":
-        self.inbox: asyncio.Queue[Input | BaseException] = asyncio.Queue()
+        self.inbox: asyncio.Queue[orders.Input | BaseException] = asyncio.Queue()
         self.joined: dict[str, NodeJoined] = {}  # by id; those that have left too
         self.following: asyncio.Task[None] | None = None  # the running stages' rows
         self.end = (2, "the launch ended with an error")  # its exit status, and some words
@@ -70,7 +55,7 @@ class EventLoop:
         await self.backend.conclude(*self.end)
         await self.backend.close()
 
-    def _receive(self, event: Input | BaseException) -> None:
+    def _receive(self, event: orders.Input | BaseException) -> None:
         """Post a backend's event. An attempt's end waits until its output is read."""
         if isinstance(event, NodeJoined):
             self.joined[event.node.id] = event
@@ -81,7 +66,7 @@ class EventLoop:
             return
         self.inbox.put_nowait(event)
 
-    async def _post_later(self, event: Awaitable[Input]) -> None:
+    async def _post_later(self, event: Awaitable[orders.Input]) -> None:
         self.inbox.put_nowait(await event)
 
     def catch(self, signals: list[int]) -> None:
@@ -89,16 +74,18 @@ class EventLoop:
         loop = asyncio.get_running_loop()
 
         def interrupt(signum: int) -> None:
-            self.inbox.put_nowait(Interrupt(signum))
+            self.inbox.put_nowait(orders.Interrupt(signum))
             # `ray job stop` kills us soon: leave time to record how the stages ended.
             if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
                 allowed = float(os.environ.get("RAY_JOB_STOP_WAIT_TIME_S", 3))
-                loop.call_later(allowed / 2, self.inbox.put_nowait, Interrupt(signum))
+                loop.call_later(allowed / 2, self.inbox.put_nowait, orders.Interrupt(signum))
 
         for signum in signals:
             loop.add_signal_handler(signum, interrupt, signum)
 
-    async def run(self, controller: Controller, first: Replan, is_held: Callable[[], bool] = bool) -> None:
+    async def run(
+        self, controller: Controller, first: orders.Replan, is_held: Callable[[], bool] = bool
+    ) -> None:
         """Handle events until the controller is done, and no request that `is_held` tells of may add work."""
         self.controller = controller
         self.inbox.put_nowait(first)
@@ -124,24 +111,24 @@ class EventLoop:
 
     async def _tick(self) -> None:
         while await asyncio.sleep(_TICK_SECONDS, True):
-            self.inbox.put_nowait(Tick(self.backend.nodes))
+            self.inbox.put_nowait(orders.Tick(self.backend.nodes))
             self.backend.publish(self.controller.progress.counts())
 
-    def handle(self, event: Input | BaseException) -> None:
+    def handle(self, event: orders.Input | BaseException) -> None:
         """Give the controller an event at once, ahead of those that are posted, and carry out its orders."""
         if isinstance(event, BaseException):
             raise event
         if isinstance(event, Ended):
             event = self._checked_on_disk(event)
-        elif isinstance(event, Replan):
+        elif isinstance(event, orders.Replan):
             self._plan, search = event.plan, event.plan.search
             if self.following or self.view.is_live or (search and search.stop_early):
                 self.follow_rows()
-        orders = self.controller.handle(event, time.time())
-        if lines := [order.event for order in orders if isinstance(order, Record)]:
+        given = self.controller.handle(event, time.time())
+        if lines := [order.event for order in given if isinstance(order, orders.Record)]:
             # An attempt counts once its end is on the disk. The lines before it get there with it.
             self.journal.append(*lines, sync=any(line["event"] not in _CAN_WAIT for line in lines))
-        for order in orders:
+        for order in given:
             self._carry_out(order)
 
     def _checked_on_disk(self, ended: Ended) -> Ended:
@@ -153,36 +140,36 @@ class EventLoop:
             self.handle(Halt(f"the disk that holds {folder} is full. Free some space"))
         return Ended(ended.job, outcomes)
 
-    def _carry_out(self, order: Order) -> None:
+    def _carry_out(self, order: orders.Order) -> None:
         match order:
-            case Record():
+            case orders.Record():
                 pass  # written already
-            case StartAttempt():
+            case orders.StartAttempt():
                 self._start(order)
-            case StopAttempt(job):
+            case orders.StopAttempt(job):
                 self.backend.stop(job)
-            case KillAll():
+            case orders.KillAll():
                 self.backend.kill()
-            case Demand(shapes):
+            case orders.Demand(shapes):
                 self.backend.demand(shapes)
-            case Say(text):
+            case orders.Say(text):
                 _log.info("%s", text)
                 self.view.say(text)
             case Notice(text):
                 _log.warning("%s", text)
                 self.view.warn(text)
-            case ShowEnd(name, ended, again):
+            case orders.ShowEnd(name, ended, again):
                 if ended.status != Status.OK:
                     _log.info("%s is %s%s", ended.replicas[0].dir, ended.status, "; trying again" * again)
                 self.view.ended(name, ended, self.folder, again)
             case _:
                 self.backend.spawn(self._answer(order))
 
-    async def _answer(self, question: Question) -> None:
+    async def _answer(self, question: orders.Question) -> None:
         value = await asyncio.to_thread(answer_to, question, self.journal.state, self.folder)
-        self.inbox.put_nowait(Answer(question, value))
+        self.inbox.put_nowait(orders.Answer(question, value))
 
-    def _start(self, order: StartAttempt) -> None:
+    def _start(self, order: orders.StartAttempt) -> None:
         state, nodes = self.journal.state, [self.joined[each.node.id] for each in order.allocations]
         attempt = assignment_for(self._plan, state, order, nodes, self.environment, self.variables)
         if (place := [(each.node.names[0], each.need) for each in order.allocations]) != self._last_place:

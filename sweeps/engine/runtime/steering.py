@@ -66,10 +66,9 @@ class Steering:
                     request.answer([], "the launch has not started any stage yet. Try again later.")
 
     def _receive(self, request: requests.Request) -> None:
-        _log.log(
-            logging.DEBUG if request.body["do"] == "look" else logging.INFO, "asked to %s", request.body["do"]
-        )
-        if request.body["do"] == "end":
+        action = request.body["do"]
+        _log.log(logging.DEBUG if action == "look" else logging.INFO, "asked to %s", action)
+        if action == "end":
             request.answer(["The launch is stopping: its stages have their grace to end."])
             os.kill(os.getpid(), signal.SIGINT)
         else:

@@ -98,10 +98,8 @@ def _changes(sweep: OpenSweep, work: Preparation) -> str:
 
 def _passed_over(sweep: OpenSweep, request: dict[str, Any]) -> Iterator[str]:
     """Yield what the asker has given otherwise than the launch, which no update can change."""
-    running, project = (
-        dataclasses.replace(sweep.work.options, freeze=sweep.code.is_frozen),
-        sweep.code.project,
-    )
+    running = dataclasses.replace(sweep.work.options, freeze=sweep.code.is_frozen)
+    project = sweep.code.project
     for name, value in request.get("fixed", {}).items():
         if value != getattr(running, name):
             yield f"--{name.replace('_', '-')} cannot change while a launch runs, so it has no effect."

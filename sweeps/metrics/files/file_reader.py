@@ -85,9 +85,8 @@ class Reader:
             curves: dict[str, list[Iterable[Row]]] = defaultdict(list)
             results: list[Iterable[Row]] = []
             for source in attempt:
-                (curves[source.file.series] if any(source.keys.values()) else results).extend(
-                    pieces[source.file]
-                )
+                group = curves[source.file.series] if any(source.keys.values()) else results
+                group.extend(pieces[source.file])
             merged = heapq.merge(*(itertools.chain(*series) for series in curves.values()), key=_step)
             for row in steps.joined(_then_results(merged, itertools.chain(*results), bool(results))):
                 if has_text:
@@ -115,9 +114,8 @@ class Reader:
         curves = [source for source in sources if any(source.keys.values())]
         if len(self._folders) > 1 or len({source.file.series for source in curves}) < len(curves):
             parts = [(s.file, part) for s in curves for part in s.parts(len(self._folders) - 1)]
-            for (file, _), rows in zip(
-                parts, counting.what_counts([part for _, part in parts], len(self._folders) > 1)
-            ):
+            judged = counting.what_counts([part for _, part in parts], len(self._folders) > 1)
+            for (file, _), rows in zip(parts, judged):
                 pieces[file].append(counting.counted(rows))
         latest = {source.file.name: source for source in sources}
         for source in (source for source in sources if source.file not in pieces):
@@ -255,9 +253,8 @@ class Growing:
         status = os.stat(file.path)
         if file.is_events:
             events = self._events.setdefault(file, EventFile(file.path))
-            yield from itertools.islice(
-                events.rows() if status.st_size > events.offset else (), _MOST_AT_ONCE
-            )
+            if status.st_size > events.offset:
+                yield from itertools.islice(events.rows(), _MOST_AT_ONCE)
         elif self._stamps.get(file) != (stamp := (status.st_size, status.st_mtime_ns)):
             # Lightning rewrites its file when a key appears, so rows are counted, never bytes.
             self._stamps[file] = stamp

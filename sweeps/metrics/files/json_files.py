@@ -34,11 +34,8 @@ def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[
     if whole == [True, True] or (by_line and any(whole)):
         rows = _line_rows(itertools.chain(head, lines), flaws)
     else:
-        rows = (
-            row
-            for part in _documents(_text(itertools.chain(head, lines)), flaws)
-            for row in _rows_in(part, flaws)
-        )
+        documents = _documents(_text(itertools.chain(head, lines)), flaws)
+        rows = (row for document in documents for row in _rows_in(document, flaws))
     for row in rows:
         yield {key: _unquoted(value) for key, value in row.items()}
 

@@ -75,9 +75,8 @@ def find_all(folder: str, checkpoint: str | None, patterns: Iterable[str]) -> li
     found: dict[str, File] = {}
     for file in (file for pattern in patterns for file in find(folder, checkpoint, pattern)):
         real = os.path.realpath(file.path)
-        if file.name not in OUR_FILES and (
-            real not in found or real.endswith(file.name.removeprefix(IN_CHECKPOINT))
-        ):
+        is_direct = real.endswith(file.name.removeprefix(IN_CHECKPOINT))
+        if file.name not in OUR_FILES and (real not in found or is_direct):
             found[real] = file
     return list(found.values())
 
@@ -93,9 +92,8 @@ def _age(file: File) -> tuple[Any, ...]:
     It goes by names, which outlast a copy. An event file's own has the time.
     """
     text = f"{os.path.basename(file.name) * file.is_events} {file.name}"
-    return file.series, [
-        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))
-    ]
+    parts = re.split(r"(\d+)", text)
+    return file.series, [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def rows_of(file: File, is_whole: bool, flaws: set[str]) -> Iterator[Row]:

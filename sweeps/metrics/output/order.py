@@ -165,7 +165,7 @@ class Replay:
         self._time: float | None = None
 
     def read(self, final: bool) -> Iterator[Chunk]:
-        """Yield the output that has been recorded; with `final`, also the rest, of which stdout is taken to come last."""
+        """Yield the output recorded so far; with `final`, also the rest, of which stdout is taken to come last."""
         with contextlib.ExitStack() as opened:
             files: dict[str, IO[bytes]] = {}
             for key, name in (*LOGS.items(), (ORDER_FILE, ORDER_FILE)):

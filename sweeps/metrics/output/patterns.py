@@ -58,11 +58,8 @@ class _Pattern:
         for key, value in row.items():
             if isinstance(value, (int, float)) and self._is_cut(match, key):
                 start, end = match.span(key)
-                around = (
-                    each[0]
-                    for each in _WHOLE.finditer(match.string, max(0, start - 100), end + 100)
-                    if each.end() > start
-                )
+                near = _WHOLE.finditer(match.string, max(0, start - 100), end + 100)
+                around = (each[0] for each in near if each.end() > start)
                 row[key] = self._number(key, next(around, ""))
         return row
 

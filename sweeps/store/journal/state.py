@@ -75,9 +75,7 @@ class Replica:
     rows: int | None = None  # how many rows that file has; older journals do not say
     left_on: str | None = None  # the address of the node that keeps the files which `collect` left out
     returned: list[str] | None = None  # keys that its function returned, though its rows have them too
-    reading: dict[str, Any] | None = (
-        None  # what the launcher made of its output; see `sweeps.engine.prepare.reading`
-    )
+    reading: dict[str, Any] | None = None  # what `sweeps.engine.prepare.reading` made of its output
 
 
 @dataclass(slots=True)

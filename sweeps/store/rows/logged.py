@@ -211,9 +211,8 @@ def log_rows(folder: Path, log: Log, deadline: float = 0) -> Iterator[Row]:
     done, keys, tries = 0, set[str](), 0
     while True:
         try:
-            for row in itertools.islice(
-                read_rows(own_file(folder / log.dir, log.file), log.rows), done, None
-            ):
+            found = read_rows(own_file(folder / log.dir, log.file), log.rows)
+            for row in itertools.islice(found, done, None):
                 done += 1
                 if log.rows is None:
                     keys.update(row)

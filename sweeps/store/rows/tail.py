@@ -40,9 +40,8 @@ class Tail:
         self._parsed: Iterator[Row] = iter(())
         checkpoint = f"{folder}/{attempt.checkpoint}"
         self._files = Growing(str(self._dir), checkpoint, sources.read) if sources.read else None
-        self._restarts = (
-            len(earlier) if any(each.startswith(IN_CHECKPOINT) for each in sources.read or ()) else 0
-        )
+        shares_files = any(each.startswith(IN_CHECKPOINT) for each in sources.read or ())
+        self._restarts = len(earlier) if shares_files else 0
         self._clock, self._place = clock_of([*earlier, attempt]), len(earlier)
         self._own: list[Row] | None = [] if earlier else None  # while they may yet replace earlier rows
         self._starts: object = None

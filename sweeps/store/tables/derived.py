@@ -87,6 +87,5 @@ def manifest_is_current(folder: Path, journal_bytes: int) -> bool:
 
 def all_current(folder: Path, journal_bytes: int) -> bool:
     names = (layout.RUNS, layout.STAGES, layout.METRICS)
-    return manifest_is_current(folder, journal_bytes) and all(
-        open_current(folder / name, journal_bytes) for name in names
-    )
+    tables = (open_current(folder / name, journal_bytes) for name in names)
+    return manifest_is_current(folder, journal_bytes) and all(tables)

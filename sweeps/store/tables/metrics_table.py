@@ -119,15 +119,10 @@ class MetricsTable:
         sources, deadline = Sources.of(stage_keys(self._state, key)), time.monotonic() + self._patience
         try:
             rows = judged_rows(self._folder, chain, sources, rank, deadline)
-            found = {
-                number: list(
-                    blocks_of(
-                        known().hide(row) if counts else {**known().hide(row), _VOID: True}
-                        for _, row, counts in own
-                    )
-                )
-                for number, own in itertools.groupby(rows, lambda each: each[0].number)
-            }
+            found = {}
+            for number, own in itertools.groupby(rows, lambda each: each[0].number):
+                marked = (known().hide(row) | ({} if counts else {_VOID: True}) for _, row, counts in own)
+                found[number] = list(blocks_of(marked))
         except RowsMissing:
             self._patience = max(deadline - time.monotonic(), 0)
             return None
@@ -172,9 +167,8 @@ class MetricsTable:
                 whole = np.array([part.process.superseded for part in parts], bool)
                 return pa.array(whole[owner] | (_numbers(found[_VOID], len(owner)) == 1))
             owners = (part.process for part in parts)
-            return array_of(
-                [p.attempt.number if name == "attempt" else getattr(p, name) for p in owners], kind
-            ).take(owner)
+            values = [p.attempt.number if name == "attempt" else getattr(p, name) for p in owners]
+            return array_of(values, kind).take(owner)
 
         return pa.table([build(field.name, field.type) for field in schema], schema=schema)
 

@@ -41,11 +41,9 @@ class GpuClaims:
         for index in sorted(indices.keys() - self._devices.keys()):
             self._devices[index] = self._pick(index)
         self._users += indices
+        ids = {index: self._ids[device] for index, (device, _) in self._devices.items()}
         try:
-            yield [
-                [self._ids[self._devices[index][0]] for index in allocation.gpus]
-                for allocation in allocations
-            ]
+            yield [[ids[index] for index in allocation.gpus] for allocation in allocations]
         finally:
             self._users -= indices
             for index in self._devices.keys() - self._users.keys():

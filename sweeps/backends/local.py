@@ -74,9 +74,8 @@ class LocalBackend(Backend):
             if attempt.grouped:
                 requests = as_group(requests, [("local", "")] * len(gpus), gpus, self._host.free_port())
             replicas = zip(requests, gpus, attempt.servers, strict=True)
-            outcomes = await asyncio.gather(
-                *(self._execute(r.on_gpus(own), server) for r, own, server in replicas)
-            )
+            running = [self._execute(request.on_gpus(own), server) for request, own, server in replicas]
+            outcomes = await asyncio.gather(*running)
         del self._tokens[attempt.job]
         self.emit(Ended(attempt.job, outcomes))
 

@@ -70,15 +70,15 @@ class AttemptRequest(NamedTuple):
 
     def on_gpus(self, gpus: Sequence[str]) -> AttemptRequest:
         """Return the request with the devices that the backend has picked filled in."""
-        ids = ",".join(gpus)
+        ids = {GPU_IDS: ",".join(gpus)}
         return self._replace(
             gpus=gpus,
             visible_gpus=self.visible_gpus or gpus,
-            command=_filled(self.command, ids),
-            cwd=_filled(self.cwd, ids),
-            env=_filled(self.env, ids),
-            params=_filled(self.params, ids),
-            file_params=_filled(self.file_params, ids),
+            command=substituted(self.command, ids),
+            cwd=substituted(self.cwd, ids),
+            env=substituted(self.env, ids),
+            params=substituted(self.params, ids),
+            file_params=substituted(self.file_params, ids),
         )
 
 
@@ -125,11 +125,12 @@ class Outcome(NamedTuple):
         return self._replace(warnings=[*(self.warnings or ()), *warnings]) if warnings else self
 
 
-def _filled(value: Any, ids: str) -> Any:
-    if isinstance(value, str):
-        return value.replace(GPU_IDS, ids)
-    if isinstance(value, list):
-        return [_filled(item, ids) for item in value]
+def substituted(value: Any, texts: dict[str, str]) -> Any:
+    """Return plain data with each key of `texts` replaced by its value in all strings, however deeply nested."""
     if isinstance(value, dict):
-        return {key: _filled(item, ids) for key, item in value.items()}
+        return {key: substituted(item, texts) for key, item in value.items()}
+    if isinstance(value, list):
+        return [substituted(item, texts) for item in value]
+    for old, new in texts.items() if isinstance(value, str) else ():
+        value = value.replace(old, new)
     return value

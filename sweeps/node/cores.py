@@ -46,25 +46,19 @@ def slow_cpus() -> set[int]:
     files = glob.glob(f"{_SYSTEM}/system/cpu/cpu*/cpu_capacity")
     speeds = {int(path.split("/")[-2][3:]): int(_text(path) or 0) for path in files}
     fastest = max(speeds.values(), default=0)
-    return _listed(f"{_SYSTEM}/cpu_atom/cpus") | {
-        cpu for cpu, speed in speeds.items() if speed < 0.7 * fastest
-    }
+    slow = {cpu for cpu, speed in speeds.items() if speed < 0.7 * fastest}
+    return _listed(f"{_SYSTEM}/cpu_atom/cpus") | slow
 
 
 def _near(gpus: Sequence[str]) -> set[int]:
     """Return the CPUs on the same socket as these NVIDIA GPUs."""
     cards = sorted(glob.glob("/proc/driver/nvidia/gpus/*")) if gpus else []
-    own = (
-        card
-        for index, card in enumerate(cards)
-        if any(
-            gpu == str(index) or (gpu.startswith("GPU-") and gpu in _text(f"{card}/information"))
-            for gpu in gpus
-        )
-    )
-    return {
-        cpu for card in own for cpu in _listed(f"/sys/bus/pci/devices/{os.path.basename(card)}/local_cpulist")
-    }
+    cpus: set[int] = set()
+    for index, card in enumerate(cards):
+        uuids = (gpu for gpu in gpus if gpu.startswith("GPU-"))
+        if str(index) in gpus or any(uuid in _text(f"{card}/information") for uuid in uuids):
+            cpus |= _listed(f"/sys/bus/pci/devices/{os.path.basename(card)}/local_cpulist")
+    return cpus
 
 
 @functools.cache
@@ -93,9 +87,8 @@ def preference(
     Single CPUs are taken from the front, and wider stages' from the back.
     """
     threads = [pair for core in (cores[::-1] if count > 1 else cores) for pair in enumerate(core)]
-    return [
-        cpu for _, cpu in sorted(threads, key=lambda pair: (pair[1] not in near, pair[0], pair[1] in slow))
-    ]
+    threads.sort(key=lambda pair: (pair[1] not in near, pair[0], pair[1] in slow))
+    return [cpu for _, cpu in threads]
 
 
 def claim(name: str) -> socket.socket | None:
@@ -114,9 +107,8 @@ def claimed(count: int, gpus: Sequence[str] = ()) -> Iterator[dict[int, socket.s
     """Claim `count` CPUs, or none at all. It never waits: the stage then runs unpinned, and that is recorded."""
     claims: dict[int, socket.socket] = {}
     with contextlib.ExitStack() as held:
-        for cpu in (
-            preference(_physical_cores(), count, slow_cpus(), _near(gpus)) if count and can_pin() else ()
-        ):
+        pins = count and can_pin()
+        for cpu in preference(_physical_cores(), count, slow_cpus(), _near(gpus)) if pins else ():
             if own := claim(f"cpu-{cpu}"):
                 claims[cpu] = held.enter_context(own)
             if len(claims) == count:

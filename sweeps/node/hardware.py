@@ -30,9 +30,8 @@ def usable_cpus() -> int:
 
 def _output_of(*command: str) -> list[str]:
     try:
-        return subprocess.run(
-            command, capture_output=True, text=True, timeout=20, check=False
-        ).stdout.splitlines()
+        done = subprocess.run(command, capture_output=True, text=True, timeout=20, check=False)
+        return done.stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
         return []
 
@@ -151,10 +150,8 @@ def gpu_sizes(node: dict[str, Any], gpus: list[str]) -> tuple[int, ...]:
     """Return the bytes that each of a described node's GPUs surely has; 0 where nothing is known."""
     sizes, cards = node["gpu_bytes"], (node["gpu_uuids"], node["gpus"], node["gpus_in_bus_order"])
     smallest = min(sizes, default=0)
-    return tuple(
-        sizes[index] if (index := card_of(gpu, *cards)) is not None else smallest * gpu.isdigit()
-        for gpu in gpus
-    )
+    indices = ((gpu, card_of(gpu, *cards)) for gpu in gpus)
+    return tuple(smallest * gpu.isdigit() if index is None else sizes[index] for gpu, index in indices)
 
 
 def _index_of(gpu: str, uuids: list[str]) -> int | None:

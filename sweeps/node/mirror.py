@@ -55,9 +55,8 @@ def entry_of(root: str, path: str, *, follow: bool = False) -> Entry:
     if not follow and os.path.islink(full):
         return Entry(path, 0, 0, 0, _portable_link(root, full))
     status = os.stat(full)
-    return Entry(
-        path, -1 if os.path.isdir(full) else status.st_size, status.st_mtime_ns, status.st_mode & 0o777
-    )
+    size = -1 if os.path.isdir(full) else status.st_size
+    return Entry(path, size, status.st_mtime_ns, status.st_mode & 0o777)
 
 
 def _portable_link(root: str, link: str) -> str:
@@ -97,11 +96,8 @@ def metric_entries(root: str, globs: list[str]) -> list[Entry]:
 
 def is_collected(path: str, patterns: list[str] | None) -> bool:
     """Tell whether a stage's `collect` brings this file back."""
-    if (
-        patterns is None
-        or path.startswith(HIDDEN)
-        or path in (*LOGS, PARAMS_FILE, CONTEXT_FILE, ENVIRONMENT_FILE)
-    ):
+    always = (*LOGS, PARAMS_FILE, CONTEXT_FILE, ENVIRONMENT_FILE)
+    if patterns is None or path.startswith(HIDDEN) or path in always:
         return True
     forms = (form for p in patterns for form in (p, p.removeprefix("**/"), p.rstrip("/") + "/*"))
     return any(fnmatch.fnmatchcase(path, form) for form in forms)

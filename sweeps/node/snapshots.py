@@ -44,9 +44,8 @@ def take(root: str, known: Collection[Entry], copies_all: bool) -> CheckpointSna
             if not needed or (tries >= _TRIES // 2 and needed.isdisjoint(known_paths)):
                 kept = {entry: _keep(root, entry, copies_all) for entry in new if entry.path not in busy}
                 if _at_rest(entries, busy) == _at_rest(listing(root) or [], busy):
-                    return CheckpointSnapshot(
-                        [kept.get(e, e) for e in entries if e.path not in busy], not needed
-                    )
+                    taken = [kept.get(entry, entry) for entry in entries if entry.path not in busy]
+                    return CheckpointSnapshot(taken, not needed)
         time.sleep(_PAUSE_SECONDS)
     return None
 

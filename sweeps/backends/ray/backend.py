@@ -80,16 +80,13 @@ class RayBackend(Backend):
         return [node.node for node in self._cluster.nodes.values() if not node.leaving]
 
     def start(self, attempt: Assignment) -> None:
-        nodes = [self._cluster.nodes.get(allocation.node.id) for allocation in attempt.allocations]
-        if not all(
-            n and n.node is s.node and not n.leaving for n, s in zip(nodes, attempt.allocations, strict=True)
-        ):
+        known, placed = self._cluster.nodes, [allocation.node for allocation in attempt.allocations]
+        nodes = [known[node.id] for node in placed if node.id in known and known[node.id].node is node]
+        if len(nodes) < len(placed) or any(node.leaving for node in nodes):
             self.emit(Withdrawn(attempt.job))  # word that a node has left is on its way
             return
         name = task_name(attempt.name, self._names)
-        self._attempts[attempt.job] = RayAttempt(
-            self._cluster, attempt, name, [node for node in nodes if node]
-        )
+        self._attempts[attempt.job] = RayAttempt(self._cluster, attempt, name, nodes)
         self._elastic.note_use(self._attempts[attempt.job])
         self.spawn(self._run(attempt.job))
 
@@ -139,10 +136,8 @@ class RayBackend(Backend):
     async def _watch(self) -> None:
         while await asyncio.sleep(1, True) and await self._look():
             for attempt in self._attempts.values() if self.can_grow else ():  # another job may be in its way
-                if (
-                    attempt.pending_since
-                    and time.monotonic() - attempt.pending_since > attempt.nodes[0].patience
-                ):
+                since = attempt.pending_since
+                if since and time.monotonic() - since > attempt.nodes[0].patience:
                     self.spawn(attempt.withdraw())
         self.emit(Halt("the Ray cluster has gone away. Bring it back"))
         for node in list(self._cluster.nodes.values()):

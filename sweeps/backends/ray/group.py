@@ -29,20 +29,17 @@ async def reserved(
     allocations: list[Allocation], first: RayNode, give_up: Callable[[], bool]
 ) -> AsyncIterator[list[Any]]:
     """Yield a scheduling strategy for each rank, once Ray has set all their resources aside."""
-    bundles, selectors = (
-        bundles_of(s.need for s in allocations),
-        [{NODE_LABEL: s.node.id} for s in allocations],
-    )
+    bundles = bundles_of(allocation.need for allocation in allocations)
+    selectors = [{NODE_LABEL: allocation.node.id} for allocation in allocations]
     group = None
     try:
         async with _one_at_a_time:
-            group = await first.while_alive(
-                ask_head(lambda: placement_group(bundles, bundle_label_selector=selectors))
-            )
+            creation = ask_head(lambda: placement_group(bundles, bundle_label_selector=selectors))
+            group = await first.while_alive(creation)
             deadline = time.monotonic() + 10
-            while (await first.while_alive(ask_head(lambda: placement_group_table(group))))[
-                "state"
-            ] != "CREATED":
+            while (
+                await first.while_alive(ask_head(lambda: placement_group_table(group)["state"])) != "CREATED"
+            ):
                 if give_up() or time.monotonic() > deadline:
                     raise NotStarted
                 await asyncio.sleep(0.005)

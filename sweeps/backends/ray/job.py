@@ -37,10 +37,8 @@ class JobRecord:
         """Record how the launch ended. `status` is its exit status."""
         word = "STOPPED" if status > 128 else "FAILED" if status else "SUCCEEDED"
         if self._is_ours:
-            _write(
-                self._id,
-                self._record | {"status": word, "message": counts, "end_time": int(time.time() * 1000)},
-            )
+            ending = {"status": word, "message": counts, "end_time": int(time.time() * 1000)}
+            _write(self._id, self._record | ending)
 
 
 def _write(job: str, record: dict[str, Any]) -> None:
@@ -61,10 +59,7 @@ def _end_those_of_the_dead() -> None:
             if job := driver["Config"]["metadata"].get("job_submission_id"):
                 record = json.loads(_internal_kv_get(_RECORDS + job, namespace=_NAMESPACE) or "{}")
                 if record.get("status") == "RUNNING" and _MARK in (record.get("metadata") or ()):
-                    _write(
-                        job,
-                        record
-                        | {"status": "FAILED", "message": "the launcher died", "end_time": driver["EndTime"]},
-                    )
+                    ending = {"status": "FAILED", "message": "the launcher died"}
+                    _write(job, record | ending | {"end_time": driver["EndTime"]})
     except Exception:
         _log.warning("the dashboard's earlier jobs could not be read", exc_info=True)

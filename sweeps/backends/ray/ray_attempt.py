@@ -91,11 +91,8 @@ class RayAttempt:
         requests, allocations, first = self.assignment.requests, self.assignment.allocations, self.nodes[0]
         servers = [await n.server(kind) for n, kind in zip(self.nodes, self.assignment.servers, strict=True)]
         if self.assignment.grouped:
-            if (
-                len(allocations) > 1
-                and not first.host
-                and any(allocation.need.gpus for allocation in allocations)
-            ):
+            has_gpus = any(allocation.need.gpus for allocation in allocations)
+            if len(allocations) > 1 and not first.host and has_gpus:
                 # Each replica must know the others' devices before it starts, and only a task can ask Ray.
                 asked = (self._submit(rank, place, None, "")[1] for rank, place in enumerate(strategies))
                 gpus = list(map(pickle.loads, await asyncio.gather(*asked)))
@@ -104,9 +101,8 @@ class RayAttempt:
         if self.stopping:
             raise NotStarted
         for rank, strategy in enumerate(strategies):
-            self._tasks[rank] = self._submit(
-                rank, strategy, requests[rank]._replace(gpus=gpus[rank]), servers[rank]
-            )
+            request = requests[rank]._replace(gpus=gpus[rank])
+            self._tasks[rank] = self._submit(rank, strategy, request, servers[rank])
         if len(allocations) > 1:  # a group's tasks have their resources, and so will start
             return await asyncio.gather(*map(self._outcome_of, self._tasks))
         self.pending_since = time.monotonic()
@@ -117,11 +113,8 @@ class RayAttempt:
     ) -> tuple[Any, asyncio.Future[Any]]:
         node, need = self.nodes[rank], self.assignment.allocations[rank].need
         # Ray takes all GPUs for alike, and fills one before the next. Where they are all ours, we pick them.
-        amounts = {
-            "num_gpus": not node.host and need.gpus,
-            "memory": need.memory,
-            "resources": dict(need.resources),
-        }
+        gpus = not node.host and need.gpus
+        amounts = {"num_gpus": gpus, "memory": need.memory, "resources": dict(need.resources)}
         options = {"name": self.name, "num_cpus": need.cpus} | {k: v for k, v in amounts.items() if v}
         if strategy:
             options |= {"scheduling_strategy": strategy, "enable_task_events": request is not None}

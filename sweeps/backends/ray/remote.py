@@ -31,9 +31,8 @@ class Agent:
 
     def __init__(self, package: bytes, niceness: int) -> None:
         usual = tempfile.gettempdir()
-        scratch = os.path.realpath(
-            tempfile.mkdtemp(prefix="sweeps-", dir=usual if len(usual) <= 60 else "/tmp")
-        )
+        parent = usual if len(usual) <= 60 else "/tmp"
+        scratch = os.path.realpath(tempfile.mkdtemp(prefix="sweeps-", dir=parent))
         self.library = os.path.join(scratch, "package")
         zipfile.ZipFile(io.BytesIO(package)).extractall(self.library)
         self.host = _load(self.library, "sweeps.node.host").Host(dict(os.environ), scratch, niceness)

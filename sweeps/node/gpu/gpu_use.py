@@ -122,9 +122,8 @@ class _Sampler(threading.Thread):
 
     def findings(self, met: bool) -> dict[str, Any]:
         # In a container, older drivers give the host's pids. What came to a GPU that it had to itself is its own.
-        peak = self._peak or (
-            0 if met or self._is_crowded or any(self._is_ours.values()) else self._newcomers_peak
-        )
+        ignores_newcomers = met or self._is_crowded or any(self._is_ours.values())
+        peak = self._peak or (0 if ignores_newcomers else self._newcomers_peak)
         return {
             "peak_gpu_bytes": None if self._has_gaps else peak or None,
             "gpu_shared": met or self._strangers or (None if self._has_gaps else False),

@@ -169,15 +169,10 @@ def _fault_of_omission(option: str, value: Any, action: Any, got: Any) -> str | 
             "spec, or make the default None"
         )
     # `--no-cuda` may store False as `cuda`, and then True is right for `no-cuda: false`.
-    if (
-        value is False
-        and got in (True, "true", "True")
-        and (action.dest == _dest(option) or action.const is True)
-    ):
-        takes_word = action.nargs != 0
-        return "is false, which {args:flags} leaves out, so the program used its default, True. Use " + (
-            "{args}" if takes_word else f"{{args:switches}}, which sends --no-{option[2:]}"
-        )
+    is_flipped = value is False and got in (True, "true", "True")
+    if is_flipped and (action.dest == _dest(option) or action.const is True):
+        remedy = "{args}" if action.nargs != 0 else f"{{args:switches}}, which sends --no-{option[2:]}"
+        return "is false, which {args:flags} leaves out, so the program used its default, True. Use " + remedy
     return None
 
 
@@ -188,15 +183,15 @@ def verdicts(folder: str) -> tuple[list[str], list[str]]:
             faults = {name: (fault, is_null) for name, fault, is_null in map(json.loads, file)}
     except (OSError, ValueError):
         return [], []
-    found = [
-        (f"the parameter '{name}' {fault}", is_null) for name, (fault, is_null) in faults.items() if fault
-    ]
-    errors = [
-        f"{text}. If the program is right, write `check_args: false`"
-        for text, is_null in found
-        if not is_null
-    ]
-    return errors, [text for text, is_null in found if is_null]
+    errors, warnings = [], []
+    for name, (fault, is_null) in faults.items():
+        if fault and is_null:
+            warnings.append(f"the parameter '{name}' {fault}")
+        elif fault:
+            errors.append(
+                f"the parameter '{name}' {fault}. If the program is right, write `check_args: false`"
+            )
+    return errors, warnings
 
 
 def has_lasting_error(folder: str) -> bool:

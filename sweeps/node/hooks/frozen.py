@@ -48,9 +48,8 @@ class FrozenCode:
 
     def __init__(self, listing: Mapping[str, Any], kept: str, project: str) -> None:
         self.files, self._folders, self._kept = listing["files"], listing["folders"], kept
-        self._newcomers, self._present, self._index = (
-            listing[key] for key in ("newcomers", "present", "index")
-        )
+        self._newcomers, self._present = listing["newcomers"], listing["present"]
+        self._index = listing["index"]
         self._projects = list(dict.fromkeys([project, os.path.realpath(project)]))
         self._base_names = {name.rpartition("/")[2] for name in self.files}
 
@@ -93,10 +92,9 @@ class FrozenCode:
 
     def missing_in(self, folder: Any) -> list[str]:
         """Return the kept files and folders that a folder has lost."""
-        name = self._name_of(folder, self._folders)
-        paths = (
-            (os.path.join(self._projects[0], name, entry) for entry in self._folders[name]) if name else ()
-        )
+        if not (name := self._name_of(folder, self._folders)):
+            return []
+        paths = (os.path.join(self._projects[0], name, entry) for entry in self._folders[name])
         gone = (path for path in paths if stamp_of(path) is None)
         return [os.path.basename(path) for path in gone if self.kept_hash(path) or self.missing_in(path)]
 
@@ -110,10 +108,8 @@ class FrozenCode:
             return False
         if name in self._newcomers:
             return bool(stamp == self._newcomers[name])
-        with (
-            contextlib.suppress(OSError),
-            open(os.path.join(self._projects[0], self._index[0]), "rb") as index,
-        ):
+        index_path = os.path.join(self._projects[0], self._index[0])
+        with contextlib.suppress(OSError), open(index_path, "rb") as index:
             return os.fsencode(os.path.normpath(os.path.join(self._index[1], name))) + b"\0" in index.read()
         return False
 

@@ -61,9 +61,8 @@ def _refuse_writes(live: tuple[str, ...], results: str) -> None:
     def check(path: Any, resolve: Callable[[str], str] = os.path.abspath) -> None:
         absolute = "" if isinstance(path, int) else resolve(os.fsdecode(path))
         if absolute.startswith(live) and not absolute.startswith(ours) and "/__pycache__/" not in absolute:
-            raise PermissionError(
-                errno.EACCES, "`sweeps reproduce` does not write into the project", absolute
-            )
+            reason = "`sweeps reproduce` does not write into the project"
+            raise PermissionError(errno.EACCES, reason, absolute)
 
     def hook(event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and args[2] & _WRITING:

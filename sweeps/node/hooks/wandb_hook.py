@@ -124,9 +124,8 @@ class _Summaries:
             globs = (glob for glob in self._wanted if glob.endswith("*") and key.startswith(glob[:-1]))
             wanted = self._wanted.get(key) or self._wanted.get(next(globs, ""))
             if wanted and isinstance(value, (int, float)) and value == value:
-                own = self._so_far.setdefault(
-                    key, {"first": value, "min": value, "max": value, "n": 0, "sum": 0}
-                )
+                initial = {"first": value, "min": value, "max": value, "n": 0, "sum": 0}
+                own = self._so_far.setdefault(key, initial)
                 own.update(last=value, min=min(own["min"], value), max=max(own["max"], value))
                 own.update(n=own["n"] + 1, sum=own["sum"] + value, mean=(own["sum"] + value) / (own["n"] + 1))
                 found.update({f"{key}.{name}": own[kind] for name, kind in wanted.items() if kind in own})

@@ -60,10 +60,9 @@ def from_kept_code(
             with open(os.path.join(request.dir, TRACE_FILE), "a") as trace:
                 trace.write(json.dumps(["served", script, sha]) + "\n")
     named = read_trace(request.dir, None)[0].keys() - {script}
-    edited = [
-        name for name in named if code.kept_hash(paths.path_of(name)) and not _is_for_python(paths, name)
-    ]
-    return words, {name: found for name in edited if (found := paths.fingerprint(name))}
+    edited = (name for name in named if code.kept_hash(paths.path_of(name)))
+    unserved = [name for name in edited if not _is_for_python(paths, name)]
+    return words, {name: found for name in unserved if (found := paths.fingerprint(name))}
 
 
 def _as_text(path: str, shell: list[str]) -> list[str] | None:
@@ -101,12 +100,9 @@ def advice(request: AttemptRequest, error: str) -> list[str]:
     """Return advice for a stage that failed on a file of the project because it started elsewhere."""
     lines = filter(_MISSING.search, error.splitlines() if request.cwd else ())
     names = (name for line in lines for name in re.findall(r"[\w./+-]*\w", line)[::-1])
-    name = next((name for name in names if _only_in_project(name, request)), None)
-    return (
-        [f"{name} is in the project, not in the stage's `cwd`. Pass it as {{project.dir}}/{name}"]
-        if name
-        else []
-    )
+    if name := next((name for name in names if _only_in_project(name, request)), None):
+        return [f"{name} is in the project, not in the stage's `cwd`. Pass it as {{project.dir}}/{name}"]
+    return []
 
 
 def _program(name: str, request: AttemptRequest, env: Mapping[str, str]) -> str:

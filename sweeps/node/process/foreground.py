@@ -41,9 +41,8 @@ def _execute(request: AttemptRequest, scratch: str) -> Outcome:
     with Recorder(request.dir, request.parse):  # the logs are written here, so not before this line
         status = _wait(process, request.dir, Path(scratch, "stop", request.token))
     paths = Paths(request.project, request.bundle, request.results)
-    return outcome.gather(
-        request, paths, Outcome(status, returncode=process.wait()), parse_trace(request.dir)
-    )
+    ended = Outcome(status, returncode=process.wait())
+    return outcome.gather(request, paths, ended, parse_trace(request.dir))
 
 
 def _wait(process: subprocess.Popen[bytes], folder: str, stop: Path) -> Status:

@@ -63,9 +63,8 @@ def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
     atexit.register = register
     # At exit torch logs compiler statistics and unregisters its operators: 40 ms that change nothing.
     for handler in handlers:
-        if (getattr(handler, "__module__", None) or "").startswith(
-            ("torch._dynamo", "torch._subc", "torch._C")
-        ):
+        module = getattr(handler, "__module__", None) or ""
+        if module.startswith(("torch._dynamo", "torch._subc", "torch._C")):
             atexit.unregister(handler)
     _spare_finalizers()
     for name in sys.modules.keys() & _ON_THE_STACK if "torch" in sys.modules else ():

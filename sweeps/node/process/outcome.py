@@ -53,15 +53,13 @@ def gather(
         error = _explain(request, status, code, returned.get("error"), ended.error)
         ended = ended._replace(status=status, error=error).warned(*command.advice(request, error))
     elif trace["signal"]:
-        ended = ended._replace(
-            status=Status.LOST, error="it got SIGTERM from outside, and exited with 0 before its end"
-        )
+        error = "it got SIGTERM from outside, and exited with 0 before its end"
+        ended = ended._replace(status=Status.LOST, error=error)
     elif trace["failed"]:
         ended = ended.failed(min(trace["failed"]))
     elif trace["foreign"]:
-        ended = ended.failed(
-            f"it read {min(trace['foreign'])} after another run had overwritten this run's. {_OWN_FOLDER}"
-        )
+        error = f"it read {min(trace['foreign'])} after another run had overwritten this run's. {_OWN_FOLDER}"
+        ended = ended.failed(error)
     try:
         rows.append_stages_own(folder)
         scrubber.scrub()
@@ -125,20 +123,14 @@ def _explain(
         return "it got SIGTERM from outside"
     if status == Status.CANCELLED:
         return "stopped by the launcher"
-    if returncode < 0:
-        name = (
-            signal.Signals(-returncode).name
-            if -returncode in set(signal.Signals)
-            else f"signal {-returncode}"
-        )
-        tail = (
-            failure_lines(own_file(request.dir, "stderr.log"), 40) if name == "SIGKILL" and not cause else []
-        )
+    log = own_file(request.dir, "stderr.log")
+    if (number := -returncode) > 0:
+        name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+        tail = failure_lines(log, 40) if name == "SIGKILL" and not cause else []
         return "\n".join([f"killed by {name}" + (f" ({cause} on its node)" if cause else ""), *tail])
     if traceback:
         return traceback.strip()[-_LONGEST_ERROR:]
-    tail = failure_lines(own_file(request.dir, "stderr.log"), 40)
-    return "\n".join([f"exited with code {returncode}", *tail])
+    return "\n".join([f"exited with code {returncode}", *failure_lines(log, 40)])
 
 
 def _sync_files(folder: str) -> None:

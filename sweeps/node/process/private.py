@@ -13,7 +13,7 @@ from typing import Any
 
 from sweeps.credentials import is_named_private
 from sweeps.metrics.own_files import hidden_file
-from sweeps.node.attempt import AttemptRequest
+from sweeps.node.attempt import AttemptRequest, substituted
 from sweeps.node.hooks import wandb_hook
 from sweeps.node.own_names import PARAMS_FILE, REAL_PARAMS_FILE
 from sweeps.node.process import stage_setup
@@ -55,8 +55,8 @@ def set_apart(request: AttemptRequest, scratch: str) -> Iterator[AttemptRequest]
         names = (wandb_hook.CONFIG_FILE, wandb_hook.ARGUMENTS_FILE)
         moves = {f"{request.dir}/{name}": f"{folder}/{name}" for name in names}
         moves[hidden_file(request.dir, PARAMS_FILE)] = f"{folder}/{PARAMS_FILE}"
-        file_params = _moved(request.file_params, moves)
-        files = {PARAMS_FILE: file_params, REAL_PARAMS_FILE: _moved(request.params, moves)}
+        file_params = substituted(request.file_params, moves)
+        files = {PARAMS_FILE: file_params, REAL_PARAMS_FILE: substituted(request.params, moves)}
         files |= wandb_hook.files_for(file_params) if wandb_hook.VARIABLE in request.env else {}
         for name, body in files.items():
             with open(f"{folder}/{name}", "wb") as file:
@@ -64,8 +64,8 @@ def set_apart(request: AttemptRequest, scratch: str) -> Iterator[AttemptRequest]
         yield request._replace(
             params=secrets.hide(request.params),
             file_params=secrets.hide(request.file_params),
-            command=_moved(request.command, moves),
-            env=_moved(request.env, moves) | {"SWEEPS_PARAMS": f"{folder}/{PARAMS_FILE}"},
+            command=substituted(request.command, moves),
+            env=substituted(request.env, moves) | {"SWEEPS_PARAMS": f"{folder}/{PARAMS_FILE}"},
         )
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -81,13 +81,3 @@ def _keys_in(value: Any) -> Iterator[str]:
     yield from value if isinstance(value, dict) else ()
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
         yield from _keys_in(item)
-
-
-def _moved(value: Any, moves: dict[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _moved(item, moves) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_moved(item, moves) for item in value]
-    for old, new in moves.items() if isinstance(value, str) else ():
-        value = value.replace(old, new)
-    return value

@@ -23,12 +23,9 @@ class Scrubber:
     """
 
     def __init__(self, folder: str, secrets: Iterable[str]) -> None:
-        texts = filter(is_distinct, secrets)
-        forms = {
-            f
-            for t in texts
-            for f in (t, json.dumps(t)[1:-1], repr(t)[1:-1], quote(t, safe="", errors="replace"))
-        }
+        forms: set[str] = set()
+        for text in filter(is_distinct, secrets):
+            forms |= {text, json.dumps(text)[1:-1], repr(text)[1:-1], quote(text, safe="", errors="replace")}
         self._needles = sorted((form.encode(errors="replace") for form in forms), key=len, reverse=True)
         self._folder, self._done = folder, dict[str, int]()
 

@@ -63,9 +63,8 @@ def write_files(request: AttemptRequest) -> None:
         CONTEXT_FILE: json.dumps(context).encode(),
     }
     if wandb_hook.VARIABLE in request.env:
-        contents |= {
-            name: params_json(body) for name, body in wandb_hook.files_for(request.file_params).items()
-        }
+        for name, body in wandb_hook.files_for(request.file_params).items():
+            contents[name] = params_json(body)
     if request.python:
         versions = interpreter.describe(interpreter.locate(request.python))
         contents[HIDDEN + ENVIRONMENT_FILE] = json.dumps(versions, indent=1).encode()

@@ -104,9 +104,8 @@ class Supervisor:
                 if argv and (frozen := FrozenCode.of(env)):
                     argv, unserved = command.from_kept_code(request, argv, frozen)
                     if unserved:
-                        return Outcome(
-                            Status.LOST, f"{min(unserved)} is not the frozen code's", files=unserved
-                        )
+                        reason = f"{min(unserved)} is not the frozen code's"
+                        return Outcome(Status.LOST, reason, files=unserved)
                 command.hide_named_logs(request, argv or [])
                 recorder = recording.push(Recorder(request.dir, request.parse))
                 self._data.begin(request)
@@ -118,11 +117,8 @@ class Supervisor:
                 return Outcome(Status.FAILED, f"could not be started: {error}")
             delays = Delays(pid, self._survivors)
             recorder.__enter__()  # its thread starts only now: after the fork, and off the stage's cores
-            pulse.facts = {
-                "started": started,
-                "cpus": sorted(claims) or None,
-                "device": stage_setup.device_of(request),
-            }
+            cpus, device = sorted(claims) or None, stage_setup.device_of(request)
+            pulse.facts = {"started": started, "cpus": cpus, "device": device}
             pulse.facts["gpus"] = list(request.gpus) or None
             recording.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, self._on_sigterm))
             try:
@@ -149,14 +145,13 @@ class Supervisor:
             paused_seconds=delays.paused_seconds,
             peak_rss_bytes=usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024),
             baseline_rss_bytes=baseline,
-            cpus=sorted(claims) or None,
-            device=stage_setup.device_of(request),
+            cpus=cpus,
+            device=device,
             **on_gpu,
         )
         trace = dependencies.parse_trace(request.dir)
-        found = self._data.end(request, paths, trace) | dependencies.packages_in(
-            trace, paths, not request.python
-        )
+        found = self._data.end(request, paths, trace)
+        found |= dependencies.packages_in(trace, paths, not request.python)
         if ended.returncode == -signal.SIGKILL and not stopped:
             before, self._oom_kills = self._oom_kills, descendants.oom_kills()
             ended = ended._replace(error=None if before == self._oom_kills else "memory ran out")
@@ -169,20 +164,16 @@ class Supervisor:
 
     def _tell_to_end(self, request: AttemptRequest) -> None:
         self.leftovers_until, self.stopped_at = time.monotonic() + request.grace, time.time()
-        if not dependencies.parse_trace(request.dir)[
-            "signal"
-        ]:  # to many programs a second one means "at once"
+        # To many programs a second SIGTERM means "at once".
+        if not dependencies.parse_trace(request.dir)["signal"]:
             descendants.send(self._survivors(), signal.SIGTERM)
 
     def _let_it_save(self, request: AttemptRequest, delays: Delays, pulse: Pulse) -> None:
         """End a stage in good order though nobody is left to report to."""
         if self.leftovers_until is None:
             self._tell_to_end(request)
-        while (
-            self._survivors()
-            and time.monotonic() < (self.leftovers_until or 0)
-            and not self._told_to(KILL_ALL)
-        ):
+        until = self.leftovers_until or 0
+        while self._survivors() and time.monotonic() < until and not self._told_to(KILL_ALL):
             time.sleep(_TICK_SECONDS)
             pulse.beat(delays.tick())
         descendants.kill_all(self._survivors)
@@ -250,11 +241,9 @@ class Supervisor:
             return Status.CANCELLED
         if self._is_preempted:
             return Status.LOST
-        return (
-            Status.FAILED
-            if argcheck.SENT_VARIABLE in request.env and argcheck.has_lasting_error(request.dir)
-            else None
-        )
+        if argcheck.SENT_VARIABLE in request.env and argcheck.has_lasting_error(request.dir):
+            return Status.FAILED
+        return None
 
     def _end_leftovers(self) -> list[str]:
         """End what the stage left running, before its cores and GPU go to another."""
@@ -287,17 +276,15 @@ def _note_sources(request: AttemptRequest, paths: dependencies.Paths, argv: list
     program, *arguments = private.as_in_its_folder(request, argv) if argv and request.command else [""]
     is_python = (request.command or [""])[0] == "python"  # an interpreter is no part of the project
     cwd = command.working_folder(request) if request.cwd else ""
-    return dependencies.note_declared(
-        request.dir, paths, "" if is_python else program, arguments, request.inputs, cwd
-    )
+    program = "" if is_python else program
+    return dependencies.note_declared(request.dir, paths, program, arguments, request.inputs, cwd)
 
 
 @contextlib.contextmanager
 def _exit_signal(pid: int) -> Iterator[list[int]]:
     """Yield a list with a descriptor that turns readable when the process ends; empty where there is no such thing."""
-    fd = (
-        descendants.LIBC.syscall(_PIDFD_OPEN, pid, 0) if descendants.LINUX else -1
-    )  # conda's Python lacks `os.pidfd_open`
+    # Conda's Python lacks `os.pidfd_open`.
+    fd = descendants.LIBC.syscall(_PIDFD_OPEN, pid, 0) if descendants.LINUX else -1
     fds = [fd] if fd >= 0 else []
     try:
         yield fds

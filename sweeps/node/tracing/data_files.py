@@ -7,6 +7,7 @@ nothing tells what was opened, all files may have been. Of a listed folder, the 
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import time
@@ -21,7 +22,6 @@ from sweeps.node.tracing.dependencies import BUNDLED, CONTENTS, LISTED, Paths, T
 from sweeps.node.tracing.trace import MOST_DATA_FILES
 
 _CLOCK_SLACK = 0.01  # a file's time may lag by a tick
-_USES = ("named", "read", "opened", "input", "served", "wrote", "saved")
 
 
 class Neighbours:
@@ -88,24 +88,20 @@ class DataWatch:
 
     def _fingerprint(self, paths: Paths, name: str, outputs: set[str]) -> str | None:
         """Return a name's fingerprint; None for an output, which is what changed under the attempt and is no known data."""
-        if not name.startswith((LISTED, CONTENTS)):
-            has_changed = file_groups.changed_since(paths.project, [name], self._began)
+        project, is_group = paths.project, name.startswith((LISTED, CONTENTS))
+        if not is_group:
+            has_changed = file_groups.changed_since(project, [name], self._began)
         elif (group := name.partition(":")[2]) in outputs:
             return None
         else:
-            since = self._began if name in self._known else self._since
-            is_touched = name.startswith(CONTENTS) or file_groups.changed_since(
-                paths.project, [file_groups.folder_of(group)], since
-            )
-            has_changed = is_touched and file_groups.changed_since(
-                paths.project, file_groups.members(paths.project, group), since
-            )
+            since, folder = self._began if name in self._known else self._since, file_groups.folder_of(group)
+            is_touched = name.startswith(CONTENTS) or file_groups.changed_since(project, [folder], since)
+            members = file_groups.members(project, group) if is_touched else []
+            has_changed = file_groups.changed_since(project, members, since)
         if has_changed:
             return self._known.get(name)
         seen = paths.fingerprint(name)
-        is_old = name.startswith((LISTED, CONTENTS)) or not file_groups.changed_since(
-            paths.project, [name], self._since
-        )
+        is_old = is_group or not file_groups.changed_since(project, [name], self._since)
         if seen and (is_old or name in self._known):
             self._known[name] = seen
         return seen
@@ -119,19 +115,16 @@ class _Attempt:
     ) -> None:
         self._request, self._paths, self._trace, self._neighbours = request, paths, trace, neighbours
         self._opened, self._traced = opened, _names_in(trace)
-        self._words: set[str] | None = None
 
-    @property
+    @functools.cached_property
     def words(self) -> set[str]:
         """Return the words of the attempt's command, parameters, variables and listings, and of the files it read."""
-        if self._words is None:
-            request = self._request
-            given = [request.command, request.params, request.env, request.cwd, *self._trace["listed"]]
-            here = (f"{request.project}/", "./", "../")
-            given += [v for name, v in os.environ.items() if v.startswith(here) and name != "PATH"]
-            text = str(given).replace(request.dir, "").replace(request.project, "")
-            self._words = clues.words_in(text) | self._words_of(self._traced - self._trace["wrote"].keys())
-        return self._words
+        request = self._request
+        given = [request.command, request.params, request.env, request.cwd, *self._trace["listed"]]
+        here = (f"{request.project}/", "./", "../")
+        given += [v for name, v in os.environ.items() if v.startswith(here) and name != "PATH"]
+        text = str(given).replace(request.dir, "").replace(request.project, "")
+        return clues.words_in(text) | self._words_of(self._traced - self._trace["wrote"].keys())
 
     def _words_of(self, names: Iterable[str]) -> set[str]:
         return clues.words_of(map(self._paths.path_of, names))
@@ -179,10 +172,8 @@ class _Attempt:
         theirs, given = set[str](), set[str]()
         for folder in self._neighbours if names else ():
             theirs |= _names_in(dependencies.parse_trace(folder))
-            with (
-                contextlib.suppress(OSError),
-                open(hidden_file(folder, PARAMS_FILE), errors="replace") as file,
-            ):
+            params = hidden_file(folder, PARAMS_FILE)
+            with contextlib.suppress(OSError), open(params, errors="replace") as file:
                 given |= clues.words_in(file.read())
         in_code = self._words_of(theirs - self._traced)
         return {
@@ -191,7 +182,7 @@ class _Attempt:
 
     def _unwatched_files(self, tops: list[str]) -> Iterator[str]:
         """Yield the files of folders without a watch, but for the kinds that stages are writing there."""
-        project, found, written = self._paths.project, dict[tuple[str, str], list[str]](), set()
+        project, found = self._paths.project, dict[tuple[str, str], list[str]]()
         tops = [top for top in tops if not top.strip("./") or clues.names_a_folder_of(self.words, top)]
         for folder, items in opens.walk(project, tops, self._paths.results):
             self._opened.add(folder)
@@ -199,20 +190,16 @@ class _Attempt:
                 key = (folder.lstrip("./").partition("/")[0] or name, file_groups.kind_of(name))
                 if clues.may_lead_to(self.words, name, "", False):
                     found.setdefault(key, []).append(name)
-        written = {
-            key
-            for key, names in found.items()
-            if file_groups.changed_since(project, names, self._request.since)
-        }
+        since = self._request.since
+        written = {key for key, names in found.items() if file_groups.changed_since(project, names, since)}
         for key, names in found.items():
             yield from (n for n in names if key not in written or os.path.basename(n) in self.words)
 
     def listed_groups(self, unseen: set[str]) -> set[str]:
         """Return the groups in which a new or missing name may change what the attempt reads."""
         trace, project = self._trace, self._paths.project
-        read = {*unseen, *trace["read"], *trace["opened"], *trace["many"], *trace["named"]} - {
-            *trace["wrote"]
-        }
+        read = unseen.union(trace["read"], trace["opened"], trace["many"], trace["named"])
+        read -= trace["wrote"].keys()
         with_code = {file_groups.folder_of(name) for name in self._traced if name.endswith(".py")}
         with_code |= {"../" * up for up in range(self._request.depth + 1)}
         if self._request.cwd:
@@ -230,17 +217,12 @@ class _Attempt:
             if folder not in listed and folder not in self._opened:
                 continue
             is_asked = folder in listed or f"*{kind}" in self.words
-            if kind != file_groups.FOLDERS and not clues.is_data(
-                group
-            ):  # configs, plug-ins or prompts, if it read them all
+            is_files = kind != file_groups.FOLDERS
+            if is_files and not clues.is_data(group):  # configs, plug-ins or prompts, if it read them all
                 if folder in listed and names >= {*file_groups.members(project, group)}:
                     found.add(group)
             elif folder in with_code:  # every import lists it, and all sorts of things are put there
-                if (
-                    is_asked
-                    and kind != file_groups.FOLDERS
-                    and names >= {*file_groups.members(project, group)}
-                ):
+                if is_asked and is_files and names >= {*file_groups.members(project, group)}:
                     found.add(group)
             elif is_asked or not all(clues.names_exactly(self.words, name) for name in names):
                 found |= {group, f"{folder}*{file_groups.FOLDERS}"}
@@ -257,7 +239,7 @@ class _Attempt:
 
 
 def _names_in(trace: Trace) -> set[str]:
-    return {name for kind in _USES for name in trace[kind]}
+    return {name for kind in dependencies.USES for name in trace[kind]}
 
 
 def _is_plain_data(name: str) -> bool:

@@ -30,21 +30,8 @@ ON_NODE = "node:"  # a node's own program, which the launcher cannot check
 
 Trace = dict[str, dict[str, str]]  # by kind of use: names, each with what was first seen of it
 
-_TRACE_KINDS = (
-    "named",
-    "read",
-    "opened",
-    "input",
-    "wrote",
-    "saved",
-    "served",
-    "listed",
-    "many",
-    "module",
-    "signal",
-    "foreign",
-    "failed",
-)
+USES = ("named", "read", "opened", "input", "wrote", "saved", "served")  # the kinds that name a file used
+_TRACE_KINDS = (*USES, "listed", "many", "module", "signal", "foreign", "failed")
 _DROPS_PYTHONPATH = re.compile(r"\bunset PYTHONPATH\b|\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 
@@ -88,9 +75,8 @@ class Paths:
     def modules(self) -> list[str]:
         """Return the names of the project's Python files, to stand for the imports of a stage that was not traced."""
         folders = itertools.islice(opens.walk(self.project, [""], self.results), opens.MOST_WATCHES)
-        return [
-            folder + item.name for folder, items in folders for item in items if item.name.endswith(".py")
-        ]
+        names = (folder + item.name for folder, items in folders for item in items)
+        return [name for name in names if name.endswith(".py")]
 
     def path_of(self, name: str) -> str:
         for prefix, folder in ((BUNDLED, self.bundle), (RESULTS, self.results)):
@@ -106,9 +92,8 @@ class Paths:
         if name.startswith(LISTED):
             return file_groups.of_names(file_groups.members(self.project, name.removeprefix(LISTED)))
         if name.startswith(CONTENTS):
-            return file_groups.of_contents(
-                self.project, file_groups.members(self.project, name.removeprefix(CONTENTS))
-            )
+            members = file_groups.members(self.project, name.removeprefix(CONTENTS))
+            return file_groups.of_contents(self.project, members)
         return fingerprint(self.path_of(name), hash_large=hash_large)
 
 

@@ -49,11 +49,8 @@ def _to_watch(project: str, tops: list[str], ours: str) -> tuple[list[str], list
     left: list[str] = []
     for folder, files in walk(project, tops, ours):
         if len(watched) >= MOST_WATCHES:
-            inner = (
-                file_groups.contents_of(project, f).get(f"{f}*/", [])
-                for f in watched
-                if f.endswith("/") or not f
-            )
+            folders = (name for name in watched if name.endswith("/") or not name)
+            inner = (file_groups.contents_of(project, name).get(f"{name}*/", []) for name in folders)
             return watched, sorted({*left, *(name for names in inner for name in names)}.difference(watched))
         links = [folder + item.name for item in files if item.is_symlink()]
         has_room = len(watched) + len(links) < MOST_WATCHES

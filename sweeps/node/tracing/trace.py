@@ -157,11 +157,8 @@ class Tracer:
     def on_read(self, path: Any, kind: str = "read") -> None:
         name = self.name_of(path)
         is_new = (kind, name) not in self.seen and self.data_files < MOST_DATA_FILES
-        if (
-            name
-            and (is_new or name in self.claims.names)
-            and self.claims.is_anothers(name, os.fsdecode(path))
-        ):
+        is_checked = is_new or name in self.claims.names
+        if name and is_checked and self.claims.is_anothers(name, os.fsdecode(path)):
             self.note("foreign", name)
         if not name or self.seen & {(kind, name), ("wrote", name)}:
             return
@@ -211,12 +208,10 @@ class Tracer:
                 return code
         except (OSError, EOFError, ValueError):
             code = compile(source, path, "exec", dont_inherit=True)
-        try:
+        with contextlib.suppress(OSError):
             with open(f"{cached}.{os.getpid()}", "wb") as draft:
                 draft.write(marshal.dumps(code))
             os.replace(draft.name, cached)
-        except OSError:
-            pass
         return code
 
 
@@ -227,9 +222,8 @@ def install() -> None:
     # A virtual environment inside the project is no part of it.
     libraries = [(prefix.rstrip("/") + "/", None) for prefix in (sys.prefix, sys.base_prefix)]
     libraries = [entry for entry in libraries if entry[0] not in dict(settings["roots"])]
-    tracer = Tracer(
-        settings["file"], settings["roots"] + libraries, settings["cache"], Claims(*settings["claims"])
-    )
+    claims = Claims(*settings["claims"])
+    tracer = Tracer(settings["file"], settings["roots"] + libraries, settings["cache"], claims)
     loader: Any = importlib.machinery.SourceFileLoader
     usual = loader.get_code
 

@@ -60,12 +60,8 @@ class Cluster:
             self._leave(node, "Ray is draining it")
         hostnames = Counter(entry["NodeManagerHostname"] for entry in alive.values())
         for key, entry in alive.items():
-            if (
-                key in self.nodes
-                or key in self.released
-                or key in draining
-                or not entry["Resources"].get("CPU")
-            ):
+            is_known = key in self.nodes or key in self.released
+            if is_known or key in draining or not entry["Resources"].get("CPU"):
                 continue
             if time.monotonic() > self._not_before.get(key, 0):
                 hostname, address = entry["NodeManagerHostname"], entry["NodeManagerAddress"]

@@ -31,10 +31,12 @@ def _on_this_loop(source: concurrent.futures.Future[Any]) -> asyncio.Future[Any]
     future = loop.create_future()
 
     def settle() -> None:
-        if not future.done():
-            future.set_exception(error) if (error := source.exception()) else future.set_result(
-                source.result()
-            )
+        if future.done():
+            return
+        if error := source.exception():
+            future.set_exception(error)
+        else:
+            future.set_result(source.result())
 
     source.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(settle))
     return future

@@ -61,9 +61,8 @@ class Files:
 
     async def _send_source(self, source: Source) -> None:
         ours, theirs = self._ends(source.dir)
-        holder = next(
-            (n for n in self.cluster.nodes.values() if n.store and n.address == source.left_on), None
-        )
+        holders = (node for node in self.cluster.nodes.values() if node.address == source.left_on)
+        holder = next((node for node in holders if node.store), None)
         if source.left_on and not holder:
             raise OSError(
                 f"`collect` left part of {source.dir} on {source.left_on}, which is not in the cluster. "
@@ -169,6 +168,5 @@ class Files:
             return False
         # If ours has changed since the attempt began, the difference is an edit and must be noticed.
         ours = [os.path.join(paths.project, n) for n in ([name] if path == name else paths.matches(path))]
-        return not any(
-            os.path.exists(file) and os.stat(file).st_ctime >= (outcome.started or 0) for file in ours
-        )
+        began = outcome.started or 0
+        return not any(os.path.exists(file) and os.stat(file).st_ctime >= began for file in ours)

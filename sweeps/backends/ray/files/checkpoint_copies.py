@@ -40,9 +40,8 @@ class Checkpoint:
 
     @property
     def _theirs(self) -> dict[RayNode, Folder]:
-        return {
-            node: Folder(node, f"{node.store}/{self.folder}") for node in self.nodes if not node.sees_results
-        }
+        apart = (node for node in self.nodes if not node.sees_results)
+        return {node: Folder(node, f"{node.store}/{self.folder}") for node in apart}
 
     async def send(self) -> None:
         """Make each node's folder like ours."""
@@ -95,9 +94,7 @@ class Checkpoint:
         if not self._theirs:
             return
         found = self._merged({folder: await folder.listing() or [] for folder in self._theirs.values()})
-        wanted = {
-            entry: folder for entry, folder in found.items() if mirror.is_collected(entry.path, collect)
-        }
+        wanted = {entry: place for entry, place in found.items() if mirror.is_collected(entry.path, collect)}
         if was_killed and _looks_torn(wanted, await self._ours.listing() or []):
             _log.warning("%s looks half written on its node, so the copy from before stands", self.folder)
         elif not await self._take(wanted):
@@ -131,9 +128,8 @@ class Checkpoint:
         if len(self._theirs) == len(set(self.nodes)):
             return await transfer.replace_folder(self._ours.path, wanted)
         # Other ranks are writing to ours directly.
-        return await transfer.add_files(
-            self._ours.path, {e: f for e, f in wanted.items() if e not in self._sent}
-        )
+        new = {entry: folder for entry, folder in wanted.items() if entry not in self._sent}
+        return await transfer.add_files(self._ours.path, new)
 
 
 def _saved(entries: Iterable[Entry]) -> list[Entry]:
@@ -149,9 +145,8 @@ def _looks_torn(theirs: Iterable[Entry], ours: Iterable[Entry]) -> bool:
     """Tell whether a save was cut short: most of the bytes are gone, or the last file written has shrunk."""
     new, old = _saved(theirs), {entry.path: entry.size for entry in _saved(ours)}
     last = max(new, key=lambda entry: entry.mtime_ns, default=None)
-    has_shrunk = (
-        last and last.size < 0.9 * old.get(last.path, 0) and (last.size % 512 == 0 or last.size > 4096)
-    )
+    is_smaller = last and last.size < 0.9 * old.get(last.path, 0)
+    has_shrunk = last and is_smaller and (last.size % 512 == 0 or last.size > 4096)
     return bool(has_shrunk) or sum(entry.size for entry in new) < 0.4 * sum(old.values())
 
 

@@ -73,10 +73,9 @@ async def follow_files(source: Folder, target: str, globs: list[str]) -> None:
     for name in ours.keys() - theirs.keys():
         os.unlink(f"{target}/{name}")
     changed = [entry for name, entry in theirs.items() if entry != ours.get(name)]
-    grown = (
-        e.path for e in changed if "tfevents" in e.path and e.path in ours and ours[e.path].size < e.size
-    )
-    await copy(source, here, changed, {name: ours[name].size for name in grown})
+    events = (entry.path for entry in changed if "tfevents" in entry.path and entry.path in ours)
+    grown = {name: ours[name].size for name in events if ours[name].size < theirs[name].size}
+    await copy(source, here, changed, grown)
 
 
 async def replace_folder(target: str, wanted: dict[Entry, Folder]) -> bool:

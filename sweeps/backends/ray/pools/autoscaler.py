@@ -71,8 +71,7 @@ class NodeRequests:
 
     def is_refused(self) -> bool:
         """Tell whether the autoscaler says that it has no node for any request. Only its second version says."""
-        reply = GetClusterStatusReply.FromString(
-            internal_kv_get_gcs_client().get_cluster_status(timeout_s=10)
-        )
+        status = internal_kv_get_gcs_client().get_cluster_status(timeout_s=10)
+        reply = GetClusterStatusReply.FromString(status)
         refused = " ".join(each.details for each in reply.autoscaling_state.infeasible_gang_resource_requests)
         return bool(self.groups) and all(group.id.hex() in refused for _, group in list(self.groups))

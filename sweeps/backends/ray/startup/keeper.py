@@ -57,9 +57,8 @@ def _start(folder: str, cpus: int | None, gpus: int | None, dashboard: bool) -> 
 def _end_with_launcher(folder: str) -> None:
     while os.read(0, 1):
         pass
-    descendants.kill_all(
-        lambda: descendants.descendants(os.getpid(), group=os.getpid(), spare={os.getpid()}), patience=5
-    )
+    pid = os.getpid()
+    descendants.kill_all(lambda: descendants.descendants(pid, group=pid, spare={pid}), patience=5)
     with contextlib.suppress(OSError):
         descendants.reap()
     shutil.rmtree(folder, ignore_errors=True)

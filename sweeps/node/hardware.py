@@ -140,7 +140,7 @@ def ids_in(mask: str) -> list[str]:
 
 
 def card_of(gpu: str, uuids: list[str], models: list[str], in_order: bool) -> int | None:
-    """Return the index of the driver's card that CUDA means by an id; None if that is unsure, or it is only a part of one."""
+    """Return the index of the driver's card that CUDA means by an id; None if unsure, or only a part of one."""
     is_unsure = gpu.isdigit() and len(set(models)) > 1 and not in_order
     index = None if is_unsure else _index_of(gpu, uuids)
     return index if index is not None and index < len(uuids) else None

@@ -31,7 +31,7 @@ def locate(python: str, project: str | os.PathLike[str] = "") -> str:
 
 
 def activation(python: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that make this Python's environment the active one. Conda's activation scripts are not run."""
+    """Return the variables that activate this Python's environment. Conda's activation scripts are not run."""
     programs = os.path.dirname(locate(python))
     prefix = os.path.dirname(programs)
     marks = {"VIRTUAL_ENV": "pyvenv.cfg", "CONDA_PREFIX": "conda-meta"}

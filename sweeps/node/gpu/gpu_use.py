@@ -20,7 +20,7 @@ _MOST_UNLISTED = 3 << 30  # bytes that the driver itself and a desktop may take
 
 @contextlib.contextmanager
 def watched(gpus: Sequence[str], scratch: str, own: Callable[[], set[int]]) -> Iterator[dict[str, Any]]:
-    """Watch the GPUs of a started stage, whose pids `own` gives. The dict yielded gets `Outcome`'s fields at the end."""
+    """Watch the GPUs of a started stage, whose pids `own` gives. Yield a dict that ends up with `Outcome` fields."""
     found: dict[str, Any] = {}
     if not gpus:
         yield found

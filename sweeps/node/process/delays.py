@@ -66,7 +66,7 @@ class Delays:
 
 
 def _slept() -> float:
-    """Return seconds that grow while the machine is suspended, when our clocks stop but a stage's `time.time()` runs."""
+    """Return seconds that grow while the machine sleeps, when our clocks stop but a stage's `time.time()` runs."""
     return (time.clock_gettime(time.CLOCK_BOOTTIME) if LINUX else time.time()) - time.monotonic()
 
 

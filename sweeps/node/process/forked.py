@@ -131,7 +131,7 @@ def become_stage(target: str, code_root: str, cwd: str, env: dict[str, str], log
 
 
 def _reopened(stream: Any) -> io.TextIOWrapper:
-    """Reopen a stream unbuffered, like `python -u`: the log is current while the stage runs, and whole if it crashes."""
+    """Reopen a stream unbuffered, like `python -u`: the log is always current, and whole if the stage crashes."""
     raw = io.FileIO(stream.fileno(), "w", closefd=False)
     return io.TextIOWrapper(raw, stream.encoding, stream.errors, write_through=True)
 

@@ -87,7 +87,7 @@ class DataWatch:
         return {name: seen for name in sorted(names) if (seen := self._fingerprint(paths, name, outputs))}
 
     def _fingerprint(self, paths: Paths, name: str, outputs: set[str]) -> str | None:
-        """Return a name's fingerprint; None for an output, which is what changed under the attempt and is no known data."""
+        """Return a name's fingerprint; None for an output: what changed under the attempt, unless known as data."""
         project, is_group = paths.project, name.startswith((LISTED, CONTENTS))
         if not is_group:
             has_changed = file_groups.changed_since(project, [name], self._began)

@@ -127,7 +127,7 @@ def _hash_of(path: str, version: str) -> str | None:
 
 
 def _hash_once(path: str, version: str) -> str | None:
-    """Hash as `_hash_of` does, and keep the answer for other processes and later launches, if the cache can be written."""
+    """Hash as `_hash_of` does, and keep that for other processes and later launches, if the cache can be written."""
     import fcntl
 
     folder = os.path.join(cache_folder(), "hashes")

@@ -180,7 +180,7 @@ class Tracer:
             self.note("served", name, sha)
 
     def watch_torch_save(self) -> None:
-        """Note what `torch.save` writes, which it opens in C++, unseen. Loading that file later still counts as reading it."""
+        """Note the file that `torch.save` opens unseen, in C++. Loading it later still counts as reading it."""
         module: Any = sys.modules.get("torch.serialization")
         if self.watches_torch or not hasattr(module, "_open_zipfile_writer"):
             return

@@ -94,7 +94,7 @@ class EmbeddedRay:
         os.close(report_end)
 
     def address(self, say: Callable[[str], None] = lambda _: None) -> str:
-        """Return Ray's address once it is up, waiting for as long as it makes progress. A start that fails or stalls is tried again.
+        """Wait for Ray's address as long as it makes progress. A start that fails or stalls is tried again.
 
         `say` gets a line for the user when that happens, and when the wait is long.
         """
@@ -162,7 +162,7 @@ def _resident_bytes(pid: int) -> int:
 
 
 def _short_temp_dir() -> str:
-    """Make a temporary folder with a short path: sockets live below it, and a socket's path has room for about 100 bytes."""
+    """Make a temporary folder with a short path: the paths of sockets below it have room for about 100 bytes."""
     usual = tempfile.gettempdir()
     return os.path.realpath(tempfile.mkdtemp(prefix="ray-", dir=usual if len(usual) <= 16 else "/tmp"))
 
@@ -174,7 +174,7 @@ def _check_gpus(gpus: int | None) -> None:
 
 
 def _token_file(fallback_home: Path) -> Path:
-    """Return Ray's usual token file, made if need be, so that a browser with the token gets into each launch's dashboard."""
+    """Return Ray's usual token file, made if need be, so that a browser with it gets into each launch's dashboard."""
     for home in (Path(os.path.expanduser("~")), fallback_home):
         path = home / ".ray" / "auth_token"
         with contextlib.suppress(OSError):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweeps.plan.description import described
+from sweeps.plan.description import study_of
 from sweeps.plan.source import RunSource
 from sweeps.plan.stopping import Stopper
 from sweeps.plan.trials import Result
@@ -44,16 +44,7 @@ def verdicts(
     plan = load_plan(
         {"grid": {key: [0, 1] if key == "arm" else [0] for key in keys}, "stages": STAGES, **spec}
     )
-    grid = {
-        "stages": ["go"],
-        "axes": [{"name": key, "kind": "list", "keys": [key], "sets": []} for key in keys],
-        "columns": {key: key for key in (*keys, "x")},
-        "metrics": [metric.described() for metric in plan.metrics],
-        "derived": [],
-        "order": "listed",
-        "reference": None,
-        **described(plan, State()),
-    }
+    grid = study_of(plan, State()) | {"columns": {key: key for key in (*keys, "x")}}
     runs = runs.assign(repeat=0, status="ok")
     read = read_grid([{"grid": grid, "spec": plan.document}], runs)
     data = tuned(Data(runs, read, runs[["status"]], None), "score")

@@ -242,13 +242,26 @@ def remove(folders: list[str]) -> None:
 
 
 def prune(store: str) -> None:
-    """Remove the empty folders. Only once nothing runs: an attempt may be about to use one."""
+    """Remove a store's empty folders. Call it only once nothing runs: an attempt may be about to use one."""
     for folder, _, _ in os.walk(store, topdown=False):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
+    if not os.path.exists(store):
+        with contextlib.suppress(OSError):
+            os.unlink(f"{store}.owner")
 
 
-def store_for(sweep_id: str, address: str) -> str:
-    """Where this node keeps its part of a results folder. It outlasts the launch: `collect` leaves files here."""
-    base = os.environ.get("SWEEPS_NODE_DIR") or cache_folder()
-    return os.path.join(os.path.realpath(base), f"{sweep_id}-{address}")
+def store_for(sweep_id: str, address: str, runs_stages: bool) -> str:
+    """Return where this node keeps its part of a results folder, which outlasts the launch.
+
+    Stages that run in it get the same path on every host, unless hosts share that disk: Lightning, for one, saves
+    under new names once its folder has moved.
+    """
+    base = os.path.realpath(os.environ.get("SWEEPS_NODE_DIR") or cache_folder())
+    common, own = os.path.join(base, sweep_id), os.path.join(base, f"{sweep_id}-{address}")
+    if not runs_stages or os.path.exists(own):
+        return own
+    os.makedirs(base, exist_ok=True)
+    with contextlib.suppress(OSError):  # the first to come has it
+        os.symlink(address, f"{common}.owner")
+    return common if os.path.islink(f"{common}.owner") and os.readlink(f"{common}.owner") == address else own

@@ -134,6 +134,10 @@ class KeptCode:
             yield from difflib.unified_diff(then, now, f"{name} (kept)", f"{name} (now)", n=1, lineterm="")
 
 
+def is_frozen(launch: Launch) -> bool:
+    return has_code(launch) and bool(launch["provenance"]["kept"]["frozen"])
+
+
 def has_code(launch: Launch) -> bool:
     return "kept" in launch["provenance"]
 

@@ -11,6 +11,7 @@ from sweeps.node.tracing.fingerprints import has_several_versions, in_format_1, 
 from sweeps.plan import unrecorded
 from sweeps.plan.jobs import Job
 from sweeps.project.definitions import definition_of, has_spec, normal_form, public_values, values_of
+from sweeps.project.kept import is_frozen
 from sweeps.spec.model import Plan
 from sweeps.spec.stages.resolve import respelt
 from sweeps.status import Status
@@ -221,9 +222,18 @@ def assess(
         reasons = [] if forced or outdated else news + changes.between_attempts(job, chain)
         if not attempt.status.is_final:
             # Going on from a checkpoint that other code wrote would give a result of neither version.
-            mixed = bool(is_wanted and reasons and on_disk.has_files(attempt.checkpoint))
+            launch, is_cut_off = (
+                state.launches[attempt.launch - 1],
+                attempt.status in (Status.LOST, Status.CANCELLED),
+            )
+            is_far = attempt.status == Status.LOST and attempt.replicas[0].node != launch["holder"]["host"]
+            mixed = bool(is_wanted and reasons and (is_far or on_disk.has_files(attempt.checkpoint)))
             if mixed and policy == "keep":
                 assessment.continued.add(job)
+            elif mixed and is_cut_off and not policy and is_frozen(launch) and changes.in_code(chain):
+                assessment.undecided[job] = (
+                    reasons  # that launch invited edits, so they must not cost its work
+                )
             elif mixed:
                 assessment.restarted[job] = reasons
             # A node may hold a checkpoint of which the results folder has nothing yet.

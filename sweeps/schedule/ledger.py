@@ -65,7 +65,7 @@ class Node:
         self.gpu_bytes = self.gpu_bytes or (0,) * len(self.gpus)
         self.foreign: dict[str, int] = {}  # held by other Ray jobs
         self.in_use: dict[str, int] = {}  # by other programs: passed over, unless a job cannot do without
-        self.seated = 0
+        self.allocated = 0
         self.exclusive = False
 
     def emptied(self) -> "Node":
@@ -77,11 +77,11 @@ class Node:
         matches = (_label_matches(wanted, self.labels.get(name)) for name, wanted in need.labels)
         return bool(is_named or is_spared) and all(matches)
 
-    def seat_for(self, need: Need, held: Counter[str] | None = None) -> Allocation | None:
+    def allocation_for(self, need: Need, held: Counter[str] | None = None) -> Allocation | None:
         """Find room here for a need. One for its GPUs' share of the cores takes what is free of that, if half is."""
         if need.gpus and need.gpus < 1 and not self.shares_gpus:
             need = need._replace(gpus=1)
-        allocation = self._seat_as_asked(need, held)
+        allocation = self._allocate_as_asked(need, held)
         if not allocation or (share := self.cpus_for(allocation.need)) == need.cpus:
             return allocation
         cpus = min(share, self._free("CPU", held) // UNIT)
@@ -95,13 +95,13 @@ class Node:
     def _free(self, name: str, held: Counter[str] | None) -> int:
         return self.free.get(name, 0) - self.foreign.get(name, 0) - (held[name] if held else 0)
 
-    def _seat_as_asked(self, need: Need, held: Counter[str] | None) -> Allocation | None:
+    def _allocate_as_asked(self, need: Need, held: Counter[str] | None) -> Allocation | None:
         if not self._has(need, held):
             return None
         if not need.gpus:
             return Allocation(self, need, ())
         if need.gpu_memory and need.gpus < 1:
-            return self._seat_by_memory(need, held)
+            return self._allocate_by_memory(need, held)
         share, count = _gpu_share(need), max(int(need.gpus), 1)
         roomy = sorted(
             (free, index)
@@ -116,7 +116,7 @@ class Node:
             self._free(name, held) - self.in_use.get(name, 0) >= amount for name, amount in demand(need)
         )
 
-    def _seat_by_memory(self, need: Need, held: Counter[str] | None) -> Allocation | None:
+    def _allocate_by_memory(self, need: Need, held: Counter[str] | None) -> Allocation | None:
         """Place a need on the emptiest GPU with room, since stages that share one slow each other."""
         least = _gpu_share(need)
         if len(set(self.gpu_bytes)) == 1 and need.cpus:
@@ -143,7 +143,7 @@ def _book(allocation: Allocation, sign: int) -> None:
         allocation.node.free[name] -= sign * amount
     for index in allocation.gpus:
         allocation.node.gpus[index] -= sign * _gpu_share(allocation.need)
-    allocation.node.seated += sign
+    allocation.node.allocated += sign
 
 
 class Ledger:
@@ -178,7 +178,7 @@ class Ledger:
     def home(self, shape: Shape) -> list[Node] | None:
         """Return a node for each replica, were the cluster idle; None if no waiting will make room."""
         if shape not in self._homes:
-            idlest_first = sorted(self.nodes.values(), key=lambda node: (bool(node.foreign), node.seated))
+            idlest_first = sorted(self.nodes.values(), key=lambda node: (bool(node.foreign), node.allocated))
             found = _search(shape.needs, [node.emptied() for node in idlest_first])
             self._homes[shape] = found and [self.nodes[node.id] for node in found]
         return self._homes[shape]
@@ -229,7 +229,7 @@ class Ledger:
         candidates, allocations, full = self._candidates(shape.needs[0]), None, set()
         preferred = [candidates[prefer]] if prefer in candidates else []
         for node in itertools.chain(preferred, candidates.values()):
-            if node.exclusive or not node.seat_for(shape.needs[0]):
+            if node.exclusive or not node.allocation_for(shape.needs[0]):
                 full.add(node.id)
             elif allocations := self._try(shape, [[node]] * len(shape.needs), held):
                 break
@@ -244,10 +244,10 @@ class Ledger:
             need = shape.needs[rank]
             for node in options[rank]:
                 kept = held.get(node.id)
-                others = node.seated - sum(allocation.node is node for allocation in allocations.values())
+                others = node.allocated - sum(allocation.node is node for allocation in allocations.values())
                 if node.exclusive or (kept and kept[_EVERYTHING]) or (shape.exclusive and (others or kept)):
                     continue
-                if node.admits(need) and (allocation := node.seat_for(need, kept)):
+                if node.admits(need) and (allocation := node.allocation_for(need, kept)):
                     _book(allocations.setdefault(rank, allocation), +1)
                     break
             else:
@@ -272,7 +272,7 @@ def _search(needs: tuple[Need, ...], nodes: list[Node]) -> list[Node] | None:
     while len(allocations) < len(needs):
         need = needs[ranks[len(allocations)]]
         for index in range(tried[-1], len(nodes)):
-            if nodes[index].admits(need) and (allocation := nodes[index].seat_for(need)):
+            if nodes[index].admits(need) and (allocation := nodes[index].allocation_for(need)):
                 _book(allocation, +1)
                 allocations.append(allocation)
                 tried[-1:] = [index + 1, 0]

@@ -209,6 +209,19 @@ def test_the_dashboard_has_names_failures_logs_and_counters(start, nodes, tmp_pa
     }
 
 
+def test_the_next_launch_ends_the_dashboards_job_of_one_that_was_killed(start, launch, nodes):
+    def statuses():
+        jobs = json.loads(get(nodes, f"{nodes.dashboard}/api/jobs/"))
+        return [job["status"] for job in jobs if (job["submission_id"] or "").startswith("doomed-")]
+
+    running = start("name: doomed\nstages: {work: {command: sleep 300}}\n", on=nodes)
+    running.until(lambda: running.executed and statuses() == ["RUNNING"])
+    running.process.kill()
+    running.wait()
+    other = "stages: {other: {command: 'true'}}\n"
+    eventually(lambda: launch(other, "--rerun", "other", on=nodes).code == 0 and statuses() == ["FAILED"])
+
+
 def test_it_waits_for_what_another_job_holds_and_says_so(start, nodes):
     hog = """
 import ray, sys

@@ -86,7 +86,7 @@ def test_stages_run_in_an_environment_that_has_neither_ray_nor_sweeps(launch, tm
 def test_faults_before_and_around_a_stage_are_reported_as_themselves(launch, tmp_path, tmp_path_factory):
     library = tmp_path_factory.mktemp("library")
     breaks = """
-        from sweeps.node import outcome
+        from sweeps.node.process import outcome
         def gather(*_): raise NotImplementedError("no such call here")
         outcome.gather = gather
     """

@@ -327,3 +327,25 @@ def test_a_running_launch_has_no_link_in_its_results_folder(start, tmp_path):
     running = start(gated("{command: 'true'}"))
     running.until(lambda: running.executed)
     assert not [path for path in running.dir.rglob("*") if path.is_symlink()]
+
+
+def test_an_edit_does_not_cost_an_interrupted_frozen_launch_its_checkpoints(start, launch, tmp_path):
+    code = """
+        import os, pathlib, time
+        saved = pathlib.Path(os.environ["SWEEPS_CHECKPOINT_DIR"], "saved")
+        print({"version": 1, "resumed": saved.exists()})
+        if not saved.exists():
+            saved.touch()
+            time.sleep(300)
+    """
+    spec = "freeze: true\nstages: {t: {command: python t.py, parse: jsonl}}\n"
+    write(tmp_path, {"t.py": code})
+    running = start(spec)
+    running.until(lambda: list(running.dir.rglob("saved")))
+    write(tmp_path, {"t.py": code.replace(": 1,", ": 2,")})
+    running.process.kill()
+    running.wait()
+    refused = launch(spec)
+    assert refused.code == 2 and "1 stage went stale" in refused.output and "--stale pin" in refused.output
+    runs = launch(spec, "--stale", "pin").results.runs
+    assert (runs["t.version"][0], runs["t.resumed"][0]) == (1, True)

@@ -19,6 +19,14 @@ def test_a_program_as_it_is(launch, tmp_path):
     assert sweeps_command(*comparison[1:], cwd=tmp_path).stdout.count("higher") == 2
 
 
+def test_the_first_sweep_ends_with_the_comparison_and_the_table_that_it_shows(launch, tmp_path):
+    page = "first-sweep.md"
+    write(tmp_path, {"train.py": blocks(page, "python")[0], "sweep.yaml": blocks(page, "yaml")[0]})
+    assert launch(tmp_path / "sweep.yaml", out=tmp_path / "results/sweep").code == 0
+    for command, _, printed in (block.partition("\n") for block in blocks(page, "console")[-2:]):
+        assert sweeps_command(*command.split()[2:], cwd=tmp_path).stdout == printed
+
+
 def test_a_function(launch, tmp_path):
     write(tmp_path, {"study.py": blocks("your-script.md", "python")[0]})
     done = launch(blocks("your-script.md", "yaml")[2])

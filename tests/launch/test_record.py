@@ -81,3 +81,17 @@ def test_data_that_is_opened_for_writing_but_only_read_is_an_input(launch, tmp_p
     assert "warning" not in launch(spec).output
     write(tmp_path, {"data.bin": "two"})
     assert "data.bin changed" in launch(spec).output
+
+
+def test_the_time_and_the_compute_so_far_include_what_is_running_or_was_killed(start, launch, tmp_path):
+    spec = "stages: {t: {command: [sh, -c, 'until [ -e go ]; do sleep 0.1; done']}}\n"
+    running = start(spec)
+    running.until(
+        lambda: any(path.read_text().count("\n") > 2 for path in running.dir.rglob(".sweeps.pulse"))
+    )
+    manifest = running.results.manifest
+    assert manifest["wall_seconds"] >= manifest["cpu_hours"] * 3600 >= 1.5
+    running.process.kill()
+    running.wait()
+    (tmp_path / "go").touch()
+    assert launch(spec).results.manifest["launches"][0]["wall_seconds"] >= 1.5

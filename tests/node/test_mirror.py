@@ -98,3 +98,11 @@ def test_a_checkpoint_survives_a_kill_or_an_error_at_each_step(tmp_path, renames
     if is_killed:
         mirror.recover_folder(str(tmp_path / "ours/c"))
     assert contents(tmp_path / "ours") == dict.fromkeys(["c/a", "c/b"], "22" if renames == 2 else "1")
+
+
+def test_hosts_get_the_same_store_unless_they_share_its_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("SWEEPS_NODE_DIR", str(tmp_path))
+    first, second, again = (mirror.store_for("id", address, True) for address in "aba")
+    assert (first, second, again) == (f"{tmp_path}/id", f"{tmp_path}/id-b", first)
+    mirror.prune(first)
+    assert not list(tmp_path.iterdir()) and mirror.store_for("id", "b", True) == first

@@ -52,7 +52,7 @@ def traced(tmp_path, script, arguments=()):
             "claims": [f"{folder}/claims", "job"],
         }
     )
-    code = "from sweeps.node import trace; trace.install()\n" + textwrap.dedent(script)
+    code = "from sweeps.node.tracing import trace; trace.install()\n" + textwrap.dedent(script)
     env = os.environ | {trace.SETTINGS_VARIABLE: settings}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, check=True)
     return paths, *dependencies.read_trace(folder, paths)

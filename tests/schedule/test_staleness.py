@@ -25,7 +25,16 @@ WORLD = DiskView(lambda name: "same", lambda folder: True, lambda folder: False)
 def finished():
     plan, state = load_plan(SPEC), State()
     definitions = {digest(d): d for d in (definition_of(plan, stage) for stage in plan.stages)}
-    state.apply({"event": "launch", "time": 0, "definitions": definitions, "spec": SPEC, "provenance": {}})
+    state.apply(
+        {
+            "event": "launch",
+            "time": 0,
+            "definitions": definitions,
+            "spec": SPEC,
+            "provenance": {},
+            "holder": {"host": "node"},
+        }
+    )
     for job in build_jobs(plan)[0]:
         record(state, plan, job, 1)
     return state

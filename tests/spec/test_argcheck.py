@@ -10,9 +10,7 @@ from support.launches import ROOT
 from sweeps.node.hooks import argcheck
 from sweeps.spec.stages import resolve
 
-START = (
-    "import sys; from sweeps.node import argcheck; argcheck.install(); assert 'argparse' not in sys.modules\n"
-)
+START = "import sys; from sweeps.node.hooks import argcheck; argcheck.install(); assert 'argparse' not in sys.modules\n"
 PARSER = "import argparse, pathlib; p = argparse.ArgumentParser(); add = p.add_argument\n"
 SWITCH = "action=argparse.BooleanOptionalAction"
 

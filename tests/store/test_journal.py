@@ -81,7 +81,7 @@ def check_recovery(folder, lines, number, instead):
         assert (folder / "journal.damaged.1.jsonl").read_bytes() == broken
         assert len(told) == 1 and "journal.damaged.1.jsonl" in told[0]
     else:
-        assert not told
+        assert len(told) == 1 and "is raised to results format 2" in told[0]
     # Every result that the line was not about stands, and none is made up.
     expected, found = results(whole), results(state)
     if lost["event"] in ("start", "end"):

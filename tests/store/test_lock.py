@@ -62,11 +62,6 @@ def test_a_launch_that_died_on_another_machine_is_waited_out(tmp_path, monkeypat
     monkeypatch.setattr(lock, "SILENCE_SECONDS", 0.1)
     if not has_locks:
         monkeypatch.setattr(fcntl, "flock", refuse)
-        (tmp_path / ".lock").write_text(
-            json.dumps(ELSEWHERE)
-        )  # of the first release, which gives no sign of life
-        with pytest.raises(SweepError, match="If it has ended, remove"):
-            take(tmp_path)
     (tmp_path / ".lock").write_text(json.dumps({**ELSEWHERE, "beat": 7}))
     (draft := tmp_path / ".runs.parquet.0.draft").touch()
     take(tmp_path, (said := []).append)

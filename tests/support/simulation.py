@@ -81,7 +81,13 @@ class Simulation:
         assert not work.refusal
         self.spec_plan, self.plan, self.jobs = plan, work.plan, {job.key: job for job in work.jobs}
         definitions = {digest(keys): keys for keys in (definition_of(plan, stage) for stage in plan.stages)}
-        launch = {"event": "launch", "time": 0, "spec": plan.document, "provenance": {"spelling": 2}}
+        launch = {
+            "event": "launch",
+            "time": 0,
+            "holder": {"host": "box"},
+            "spec": plan.document,
+            "provenance": {"spelling": 2},
+        }
         self._write(launch | {"definitions": definitions, "grid": study_of(plan, self.state)})
         self._write({"event": "reset", "jobs": work.assessment.reset}, runs_event(work.plan, work.chains))
         todo = work.assessment.todo if plan.grows else []

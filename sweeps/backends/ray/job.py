@@ -13,7 +13,7 @@ import time
 from typing import Any
 
 _RECORDS, _NAMESPACE = "_ray_internal_job_info_", b"job"
-_MARK = "ray-sweeps"
+_MARK, _DRIVER = "ray-sweeps", "ray-sweeps-driver"
 
 _log = logging.getLogger(__name__)
 
@@ -28,8 +28,11 @@ class JobRecord:
 
     def begin(self) -> None:
         """Write the record, and end those of launches that were killed. This blocks while the head is silent."""
+        import ray
+
         self._record["start_time"] = int(time.time() * 1000)
         if self._is_ours:
+            self._record["metadata"][_DRIVER] = ray.get_runtime_context().get_job_id()
             _write(self._id, self._record | {"status": "RUNNING"})
             _end_those_of_the_dead()
 
@@ -53,13 +56,15 @@ def _write(job: str, record: dict[str, Any]) -> None:
 def _end_those_of_the_dead() -> None:
     try:
         from ray._private.state import jobs
-        from ray.experimental.internal_kv import _internal_kv_get
+        from ray.experimental.internal_kv import _internal_kv_get, _internal_kv_list
 
-        for driver in (each for each in jobs() if each["IsDead"]):
-            if job := driver["Config"]["metadata"].get("job_submission_id"):
-                record = json.loads(_internal_kv_get(_RECORDS + job, namespace=_NAMESPACE) or "{}")
-                if record.get("status") == "RUNNING" and _MARK in (record.get("metadata") or ()):
-                    ending = {"status": "FAILED", "message": "the launcher died"}
-                    _write(job, record | ending | {"end_time": driver["EndTime"]})
+        ends = {driver["JobID"]: driver["EndTime"] for driver in jobs() if driver["IsDead"]}
+        for key in _internal_kv_list(_RECORDS, namespace=_NAMESPACE):
+            record = json.loads(_internal_kv_get(key, namespace=_NAMESPACE) or "{}")
+            if record.get("status") == "RUNNING" and (
+                end := ends.get((record.get("metadata") or {}).get(_DRIVER))
+            ):
+                ending = {"status": "FAILED", "message": "the launcher died", "end_time": end}
+                _write(key.decode().removeprefix(_RECORDS), record | ending)
     except Exception:
         _log.warning("the dashboard's earlier jobs could not be read", exc_info=True)

@@ -36,8 +36,9 @@ def of_stale(assessment: Assessment, state: State, code: LaunchCode) -> str | No
     if not assessment.undecided:
         return None
     diff = edits((job.key for job in assessment.undecided), state, code)
+    kind = "finished stage" if all(state.is_settled(job.key) for job in assessment.undecided) else "stage"
     return (
-        f"{counted(len(assessment.undecided), 'finished stage')} went stale:\n{causes_of(assessment.undecided)}\n{diff}"
+        f"{counted(len(assessment.undecided), kind)} went stale:\n{causes_of(assessment.undecided)}\n{diff}"
         "Nothing was started. Launch again with one of:\n"
         + ("  --stale pin     go on with the kept code that made them\n" if diff else "")
         + "  --stale rerun   execute them again, and what consumed them\n"

@@ -146,9 +146,6 @@ class Numbers:
             if self._counts:
                 count = min(max(count, self._counts[0]), self._counts[-1])
             return self._stepped(count)
-            return self._stepped(
-                min(max(count, self._counts[0]), self._counts[-1]) if self._counts else count
-            )
         width = self._ends[1] - self._ends[0]
         scale = value * min(width, 1) if self.keys.get("log") else width
         value = round(value, _DIGITS - math.floor(math.log10(scale)))

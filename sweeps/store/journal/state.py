@@ -283,6 +283,9 @@ class State:
             self.stale.add(key)  # nobody can tell which code made it
         if event["time"]:
             self._seen(event["time"])
+        elif attempt.seconds and (started := ended[0].started):  # its launcher was killed about then
+            launch = self.launches[attempt.launch - 1]
+            launch["last_seen"] = max(launch["last_seen"], started + attempt.seconds)
 
     def _reread(self, event: events.Reread) -> None:
         history = self.jobs.get(event["job"]) or History()

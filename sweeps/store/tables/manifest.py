@@ -1,12 +1,14 @@
 """`manifest.json`: what ran, where, with which code, and how it ended."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from sweeps.status import Status
 from sweeps.store.journal.state import Attempt, RunRow, State
 from sweeps.store.tables.run_tables import parameter_columns
 from sweeps.values import strict
@@ -15,18 +17,20 @@ _encode = json.JSONEncoder(allow_nan=False).encode
 ENDING = "\n ]\n}\n"
 
 
-def _utc(time: float | None) -> str | None:
-    return None if time is None else datetime.fromtimestamp(time, timezone.utc).isoformat()
+def _utc(moment: float | None) -> str | None:
+    return None if moment is None else datetime.fromtimestamp(moment, timezone.utc).isoformat()
 
 
 def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
     """Return everything but the parts that grow with the number of runs."""
     latest = state.launches[-1]
+    is_live = not latest["finished"] and any(a.status == Status.RUNNING for a in state.running.values())
+    now = time.time() if is_live else 0
     launches = [
         {
             "started_utc": _utc(launch["time"]),
             "finished_utc": _utc(launch["finished"]),
-            "wall_seconds": launch["last_seen"] - launch["time"],
+            "wall_seconds": max(launch["last_seen"], now * (launch is latest)) - launch["time"],
             **launch["provenance"],
         }
         for launch in state.launches
@@ -38,7 +42,7 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
         "started_utc": launches[0]["started_utc"],
         "finished_utc": launches[-1]["finished_utc"],
         "wall_seconds": sum(launch["wall_seconds"] for launch in launches),
-        **_hours(state),
+        **_hours(state, now),
         "counts": dict(Counter(state.run_outcome(run)[0] for run in runs)),
         "spec": strict(latest["spec"]),
         "grid": strict(
@@ -49,15 +53,16 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
     }
 
 
-def _hours(state: State) -> dict[str, float]:
-    """Return the CPU and GPU hours that all attempts have held, those that failed or were lost included."""
+def _hours(state: State, now: float) -> dict[str, float]:
+    """Return the CPU and GPU hours that all attempts have held: those that failed, were lost or run `now` too."""
     cpu = gpu = 0.0
     for attempt in (attempt for history in state.jobs.values() for attempt in history.attempts):
         for rank, replica in enumerate(attempt.replicas):
             cpus, gpus = (
                 attempt.held[rank] if attempt.held else (len(replica.cpus or [0]), len(replica.gpus or ()))
             )
-            cpu, gpu = cpu + cpus * (replica.seconds or 0), gpu + gpus * (replica.seconds or 0)
+            so_far = max(now - (replica.started or now), 0) if replica.status == Status.RUNNING else 0
+            cpu, gpu = cpu + cpus * (replica.seconds or so_far), gpu + gpus * (replica.seconds or so_far)
     return {"cpu_hours": cpu / 3600, "gpu_hours": gpu / 3600}
 
 

@@ -142,7 +142,7 @@ class Cluster:
         note = os.path.join(here.results, layout.LOCK)
         # It names this very process, so no copy of the folder can pass for it.
         node.sees_results = await node.call("holds", note, lock.signature(note))
-        node.store = await node.call("store_for", self.launcher.sweep_id, node.address)
+        node.store = await node.call("store_for", self.launcher.sweep_id, node.address, not node.sees_results)
         bundled = [str(path.relative_to(here.bundle)) for path in bundle_files() if self.launcher.bundled]
         node.shipped = await self._project_entries()
         project = await _within_reach(node, here.project, node.shipped, f"{scratch}/project")

@@ -60,7 +60,7 @@ class Checkpoint:
                 if await self._copy_snapshot():
                     copied, why = began, "copying it takes long. Save less, or use a shared file system"
             except (NodeGone, OSError) as error:
-                why = f"it cannot be copied ({error or 'a node is gone'})"
+                why = f"it cannot be copied ({str(error) or 'a node is gone'})"
             pause = max(_PAUSE_SECONDS, _PACE * (time.monotonic() - began))
             if (age := time.monotonic() - copied) > _OLD_SECONDS and not has_warned:
                 has_warned = True

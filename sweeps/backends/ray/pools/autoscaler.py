@@ -42,7 +42,7 @@ def _on_a_new_node(need: Need, known: Collection[Node]) -> Need | None:
     if not need.gpu_memory:
         return need
     alike = [node for node in known if node.admits(need) and any(node.gpu_bytes)]
-    allocations = (allocation.need for node in alike if (allocation := node.emptied().seat_for(need)))
+    allocations = (allocation.need for node in alike if (allocation := node.emptied().allocation_for(need)))
     too_large = alike and all(max(node.gpu_bytes) < need.gpu_memory for node in alike)
     return next(allocations, None if too_large else need._replace(gpus=max(need.gpus or 0, 1)))
 

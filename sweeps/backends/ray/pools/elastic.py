@@ -90,4 +90,4 @@ class Elastic:
 
 
 def _could_hold(node: Node, needs: set[Need]) -> bool:
-    return any(node.admits(need) and node.emptied().seat_for(need) for need in needs)
+    return any(node.admits(need) and node.emptied().allocation_for(need) for need in needs)

@@ -49,6 +49,7 @@ def _start(folder: str, cpus: int | None, gpus: int | None, dashboard: bool) -> 
             include_dashboard=dashboard,
             object_store_memory=256 << 20,  # only requests and outcomes pass through it
             log_to_driver=False,
+            namespace="_ray_internal_keeper",  # the dashboard does not list such a job
             _temp_dir=folder,
         )
     return {"address": context.address_info["gcs_address"]}  # type: ignore[attr-defined]

@@ -206,7 +206,7 @@ def winners(problem: Problem, pool: int, method: str = "tpe", **more: Any) -> np
         side, halving = arm.choice["arm"], plan.search.stop_early
         stopper = halving and Stopper(halving, plan.search.metric, in_turn=True)
         while source.has_budget(arm):
-            source.add_trial(arm, point := source.draw(arm))
+            source.add_trial(arm, point := arm.draw())
             trial, loss = arm.trials[-1], problem.run(point, side)
             rows = stopper and curve(loss, problem.slowness(point, side))
             stopped = stopper and stopper.end(trial, rows, was_stopped=False, is_ok=True)

@@ -128,6 +128,7 @@ UNDER_SRUN = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 def test_under_srun_lightning_takes_each_stage_for_a_job_of_its_own(launch, tmp_path):
     shutil.copy(ROOT / "tests/support/lightning_fit.py", tmp_path / "fit.py")
     spec = """

@@ -49,6 +49,7 @@ def test_a_benchmark_is_built_once_a_level_and_run_in_rotation(launch):
         assert list(results.compare("bench.seconds", baseline={"opt": "O0"}).opt) == ["O2"]
 
 
+@pytest.mark.slow
 def test_the_readmes_example_prints_what_the_readme_shows(launch):
     readme = (ROOT / "README.md").read_text()
     assert (ROOT / "examples/tuned/sweep.yaml").read_text() in readme

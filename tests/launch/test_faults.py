@@ -132,6 +132,7 @@ def test_a_long_tmpdir_is_the_stages_own_and_the_dashboard_leaves_nothing_in_it(
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_request_that_no_node_can_meet_starts_nothing(launch):
     refused = launch(
         "stages:\n  small: {command: 'true'}\n  huge: {command: 'true', cpus: 64}\n", on="cluster"

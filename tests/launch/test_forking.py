@@ -4,6 +4,8 @@ import gzip
 import os
 import zipfile
 
+import pytest
+
 from support.launches import write
 
 STAGE = """
@@ -64,6 +66,7 @@ STAGE = """
 """
 
 
+@pytest.mark.slow
 def test_a_fork_begins_and_ends_as_a_fresh_interpreter_does(launch, tmp_path):
     write(tmp_path, {"stage.py": STAGE, "profile.py": "OWNER = 'project'\nPurpose = None"})
     done = launch("""

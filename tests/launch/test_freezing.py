@@ -100,6 +100,7 @@ def contents_of(project):
     }
 
 
+@pytest.mark.slow
 def test_while_nobody_edits_frozen_and_plain_launches_give_the_same_metrics_and_files(launch, tmp_path):
     project, seen = tmp_path / "project", []
     write(project, ORDINARY)

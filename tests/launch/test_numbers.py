@@ -10,9 +10,12 @@ import yaml
 from support.launches import write
 
 CASES = yaml.safe_load(Path(__file__).with_name("numbers.yaml").read_text())
+SLOW = {"ddp-in-a-function", "hparams-placeholder", "ordered-parameters"}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in CASES]
+)
 def test_case(request, launch, tmp_path, name):
     case = CASES[name]
     if "wandb" in name:

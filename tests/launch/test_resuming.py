@@ -203,6 +203,7 @@ def test_going_on_from_older_codes_checkpoint_keeps_its_metrics_and_is_marked_st
     assert kept.results.runs[["work.early", "work.late", "stale"]].values.tolist() == [[1, 3, True]]
 
 
+@pytest.mark.slow
 def test_preloaded_project_code_and_a_relative_pythonpath_are_traced(launch, tmp_path):
     write(tmp_path, {"src/mine.py": "V = 1", "stage.py": "import mine\ndef work(): return {'v': mine.V}"})
     spec = 'stages:\n  work: {call: "stage:work", preload: [mine]}\n'

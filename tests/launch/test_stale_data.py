@@ -81,6 +81,7 @@ def test_data_counts_however_it_is_read_and_notes_and_pictures_do_not(launch, tm
     assert launch(SPEC, "--stale", "rerun").results.runs["work.value"].tolist() == [2] * len(WAYS)
 
 
+@pytest.mark.slow
 def test_a_new_data_set_and_a_later_stages_data_leave_training_alone(launch, tmp_path):
     code = "import sys, time, pyarrow.parquet as pq; time.sleep(0.3); pq.read_table(f'data/{sys.argv[1]}.parquet')"
     write(tmp_path, {"train.py": code, "audit.py": code.replace("{sys.argv[1]}", "held_out")})

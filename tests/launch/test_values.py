@@ -156,6 +156,7 @@ BY_HAND = {
 }
 
 
+@pytest.mark.slow
 def test_lightning_and_fire_give_the_same_metrics_as_by_hand(launch, tmp_path):
     write(tmp_path, {"lit.py": LIGHTNING, "fired.py": FIRE})
     done = launch(

@@ -40,6 +40,7 @@ def spec_with(metrics=None, **keys):
     return json.dumps({"grid": {"n": [1, 2]}, "stages": stages, "metrics": metrics}, indent=1)
 
 
+@pytest.mark.slow
 def test_a_change_to_what_is_read_runs_nothing_again(launch, tmp_path):
     write(tmp_path, {"stages.py": STAGES})
     first = launch(spec_with(parse=[LOSS, SIZE]))
@@ -205,6 +206,7 @@ def example(launch, name, *arguments):
     return done.results.runs.set_index("run_id").loc[stages.run_id[0]], done.dir / stages.dir[0]
 
 
+@pytest.mark.slow
 def test_the_lightning_example_has_the_values_of_its_csv(launch):
     run, folder = example(launch, "lightning", "--set", "lr=0.1", "--set", "seed=0")
     theirs = pd.read_csv(folder / "lightning_logs/version_0/metrics.csv")

@@ -75,6 +75,7 @@ def torchrun_variables(port):
     return {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "LOCAL_WORLD_SIZE": "2"}
 
 
+@pytest.mark.slow
 def test_replicas_train_the_model_that_one_process_trains(project, launch):
     (project / "spec.yaml").write_text(SPEC)
     results = launch(project / "spec.yaml").results

@@ -22,6 +22,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "analysis.md").read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_manuals_study_goes_from_its_spec_to_a_table_and_a_figure(launch, tmp_path, monkeypatch):
     write(tmp_path, {"descent.py": blocks("python")[0], "methods.yaml": blocks("yaml")[0]})
     done = launch(tmp_path / "methods.yaml", out=tmp_path / "results" / "methods")

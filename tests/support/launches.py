@@ -24,8 +24,10 @@ def write(folder, files):
 
 
 def sweeps_command(*arguments, cwd=None, **options):
-    if options in ({}, {"env": os.environ | LOCAL}):
-        return warm.run(arguments, options.get("env", os.environ), cwd)
+    env = options.get("env", os.environ)
+    changed = {name for name, _ in env.items() ^ os.environ.items()}
+    if options.keys() <= {"env"} and changed <= {*LOCAL, "PYTEST_CURRENT_TEST"}:
+        return warm.run(arguments, env, cwd)
     command = [sys.executable, "-m", "sweeps", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
 

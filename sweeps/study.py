@@ -14,6 +14,9 @@ REPEATS, SEARCHES = "repeats", "searches"  # what `until_clear` can add, besides
 # The built-in columns of the table of runs.
 RUN_COLUMNS = ("run", "run_id", "repeat", "status", "reference_run_id", "stale", "error")
 SEARCH_COLUMNS = INDEX, TRIAL, PHASE = ("search.index", "search.trial", "search.phase")
+ELIGIBLE = (
+    "search.eligible"  # with `require` or `time`: whether a trial's run may win. Null in a confirmation
+)
 STAGE_FACTS = ("returncode", "node", "device")  # each after a stage's name, as is the metric `wall_seconds`
 
 
@@ -36,6 +39,7 @@ class MetricRecord(TypedDict, total=False):
     label: str | None
     scale: Scale | None
     if_failed: float | None
+    expr: str | None  # of other metrics and parameters. Then `stage` is the last of those that it needs
     identity: str  # a digest of all that its value depends on
 
 
@@ -43,7 +47,10 @@ class SearchRecord(TypedDict, total=False):
     arms: list[str]  # the parameters that tell arms apart
     order: dict[str, list[Any]]  # their values, as the spec lists them
     pooled: list[str]  # the seeds and folds
-    space: dict[str, dict[str, Any]]
+    space: dict[str, dict[str, Any]]  # every parameter that any arm may draw, with the first of its ranges
+    ranges: list[tuple[dict[str, Any], dict[str, dict[str, Any]]]]  # with `space_when`: each arm, and its own
+    require: str | None
+    time: float | None  # seconds for each search
     metric: str | None  # a search that learns nothing from its trials needs none
     goal: Goal | None
     method: str

@@ -4,10 +4,10 @@ import re
 import sys
 from typing import Any
 
+from sweeps.expressions import Expression
 from sweeps.metrics.declared import Declared
 from sweeps.metrics.rows import METRICS_FILE
 from sweeps.metrics.steps import TIME
-from sweeps.spec.expressions import Expression
 from sweeps.spec.lint.unused import script_text
 from sweeps.spec.model import Plan, StageSpec
 from sweeps.spec.problems import Key, Problems

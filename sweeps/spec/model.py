@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from sweeps.expressions import Expression
 from sweeps.metrics.declared import Declared
 from sweeps.redaction import Secrets
-from sweeps.spec.expressions import Expression
 from sweeps.spec.grid.axes import Axis, Params
 from sweeps.spec.parameter_names import Role
 from sweeps.spec.search.space import Space

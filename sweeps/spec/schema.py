@@ -110,6 +110,13 @@ STAGE_KEYS = {
         items=_SCALAR,
         minItems=1,
     ),
+    "resume_args": _value(
+        "string array",
+        "words for the command, such as --init_from=resume",
+        "Added to the command when the checkpoint folder holds something.",
+        items=_SCALAR,
+        minItems=1,
+    ),
     "params": _VALUES | {"description": "Values for this stage alone; no part of the run's id."},
     "per": _words("a list of parameters", "Execute once for each combination of these parameters."),
     "env": _mapping("a mapping of variables to values", "Extra environment variables.", _SCALAR),

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from sweeps.expressions import Expression
 from sweeps.spec import templates
-from sweeps.spec.expressions import Expression
 from sweeps.spec.floats import keep_among_fractions
 from sweeps.spec.grid.axes import Params
 from sweeps.spec.lint.habits import warn_of_none_as_text

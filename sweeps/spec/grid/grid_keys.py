@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from sweeps.expressions import Expression
 from sweeps.spec import templates
-from sweeps.spec.expressions import Expression
 from sweeps.spec.grid.axes import Axis, Params, read_axis
 from sweeps.spec.lint.habits import warn_of_text_values
 from sweeps.spec.model import Grid

@@ -13,6 +13,7 @@ from typing import Any
 from sweeps.errors import SweepError
 from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.rows import METRICS_FILE, line_for, rows_so_far, survey_rows
+from sweeps.node import delivery
 from sweeps.node.own_names import CONTEXT_FILE
 from sweeps.node.process.real_params import real_params
 from sweeps.node.tracing.trace import TRACE_FILE
@@ -30,7 +31,8 @@ class Stage:
     rank: int = 0
     world_size: int = 1
     weights: list[float] = field(default_factory=lambda: [1])
-    # For "own" and "reference": each earlier stage's {"dir": ..., "metrics": ...}.
+    # For "own" and "reference": each earlier stage's "dir", "checkpoint_dir" and "metrics", and "ask" if
+    # the checkpoint folder has yet to be brought to this node.
     _earlier: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     _metrics_fd: int | None = field(default=None, init=False, repr=False)
 
@@ -47,6 +49,16 @@ class Stage:
     def dir_of(self, stage: str, *, reference: bool = False) -> Path:
         """Return the folder of an earlier stage of this run, or of its reference run."""
         return Path(self._find(stage, reference)["dir"])
+
+    def checkpoint_dir_of(self, stage: str, *, reference: bool = False) -> Path:
+        """Return the checkpoint folder of an earlier stage of this run, or of its reference run.
+
+        On a node that lacks the folder, this waits until it has been copied there.
+        """
+        found = self._find(stage, reference)
+        if "ask" in found and (error := delivery.ask(*found["ask"])):
+            raise SweepError(f"the checkpoint folder of '{stage}' could not be brought here: {error}.")
+        return Path(found["checkpoint_dir"])
 
     def metrics_of(self, stage: str, *, reference: bool = False) -> dict[str, Any]:
         """Return the metrics of an earlier stage: what it returned, else the last values that it logged."""
@@ -68,7 +80,8 @@ class Stage:
 
     def _stand_in(self, stage: str) -> dict[str, Any]:
         """Stand in for a stage outside a sweep. All share one folder, so that `train(); audit()` works in a test."""
-        return {"dir": self.dir, "metrics": survey_rows(rows_so_far(self.dir)).last}
+        metrics = survey_rows(rows_so_far(self.dir)).last
+        return {"dir": self.dir, "checkpoint_dir": self.checkpoint_dir, "metrics": metrics}
 
     def __getstate__(self) -> dict[str, Any]:
         # A descriptor means nothing in the process that unpickles this.

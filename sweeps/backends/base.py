@@ -2,7 +2,8 @@
 
 import abc
 import asyncio
-from collections.abc import Callable, Collection, Coroutine, Mapping
+import os
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sweeps.node.attempt import AttemptRequest, ForkServer, Outcome
@@ -38,6 +39,15 @@ class Source(NamedTuple):
     left_on: str | None
 
 
+class EarlierCheckpoint(NamedTuple):
+    """The checkpoint folder of an earlier stage, which an attempt may read."""
+
+    dir: str
+    kind: str  # with `stage`, its place in a request's `earlier`
+    stage: str
+    is_named: bool  # whether a placeholder gives it, so that it must be there at the start
+
+
 class Assignment(NamedTuple):
     """One attempt, placed and ready to start. Folders are relative to the results folder."""
 
@@ -50,6 +60,17 @@ class Assignment(NamedTuple):
     checkpoint: str
     sources: list[Source]
     grouped: bool  # whether its processes get what torchrun sets
+    checkpoints: Sequence[EarlierCheckpoint] = ()
+
+    def with_resume_args(self, checkpoint: str) -> "Assignment":
+        """Return this with `resume_args` in every rank's command, if there is a file in the folder at that path.
+
+        Call it once, before any rank starts, on the folder that they will find or get a copy of.
+        """
+        files = (f"{inner}/{name}" for inner, _, names in os.walk(checkpoint) for name in names)
+        if self.requests[0].resume_args and any(map(os.path.isfile, files)):
+            return self._replace(requests=[request.resuming() for request in self.requests])
+        return self
 
 
 class NodeJoined(NamedTuple):

@@ -69,6 +69,7 @@ class LocalBackend(Backend):
         self._threads.shutdown(wait=False)
 
     async def _run(self, attempt: Assignment) -> None:
+        attempt = attempt.with_resume_args(attempt.requests[0].checkpoint_dir)
         with self._claims.taken(attempt.allocations) as gpus:
             requests = attempt.requests
             if attempt.grouped:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from sweeps.node.hooks.argcheck import RESUME_VARIABLE
 from sweeps.status import Status
 
 # The backend picks the GPUs, so the launcher leaves this mark for `{stage.gpu_ids}` and the node fills it in.
@@ -62,11 +64,21 @@ class AttemptRequest(NamedTuple):
     grace: float = GRACE_SECONDS  # between SIGTERM and SIGKILL
     depth: int = 0  # as in `Paths`
     since: float = 0  # when its launch began, or was last updated
+    resume_args: Sequence[str] = ()  # the backend adds them to `command`: see `resuming`
 
     @property
     def code_root(self) -> str:
         """Return the folder from which `call` is imported."""
         return self.bundle if self.bundled else self.project
+
+    def resuming(self) -> AttemptRequest:
+        """Return the request for a stage that will find a file in its checkpoint folder."""
+        if not self.resume_args:
+            return self
+        return self._replace(
+            command=[*(self.command or ()), *self.resume_args],
+            env={**self.env, RESUME_VARIABLE: json.dumps(list(self.resume_args))},
+        )
 
     def on_gpus(self, gpus: Sequence[str]) -> AttemptRequest:
         """Return the request with the devices that the backend has picked filled in."""

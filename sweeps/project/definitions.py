@@ -22,6 +22,7 @@ _NO_EFFECT = (
     "parse",
     "read",
     "check_args",
+    "resume_args",
 )
 _DEFAULTS = {
     "cpus": 1,

@@ -57,7 +57,10 @@ def listing_of(
 
 def _may_be_outputs(code: ProjectCode, spec: dict[str, Any]) -> Iterator[str]:
     """Yield the files that a shell or compiled code may write, unseen. A change to one cannot be taken for an edit."""
-    texts, scripts = [str(keys.get("command", "")) for keys in spec["stages"].values()], set[str]()
+    texts = [
+        str(keys.get(name, "")) for keys in spec["stages"].values() for name in ("command", "resume_args")
+    ]
+    scripts = set[str]()
     shells = {name: text for name, text in code.files.items() if _SHEBANG.match(text) or name.endswith("sh")}
     for text in texts:  # it grows, by the scripts that those before name
         for name in (name for name in shells.keys() - scripts if os.path.basename(name) in text):

@@ -27,6 +27,7 @@ class Spare(NamedTuple):
     name: str
     size: int
     is_superseded: bool
+    result: str | None = None  # for a checkpoint's file: the folder of the result that it belongs to
 
 
 def spare_files(
@@ -45,9 +46,11 @@ def spare_files(
             folders = {replica.dir for attempt in attempts for replica in attempt.replicas}
             folders |= {a.checkpoint for a in attempts if least or a.checkpoint not in in_use}
             for folder in sorted(folders):
+                last = history.attempts[-1]
+                result = last.replicas[0].dir if stands and folder == last.checkpoint else None
                 for name, size in _plain_files(results, folder):
                     if size >= least and name not in _RECORDS and not holds_metrics(name):
-                        yield Spare(folder, name, size, not least)
+                        yield Spare(folder, name, size, not least, result)
 
 
 def _consumed_by_last_results(state: State) -> set[str]:
@@ -100,7 +103,10 @@ def remove(results: Path, files: list[Spare]) -> None:
     """Remove the files, after recording them so that none is missing without a word. Hold the folder's lock."""
     record = removed_from(results)
     for file in (file for file in files if not file.is_superseded):
-        record[file.folder] = sorted({*record.get(file.folder, ()), file.name})
+        # A later stage is told of what its earlier ones have lost, and finds that under their own folders.
+        for folder in filter(None, (file.folder, file.result)):
+            name = os.path.relpath(f"{file.folder}/{file.name}", folder)
+            record[folder] = sorted({*record.get(folder, ()), name})
     if record:
         with replacing(results / layout.CLEANED) as draft:
             draft.write_text(json.dumps(record, indent=1) + "\n")

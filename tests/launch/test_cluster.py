@@ -374,6 +374,44 @@ def test_a_node_that_joins_after_an_edit_gets_the_frozen_code(start, nodes, add_
     assert running.wait().code == 0 and list(running.results.runs["work.v"]) == [3]
 
 
+@pytest.mark.parametrize("collect", ["", ", collect: [small]"])
+def test_checkpoints_reach_the_far_stages_that_ask_for_them(launch, nodes, add_far_node, tmp_path, collect):
+    code = """
+        import json, os, pathlib, sys, sweeps
+        stage, task = sweeps.current(), sys.argv[1]
+        if task == "save":  # it fails until it is told to resume
+            resumed = "--resume" in sys.argv
+            for name in ["small", "large"] if resumed else ["early"]:
+                (stage.checkpoint_dir / name).write_text(name)
+            if not resumed:
+                sys.exit(1)
+            (stage.checkpoint_dir / "early").unlink()
+        elif task == "peek":
+            stage.log(saw=str(len(list(stage.dir_of("near").parent.glob("near.*.checkpoint/*")))))
+        else:
+            folder = stage.checkpoint_dir_of(sys.argv[2]) if task == "ask" else pathlib.Path(sys.argv[2])
+            stage.log(saw=" ".join(sorted(path.read_text() for path in folder.iterdir())))
+    """
+    write(tmp_path, {"s.py": code})
+    saves = "command: python s.py save, resume_args: --resume, retries: 1"
+    spec = f"""
+        stages:
+          near: {{{saves}, labels: {{zone: near}}}}
+          far: {{{saves}, labels: {{zone: far}}{collect}}}
+          peek: {{command: python s.py peek, labels: {{zone: far}}}}
+          asks: {{command: python s.py ask near, labels: {{zone: far}}}}
+          back: {{command: python s.py ask far, labels: {{zone: near}}}}
+          other: {{{saves}, labels: {{zone: near}}}}
+          names: {{command: "python s.py read {{other.checkpoint_dir}}", labels: {{zone: far}}}}
+    """
+    add_far_node()
+    done = launch(spec, "--wait-for-nodes", "5m", on=nodes)
+    assert done.code == 0, done.output
+    run = done.results.runs.iloc[0]
+    assert [run[f"{stage}.saw"] for stage in ("peek", "asks", "back", "names")] == ["0", *["large small"] * 3]
+    assert not list(done.dir.rglob("*.mailbox"))
+
+
 def test_when_the_cluster_goes_away_the_launch_stops_and_resumes_later(start, launch, nodes, tmp_path):
     """Last in this file: it takes the cluster with it."""
     if (

@@ -17,6 +17,7 @@ from sweeps.backends.ray.cluster.membership import Cluster
 from sweeps.backends.ray.cluster.node_handle import NODE_LABEL, NodeGone, RayNode
 from sweeps.backends.ray.files.attempt_files import Files, without_files
 from sweeps.backends.ray.files.checkpoint_copies import Checkpoint
+from sweeps.backends.ray.files.earlier_checkpoints import Courier
 from sweeps.backends.ray.group import NotStarted
 from sweeps.backends.ray.task import StageFailed
 from sweeps.backends.replicas import as_group
@@ -40,6 +41,7 @@ class RayAttempt:
     evicted: bool = False  # stopped because one of its nodes is being drained
     pending_since: float | None = None  # while its one task may not have started
     _tasks: dict[int, tuple[Any, asyncio.Future[Any]]] = field(default_factory=dict)
+    _couriers: list[Courier] = field(default_factory=list)  # by rank
 
     async def run(self, emit: Emit) -> list[Outcome]:
         """Return an outcome for each rank. Raises NotStarted if it was taken back."""
@@ -47,10 +49,16 @@ class RayAttempt:
         try:
             for node in dict.fromkeys(self.nodes):
                 await Files(self.cluster, node, self.assignment).send()
-            if all(node.sees_results for node in self.nodes):
+            await self._send_earlier_checkpoints()
+            is_shared = all(node.sees_results for node in self.nodes)
+            if not is_shared or self.assignment.requests[0].resume_args:
+                async with self.cluster.recovering[checkpoint.folder]:
+                    await checkpoint.send()
+                    self.assignment = self.assignment.with_resume_args(
+                        f"{checkpoint.results}/{checkpoint.folder}"
+                    )
+            if is_shared:
                 return await self._place_and_run()
-            async with self.cluster.recovering[checkpoint.folder]:
-                await checkpoint.send()
             following = asyncio.ensure_future(checkpoint.follow(self.assignment.name, emit))
             try:
                 outcomes = await self._place_and_run()
@@ -65,6 +73,12 @@ class RayAttempt:
             return [Outcome(Status.LOST, "a node died before the stage could start")] * len(self.nodes)
         except OSError as error:
             return [Outcome(Status.FAILED, f"could not be given its files: {error}")] * len(self.nodes)
+
+    async def _send_earlier_checkpoints(self) -> None:
+        ranks = zip(self.nodes, self.assignment.requests, strict=True)
+        self._couriers = [Courier(self.cluster, node, request) for node, request in ranks]
+        requests = [await courier.prepare(self.assignment.checkpoints) for courier in self._couriers]
+        self.assignment = self.assignment._replace(requests=requests)
 
     async def _with_checkpoint(self, checkpoint: Checkpoint, outcomes: list[Outcome]) -> list[Outcome]:
         is_ok = all(outcome.status == Status.OK for outcome in outcomes)
@@ -127,6 +141,8 @@ class RayAttempt:
 
     async def _outcome_of(self, rank: int) -> Outcome:
         files, result = Files(self.cluster, self.nodes[rank], self.assignment), self._tasks[rank][1]
+        serving = asyncio.ensure_future(self._couriers[rank].serve())
+        result.add_done_callback(lambda _: serving.cancel())
         await files.follow(rank, result)
         try:
             outcome: Outcome = pickle.loads(await result)
@@ -142,6 +158,7 @@ class RayAttempt:
             await self.stop()
         if outcome.returncode is None:
             await files.wait_for_end(rank)
+        await self._couriers[rank].close()
         return await files.bring_back(rank, outcome)
 
     async def _lost(self, node: RayNode, error: Exception) -> Outcome:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sweeps.backends.base import Assignment, NodeJoined, Source
+from sweeps.backends.base import Assignment, EarlierCheckpoint, NodeJoined, Source
 from sweeps.bundle import comes_from_bundle
 from sweeps.engine.control.attempts import result_of
 from sweeps.engine.control.orders import StartAttempt
@@ -82,7 +82,18 @@ def assignment_for(
         checkpoint=attempt.checkpoint,
         sources=[Source(other.replicas[0].dir, other.replicas[0].left_on) for other in earlier.values()],
         grouped="replicas" in job.stage.keys,
+        checkpoints=_checkpoints(job, earlier),
     )
+
+
+def _checkpoints(job: Job, earlier: dict[Job, Attempt]) -> list[EarlierCheckpoint]:
+    named = job.stage.placeholders.difference(job.unit.params, job.stage.keys.get("params", ()))
+    return [
+        EarlierCheckpoint(earlier[other].checkpoint, kind, name, f"{prefix}{name}.checkpoint_dir" in named)
+        for kind, prefix, jobs in (("own", "", job.own), ("reference", "reference.", job.reference))
+        for other in jobs or ()
+        for name in [other.stage.name]
+    ]
 
 
 def _request(
@@ -111,9 +122,13 @@ def _request(
         if jobs is not None:
             known[kind] = {}
         for other in jobs or ():
-            path = f"{paths.results}/{earlier[other].replicas[0].dir}"
-            late[f"{prefix}{other.stage.name}.dir"] = path
-            known[kind][other.stage.name] = {"dir": path, "metrics": earlier[other].metrics or {}}
+            name, result = other.stage.name, earlier[other]
+            folders = {
+                "dir": f"{paths.results}/{result.replicas[0].dir}",
+                "checkpoint_dir": f"{paths.results}/{result.checkpoint}",
+            }
+            late |= {f"{prefix}{name}.{which}": path for which, path in folders.items()}
+            known[kind][name] = {**folders, "metrics": result.metrics or {}}
     invocation = invocation_of(plan.grid, job.stage, job.unit, late)
     passed = {name: environment[name] for name in setup.pass_env if name in environment}
     usual_grace = environment.get(GRACE_VARIABLE, GRACE_SECONDS)
@@ -145,4 +160,5 @@ def _request(
         cwd=invocation.cwd,
         secrets=secrets_in({}, passed) | plan.grid.secrets.marks,
         depth=paths.depth,
+        resume_args=invocation.resume_args,
     )

@@ -13,6 +13,8 @@ from typing import Any
 
 # A JSON list with a mapping for each parameter: its `name`, `value`, `option`, and the `words` that carry it.
 SENT_VARIABLE = "SWEEPS_ARGS"
+# A JSON list of the words of `resume_args`, if the command got them. They may override any parameter.
+RESUME_VARIABLE = "SWEEPS_RESUME_ARGS"
 VERDICTS_FILE = ".argcheck.jsonl"
 
 _SECONDS_TO_MEND = 2  # for a default, which a config file may set before the words are parsed again
@@ -96,9 +98,14 @@ def _record(
         if arrived and not any(arrived):
             return
         actions = [action for parser in reversed(parsers) for action in parser._actions]
+        resumed = [word for word in json.loads(os.environ.get(RESUME_VARIABLE, "[]")) if word in words]
+        overridden = {action.dest for word in resumed for action in _actions_named_by(word, actions)}
         for sent in everything:
             action = _action_for(sent["option"], actions)
             if action is None or not set(sent["words"]) <= set(words):
+                continue
+            if action.dest in overridden:
+                settled.append(sent)
                 continue
             fault = _fault(sent, action, taken.get(id(action), []), getattr(parsed, action.dest, None))
             others = [other for other in actions if other is not action and other.dest == action.dest]
@@ -121,6 +128,16 @@ def _action_for(option: str, actions: list[Any]) -> Any:
     by_option = [action for action in actions if option in action.option_strings]
     by_name = [action for action in actions if action.option_strings and action.dest == _dest(option)]
     return next(iter(by_option or by_name), None)
+
+
+def _actions_named_by(word: str, actions: list[Any]) -> list[Any]:
+    """Return the actions that a word sets off: by an option's name, the start of it, or as in `-rlast`."""
+    name = word.partition("=")[0]
+    options = [(option, action) for action in actions for option in action.option_strings]
+    exact = [action for option, action in options if option == name]
+    if exact or not name.strip("-"):
+        return exact
+    return [action for option, action in options if option.startswith(name) or option == word[:2]]
 
 
 def _dest(option: str) -> str:

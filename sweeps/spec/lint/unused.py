@@ -22,7 +22,8 @@ def parameters_used_by(
     stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str], constants: set[str]
 ) -> set[str]:
     """Return the parameters that can make a difference to this stage."""
-    used = stage.placeholders
+    # What only `resume_args` names must not count among `shared`, whose values make a result stale.
+    used = {field.name for key, field in stage.fields if key != "resume_args"}
     words = stage.keys.get("command", [])
     sources = [signature.source for signature in signatures if signature]
     passed = {name for signature in signatures if signature for name in signature.names}
@@ -37,9 +38,9 @@ def parameters_used_by(
             passed.update(known)
     reached = used | passed.difference(stage.keys.get("params", ()))
     if stage.per is None:
-        return reached.intersection(known)
+        return (reached | stage.placeholders).intersection(known)
     stage.shared = sorted(reached.intersection(constants).difference(stage.per))
-    return reached.intersection([*stage.per, *constants])
+    return (reached | stage.placeholders).intersection([*stage.per, *constants])
 
 
 def warn_of_dropped_args(stage: StageSpec, project: Path, names: list[str], problems: Problems) -> None:

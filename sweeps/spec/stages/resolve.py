@@ -59,6 +59,7 @@ class Invocation(NamedTuple):
     inputs: list[str]
     collect: list[str] | None
     cwd: str | None
+    resume_args: list[str]  # to follow the command if the checkpoint folder holds a file
 
 
 def unit_of(grid: Grid, stage: StageSpec, run: Run) -> Run:
@@ -194,7 +195,7 @@ def _invocation(
     scope |= own
     params = unit.params | own
     env = {name: as_argument(value) for name, value in _rendered(stage.keys.get("env", {}), scope).items()}
-    command = None
+    command, resume_args = None, _words(stage.keys.get("resume_args", ()), scope)
     if stage.command is not None:
         passed = {name: value for name, value in params.items() if name not in grid.labels}
         command, sent = render_command(stage.command, scope, passed, style)
@@ -202,14 +203,16 @@ def _invocation(
         sent = [s for s in sent if s.value is not None or not (s.name in grid.constants or s.name in own)]
         env |= for_argcheck(sent) if stage.keys.get("check_args", True) else {}
         if stage.keys.get("wandb"):
-            command, env = with_wandb(command, env, params, scope.get("stage.dir", "<stage.dir>"), variable)
+            folder = scope.get("stage.dir", "<stage.dir>")
+            command, env = with_wandb(command, env, params, folder, variable)
+            resume_args = with_wandb(resume_args, {}, params, folder, variable)[0]
     collect = cwd = None
     if "collect" in stage.keys:
         collect = [*_words(stage.keys["collect"], scope), *Sources.of(stage.keys).to_collect()]
     if "cwd" in stage.keys:
         cwd = as_argument(_rendered(stage.keys["cwd"], scope))
     inputs = _words(stage.keys.get("inputs", ()), scope)
-    return Invocation(plain(params), for_programs(params), command, env, inputs, collect, cwd)
+    return Invocation(plain(params), for_programs(params), command, env, inputs, collect, cwd, resume_args)
 
 
 def _rendered(value: Any, scope: Mapping[str, Any]) -> Any:

@@ -17,6 +17,7 @@ from sweeps.wording import suggest
 
 _RUN_FIELDS = ("run.name", "run.id", "run.repeat")
 _STAGE_FIELDS = ("stage.dir", "stage.checkpoint_dir", "stage.params_file", "stage.cpus", "stage.gpu_ids")
+_FOLDERS = ("dir", "checkpoint_dir")  # of an earlier stage
 _ARGS = "{args}, {args:flags}, {args:switches}, {args:python} or {args:hydra}"
 _SHELL_WORD = re.compile(r"\|\|?|&&?|;|\d?>>?.*|&>.*|<")
 _SHELL_ADVICE = (
@@ -29,6 +30,7 @@ def read_stages(
     document: dict[str, Any], grid: Grid, known: list[str], problems: Problems
 ) -> list[StageSpec]:
     stages: list[StageSpec] = []
+    names = list(document.get("stages") or ())
     for name, written in (document.get("stages") or {}).items():
         key = ("stages", name)
         if not re.fullmatch(r"\w[\w-]{0,63}", name) or name in ("stage", "reference"):
@@ -45,7 +47,7 @@ def read_stages(
         if isinstance(written.get("command"), list):
             stage.command = [as_argument(word) for word in written["command"]]
         try:
-            _check_placeholders(stage, stages, grid, known, problems)
+            _check_placeholders(stage, stages, names, grid, known, problems)
         except ValueError as error:
             problems.error(key, str(error))
         stages.append(stage)
@@ -66,6 +68,14 @@ def _normalized(key: Key, written: dict[str, Any], problems: Problems) -> dict[s
         keys["command"] = _words((*key, "command"), keys["command"], problems)
         if "preload" in keys:
             problems.error((*key, "preload"), "only a stage with `call` can preload. Remove it.")
+    if "resume_args" in keys:
+        keys["resume_args"] = _resume_words((*key, "resume_args"), keys["resume_args"], problems)
+        if "call" in keys:
+            problems.error(
+                (*key, "resume_args"),
+                "only a `command` takes more words. Remove it, and have the function look into "
+                "`sweeps.current().checkpoint_dir`.",
+            )
     if keys.get("parse") in (["csv"], ["jsonl"]):
         keys["parse"] = keys["parse"][0]
     if keys.get("parse") not in (None, "csv", "jsonl"):
@@ -106,7 +116,13 @@ def _check_variables(key: Key, env: dict[str, Any], passed: list[str], problems:
             )
 
 
-def _words(key: Key, command: Any, problems: Problems) -> list[str]:
+def _resume_words(key: Key, written: Any, problems: Problems) -> list[str]:
+    words = _words(key, written, problems, is_whole=False)
+    return [as_argument(word) for word in written] if isinstance(written, list) else words
+
+
+def _words(key: Key, command: Any, problems: Problems, *, is_whole: bool = True) -> list[str]:
+    """Split a command into words. Unless it `is_whole`, the first is not a program."""
     if isinstance(command, list):
         words = [as_word(word) for word in command]
         bare = [word for word in words if word in ("|", "||", "&&", ">", ">>", "2>", "2>&1")]
@@ -125,8 +141,8 @@ def _words(key: Key, command: Any, problems: Problems) -> list[str]:
     if bare:
         problems.error(key, _SHELL_ADVICE.format(bare[0]))
     elif not words:
-        problems.error(key, "the command is empty.")
-    elif re.match(r"[A-Za-z_]\w*=", words[0]):
+        problems.error(key, "the command is empty." if is_whole else "this has no words. Remove it.")
+    elif is_whole and re.match(r"[A-Za-z_]\w*=", words[0]):
         problems.error(key, f"no shell runs, so '{words[0]}' would be the program. Set variables with `env`.")
     return words
 
@@ -168,13 +184,22 @@ def _per(
 
 
 def _check_placeholders(
-    stage: StageSpec, earlier: list[StageSpec], grid: Grid, known: list[str], problems: Problems
+    stage: StageSpec,
+    earlier: list[StageSpec],
+    names: list[str],
+    grid: Grid,
+    known: list[str],
+    problems: Problems,
 ) -> None:
-    folders = [f"{other.name}.dir" for other in earlier if sees(stage, other)]
+    """Check a stage's placeholders. `names` are those of all the spec's stages, in order."""
+    folders = [f"{other.name}.{kind}" for other in earlier if sees(stage, other) for kind in _FOLDERS]
     late = [*_STAGE_FIELDS, *folders]  # known only when an attempt starts
     if stage.per is None:
         late += [*_RUN_FIELDS, *(f"reference.{folder}" for folder in folders if grid.reference)]
     own = stage.keys.get("params", {})
+    # A config may well have a key `train.checkpoint_dir`, and then that is meant.
+    taken = {name for name in (*known, *own) if name.endswith(".checkpoint_dir")}.difference(_STAGE_FIELDS)
+    late = [name for name in late if name not in taken]
     visible = known if stage.per is None else [*stage.per, *sorted(grid.constants)]
     if "project.dir" not in (*known, *own) and stage.name != "project":
         late.append("project.dir")
@@ -189,7 +214,7 @@ def _check_placeholders(
                 key, f"{field} could be the parameter or the built-in value. Rename the parameter."
             )
         elif field.name not in late and field.name not in available:
-            problems.error(key, _unknown(field, stage, [*available, *late], known))
+            problems.error(key, _unknown(field, stage, names, [*available, *late], known))
         elif name in SETUP_KEYS:
             used = templates.fields_in(own[field.name]) if field.name in own else [field]
             sources = [each.name for each in used]
@@ -198,13 +223,27 @@ def _check_placeholders(
             stage.setup_params += [source for source in sources if source not in stage.setup_params]
 
 
-def _unknown(field: templates.Field, stage: StageSpec, available: list[str], known: list[str]) -> str:
+def _unknown(
+    field: templates.Field, stage: StageSpec, names: list[str], available: list[str], known: list[str]
+) -> str:
     if stage.per is not None and field.name in (*known, *_RUN_FIELDS):
         return f"runs share this stage, so it sees only `params` and the parameters in its `per`, and not {field}."
     if field.name.startswith("reference.") and field.name.removeprefix("reference.") in available:
         return f"{field} needs the spec to have a `reference`, and this stage to have no `per`."
-    if field.name == f"{stage.name}.dir":
-        return f"{field} is not an earlier stage's folder. This stage's own is {{stage.dir}}."
+    other, _, kind = field.name.removeprefix("reference.").partition(".")
+    if kind in _FOLDERS and other in names:
+        if other == stage.name:
+            return f"{field} is not an earlier stage's folder. This stage's own is {{stage.{kind}}}."
+        if names.index(other) > names.index(stage.name):
+            return (
+                f"{field} is not an earlier stage's folder: '{other}' comes after '{stage.name}'. Move it up."
+            )
+        return (
+            f"runs share this stage, and '{other}' is not the same for all of them, so it cannot read {field}. "
+            f"Give '{other}' a `per` within this stage's."
+        )
+    if field.name == "args":
+        return f"{field} can stand only in `command`."
     if not re.fullmatch(r"[\w.+/@-]+", field.name):
         return f"{field} is not a placeholder. Write {{{{ and }}}} for braces."
     return f"unknown placeholder {field}. {suggest(field.name, available)}"

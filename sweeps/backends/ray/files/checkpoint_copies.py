@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sweeps.backends.base import Emit, LostAttempt, Notice
 from sweeps.backends.ray.cluster.node_handle import NodeGone, RayNode
@@ -18,6 +19,7 @@ from sweeps.node.snapshots import SNAPSHOT
 from sweeps.wording import duration
 
 _PAUSE_SECONDS = float(os.environ.get("SWEEPS_TEST_COPY_SECONDS", 10))
+_LEFT_ON = ".left-on"  # follows a folder's path: a file with the addresses of the nodes that keep the rest
 _PACE = 3  # copying takes at most a quarter of the time
 _OLD_SECONDS = 60 * _PAUSE_SECONDS
 
@@ -99,8 +101,15 @@ class Checkpoint:
             _log.warning("%s looks half written on its node, so the copy from before stands", self.folder)
         elif not await self._take(wanted):
             raise OSError(f"{self.folder} changed on its node while it was copied")
-        if all(entry in wanted for entry in found if entry.size >= 0):
-            self._dispose()
+        holders = {place.site for entry, place in found.items() if entry.size >= 0 and entry not in wanted}
+        self._dispose()
+        note = Path(self._ours.path + _LEFT_ON)
+        if holders:
+            note.write_text("".join(sorted(f"{node.address}\n" for node in holders if node)))
+            for node, folder in self._theirs.items():
+                node.disposable -= {folder.path} if node in holders else set()
+        else:
+            note.unlink(missing_ok=True)
 
     async def recover(self) -> None:
         """Copy what a lost attempt saved on its nodes, if that is newer than ours."""
@@ -130,6 +139,14 @@ class Checkpoint:
         # Other ranks are writing to ours directly.
         new = {entry: folder for entry, folder in wanted.items() if entry not in self._sent}
         return await transfer.add_files(self._ours.path, new)
+
+
+def left_on(path: str) -> list[str]:
+    """Return the addresses of the nodes on which `collect` left part of this checkpoint folder of ours."""
+    try:
+        return Path(path + _LEFT_ON).read_text().split()
+    except FileNotFoundError:
+        return []
 
 
 def _saved(entries: Iterable[Entry]) -> list[Entry]:

@@ -69,11 +69,11 @@ def summary(
     from sweeps.stats.inference.summary import summarize
     from sweeps.stats.inference.tuning import reported
 
-    data = _load(dirs, "summarize").where(_assignments(where, "--where"))
-    data = reported(data, data.grid.resolve(_names(by) or [], "by"))
-    table = summarize(data, data.metric(metric or _main_metrics(data)[0]), _names(by))
+    data = _load(dirs, "summarize").where(assignments(where, "--where"))
+    data = reported(data, data.grid.resolve(names_in(by) or [], "by"))
+    table = summarize(data, data.metric(metric or main_metric_names(data)[0]), names_in(by))
     _print(", ".join(filter(None, [table.metric, data.choice])), table, summary_table(table), format)
-    _warn(table.warnings().values())
+    print_warnings(table.warnings().values())
 
 
 def best(
@@ -92,14 +92,14 @@ def best(
     from sweeps.stats.design.main_metrics import ranking_metric
 
     folders = Folders(dirs)
-    data = _with_results(folders.data(), "rank").where(_assignments(where, "--where"))
-    name = metric or (ranking_metric(data) or data.metric(_main_metrics(data)[0])).column
-    table, messages = best_table(folders, data, name, mode and mode.value, _names(by) or ())
+    data = with_results(folders.data(), "rank").where(assignments(where, "--where"))
+    name = metric or (ranking_metric(data) or data.metric(main_metric_names(data)[0])).column
+    table, messages = best_table(folders, data, name, mode and mode.value, names_in(by) or ())
     spell = str if format in (OutputFormat.csv, OutputFormat.json) else short_path
     table.rows["dir"] = [spell(folder) for folder in table.rows["dir"]]
     end = "lowest" if (mode or data.metric(name).goal) == "min" else "highest"
     _print(f"The {end} {table.metric}", table, summary_table(table, ["dir"]), format)
-    _warn(messages)
+    print_warnings(messages)
 
 
 def compare(
@@ -126,16 +126,16 @@ def compare(
     from sweeps.stats.inference import comparison
     from sweeps.stats.inference.tuning import tuned
 
-    everything = _load(dirs, "compare").where(_assignments(where, "--where"))
-    pooled, asked = _names(over), _assignments(baseline, "--baseline")
+    everything = _load(dirs, "compare").where(assignments(where, "--where"))
+    pooled, asked = names_in(over), assignments(baseline, "--baseline")
     named = comparison.named_columns(everything, asked, pooled)
 
     def compared(name: str) -> tuple["Data", dict[str, Any], "Table"]:
-        data = tuned(everything, name, _names(tune), select, mode and mode.value, named)
+        data = tuned(everything, name, names_in(tune), select, mode and mode.value, named)
         against = asked or comparison.default_baseline(data, pooled)
         return data, against, comparison.compare(data, data.metric(name), against, pooled, margin)
 
-    names = [metric] if metric else _main_metrics(everything)
+    names = [metric] if metric else main_metric_names(everything)
     differing = (found for found in map(compared, names) if not comparison.all_alike(found[2]))
     data, against, table = next(differing, None) or compared(names[0])
     if table.rows.empty:
@@ -148,7 +148,7 @@ def compare(
     is_few = (table.rows["samples"] < 2).all() and not data.is_of_searches
     if format is OutputFormat.table and is_few and set(wider) - set(axes):
         print(printable(f"To compare across the other axes instead, add: --over {','.join(wider)}"))
-    _warn(table.warnings().values())
+    print_warnings(table.warnings().values())
 
 
 def table(
@@ -167,19 +167,22 @@ def table(
     bold: Annotated[
         Bold | None, typer.Option(help="Among which cells. Default: those of a task, else of a column.")
     ] = None,
+    overall: Annotated[
+        list[str] | None, typer.Option(metavar="mean,rank", help="Add rows or columns across the tasks.")
+    ] = None,
 ) -> None:
     """Print the table of a paper: means with intervals, the best in bold, and a caption."""
     from sweeps.report import paper_text
     from sweeps.report.paper import paper_table
 
-    data, values = _load(dirs, "tabulate"), _assignments(where, "--where")
-    names = metric or _main_metrics(data)[:1]
-    down, across, tuned = map(_names, (rows, columns, tune))
+    data, values = _load(dirs, "tabulate"), assignments(where, "--where")
+    names = metric or main_metric_names(data)[:1]
+    down, across, tuned = map(names_in, (rows, columns, tune))
     goal, among = mode and mode.value, bold and bold.value
-    made = paper_table(data, names, down, across, tuned, select, goal, values, among)
+    made = paper_table(data, names, down, across, tuned, select, goal, values, among, names_in(overall) or ())
     is_csv = format is PaperFormat.csv
     print(paper_text.as_csv(made, sys.stdout.isatty()) if is_csv else paper_text.WRITERS[format.value](made))
-    _warn(made.warnings)
+    print_warnings(made.warnings)
 
 
 def report(
@@ -204,16 +207,16 @@ COMMANDS = (summary, best, compare, table, report)
 def _load(dirs: list[Path], verb: str) -> "Data":
     from sweeps.report.folders import Folders
 
-    return _with_results(Folders(dirs).data(), verb)
+    return with_results(Folders(dirs).data(), verb)
 
 
-def _with_results(data: "Data", verb: str) -> "Data":
+def with_results(data: "Data", verb: str) -> "Data":
     if not data.has_results:
         raise SweepError(f"no run is ok, so there is nothing to {verb}. `sweeps status DIR` says why.")
     return data
 
 
-def _main_metrics(data: "Data") -> list[str]:
+def main_metric_names(data: "Data") -> list[str]:
     from sweeps.stats.design.main_metrics import main_metrics
 
     if not (metrics := main_metrics(data)):
@@ -234,17 +237,17 @@ def _print(title: str, table: "Table", sheet: "TextTable", format: OutputFormat)
         print(writers.get(format, formats.aligned)(title, sheet))
 
 
-def _warn(messages: Iterable[str]) -> None:
+def print_warnings(messages: Iterable[str]) -> None:
     sys.stdout.flush()
     for message in messages:
         print(f"warning: {printable(message)}", file=sys.stderr)
 
 
-def _names(items: list[str] | None) -> list[str] | None:
+def names_in(items: list[str] | None) -> list[str] | None:
     return None if items is None else [name for names in items for name in names.split(",") if name]
 
 
-def _assignments(items: list[str] | None, option: str) -> dict[str, Any]:
+def assignments(items: list[str] | None, option: str) -> dict[str, Any]:
     from sweeps.spec.overrides import parse_pairs
 
     values: dict[str, Any] = {}

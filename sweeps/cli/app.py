@@ -27,6 +27,7 @@ _HOMES = {
     "reproduce": "reproduce_command",
     "convert": "convert",
     **dict.fromkeys(("summary", "best", "compare", "table", "report"), "analysis"),
+    "plot": "plot_command",
     "init": "project",
     "schema": "project",
 }

@@ -14,6 +14,7 @@ from sweeps.stats.design.data import Data
 from sweeps.stats.design.grid_columns import Names, describe, first_rows, group_ids, row_of
 from sweeps.stats.design.main_metrics import main_metrics, ranking_metric
 from sweeps.stats.design.samples import take_samples
+from sweeps.stats.design.undrawn import marked_points
 from sweeps.stats.findings import Table
 from sweeps.stats.inference import until_clear
 from sweeps.stats.inference.best import best
@@ -67,8 +68,9 @@ def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
     for columns, most in [(data.grid.tasks, count), *[(search_columns(data), 1)] * bool(search)]:
         family = group_ids(data.runs, columns)[first_rows(point)]
         kept.update(pd.Series(ranked).groupby(family[ranked]).head(most))
-    own = (data.runs[point == index] for index in ranked if index in kept)
-    return BestPoints(metric.column, metric.goal, {describe(row_of(r[keys], 0)): [*r["run_id"]] for r in own})
+    names, ids = marked_points(data, keys), data.runs["run_id"]
+    found = {describe(row_of(names, index)): [*ids[point == index]] for index in ranked if index in kept}
+    return BestPoints(metric.column, metric.goal, found)
 
 
 def verdicts(folder: str | os.PathLike[str]) -> list[str]:

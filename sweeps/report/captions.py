@@ -1,7 +1,7 @@
 """The caption of a paper's table: what its numbers are, and what is wrong with them that no analysis can mend."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from sweeps.stats.design.grid_columns import describe
 from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Table, spoiled_points
 from sweeps.stats.inference.judging import budgets
+from sweeps.stats.inference.overall import MethodsByTasks
 from sweeps.stats.inference.summary import lacks_spread
 from sweeps.stats.intervals import MIN_SAMPLES, Mask
 from sweeps.wording import counted
@@ -34,6 +35,34 @@ def caption(parts: list[Part], where: Mapping[str, Any] | None, among: str) -> s
     has_bounds = any((part.summary.rows["ci_low"] < part.summary.rows["ci_high"]).any() for part in parts)
     said = [_subject(parts, where, has_bounds), *_tuning(parts[0].samples, has_bounds), *_bold(parts, among)]
     return " ".join([*said, *_doubts([part.samples for part in parts])])
+
+
+def overall_caption(summed: list[MethodsByTasks], kinds: Sequence[str], has_bold: bool) -> str:
+    """Say what the rows or columns across the tasks are. `summed` has an entry a metric."""
+    if not summed:
+        return ""
+    first, said = summed[0], []
+    tasks = counted(first.rankable.shape[1], "task")
+    if "mean" in kinds:
+        geometric = [found.across.metric.label for found in summed if found.across.design.geometric]
+        name = "Geometric mean" if len(geometric) == len(summed) else "Mean"
+        some = f" (geometric for {', '.join(geometric)})" * (0 < len(geometric) < len(summed))
+        said.append(f"{name}: across the {tasks}, equally weighted{some}")
+        if any(np.isfinite(found.mean()[1]).any() for found in summed):
+            said[-1] += (
+                f", within each {samples_noun(first.across)}; its interval is for these tasks, not for others"
+            )
+            said[-1] += ", and its bold is judged apart from theirs" * has_bold
+        if not all(found.complete.all() for found in summed):
+            said.append("A method that lacks a task has no overall value")
+    if "rank" in kinds:
+        said.append(
+            f"Mean rank: by the means on each of the {tasks}, where 1 is the best and ties share their ranks; "
+            "it does not allow for noise"
+        )
+        if any(np.isnan(found.rankable).any() for found in summed):
+            said.append("Only methods with every task, and no failed or stopped run left out, are ranked")
+    return " ".join(f"{sentence}." for sentence in said)
 
 
 def _counts(parts: list[Part]) -> list[int]:

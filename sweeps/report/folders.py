@@ -4,6 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +16,7 @@ from sweeps.report.frames import join, to_frame
 from sweeps.stats.design.budgets import budgets_of
 from sweeps.stats.design.conditions import conditions, stage_statuses
 from sweeps.stats.design.data import Data
-from sweeps.stats.design.grid_columns import SWEEP, read_grid
+from sweeps.stats.design.grid_columns import SWEEP, GridColumns, read_grid
 from sweeps.status import Status
 from sweeps.store import layout
 from sweeps.store.snapshot import Snapshot
@@ -74,9 +75,22 @@ class Folders:
         runs = self.runs.reset_index(drop=True)
         headers = [snapshot.header for snapshot in self.snapshots.values()]
         grid = read_grid(headers[:1] if self._homes else headers, runs)
+        grid = replace(grid, undrawn=self._undrawn(grid))
         statuses = stage_statuses(runs, lambda: self.stages, self._shared_ids, grid)
         of_stage = functools.cache(lambda stage: conditions(runs, self.stages, self._shared_ids, grid, stage))
         return Data(runs, grid, statuses, of_stage, budgets_of(runs, grid))
+
+    def _undrawn(self, grid: GridColumns) -> dict[str, frozenset[str]]:
+        """Map each searched column to the runs that lack it. The table cannot tell that from a null."""
+        space = grid.intent.search.space if grid.intent.search else {}
+        lacking = {
+            column: frozenset(
+                row.id for s in self.snapshots.values() for row in s.rows if name not in row.params
+            )
+            for name, column in grid.columns.items()
+            if column in space and self.runs[column].isna().any()
+        }
+        return {column: ids for column, ids in lacking.items() if ids}
 
     def _shared_ids(self, stage: str) -> list[str]:
         """Return, for each run, the id of the execution of a `per` stage that it shares."""

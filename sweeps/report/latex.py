@@ -51,12 +51,16 @@ def escape(text: str) -> str:
     return re.sub(r"([-',])(?=\1)", r"\1{}", printable(text).translate(_ESCAPES))
 
 
-def table(caption: str, rows: Sequence[Sequence[str]], align: str, spanners: Sequence[str] = ()) -> str:
+def table(
+    caption: str, rows: Sequence[Sequence[str]], align: str, spanners: Sequence[str] = (), apart: int = 0
+) -> str:
     """Return a table of text that is already LaTeX.
 
-    The first row is the header, and `spanners` stand above it, one a column.
+    The first row is the header, and `spanners` stand above it, one a column. A rule sets the last rows `apart`.
     """
     head, *body = (" & ".join(row) + r" \\" for row in rows)
+    if apart:
+        body.insert(-apart, r"\midrule")
     inner = [r"\toprule", *_spanning(spanners), head, r"\midrule", *body, r"\bottomrule"]
     outer = [r"\centering", f"\\caption{{{caption}}}", r"\medskip", f"\\begin{{tabular}}{{{align}}}"]
     outer += [*(f"  {line}" for line in inner), r"\end{tabular}"]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sweeps.report import formats, latex
 from sweeps.report.captions import DIVERGED, LACKS, TWO_PEAKS
 from sweeps.report.paper import Cell, PaperTable
-from sweeps.stats.design.grid_columns import word
+from sweeps.stats.design.grid_columns import unmarked, word
 
 MOST_DIGITS = 9
 PLUS_MINUS = "\N{PLUS-MINUS SIGN}"
@@ -60,10 +60,10 @@ def _quantity(cell: Cell, sign: str, times: Callable[[int], str], space: str = "
 def _rows(table: PaperTable, escape: Callable[[str], str], write: Callable[[Cell], str]) -> list[list[str]]:
     return [
         [
-            *(escape(word(table.stub[key].iloc[row])) for key in table.stub),
+            *map(escape, names),
             *(write(column.cells.get(row, Cell())) for column in table.columns),
         ]
-        for row in range(len(table.stub))
+        for row, names in enumerate(stub_rows(table)[1:])
     ]
 
 
@@ -71,9 +71,23 @@ def _stub_titles(table: PaperTable) -> list[str]:
     return [str(key).removeprefix("params.") for key in table.stub]
 
 
+def stub_rows(table: PaperTable) -> list[list[str]]:
+    """Return the stub's headings, and the words that name each row."""
+    names = [[word(table.stub[key].iloc[row]) for key in table.stub] for row in range(len(table.stub))]
+    for row in range(len(names) - table.overall_rows, len(names)):  # their own words are no values to quote
+        values = (table.stub[key].iloc[row] for key in table.stub)
+        names[row] = [value if isinstance(value, str) else word(value) for value in values]
+    return [_stub_titles(table), *names]
+
+
+def plain(cell: Cell) -> str:
+    """Return a cell as plain text, without its marks."""
+    return cell.instead if math.isnan(cell.mean) else _quantity(cell, PLUS_MINUS, "e{}".format)
+
+
 def as_markdown(table: PaperTable) -> str:
     def write(cell: Cell) -> str:
-        text = cell.instead if math.isnan(cell.mean) else _quantity(cell, PLUS_MINUS, "e{}".format)
+        text = plain(cell)
         return (f"**{text}**" if cell.bold else text) + cell.marks
 
     header = [*_stub_titles(table), *(column.title for column in table.columns)]
@@ -93,14 +107,16 @@ def as_latex(table: PaperTable) -> str:
     spanners = [""] * table.stub.shape[1] + [latex.escape(column.spanner) for column in table.columns]
     rows = [[*map(latex.escape, header)], *_rows(table, latex.escape, write)]
     align = "l" * table.stub.shape[1] + "c" * len(table.columns)
-    return latex.table(latex.escape(table.caption).translate(_MARKS), rows, align, spanners)
+    return latex.table(
+        latex.escape(table.caption).translate(_MARKS), rows, align, spanners, table.overall_rows
+    )
 
 
 def as_csv(table: PaperTable, for_terminal: bool = False) -> str:
     """Return the table as CSV. So that numbers stay numbers, each column becomes four: mean, two bounds and notes."""
     header: list[object] = [*_stub_titles(table)]
     header += [column.title + part for column in table.columns for part in ("", " low", " high", " notes")]
-    stub = formats.records(table.stub) or [{}]
+    stub = formats.records(unmarked(table.stub)) or [{}]
     rows = [header, *([*values.values()] for values in stub)]
     for column in table.columns:
         for index, row in enumerate(rows[1:]):

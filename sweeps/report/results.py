@@ -3,6 +3,7 @@
 import html
 import os
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -17,6 +18,7 @@ from sweeps.report.paper_text import WRITERS
 from sweeps.report.thinned_rows import nearest, read_logged
 from sweeps.stats.design.data import Data
 from sweeps.stats.design.grid_columns import Names, row_of
+from sweeps.stats.design.undrawn import having
 from sweeps.stats.findings import warn
 from sweeps.stats.inference import comparison, summary
 from sweeps.stats.inference.tuning import reported, to_draw, tuned
@@ -148,16 +150,20 @@ class Results:
         select: str | None = None,
         mode: Goal | None = None,
         bold: Literal["column", "row", "none"] | None = None,
+        overall: Names | None = None,
     ) -> str:
         """Return the table of a paper: means with their intervals, the best in bold, and a caption.
 
         Several metrics stand side by side. `rows` is by default every axis that is left; any other is averaged,
         but for tasks, which become columns. `bold` is by default among the cells of one task, else of one column.
+        `overall=["mean", "rank"]` adds rows or columns across the tasks.
         """
         if format not in WRITERS:
             raise SweepError(f"format: there is no '{format}'. {suggest(format, WRITERS)}")
         metrics = [metric] if isinstance(metric, str) else list(metric)
-        made = paper_table(self._folders.data(), metrics, rows, columns, tune, select, mode, where, bold)
+        made = paper_table(
+            self._folders.data(), metrics, rows, columns, tune, select, mode, where, bold, overall or ()
+        )
         warn(made.warnings)
         return WRITERS[format](made) + "\n"
 
@@ -213,6 +219,8 @@ class Results:
         *,
         where: Values | None = None,
         band: bool = False,
+        smooth: int | None = None,
+        panels: Names | None = None,
         tune: Names | None = None,
         select: str | None = None,
         mode: Goal | None = None,
@@ -220,18 +228,81 @@ class Results:
     ) -> "Figure":
         """Draw a logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`.
 
-        With `band`, the mean over seeds and its interval take the place of the runs.
+        With `band`, the mean over seeds and its interval take the place of the runs. `smooth` is the number of rows
+        in a moving mean. `panels` names axes with a panel for each value: by default the tasks, unless `by` has them.
         """
         from sweeps.report.plots.bands import bands
         from sweeps.report.plots.curves import curves
 
         data = self._data(where)
-        if band or tune or select:
-            data = to_draw(data, True, data.grid.resolve(by or [], "by"), metric, tune, select, mode)
+        if smooth is not None and (
+            isinstance(smooth, bool) or not isinstance(smooth, Integral) or int(smooth) < 1
+        ):
+            raise SweepError(f"smooth: expected a number of rows, such as 10, not {smooth!r}.")
         declared = data.grid.intent.declared.get(metric)
+        if declared and declared.get("expr"):
+            raise SweepError(
+                f"metric: '{metric}' is worked out from other metrics, so it has no curve. Name one that was logged."
+            )
+        series, apart = data.grid.resolve(by or [], "by"), data.grid.resolve(panels or [], "panels")
+        if band or tune or select:
+            data = to_draw(data, True, [*series, *apart], metric, tune, select, mode)
+        if panels is None and ax is None:
+            apart = data.splitting(series, data.grid.tasks)
         name = f"{declared['stage']}.{declared['key']}" if declared else metric
-        logged = read_logged(self._folders.snapshots, data, lambda keys: nearest(keys, name, x or name), band)
-        return (bands if band else curves)(logged.curve(name, x), by, ax)
+        logged = read_logged(
+            self._folders.snapshots,
+            having(data, apart),
+            lambda keys: nearest(keys, name, x or name),
+            band,
+            apart,
+            (name, int(smooth or 1)),
+        )
+        return (bands if band else curves)(logged.curve(name, x), by, ax, apart)
+
+    def plot_profile(
+        self,
+        metric: str,
+        by: Names | None = None,
+        *,
+        where: Values | None = None,
+        tune: Names | None = None,
+        select: str | None = None,
+        mode: Goal | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw for each method the share of tasks on which it is within a factor of the best.
+
+        `by` names the axes that make a method; by default all but tasks, seeds and folds. Means must be positive.
+        """
+        from sweeps.report.plots.profile import profile
+
+        data = self._data(where)
+        data = to_draw(data, True, data.grid.resolve(by or [], "by"), metric, tune, select, mode)
+        return profile(data, metric, by, mode, ax)
+
+    def plot_front(
+        self,
+        x: str,
+        y: str,
+        by: Names | None = None,
+        *,
+        where: Values | None = None,
+        tune: Names | None = None,
+        select: str | None = None,
+        x_mode: Goal | None = None,
+        y_mode: Goal | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw two metrics against each other, a panel a task, and ring the points that none beats in both.
+
+        A search gives its trials; with `select`, each arm's winners. `tune` chooses by `y`, unless `select` is given.
+        """
+        from sweeps.report.plots.front import front
+
+        data = self._data(where)
+        data = to_draw(data, bool(tune or select), data.grid.resolve(by or [], "by"), y, tune, select, y_mode)
+        return front(data, x, y, by, x_mode, y_mode, ax)
 
     def plot_timeline(self, *, ax: "Axes | None" = None) -> "Figure":
         """Draw every attempt on its node's cores and GPUs, and the idle time between."""

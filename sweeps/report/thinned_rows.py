@@ -1,6 +1,6 @@
 """What the runs logged, thinned so that any number of rows fits in a picture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import reduce
@@ -17,7 +17,7 @@ from sweeps.stats.design import metric_names
 from sweeps.stats.design.conditions import FAILURES, identity
 from sweeps.stats.design.data import Data, numbers
 from sweeps.stats.design.grid_columns import SWEEP, group_ids
-from sweeps.stats.intervals import Mask
+from sweeps.stats.intervals import Floats, Mask
 from sweeps.status import Status
 from sweeps.store.snapshot import Snapshot
 from sweeps.wording import suggest
@@ -40,11 +40,16 @@ class ThinnedCurve:
     x: str
     out_of: int
     thinned: bool
+    window: int = 1  # how many rows each value is the mean of
+
+    @property
+    def smoothing(self) -> str:
+        return f"Smoothed: each value is the mean of its run's last {self.window:,} rows." * (self.window > 1)
 
     @property
     def label(self) -> str:
         """Return the label of a declared metric which is made from this key, else its name."""
-        metrics = self.data.grid.intent.declared.values()
+        metrics = (one for one in self.data.grid.intent.declared.values() if not one.get("expr"))
         made = (metric for metric in metrics if (metric["stage"], metric["key"]) == (self.stage, self.key))
         return next((declared["label"] for declared in made if declared["label"]), f"{self.stage}.{self.key}")
 
@@ -66,6 +71,7 @@ class Logged:
     rows: pd.DataFrame  # with `row`, the run's position in `data`
     out_of: int
     thinned: bool
+    window: int = 1
 
     def curves(self) -> list[str]:
         """Return, as `<stage>.<key>`, each key for which some run has two numbers or more."""
@@ -94,7 +100,7 @@ class Logged:
         if metric_names.is_counter(x):  # a last value that goes back is no part of the curve
             goes_back = pd.Series(numbers(rows[x])).groupby(rows["row"].to_numpy()).diff().to_numpy() < 0
             rows = rows[~goes_back | rows.duplicated("row", keep="last")]
-        return ThinnedCurve(self.data, rows, str(stage), key, x, self.out_of, self.thinned)
+        return ThinnedCurve(self.data, rows, str(stage), key, x, self.out_of, self.thinned, self.window)
 
 
 def _keys_in(columns: list[str]) -> list[str]:
@@ -111,8 +117,14 @@ def read_logged(
     data: Data,
     order: Callable[[list[str]], list[str]],
     every_run: bool = False,
+    panels: Sequence[str] = (),
+    smooth: tuple[str, int] = ("", 1),
+    most: int = MOST_RUNS,
 ) -> Logged:
-    """Read rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read."""
+    """Read rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read.
+
+    There are at `most` so many runs for each value of `panels`. `smooth` is a curve's name, and a moving mean's rows.
+    """
     keys = logged_keys(snapshots)
     wanted = keys if len(keys) <= MOST_KEYS else order(keys)[:MOST_KEYS]
     counters = [key for key in keys if metric_names.is_counter(key)]
@@ -125,22 +137,53 @@ def read_logged(
         )
     chosen = np.full(len(data.runs), every_run)
     # At random, since an even stride could meet the same value of the last axis every time.
-    chosen[np.random.default_rng(0).permutation(started)[:MOST_RUNS]] = True
+    shuffled = pd.Series(np.random.default_rng(0).permutation(started))
+    chosen[shuffled.groupby(group_ids(data.runs, panels)[shuffled]).head(most)] = True
     data, ids = data.subset(chosen), identity(data.grid)
     tables, thinned = [], False
     for label, snapshot in snapshots.items():
         pieces, runs = [], data.runs[data.runs[SWEEP] == label] if len(snapshots) > 1 else data.runs
+        means = [_MovingMean(key, smooth[1]) for key in wanted if smooth[1] > 1 and _names(smooth[0], key)]
         for batch in snapshot.metric_batches(set(runs["run_id"]), columns):
             own = batch.filter((pc.field("rank") == 0) & ~pc.field("superseded"))
             if len(wanted) < len(keys):
                 has_value = [own[key].is_valid() for key in wanted if key in own.column_names]
                 own = own.filter(reduce(pc.or_, has_value)) if has_value else own[:0]
+            for mean in means:
+                own = mean.of(own)
             pieces.append(_thin(own))
             thinned |= len(pieces[-1]) < len(own)
         tables.append(pa.concat_tables(pieces))
     rows = to_frame(join(tables, list(snapshots), "metrics.")).rename(columns={"row": "metrics.row"})
     rows = rows.merge(data.runs[ids].assign(row=range(len(data.runs))), on=ids)
-    return Logged(data, _numbered_through(rows), len(started), thinned)
+    return Logged(data, _numbered_through(rows), len(started), thinned, smooth[1])
+
+
+class _MovingMean:
+    """Smooths one key before its rows are thinned. A run's rows may come in several batches."""
+
+    def __init__(self, key: str, window: int) -> None:
+        self._key, self._window = key, window
+        self._before: dict[object, Floats] = {}
+
+    def of(self, batch: pa.Table) -> pa.Table:
+        """Return the batch with the mean of each finite value and those before it. Others stay as they are."""
+        if self._key not in batch.column_names:
+            return batch
+        frame = to_frame(batch.select(["run_id", "stage", self._key]))
+        values = numbers(frame[self._key]).copy()
+        finite = np.flatnonzero(np.isfinite(values))
+        for run, rows in frame.iloc[finite].groupby(["run_id", "stage"], observed=True).indices.items():
+            known = np.append(self._before.get(run, []), values[finite[rows]])
+            self._before[run] = known[1 - self._window :]
+            values[finite[rows]] = pd.Series(known).rolling(self._window, 1).mean().to_numpy()[-len(rows) :]
+        column = pa.array(values, mask=batch[self._key].is_null().to_numpy(zero_copy_only=False))
+        return batch.set_column(batch.column_names.index(self._key), self._key, column)
+
+
+def _names(name: str, key: str) -> bool:
+    """Tell whether a name, with or without its stage, is that of this key."""
+    return f".{name}".endswith(f".{key}")
 
 
 def _numbered_through(rows: pd.DataFrame) -> pd.DataFrame:
@@ -168,7 +211,7 @@ def nearest(keys: list[str], *asked: str) -> list[str]:
 
 
 def _likeness(name: str, key: str) -> float:
-    return 2 if f".{name}".endswith(f".{key}") else SequenceMatcher(None, name, key).ratio()
+    return 2 if _names(name, key) else SequenceMatcher(None, name, key).ratio()
 
 
 def counter(rows: pd.DataFrame, key: str) -> str:

@@ -120,7 +120,9 @@ def _replaced(samples: Samples) -> Finding:
 def peeks(samples: Samples) -> bool:
     """Tell whether the metric is each run's best value on the test set, which makes that set choose the checkpoint."""
     declared = samples.data.grid.intent.declared.get(samples.metric.column)
-    if declared is None or "test" not in words(declared["key"]) or samples.metric.kind != "quality":
+    if declared is None or declared.get("expr"):
+        return False
+    if "test" not in words(declared["key"]) or samples.metric.kind != "quality":
         return False
     return declared["take"] in ("min", "max") and declared["goal"] in (None, declared["take"])
 

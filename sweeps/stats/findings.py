@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sweeps.stats.design.grid_columns import describe, row_of
+from sweeps.stats.design.grid_columns import describe, row_of, unmarked, without_absent
 from sweeps.stats.intervals import Mask
 from sweeps.wording import counted
 
@@ -88,7 +88,8 @@ def tabulate(points: pd.DataFrame, metric: str, columns: dict[str, object], find
             notes[row] = f"{notes[row]}; {note}" if notes[row] else note
     values = pd.DataFrame({**columns, "notes": pd.array(notes, dtype="str")})
     # A parameter may well be called `n`.
-    named = points.rename(columns={name: f"params.{name}" for name in values.columns})
+    points = without_absent(points)
+    named = unmarked(points).rename(columns={name: f"params.{name}" for name in values.columns})
     return Table(pd.concat([named, values], axis=1), metric, points, findings)
 
 

@@ -110,6 +110,8 @@ def write_sweep(
         "reference": reference,
         **(intent or {}),
     }
+    if "search" in shape:
+        shape["search"] = {"trials": 1, **shape["search"]}
     launch = {
         "event": "launch",
         "time": now,

@@ -7,15 +7,18 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from sweeps.report.folders import Folders
-from sweeps.report.thinned_rows import logged_keys, read_logged
+from sweeps.report.thinned_rows import MOST_RUNS, logged_keys, read_logged
 from sweeps.stats.design import metric_names
 from sweeps.stats.design.data import Data, Metric
+from sweeps.stats.design.grid_columns import group_ids
+from sweeps.stats.intervals import MIN_SAMPLES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_RUNGS = 16
 MOST_CURVES = 2
+MOST_TASKS = 6  # panels of one curve
 
 
 def embed(draw: Callable[[], "Figure"]) -> dict[str, str]:
@@ -32,13 +35,18 @@ def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
     by_seed = not data.grid.tuned and metric.name != "wall_seconds"
     if not data.varying(data.grid.keys if by_seed else data.grid.factors):
         return []
-    from sweeps.report.plots import drawing, heatmap, ladder, lines, means
+    from sweeps.report.plots import drawing, heatmap, ladder, lines, means, profile
 
     name, axes = metric.column, means.drawn_axes(data)
     kinds = {axis.kind for key in axes if (axis := data.grid.axis_of(key))}
     points, labelled = data.count(axes), kinds & {"ladder", "cases"}
     if tasks := data.varying(data.grid.tasks):
-        return [lambda: lines.line_plot(data, name, tasks[0], None)]
+        methods = data.count([key for key in data.grid.factors if key not in data.grid.tasks])
+        has_profile = metric.goal and data.count(tasks) >= MIN_SAMPLES and 1 < methods <= drawing.MOST_ENTRIES
+        by_task = [lambda: lines.line_plot(data, name, tasks[0], None)]
+        if has_profile and not (metric.values <= 0).any():
+            by_task.append(lambda: profile.profile(data, name, None, None))
+        return by_task
     if points <= MOST_RUNGS and ("ladder" in kinds or (labelled and len(axes) <= 2)):
         return [lambda: ladder.ladder(data, name, None)]
     if len(axes) == 1 or "one_at_a_time" in kinds:
@@ -55,9 +63,18 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     """Draw up to two learning curves: those behind the declared metrics, else a loss and a score."""
     if not logged_keys(folders.snapshots):
         return []
-    declared = [(one["stage"], one["key"]) for one in data.grid.intent.declared.values()]
+    declared = [
+        (one["stage"], one["key"]) for one in data.grid.intent.declared.values() if not one.get("expr")
+    ]
+    tasks = data.varying(data.grid.tasks)
+    left_out = max(data.count(tasks) - MOST_TASKS, 0)
+    data = data.subset(group_ids(data.runs, tasks) < MOST_TASKS) if left_out else data
     logged = read_logged(
-        folders.snapshots, data, lambda keys: [k for _, k in declared if k in keys] + _varied(keys)
+        folders.snapshots,
+        data,
+        lambda keys: [k for _, k in declared if k in keys] + _varied(keys),
+        panels=tasks,
+        most=MOST_RUNS // (2 if tasks else 1),
     )
     found = [name for name in logged.curves() if not metric_names.is_counter(data.split(name)[1])]
     if not found:
@@ -72,8 +89,10 @@ def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
     firsts = {metric_names.better(data.split(name)[1]): name for name in reversed(ranked)}
     named = [name for name in dict.fromkeys(map(".".join, declared)) if name in found]
     chosen = named or sorted(firsts.values(), key=ranked.index) or found
-    by = data.grid.arms if data.grid.intent.search else None
-    return [embed(partial(curves, logged.curve(name), by)) for name in chosen[:MOST_CURVES]]
+    by = [key for key in data.grid.arms if key not in tasks] if data.grid.intent.search else None
+    note = f"Only the first {MOST_TASKS} of {MOST_TASKS + left_out:,} tasks are drawn." * bool(left_out)
+    drawn = (partial(curves, logged.curve(name), by, None, tasks) for name in chosen[:MOST_CURVES])
+    return [embed(draw) | {"note": note} for draw in drawn]
 
 
 def _varied(keys: list[str]) -> list[str]:

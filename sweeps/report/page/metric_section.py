@@ -10,6 +10,7 @@ import numpy as np
 from sweeps.report.formats import TextTable, comparison_table
 from sweeps.report.headline import Headline, for_headline, headline
 from sweeps.report.page.figures import embed, suitable_plots
+from sweeps.report.page.task_table import TaskTable, task_table
 from sweeps.stats.design.data import Data, Metric
 from sweeps.stats.inference import comparison, summary
 from sweeps.stats.intervals import MIN_SAMPLES
@@ -24,6 +25,7 @@ class MetricSection:
     metric: str
     headline: Headline | None = None
     pictures: list[dict[str, str]] = field(default_factory=list)
+    by_task: TaskTable | None = None
     against: str = ""
     sheet: TextTable | None = None
     comparisons: int = 0
@@ -48,6 +50,7 @@ def metric_section(
     section.warnings = warnings or {}
     attempt(f"The comparison of {name}", lambda: _add_comparison(section, data, metric))
     section.headline = attempt(f"The headline of {name}", lambda: headline(data, metric))
+    section.by_task = attempt(f"The table of {name}", lambda: task_table(data, metric))
     for draw in suitable_plots(data, metric):
         if picture := attempt(f"A plot of {name}", partial(embed, draw)):
             section.pictures.append(picture)
@@ -59,7 +62,9 @@ def _add_comparison(section: MetricSection, data: Data, metric: Metric) -> None:
     if not data.varying([key for key in grid.factors if key not in grid.tasks]):
         return
     baseline = comparison.default_baseline(data, None)
-    over = comparison.pooled_axes(data, baseline, None)
+    over = comparison.pooled_axes(
+        data, baseline, data.varying(grid.tasks) or None
+    )  # the tasks have their table
     points, intent = data.count([key for key in grid.keys if key not in over]), grid.intent
     crowded = points > 2 * MOST_COMPARISONS or (len(data.runs) < MIN_SAMPLES * points and metric.is_cost)
     if crowded and not (intent.until_clear or intent.search):

@@ -11,15 +11,17 @@ import pandas as pd
 from sweeps.report.formats import bounds, number
 from sweeps.report.page.figures import embed
 from sweeps.stats.design.data import Data, Metric
-from sweeps.stats.design.grid_columns import describe, row_of
+from sweeps.stats.design.grid_columns import ABSENT, describe, row_of
 from sweeps.stats.design.samples import agreement
+from sweeps.stats.design.undrawn import marked_points
 from sweeps.stats.findings import ADVICE
+from sweeps.stats.inference.importance import importances
 from sweeps.stats.inference.summary import summarize
 from sweeps.stats.inference.trial_history import Trials, trials_of
 from sweeps.stats.inference.tuning import is_confirmation, reported
 from sweeps.status import Status
 
-MOST_ARMS = 48
+MOST_ARMS = 120
 MOST_STOPPED = 300
 
 
@@ -31,6 +33,7 @@ class SearchSection:
     stopped: list[str]  # the first runs' names
     stopped_count: int
     doubts: list[str]
+    mattered: list[list[str]]  # the header, then a row a method; empty with too few trials
 
 
 def searched_metric(data: Data, shown: Sequence[Metric]) -> str | None:
@@ -48,7 +51,11 @@ def search_section(
     trials, confirmations = trials_of(data, metric), _confirmations(data, metric)
     winner = "winners" if data.has_searches else "winner"
     header = ["arm", winner, "in the search", "confirmed", "trials", "stopped", "failed"]
-    rows = [header, *(_row(trials, arm, confirmations) for arm in range(len(trials.arms))[:MOST_ARMS])]
+    points = marked_points(trials.data, list(trials.points.columns))
+    rows = [
+        header,
+        *(_row(trials, points, arm, confirmations) for arm in range(len(trials.arms))[:MOST_ARMS]),
+    ]
     doubts, search = [], data.grid.intent.search
     if any(trials.arms[arm] not in confirmations for arm in trials.arm[trials.winners]):
         unfinished = "Not every winner's confirmation runs have ended."
@@ -66,7 +73,20 @@ def search_section(
         stopped[:MOST_STOPPED],
         len(stopped),
         doubts,
+        attempt("The parameters' importance", lambda: _mattered(trials)) or [],
     )
+
+
+def _mattered(trials: Trials) -> list[list[str]]:
+    if not (found := importances(trials)[:MOST_ARMS]):
+        return []
+    keys = list(dict.fromkeys(key for one in found for key in one.shares))
+    rows = [["method", "trials", *(key.removeprefix("params.") for key in keys)]]
+    for method, count, shares in found:
+        rows.append(
+            [method, f"{count:,}", *(f"{shares[k]:.0%}" if k in shares else ABSENT.value for k in keys)]
+        )
+    return [row[not found[0].method :] for row in rows]
 
 
 def _confirmations(data: Data, metric: str) -> dict[str, str]:
@@ -85,11 +105,11 @@ def _confirmations(data: Data, metric: str) -> dict[str, str]:
     }
 
 
-def _row(trials: Trials, arm: int, confirmations: dict[str, str]) -> list[str]:
+def _row(trials: Trials, points: pd.DataFrame, arm: int, confirmations: dict[str, str]) -> list[str]:
     own, found = trials.arm == arm, trials.standing
     winner, rows = ["none", ""], trials.winners[own[trials.winners]]
     if len(rows):
-        values = {key: agreement(trials.points[key].iloc[rows]) for key in trials.space}
+        values = {key: agreement(points[key].iloc[rows]) for key in trials.space}
         winner = [describe(values), agreement(pd.Series(trials.reached[rows]), number)]
     counts = (own & ~found.waiting, own & found.stopped & ~found.spoiled, own & found.spoiled)
     name = trials.arms[arm]

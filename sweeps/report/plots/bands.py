@@ -1,5 +1,6 @@
 """Learning curves as a mean over seeds, with a band for its interval."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sweeps.report.plots.curves import default_series, finish_panel
-from sweeps.report.plots.drawing import add_legend, colour, dashes, new_plot, scale_values, spans_decades
+from sweeps.report.plots.curves import default_series, finish_panels
+from sweeps.report.plots.drawing import colour, dashes, scale_values, spans_decades
 from sweeps.report.plots.means import averaged_over
+from sweeps.report.plots.panels import new_panels
 from sweeps.report.thinned_rows import MOST_ROWS, ThinnedCurve
 from sweeps.stats.design.data import numbers
-from sweeps.stats.design.grid_columns import Names, describe, row_of
+from sweeps.stats.design.grid_columns import Names, describe, group_ids, row_of
 from sweeps.stats.design.samples import Samples, shown_points, take_samples, with_tasks
 from sweeps.stats.intervals import MIN_SAMPLES, Floats, interval, mean_of_samples
 from sweeps.status import Status
@@ -47,11 +49,15 @@ def band_of(lines: dict[int, Line], samples: Samples, chances: float = 1) -> Ban
     return Band(steps, estimate.center, low, high, interpolated)
 
 
-def bands(curve: ThinnedCurve, by: Names | None, ax: Axes | None = None) -> Figure:
+def bands(
+    curve: ThinnedCurve, by: Names | None, ax: Axes | None = None, panels: Sequence[str] = ()
+) -> Figure:
     data, lines = curve.data, _lines(curve)
-    series = with_tasks(data, default_series(data) if by is None else data.grid.resolve(by, "by"))
+    series = default_series(data, panels) if by is None else data.grid.resolve(by, "by")
+    keys = with_tasks(data, [*dict.fromkeys([*panels, *series])])
+    series = [key for key in keys if key in series or key not in panels]
     ends = np.array([lines[run][1][-1] if run in lines else np.nan for run in range(len(data.runs))])
-    samples = take_samples(data, data.metric_of(f"{curve.stage}.{curve.key}", ends), series)
+    samples = take_samples(data, data.metric_of(f"{curve.stage}.{curve.key}", ends), keys)
     group, over = samples.run_group, averaged_over(samples)
     going = data.runs["status"].isin([Status.RUNNING, Status.STOPPED]).to_numpy()
     counts = (going | data.counted[curve.stage]) & ~curve.broken & ~np.isnan(ends)
@@ -61,7 +67,6 @@ def bands(curve: ThinnedCurve, by: Names | None, ax: Axes | None = None) -> Figu
         members[index] = {run: lines[run] for run in np.flatnonzero(counts & (group == index)).tolist()}
         found[index] = band_of(members[index], samples, samples.chances[index])
         tails += [(index, tail) for line in members[index].values() for tail in _tails(line, found[index])]
-    values = np.concatenate([np.empty(0), *(band.mean for band in found.values())])
     has_band = any(np.isfinite(band.low).any() for band in found.values())
     stopped = int((counts & data.runs["status"].isin([Status.STOPPED]).to_numpy()).sum())
     caption = [
@@ -70,6 +75,7 @@ def bands(curve: ThinnedCurve, by: Names | None, ax: Axes | None = None) -> Figu
         data.choice_sentence,
         "Runs that logged at different steps are interpolated." * any(b.interpolated for b in found.values()),
         "A mean ends where its shortest run does; thin lines are single runs." * bool(tails),
+        curve.smoothing,
         "Long curves are thinned." * curve.thinned,
     ]
     doubts = [
@@ -78,24 +84,43 @@ def bands(curve: ThinnedCurve, by: Names | None, ax: Axes | None = None) -> Figu
         f"Counts {counted(stopped, 'run')} stopped early." * bool(stopped),
         "Some runs are stale." * bool(data.runs["stale"].any()),
     ]
-    figure, (panel,) = new_plot(curve.label, caption, 3.7, doubts=doubts, ax=ax)
-    handles, titles, points = [], [], shown_points(data, series)
+    made = new_panels(data, panels, curve.label, caption, doubts, ax)
+    place, line = group_ids(samples.points, panels), group_ids(samples.points, series)
+    scale = place * bool(set(panels) & set(data.grid.tasks))  # tasks have a scale each
+    values = {
+        own: np.concatenate(
+            [np.empty(0), *(band.mean for index, band in found.items() if scale[index] == own)]
+        )
+        for own in set(scale)
+    }
+    handles = {}
     for index, band in found.items():
-        style: dict[str, Any] = {"color": colour(index), "linestyle": dashes(index)}
-        handles += panel.plot(band.steps, band.mean, lw=1.8, marker="o" * (len(band.steps) == 1), **style)
+        panel, own = made.axes[place[index]], line[index]
+        style: dict[str, Any] = {"color": colour(own), "linestyle": dashes(own)}
+        (handles[own],) = panel.plot(
+            band.steps, band.mean, lw=1.8, marker="o" * (len(band.steps) == 1), **style
+        )
         if np.isfinite(band.low).any():
-            low, high = _edges(band, spans_decades(values))
-            panel.fill_between(band.steps, low, high, color=colour(index), alpha=0.2, lw=0)
-        had, of = len(members[index]), int((group == index).sum())
-        point = describe(row_of(points, index))
-        titles.append(point + f" ({had} of {of} runs)" * (had < of))
+            low, high = _edges(band, spans_decades(values[scale[index]]))
+            panel.fill_between(band.steps, low, high, color=colour(own), alpha=0.2, lw=0)
     for index, tail in tails:
-        panel.plot(*tail, color=colour(index), linestyle=dashes(index), lw=0.6, alpha=0.7)
+        style = {"color": colour(line[index]), "linestyle": dashes(line[index])}
+        made.axes[place[index]].plot(*tail, lw=0.6, alpha=0.7, **style)
     if series:
-        add_legend(panel, handles, titles)
-    finish_panel(panel, curve)
-    scale_values(panel, values)
-    return figure
+        points, had, of = (
+            shown_points(data, series),
+            np.bincount(line[group], counts),
+            np.bincount(line[group]),
+        )
+        titles = [
+            describe(row_of(points, own)) + f" ({had[own]:.0f} of {of[own]} runs)" * bool(had[own] < of[own])
+            for own in handles
+        ]
+        made.add_legend(list(handles.values()), titles)
+    finish_panels(made, curve)
+    for index, panel in enumerate(made.axes):
+        scale_values(panel, values[scale[place == index][0]])
+    return made.figure
 
 
 def _lines(curve: ThinnedCurve) -> dict[int, Line]:

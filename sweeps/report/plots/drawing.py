@@ -68,6 +68,7 @@ def new_plot(
     *,
     doubts: Sequence[str] = (),
     ax: Axes | None = None,
+    share_y: bool = True,
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure and its panels. Caption and doubts are drawn into it, so that they go wherever the picture goes.
 
@@ -84,7 +85,7 @@ def new_plot(
     figure.suptitle(label(title, 90), x=0.01, ha="left", fontsize=11, fontweight="bold")
     lines = textwrap.wrap(printable(" ".join(filter(None, [*caption, *doubts]))), 135, max_lines=6)
     figure.supxlabel("\n".join(lines).replace("$", r"\$"), x=0.01, ha="left", fontsize=8, color=MUTED)
-    panels = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
+    panels = list(figure.subplots(rows, columns, sharey=share_y, squeeze=False).flat)
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
         panel.spines[["left", "bottom"]].set_color(MUTED)
@@ -115,12 +116,17 @@ def marker(index: int) -> str:
     return _MARKERS[index % len(_MARKERS)]
 
 
-def add_legend(panel: Axes, handles: Sequence[Artist], names: Sequence[str]) -> None:
+def add_legend(
+    panel: Axes, handles: Sequence[Artist], names: Sequence[str], is_for_all: bool = False
+) -> None:
+    """Add a legend beside the panel, or beside all panels."""
     more = f"{MOST_ENTRIES} of {len(names):,}" if len(names) > MOST_ENTRIES else None
     shown = handles[:MOST_ENTRIES]
     beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fontsize": 8.5}
     place = beside if isinstance(panel.figure, Plot) else {"fontsize": "small"}
-    legend = panel.legend(shown, ["-"] * len(shown), title=more, frameon=False, handlelength=2.6, **place)
+    owner: Any = panel.figure if is_for_all else panel
+    place = {"loc": "outside right center", "fontsize": 8.5} if is_for_all else place
+    legend = owner.legend(shown, ["-"] * len(shown), title=more, frameon=False, handlelength=2.6, **place)
     # Afterwards: older matplotlib drops an entry whose name starts with an underscore.
     for text, name in zip(legend.get_texts(), names, strict=False):
         text.set_text(label(name))

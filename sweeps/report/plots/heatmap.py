@@ -13,8 +13,9 @@ from sweeps.report.formats import number
 from sweeps.report.plots.drawing import FAILED, RULE, label, name_ticks, new_plot, spans_decades
 from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimates
 from sweeps.stats.design.data import Data, numbers
-from sweeps.stats.design.grid_columns import Names, distinct, group_ids, is_number, word
+from sweeps.stats.design.grid_columns import Names, distinct, first_rows, group_ids, is_number, word
 from sweeps.stats.design.samples import take_samples
+from sweeps.stats.design.undrawn import having, marked_points
 from sweeps.stats.intervals import Ints
 
 MOST_CELLS = 1_000_000
@@ -22,10 +23,14 @@ MOST_CELLS = 1_000_000
 
 def heatmap(data: Data, metric: str, x: Names | None, y: Names | None, ax: Axes | None = None) -> Figure:
     across, down = _sides(data, x, y)
+    data = having(data, [*(across if x else ()), *(down if y else ())])
     down += data.splitting([*down, *across], data.grid.tasks)  # tasks are never averaged
     samples = take_samples(data, data.metric(metric), [*down, *across])
     mean = estimates(samples)[0]
-    (column, column_names), (row, row_names) = (_ranks(samples.points, side) for side in (across, down))
+    shown = marked_points(data, [*down, *across])
+    (column, column_names), (row, row_names) = (
+        _ranks(samples.points, shown, side) for side in (across, down)
+    )
     if len(row_names) * len(column_names) > MOST_CELLS:
         raise SweepError(
             f"plot_heatmap: {len(row_names):,} by {len(column_names):,} cells are too many. Name x and y."
@@ -76,11 +81,12 @@ def _sides(data: Data, x: Names | None, y: Names | None) -> tuple[list[str], lis
     return across, down
 
 
-def _ranks(points: pd.DataFrame, columns: list[str]) -> tuple[Ints, list[str]]:
+def _ranks(points: pd.DataFrame, shown: pd.DataFrame, columns: list[str]) -> tuple[Ints, list[str]]:
     """Return each point's place along one side, numbers in order and labels as listed; and the places' names."""
     places = distinct(points, columns)
     ranks = [numbers(places[c]) if is_number(places[c]) else group_ids(places, [c]) for c in columns]
     order = np.lexsort(ranks[::-1])
-    ordered = zip(*(places[column].iloc[order] for column in columns), strict=True)
+    firsts = first_rows(group_ids(points, columns))
+    ordered = zip(*(shown[column].iloc[firsts[order]] for column in columns), strict=True)
     names = [", ".join(map(word, values)) for values in ordered]
     return np.argsort(order)[group_ids(points, columns)], names

@@ -30,6 +30,7 @@ from sweeps.report.plots.means import caption_of, doubts_of, drawn_axes, estimat
 from sweeps.stats.design.data import Data, numbers
 from sweeps.stats.design.grid_columns import Names, describe, first_rows, group_ids, is_number, row_of, word
 from sweeps.stats.design.samples import Samples, take_samples
+from sweeps.stats.design.undrawn import having, marked_points, undrawn
 from sweeps.stats.intervals import Floats
 
 MOST_PANELS = 15
@@ -45,9 +46,11 @@ def line_plot(data: Data, metric: str, x: Names | None, by: Names | None, ax: Ax
         across = [key for key in drawn_axes(data) if key not in (series or [])]
     if not across:
         raise SweepError("x: there is no axis left to draw against. Name one with x=.")
+    if lacked := [key for key in across if undrawn(data, key).all()]:
+        raise SweepError(f"x: the search drew no '{lacked[0]}' for any of these runs. Name another.")
     views = []
     for key in across[:MOST_PANELS]:
-        held = _hold_still(data, key, series or [])
+        held = having(_hold_still(data, key, series or []), [key])
         others = held.splitting([key], held.grid.factors)
         lines = others if len(across) == 1 and held.count(others) <= len(COLOURS) else []
         views.append(take_samples(held, held.metric(metric), [key, *(lines if series is None else series)]))
@@ -117,7 +120,8 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
     if len(empty := np.unique(position[np.isnan(mean)])):
         plot_on_floor(panel, empty, marker="x", ls="", color=FAILED, rasterized=len(empty) > DENSE)
     panel.set_xlabel(label(x, 30))
-    return handles, [describe(row_of(samples.points[series], row)) for row in first_rows(line)]
+    names = marked_points(samples.data, [x, *series])[series]
+    return handles, [describe(row_of(names, row)) for row in first_rows(line)]
 
 
 def plot_on_floor(panel: Axes, x: Floats, **style: Any) -> None:

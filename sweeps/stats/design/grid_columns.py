@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,13 @@ from sweeps.wording import suggest
 
 Names = str | Iterable[str]
 SWEEP = "sweep"  # the column that tells joined sweeps apart
+
+
+class Absence(Enum):
+    ABSENT = "\N{EN DASH}"
+
+
+ABSENT = Absence.ABSENT  # in a frame for making text: a parameter that a search did not draw
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,9 @@ class GridColumns:
     reference: dict[str, Any] | None
     intent: Intent
     tuned: tuple[str, ...] = ()  # columns that were axes, until each arm was narrowed to its best point
+    undrawn: Mapping[str, frozenset[str]] = field(
+        default_factory=dict
+    )  # by searched column: runs that lack it
 
     @property
     def keys(self) -> list[str]:
@@ -251,12 +262,36 @@ def _having(column: "pd.Series", name: str, value: Any, argument: str) -> Mask:
 
 def word(value: Any) -> str:
     """Return a parameter's value as people read it."""
+    if value is ABSENT:
+        return ABSENT.value
     missing = value is None or value is pd.NA or (isinstance(value, float) and np.isnan(value))
     return "null" if missing else as_word(plain(value))
 
 
 def describe(values: Mapping[Any, Any]) -> str:
-    return ", ".join(f"{str(name).removeprefix('params.')}={word(value)}" for name, value in values.items())
+    present = ((str(name), value) for name, value in values.items() if value is not ABSENT)
+    return ", ".join(f"{name.removeprefix('params.')}={word(value)}" for name, value in present)
+
+
+def is_absent(column: "pd.Series") -> Mask:
+    if column.dtype != object:
+        return np.zeros(len(column), dtype=bool)
+    return np.array([value is ABSENT for value in column.tolist()], dtype=bool)
+
+
+def without_absent(points: pd.DataFrame) -> pd.DataFrame:
+    """Return the points without the columns that none of them has."""
+    return points[[key for key in points.columns if points.empty or not is_absent(points[key]).all()]]
+
+
+def unmarked(points: pd.DataFrame) -> pd.DataFrame:
+    """Return the points with null in place of `ABSENT`, and each column of its values' type."""
+    points = points.copy()
+    for key in [key for key in points.columns if points[key].dtype == object]:
+        values = [None if value is ABSENT or value is pd.NA else value for value in points[key].tolist()]
+        has_floats = any(isinstance(value, float) for value in values)
+        points[key] = pd.Series(values, points.index) if has_floats else pd.array(values)
+    return points
 
 
 def row_of(frame: pd.DataFrame, position: int) -> dict[str, Any]:

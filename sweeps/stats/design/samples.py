@@ -10,8 +10,17 @@ import numpy as np
 import pandas as pd
 
 from sweeps.stats.design.data import Data, Metric, numbers
-from sweeps.stats.design.grid_columns import distinct, first_rows, group_ids, is_number, joint_ids, word
+from sweeps.stats.design.grid_columns import (
+    ABSENT,
+    first_rows,
+    group_ids,
+    is_absent,
+    is_number,
+    joint_ids,
+    word,
+)
 from sweeps.stats.design.sample_units import Design, Values, design_of
+from sweeps.stats.design.undrawn import marked
 from sweeps.stats.intervals import Estimate, Floats, Ints, Mask, mean_of_samples, means
 from sweeps.status import Status
 from sweeps.study import INDEX
@@ -40,7 +49,10 @@ class Samples:
 
     @cached_property
     def shown(self) -> pd.DataFrame:
-        return shown_points(self.data, list(self.points.columns)) if self.data.grid.tuned else self.points
+        grid = self.data.grid
+        return (
+            shown_points(self.data, list(self.points.columns)) if grid.tuned or grid.undrawn else self.points
+        )
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -96,20 +108,27 @@ def shown_points(data: Data, by: Sequence[str]) -> pd.DataFrame:
     """Return the values that define each group, and what tuning chose for it: of several searches, their range."""
     searches = [INDEX] if data.is_of_searches and INDEX not in by else []
     chosen = [key for key in data.grid.tuned if key not in by and not data.splitting([*by, *searches], [key])]
-    shown = data.runs[[*dict.fromkeys([*by, *chosen])]].iloc[first_rows(group_ids(data.runs, by))]
-    shown, winners = shown.reset_index(drop=True), distinct(data.runs, [*by, *searches, *chosen])
+    values = marked(data, [*by, *chosen])
+    chosen = [key for key in chosen if not is_absent(values[key]).all()]
+    group, firsts = group_ids(data.runs, by), first_rows(group_ids(data.runs, [*by, *searches, *chosen]))
+    shown = values[[*dict.fromkeys([*by, *chosen])]].iloc[first_rows(group)].reset_index(drop=True)
     for key in data.splitting(by, chosen):
-        shown[key] = [agreement(own) for _, own in winners[key].groupby(group_ids(winners, by))]
+        shown[key] = [agreement(own) for _, own in values[key].iloc[firsts].groupby(group[firsts])]
     return shown
 
 
-def agreement(winners: "pd.Series", spell: Callable[[Any], str] = word) -> str:
-    """Say how far the winners of several searches agree: "0.02 to 0.071", or "relu (4 of 5)"."""
+def agreement(winners: "pd.Series", spell: Callable[[Any], str] = word) -> Any:
+    """Say how far several searches' winners agree: "0.02 to 0.071", or "relu (4 of 5)". `ABSENT` if none has it."""
+    lacks, total = is_absent(winners), len(winners)
+    if lacks.all():
+        return ABSENT
+    winners = winners[~lacks].infer_objects()
+    some = f" ({len(winners)} of {total})" * bool(lacks.any())
     (commonest, count), *others = Counter(map(spell, winners)).most_common()
     if not others:
-        return commonest
+        return commonest + some
     if is_number(winners) and winners.notna().all():
         ends = (winners.min(), winners.max())
         short = [f"{end:.3g}" if end % 1 else f"{int(end)}" for end in ends]
-        return " to ".join(short if short[0] != short[1] else map(spell, ends))
-    return f"{commonest} ({count} of {len(winners)})"
+        return " to ".join(short if short[0] != short[1] else map(spell, ends)) + some
+    return f"{commonest} ({count} of {total})"

@@ -1,8 +1,5 @@
 """The best point, of all or of each group, and whether it is clearly so."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -10,6 +7,7 @@ from sweeps.errors import SweepError
 from sweeps.stats.design.data import Data
 from sweeps.stats.design.grid_columns import Names, describe, first_rows, group_ids, row_of
 from sweeps.stats.design.samples import Samples, take_samples, with_tasks
+from sweeps.stats.design.undrawn import marked, marked_points
 from sweeps.stats.findings import ADVICE, Finding, Table, spoiled_points, tabulate
 from sweeps.stats.inference.ranking import Ranking, goal_of, rank, standing
 from sweeps.stats.inference.summary import summarize_samples
@@ -47,7 +45,10 @@ def best(data: Data, name: str, mode: str | None, by: Names = ()) -> tuple[Table
     if data.grid.intent.search and not is_confirmation(data)[first[winners]].all():
         doubts.append(f"the best of a search's trials is flattered by selection. {ADVICE['flattered']}")
     runs = data.runs.iloc[first[winners]].reset_index(drop=True)
-    table = _at_one_search(table, runs, data.grid.tuned) if data.is_of_searches else table
+    if data.is_of_searches:
+        table = _at_one_search(
+            table, marked(data, data.grid.tuned).iloc[first[winners]].reset_index(drop=True)
+        )
     return table, runs, [*messages.values(), *(f"{metric.column}: {doubt}" for doubt in doubts)]
 
 
@@ -61,9 +62,9 @@ def _runs_of_best_search(samples: Samples, goal: str) -> Ints:
     return np.flatnonzero(np.isin(each.run_group, leaders))
 
 
-def _at_one_search(table: Table, runs: pd.DataFrame, tuned: Sequence[str]) -> Table:
+def _at_one_search(table: Table, runs: pd.DataFrame) -> Table:
     """Show the values of these runs, which one can use, and move the range of all winners to the notes."""
-    keys = [str(key) for key in table.points if key in tuned]
+    keys = [str(key) for key in table.points if key in runs]
     spans = [describe(row_of(table.points[keys], row)) for row in range(len(runs))]
     said = [f"the mean is over all searches, whose winners have {span}" for span in spans]
     finding = Finding("searches", dict(enumerate(said)) if keys else {})
@@ -78,16 +79,18 @@ def _rows(table: Table, kept: Ints) -> Table:
         for f in table.findings
     ]
     rows, points = (frame.iloc[kept].reset_index(drop=True) for frame in (table.rows, table.points))
-    return replace(table, rows=rows, points=points, findings=findings)
+    values = rows.iloc[:, points.shape[1] : -1]
+    return tabulate(points, table.metric, {str(c): values[c] for c in values}, findings)
 
 
 def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints) -> list[str]:
     doubts, found = [], ranking.standing
+    points = marked_points(samples.data, list(samples.points.columns))
     if spoiled := int(found.spoiled.sum()):
         top = np.flatnonzero(found.spoiled)[np.argsort(found.scores[found.spoiled])[0]]
         mean = samples.estimate.center[top]
         rest = f", whose other runs have a mean of {mean:.4g}" * bool(np.isfinite(mean))
-        named = describe(row_of(samples.points, top)) + rest + and_more(spoiled - 1)
+        named = describe(row_of(points, top)) + rest + and_more(spoiled - 1)
         doubts.append(f"passed over {spoiled_points(spoiled)}: {named}.")
     if waiting := int(found.waiting.sum()):
         doubts.append(f"no run has finished at {counted(waiting, 'point')}, so the best may yet change.")
@@ -99,7 +102,7 @@ def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints
         group = describe(row_of(samples.points[columns], int(first_rows(family)[lacking[0]])))
         doubts.append(f"there is no row for {group}{and_more(len(lacking) - 1)}, where no point is whole.")
     if len(close := ranking.close):
-        rivals = describe(row_of(samples.points, close[0])) + and_more(len(close) - 1)
+        rivals = describe(row_of(points, close[0])) + and_more(len(close) - 1)
         whose = "the best of its group" if columns else "the best"
         more = "searches" if samples.design.unit == "search" else "seeds or repeats"
         is_few = (samples.estimate.fewest[[*close, *ranking.winners]] < MIN_SAMPLES).any()

@@ -10,7 +10,17 @@ from numpy.typing import NDArray
 from sweeps.errors import SweepError
 from sweeps.stats.checks import check, no_spread, run_conditions, too_few
 from sweeps.stats.design.data import Data, Metric
-from sweeps.stats.design.grid_columns import Names, describe, distinct, first_rows, group_ids, row_of, select
+from sweeps.stats.design.grid_columns import (
+    SWEEP,
+    Names,
+    describe,
+    distinct,
+    first_rows,
+    group_ids,
+    row_of,
+    select,
+    word,
+)
 from sweeps.stats.design.samples import Samples, take_samples
 from sweeps.stats.findings import Finding, Table, flag, tabulate
 from sweeps.stats.inference.judging import Judgement, budgets, judge
@@ -87,7 +97,43 @@ def match(
     base_of = np.full(len(samples), NO_BASELINE)
     base_of[family[bases]] = bases
     others = np.setdiff1d(np.arange(len(samples)), bases)
-    return samples, others, base_of[family[others]]
+    theirs = base_of[family[others]]
+    if grid.joined and SWEEP in samples.points and SWEEP not in moving:
+        sweeps = samples.points[SWEEP]
+        alone = ~sweeps.iloc[others].isin(sweeps.iloc[bases]).to_numpy()
+        theirs[alone] = _in_other_sweeps(samples, others[alone], bases, moving, baseline)
+    return samples, others, theirs
+
+
+def _in_other_sweeps(
+    samples: Samples, groups: Ints, bases: Ints, moving: list[str], baseline: Mapping[str, Any]
+) -> Ints:
+    """Return the baselines of groups whose own sweep has none: the only one that fits, in a sweep that is alike."""
+    points, data = samples.points, samples.data
+    family = group_ids(points, [key for key in points.columns if key not in (*moving, SWEEP)])
+    axis = data.grid.axis_of(SWEEP)
+    settings = data.runs[list(axis.sets if axis else ())].iloc[first_rows(samples.run_group)]
+    found = np.full(len(groups), NO_BASELINE)
+    for index, group in enumerate(groups):
+        if not len(fitting := bases[family[bases] == family[group]]):
+            continue
+        names = [word(name) for name in points[SWEEP].iloc[fitting]]
+        differing = [
+            str(key) for key, count in settings.iloc[[group, fitting[0]]].nunique().items() if count > 1
+        ]
+        if len(fitting) > 1 or differing:
+            why = (
+                "several others have it"
+                if len(fitting) > 1
+                else f"{names[0]} differs in {', '.join(differing)}"
+            )
+            raise SweepError(
+                f"baseline: the sweep {word(points[SWEEP].iloc[group])} has no {describe(baseline)}, and {why}. "
+                f"Say which to compare with: add {' or '.join(f'--baseline sweep={name}' for name in names)} "
+                f"(in Python, 'sweep': {names[0]!r} in `baseline`)."
+            )
+        found[index] = fitting[0]
+    return found
 
 
 def all_alike(table: Table) -> bool:
@@ -111,6 +157,8 @@ def compare(
     samples, groups, bases = match(data, metric, baseline, over)
     judged = judge(samples, groups, bases, margin=margin)
     columns = judged.columns
+    if samples.design.geometric and samples.design.unit == "setting":
+        columns |= _across_single_tasks(samples, groups, bases, columns)
 
     def both_sides(by_group: NDArray[Any]) -> NDArray[Any]:
         padded = np.append(by_group, 0)
@@ -124,11 +172,12 @@ def compare(
     shown = samples.shown
     tuned = shown[shown.columns.difference(samples.points.columns, sort=False)]
     conditions = run_conditions(samples)
-    is_tuned = found & (not tuned.empty)
+    chosen = [describe(row_of(tuned, base)) if base != NO_BASELINE else "" for base in bases]
+    is_tuned = np.array(chosen, dtype=object) != ""
     is_signed = (used >= MIN_SAMPLES) & (columns["scale"] != metric.scale)
     findings = [
         flag("no_baseline", ~found, lambda _: "its baseline is not in the grid"),
-        flag("baseline", is_tuned, lambda row: f"baseline at {describe(row_of(tuned, bases[row]))}"),
+        flag("baseline", is_tuned, lambda row: f"baseline at {chosen[row]}"),
         too_few(np.where(found, used, MIN_SAMPLES), both_sides(samples.design.merged) > 0),
         flag("unmatched", unmatched > 0, lambda row: f"{counted(int(unmatched[row]), 'sample')} had no pair"),
         flag("signed", is_signed, lambda _: "judged by the difference, not the ratio"),
@@ -138,6 +187,19 @@ def compare(
     ]
     points = shown.iloc[groups].reset_index(drop=True)
     return tabulate(points, metric.column, columns, findings)
+
+
+def _across_single_tasks(
+    samples: Samples, groups: Ints, bases: Ints, columns: dict[str, Any]
+) -> dict[str, Any]:
+    """Return geometric means, and the difference of those, where the tasks themselves are the samples."""
+    group, key, _, log = samples.values
+    logs = pd.Series(log).groupby([group, key]).first().unstack().reindex(range(-1, len(samples)))
+    own, theirs = (logs.loc[side].reset_index(drop=True) for side in (groups, bases))
+    mean = np.exp(own.where(theirs.notna()).mean(axis=1).to_numpy())
+    base = np.exp(theirs.where(own.notna()).mean(axis=1).to_numpy())
+    bounds = {f"difference_{end}": base * (columns[f"ci_{end}"] - 1) for end in ("low", "high")}
+    return {"mean": mean, "baseline_mean": base, "difference": mean - base, **bounds}
 
 
 def _withheld(samples: Samples, judged: Judgement, groups: Ints, bases: Ints) -> list[Finding]:

@@ -30,10 +30,14 @@ class Part(NamedTuple):
     pairs: int  # how many comparisons the bold allows for
 
 
-def caption(parts: list[Part], where: Mapping[str, Any] | None, among: str) -> str:
+def caption(parts: list[Part], where: Mapping[str, Any] | None, among: str, shows_tuned: bool) -> str:
     """Return the caption. `among` names the cells that a bold one is the best of, such as "in its column"."""
     has_bounds = any((part.summary.rows["ci_low"] < part.summary.rows["ci_high"]).any() for part in parts)
-    said = [_subject(parts, where, has_bounds), *_tuning(parts[0].samples, has_bounds), *_bold(parts, among)]
+    said = [
+        _subject(parts, where, has_bounds),
+        *_tuning(parts[0].samples, has_bounds, shows_tuned),
+        *_bold(parts, among),
+    ]
     return " ".join([*said, *_doubts([part.samples for part in parts])])
 
 
@@ -83,7 +87,7 @@ def _subject(parts: list[Part], where: Mapping[str, Any] | None, has_bounds: boo
     return f"{subject}{f' at {describe(where)}' if where else ''}: the mean over {over}{bounds}."
 
 
-def _tuning(samples: Samples, has_bounds: bool) -> list[str]:
+def _tuning(samples: Samples, has_bounds: bool, shows_tuned: bool) -> list[str]:
     data, said = samples.data, []
     if data.choice:
         tried = 1 if data.choices is None else int(data.choices["tried"].max())
@@ -93,7 +97,7 @@ def _tuning(samples: Samples, has_bounds: bool) -> list[str]:
         said.append(f"{data.choice_sentence[:-1]}{allowed}.")
         if not data.is_about_methods:
             said.append("Another search may find others, so this is no verdict on the methods.")
-    if data.is_of_searches and len(samples.shown.columns) > len(samples.points.columns):
+    if data.is_of_searches and shows_tuned:
         said.append("Tuned values are given as the range of the searches' winners, or the commonest.")
     if data.grid.intent.until_clear and has_bounds:
         said.append("The intervals allow for samples having been added while a verdict was unclear.")

@@ -23,6 +23,7 @@ from sweeps.stats.intervals import MIN_SAMPLES, Ints
 from sweeps.wording import counted
 
 MOST_NAMED = 3
+MOST_METHODS = 7  # named in the verdict across tasks, which is a study's main result
 _BETWEEN = {
     "lower": "is lower with {} than with {}",
     "higher": "is higher with {} than with {}",
@@ -102,7 +103,8 @@ def _mean(samples: Samples) -> Headline:
 
 def _against_baseline(samples: Samples, groups: Ints, bases: Ints, judged: Judgement) -> Headline:
     label, columns = samples.metric.label, judged.columns
-    named = range(min(len(groups), MOST_NAMED))
+    most = MOST_METHODS if _tasks(samples) else MOST_NAMED
+    named = range(min(len(groups), most))
     rows = [{name: column[row] for name, column in columns.items()} for row in named]
     is_clear, over = bool((columns["verdict"] != "unclear").any()), _over(samples, columns["samples"])
     if len(groups) == 1:
@@ -116,7 +118,7 @@ def _against_baseline(samples: Samples, groups: Ints, bases: Ints, judged: Judge
         advice = "" if is_clear else _what_it_takes(samples, groups[0], bases[0], 1, "them")
         return Headline(said + _on_other_tasks(rows[0]), is_clear, advice)
     states = np.where(judged.withheld == "", columns["verdict"], "")
-    if len(groups) > MOST_NAMED:
+    if len(groups) > most:
         parts = [f"{_STATES.get(s, s)} in {count:,}" for s, count in Counter(states).most_common()]
         parts[-1] += f" of {len(groups):,} comparisons"
     else:

@@ -192,7 +192,8 @@ def laid_out(
         )
     told = [*warnings.values(), *filter(None, [ragged])]
     has_bold = any(cell.bold for one in made for cell in one.cells.values())
-    said = [caption(parts, where, among), ragged, overall_caption(summed, overall, has_bold)]
+    shows_tuned = any(key in data.grid.tuned and key not in down for key in stub.columns)
+    said = [caption(parts, where, among, shows_tuned), ragged, overall_caption(summed, overall, has_bold)]
     return PaperTable(stub, made, " ".join(filter(None, said)), told, len(stub) - int(row.max()) - 1)
 
 

@@ -184,7 +184,7 @@ def test_plots_from_the_terminal(results, tmp_path):
 
 
 def test_an_arm_is_described_by_its_own_parameters(tmp_path):
-    results = searched(tmp_path)
+    results = searched(tmp_path, trials=20)  # enough that luck does not hide adam's lead
     adam = {"method": "adam"}
     best = results.best("loss", where={"task": "t0"})
     assert best["method"] == "adam" and "momentum" not in best and "clip" in best

@@ -75,12 +75,13 @@ def front(
     names = marked_points(data, list(views[0].points.columns))[[key for key in factors if key not in series]]
     for index, panel in enumerate(panels.axes):
         here = drawn & (place == index)
+        size = 4.5 if here.sum() * len(panels.axes) <= DENSE else 1.8
         for each in np.unique(kind[here]).tolist():
             own = here & (kind == each)
             style: dict[str, Any] = {"color": colour(each), "rasterized": bool(drawn.sum() > DENSE)}
             for rows, face in ((own & whole, colour(each)), (own & ~whole, "none")):
                 if rows.any():
-                    panel.plot(across[rows], up[rows], ls="", marker=marker(each), ms=4.5, mfc=face, **style)
+                    panel.plot(across[rows], up[rows], ls="", marker=marker(each), ms=size, mfc=face, **style)
             if np.isfinite([left[own], bottom[own]]).any():
                 panel.hlines(up[own], left[own], right[own], lw=0.8, alpha=0.6, **style)
                 panel.vlines(across[own], bottom[own], top[own], lw=0.8, alpha=0.6, **style)

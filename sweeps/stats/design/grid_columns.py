@@ -263,7 +263,7 @@ def _having(column: "pd.Series", name: str, value: Any, argument: str) -> Mask:
 def word(value: Any) -> str:
     """Return a parameter's value as people read it."""
     if value is ABSENT:
-        return ABSENT.value
+        return str(ABSENT.value)
     missing = value is None or value is pd.NA or (isinstance(value, float) and np.isnan(value))
     return "null" if missing else as_word(plain(value))
 
@@ -287,7 +287,7 @@ def without_absent(points: pd.DataFrame) -> pd.DataFrame:
 def unmarked(points: pd.DataFrame) -> pd.DataFrame:
     """Return the points with null in place of `ABSENT`, and each column of its values' type."""
     points = points.copy()
-    for key in [key for key in points.columns if points[key].dtype == object]:
+    for key in [key for key in points.columns if is_absent(points[key]).any()]:
         values = [None if value is ABSENT or value is pd.NA else value for value in points[key].tolist()]
         has_floats = any(isinstance(value, float) for value in values)
         points[key] = pd.Series(values, points.index) if has_floats else pd.array(values)

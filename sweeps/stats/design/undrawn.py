@@ -21,7 +21,7 @@ def undrawn_in(data: Data, points: pd.DataFrame, column: str) -> Mask:
     """Return the points that lack this parameter. `points` are the runs' distinct values of some columns, in order."""
     if column not in data.grid.undrawn:
         return np.zeros(len(points), dtype=bool)
-    return np.bincount(group_ids(data.runs, list(points.columns)), ~undrawn(data, column)) == 0
+    return np.asarray(np.bincount(group_ids(data.runs, list(points.columns)), ~undrawn(data, column)) == 0)
 
 
 def having(data: Data, columns: Sequence[str]) -> Data:

@@ -60,7 +60,7 @@ class MethodsByTasks:
         is_new = np.diff(rising, axis=0, prepend=-np.inf) > ROUNDING * np.abs(rising)
         shared = pd.DataFrame(is_new.cumsum(axis=0)).rank().to_numpy()
         np.put_along_axis(scores, order, shared, axis=0)
-        found = np.full(len(ranked), np.nan)
+        found = np.full(len(self.across), np.nan)
         found[ranked] = scores.mean(axis=1)
         return found
 

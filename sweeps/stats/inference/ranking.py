@@ -20,7 +20,7 @@ class Standing:
 
     scores: Floats  # the lower the better
     spoiled: Mask  # it has a failed run or a non-finite value
-    stopped: Mask  # a search gave up on it
+    stopped: Mask  # a search gave up on it, or it cannot win by `require` or `time`
     partial: Mask  # it lacks runs for any reason, or counts one that diverged: its mean may be luck
 
     @property
@@ -63,7 +63,7 @@ def standing(samples: Samples, mode: str) -> Standing:
     return Standing(
         samples.estimate.center * (1 if mode == "min" else -1),
         samples.count(samples.metric.failed & lacking) > 0,
-        samples.count(samples.data.has_status(Status.STOPPED) & lacking) > 0,
+        samples.count((samples.data.has_status(Status.STOPPED) & lacking) | samples.data.ineligible) > 0,
         samples.count(lacking | diverged_runs(samples)) > 0,
     )
 

@@ -188,7 +188,7 @@ def test_an_arm_is_described_by_its_own_parameters(tmp_path):
     adam = {"method": "adam"}
     best = results.best("loss", where={"task": "t0"})
     assert best["method"] == "adam" and "momentum" not in best and "clip" in best
-    assert results.summary("loss")["momentum"].isna().tolist() == [False, False, True, True]
+    assert results.summary("loss")["momentum"].isna().tolist() == [False, True, False, True]
     assert "momentum" not in results.summary("loss", where=adam)
     text = results.table("loss", "method", where={"task": "t0"})
     assert (

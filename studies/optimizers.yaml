@@ -22,9 +22,13 @@ metrics:            # the search sees only the validation data
 
 search:
   space:
-    lr: {from: 1e-4, to: 1, log: true}
-    momentum: {from: 0, to: 0.99}
     weight_decay: {from: 1e-7, to: 1e-2, log: true}
+  space_when:
+    optimizer == 'sgd':
+      lr: {from: 1e-3, to: 1, log: true}
+      momentum: {from: 0, to: 0.99}
+    optimizer == 'adam':
+      lr: {from: 1e-5, to: 1e-1, log: true}
   metric: best_validation_loss
   trials: 12
   stop_early: {by: epoch}

@@ -4,7 +4,7 @@ import ast
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import simpleeval
@@ -121,6 +121,15 @@ class Expression:
         result = (self._remembered if SCALARS.issuperset(map(type, values)) else self._evaluate)(*values)
         return list(result) if isinstance(result, list | tuple) else result
 
+    def or_else(self, default: Any, params: Mapping[str, Any], optional: Collection[str]) -> Any:
+        """Evaluate it with null for the `optional` names that have no value; if that fails, return `default`."""
+        if not (absent := self.names.intersection(optional) - params.keys()):
+            return self(params)
+        try:
+            return self({**params, **dict.fromkeys(absent)})
+        except ValueError:
+            return default
+
     def _evaluate(self, *values: Any) -> Any:
         self._evaluator.names = dict(zip(self.names, values, strict=True))
         try:
@@ -131,3 +140,6 @@ class Expression:
         if isinstance(result, list | tuple) and any(isinstance(item, list | tuple | dict) for item in result):
             raise ValueError("a list that it gives may hold only numbers and text")
         return result
+
+
+parsed = functools.lru_cache(256)(Expression)  # for a text that a launch has checked

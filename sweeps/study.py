@@ -49,6 +49,7 @@ class SearchRecord(TypedDict, total=False):
     pooled: list[str]  # the seeds and folds
     space: dict[str, dict[str, Any]]  # every parameter that any arm may draw, with the first of its ranges
     ranges: list[tuple[dict[str, Any], dict[str, dict[str, Any]]]]  # with `space_when`: each arm, and its own
+    stages: list[str]  # those whose jobs belong to one trial alone
     require: str | None
     time: float | None  # seconds for each search
     metric: str | None  # a search that learns nothing from its trials needs none

@@ -37,7 +37,10 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
     grid = plan.grid
     names = dict.fromkeys([*(key for axis in grid.axes for key in axis.keys), *grid.drawn, *grid.derive])
     listing = runs[:_MOST_ROWS]
-    cells = ([r.name, r.id, *(as_text(hide(r.params.get(name), name)) for name in names)] for r in listing)
+    cells = (
+        [r.name, r.id, *(as_text(hide(r.params[name], name)) if name in r.params else "" for name in names)]
+        for r in listing
+    )
     print_table(console, ["run", "id", *names], cells)
     if len(runs) > _MOST_ROWS:
         say(console, f"... and {len(runs) - _MOST_ROWS:,} more; --json lists them all")

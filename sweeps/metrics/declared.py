@@ -42,10 +42,27 @@ class Declared(NamedTuple):
     label: str | None = None
     scale: str | None = None  # `ratio` or `difference`: what a verdict is on
     if_failed: float | None = None  # what a failed or diverged run counts as in the analysis
+    expr: Condition | None = (
+        None  # computes it from `parts` and parameters; `stage` is then the last that it needs
+    )
+    parts: tuple[Declared, ...] = ()
+
+    @property
+    def leaves(self) -> list[Declared]:
+        """The metrics that are taken from rows, and that this one is, or is computed from."""
+        return [leaf for part in self.parts for leaf in part.leaves] if self.expr else [self]
+
+    def value(self, taken: Mapping[str, Taken], params: Mapping[str, Any]) -> Taken:
+        """Return its value, given those of its `leaves` by name."""
+        if not self.expr:
+            return taken[self.name]
+        return computed(self.expr, params, {part.name: part.value(taken, params) for part in self.parts})
 
     @property
     def identity(self) -> str:
         """Return a digest of all that its value depends on."""
+        if self.expr:
+            return digest([self.expr.text, [part.identity for part in self.parts]])
         when, at = self.when and self.when.text, self.at and self.at.identity
         return digest([self.stage, self.key, self.take, self.last, when, at])
 
@@ -56,12 +73,28 @@ class Declared(NamedTuple):
     def described(self) -> dict[str, Any]:
         """Return the declaration as the journal and the manifest record it."""
         when, at = self.when and self.when.text, self.at and self.at.name
-        return {**self._asdict(), "when": when, "at": at, "identity": self.identity}
+        fields = {**self._asdict(), "when": when, "at": at, "identity": self.identity}
+        del fields["parts"], fields["expr"]
+        return {**fields, "expr": self.expr.text} if self.expr else fields
 
 
 class Taken(NamedTuple):
     value: Any = None
     diverged: bool = False  # the value looks fine, but its key went on to NaN or infinity
+
+
+def computed(expr: Condition, params: Mapping[str, Any], parts: Mapping[str, Taken]) -> Taken:
+    """Return an `expr` metric's value: none if a part has none, and NaN if a part or the result is no real number."""
+    values = {name: part.value for name, part in parts.items()}
+    if not all(isinstance(value, (int, float)) for value in values.values()):
+        return Taken()
+    try:
+        value = expr({**params, **values}) if all(map(math.isfinite, values.values())) else math.nan
+    except (ValueError, OverflowError):
+        value = math.nan
+    return Taken(
+        value if isinstance(value, (int, float)) else math.nan, any(part.diverged for part in parts.values())
+    )
 
 
 class _Seen(NamedTuple):

@@ -7,11 +7,12 @@ from sweeps.metrics.declared import Declared
 from sweeps.plan.halving import mark_of
 from sweeps.plan.trial_results import first_verdict
 from sweeps.spec.model import ENDLESS, Plan, Search
+from sweeps.spec.search.arm_space import ArmSpace
 from sweeps.spec.search.search_keys import DEFAULT_SEARCHES
 from sweeps.store.journal.state import State
-from sweeps.study import SEARCHES, AxisRecord, Goal, MetricRecord, SearchRecord, Study
+from sweeps.study import SEARCHES, AxisRecord, Goal, SearchRecord, Study
 from sweeps.values import canonical
-from sweeps.wording import counted
+from sweeps.wording import counted, duration
 
 _GOALS: dict[str | None, str] = {"min": "lowest", "max": "highest"}
 
@@ -31,7 +32,7 @@ def study_of(plan: Plan, state: State) -> Study:
         reference=grid.reference,
     )
     if plan.metrics:
-        keys["metrics"] = [cast(MetricRecord, declared.described()) for declared in plan.metrics]
+        keys["metrics"] = list(plan.metric_records.values())
     keys["roles"] = dict(plan.roles)
     if plan.search:
         keys["search"] = _search(plan, plan.search)
@@ -54,7 +55,7 @@ def study_of(plan: Plan, state: State) -> Study:
 
 def _search(plan: Plan, search: Search) -> SearchRecord:
     confirm, halving, arms = search.confirm, search.stop_early, search.arms
-    return {
+    record: SearchRecord = {
         "arms": list(search.arms[0]),
         "order": {
             key: [*{canonical(arm.get(key)): arm.get(key) for arm in arms}.values()] for key in arms[0]
@@ -70,6 +71,22 @@ def _search(plan: Plan, search: Search) -> SearchRecord:
         "stop_early": halving and {"by": halving.by, "after": halving.after, "keep": 1 / halving.factor},
         "confirm": {**confirm.lists, **confirm.fixed, "repeats": confirm.repeats} if confirm else None,
     }
+    if any(each.when for space in search.spaces.values() for each in space.ranges):
+        record["ranges"] = [(arm, _ranges(search.space_of(arm))) for arm in arms]
+    if search.require or search.time:
+        record |= {
+            "stages": search.stages,
+            "require": search.require.text if search.require else None,
+            "time": search.time,
+        }
+    return record
+
+
+def _ranges(space: ArmSpace) -> dict[str, dict[str, Any]]:
+    """Return the range of each parameter that has only one in this space."""
+    used = list(dict.fromkeys(each for case in space.cases for each in case))
+    names = [each.name for each in used]
+    return {each.name: each.dimension.described() for each in used if names.count(each.name) == 1}
 
 
 def stopping_rule(plan: Plan) -> str | None:
@@ -87,7 +104,14 @@ def stopping_rule_of(grid: Study, spec: Mapping[str, Any]) -> str | None:
     metric = declared.get(name) or Declared(name, stage, key).described()
     sources = [spec["stages"][metric["stage"]].get(source) for source in ("parse", "read")]
     return canonical(
-        [search["stop_early"], metric["identity"], search["goal"], sources, sorted(search["arms"])]
+        [
+            search["stop_early"],
+            metric["identity"],
+            search["goal"],
+            sources,
+            sorted(search["arms"]),
+            search.get("require"),
+        ]
     )
 
 
@@ -97,7 +121,8 @@ def budget_text(plan: Plan) -> str:
     parts = _search_parts(plan, search) if search else []
     if until and search and until.over == SEARCHES:
         looks, most = ", ".join(map(str, until.looks)), until.looks[-1] * search.runs_in_each(plan.grid)
-        parts.append(f"until {until.metric} is clear, the searches grow to {looks}, or at most {most:,} runs")
+        limit = "" if search.time else f", or at most {most:,} runs"
+        parts.append(f"until {until.metric} is clear, the searches grow to {looks}{limit}")
     elif until:
         looks = ", ".join(map(str, until.looks))
         parts.append(f"until {until.metric} is clear, the samples over {until.over} grow to {looks}")
@@ -110,12 +135,18 @@ def _search_parts(plan: Plan, search: Search) -> list[str]:
     arms = f"{counted(len(search.arms), 'arm')} x " if len(search.arms) > 1 else ""
     runs = f" x {counted(each, 'run')}" if each > 1 else ""
     goal = f", for the {_GOALS[search.metric.goal]} {search.metric.name}" if search.metric else ""
+    is_uneven = any(size < search.trials for _, size in search.sizes) and len({*search.spaces.values()}) > 1
     parts = [
         f"{counted(total, 'run')} {'at first' if plan.until_clear else 'in all'}: "
-        f"{searches} of {arms}{counted(search.trials, 'trial')}{runs} by {search.method}{goal}"
+        f"{searches} of {arms}{'up to ' * is_uneven}{counted(search.trials, 'trial')}{runs} by {search.method}{goal}"
     ]
-    if search.trials == ENDLESS:
+    if search.time:
+        most = "" if search.trials == ENDLESS else f", or {counted(search.trials, 'trial')} if that is sooner"
+        parts = [f"{searches} of {arms}{duration(search.time)} of trials{most}, by {search.method}{goal}"]
+    elif search.trials == ENDLESS:
         parts = [f"{searches} by {search.method}{goal}, until you stop it with Ctrl-C or `sweeps cancel`"]
+    if search.require:
+        parts.append(f"only a trial with {search.require.text} can win")
     if halving := search.stop_early:
         marks = ", ".join(f"{mark_of(halving, rung):g}" for rung in range(3))
         when = f"at {halving.unit} {marks}, ..." if halving.after else "from a third of a trial's length,"
@@ -138,7 +169,5 @@ def _searches_advice(plan: Plan, search: Search) -> str:
         )
     if plan.document.get("until_clear", {}).get("over") == SEARCHES:
         return ""
-    return (
-        f". For one search of {counted(search.runs_in_each(plan.grid), 'run')}, whose verdict is on its winners "
-        "alone, --set search.searches=1"
-    )
+    size = "" if search.time else f" of {counted(search.runs_in_each(plan.grid), 'run')}"
+    return f". For one search{size}, whose verdict is on its winners alone, --set search.searches=1"

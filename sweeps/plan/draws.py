@@ -3,6 +3,7 @@
 In one search all arms get the same random numbers, so that none wins by a luckier draw.
 """
 
+import contextlib
 import functools
 import itertools
 import random
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from sweeps.plan.trials import FAILED, Trial
 from sweeps.spec.grid.axes import Params
 from sweeps.spec.model import Search
-from sweeps.spec.search.space import nth_point, size_of
+from sweeps.spec.search.space import Outside
 from sweeps.values import canonical, digest
 
 if TYPE_CHECKING:
@@ -23,20 +24,28 @@ _MOST_MISSES = 1_000_000  # random points in a row that are taken or filtered ou
 _MOST_LISTED = 100_000  # a space up to this size is then gone through, so that its last points are found too
 _MISSES_BEFORE_LISTING = 10_000
 _MOST_PROPOSALS = 4
+_MOST_FOR_A_START = 1000  # draws of the parameters that an entry of `start` leaves open
 
 
 class Draws:
     """The source of points for one arm's search `index`. `allows` tells whether `where` and `exclude` leave a point."""
 
-    def __init__(self, search: Search, allows: Callable[[Params], bool], shuffled: bool, index: int) -> None:
+    def __init__(
+        self, search: Search, arm: Params, allows: Callable[[Params], bool], shuffled: bool, index: int
+    ) -> None:
         self._search, self._allows, self._shuffled = search, allows, shuffled
+        self._space, self._starts = search.space_of(arm), search.starts.get(canonical(arm), [])
+        self._names = list(dict.fromkeys(each.name for each in self._space.ranges))
         # Hashed, not added, so that another `search.seed` shares no search with this one.
         self._seed = int(digest([search.seed, "search", index])[:8], 16) if index else search.seed
-        self._size = len(search.points) if search.points else size_of(search.space)
+        self._size = len(search.points) if search.points else self._space.size
         self._passed = 0  # the sequence's earlier points are all taken or filtered out
 
     def next(self, number: int, trials: Sequence[Trial], taken: set[str]) -> Params | None:
         """Return a point whose `canonical` is not `taken`; None when the space is used up. This can take seconds."""
+        for start in self._starts:
+            if (point := self._started_at(start, number, trials, taken)) is not None:
+                return point
         results = [trial.result for trial in trials if trial.result]
         if self._search.method in ("tpe", "gp") and len(results) >= STARTUP and set(results) != {FAILED}:
             refused: list[Params] = []
@@ -44,8 +53,35 @@ class Draws:
                 point = self._learner.propose(trials, refused, self._number_for(number, attempt))
                 if self._is_new(taken, point):
                     return point
-                refused.append(point)
+                # A branch that is used up looks unexplored, unless it weighs as much as all the others.
+                refused += [point] * (len(trials) if self._space.conditional else 1)
         return self._next_in_sequence(number, taken)
+
+    def _started_at(
+        self, start: Params, number: int, trials: Sequence[Trial], taken: set[str]
+    ) -> Params | None:
+        """Return a point with these values and others drawn, unless a trial has had them."""
+
+        def has_them(point: Params) -> bool:
+            return all(name in point and canonical(point[name]) == canonical(start[name]) for name in start)
+
+        if any(has_them(trial.point) for trial in trials):
+            return None
+        for shares in itertools.islice(self._random(number), _MOST_FOR_A_START):
+            with contextlib.suppress(Outside):
+                if has_them(point := self._at(shares, start)) and self._is_new(taken, point):
+                    return point
+        return None
+
+    def _at(self, shares: list[float], fixed: Params) -> Params:
+        by_name = dict(zip(self._names, shares, strict=False))
+        return self._space.point(
+            lambda each: (
+                each.dimension.adopt(fixed[each.name])
+                if each.name in fixed
+                else each.dimension.at(by_name[each.name])
+            )
+        )
 
     def has_more(self, number: int, taken: set[str]) -> bool:
         return not self._size or self._next_in_sequence(number, taken) is not None
@@ -69,23 +105,20 @@ class Draws:
         if self._search.method == "grid":
             indices = range(start, self._size or 0)
             return (self._nth(self._mixed[index] if self._shuffled else index) for index in indices)
-        space, is_listed = self._search.space, self._size and self._size <= _MOST_LISTED
+        is_listed = self._size and self._size <= _MOST_LISTED
         tries = min(_MISSES_BEFORE_LISTING, 10 * (self._size or 0)) if is_listed else _MOST_MISSES
         shares = self._sobol(start) if self._search.method == "sobol" else self._random(start)
-        return (
-            {name: space[name].at(share) for name, share in zip(space, row, strict=True)}
-            for row in itertools.islice(shares, tries)
-        )
+        return (self._at(row, {}) for row in itertools.islice(shares, tries))
 
     def _random(self, start: int) -> Iterator[list[float]]:
         """Yield each point's shares, drawn by name, so that they stay the same when a parameter joins the space."""
         for index in itertools.count(start):
-            yield [self._number_for(index, name) / 2**32 for name in self._search.space]
+            yield [self._number_for(index, name) / 2**32 for name in self._names]
 
     def _sobol(self, start: int) -> Iterator[list[float]]:
         from scipy.stats import qmc
 
-        sequence = qmc.Sobol(len(self._search.space), seed=self._number_for())
+        sequence = qmc.Sobol(len(self._names) or 1, seed=self._number_for())
         if start:
             sequence.fast_forward(start)
         while True:
@@ -95,7 +128,7 @@ class Draws:
         return int(digest([self._seed, *purpose])[:8], 16)
 
     def _nth(self, index: int) -> Params:
-        return self._search.points[index] if self._search.points else nth_point(self._search.space, index)
+        return self._search.points[index] if self._search.points else self._space.nth(index)
 
     @functools.cached_property
     def _mixed(self) -> list[int]:
@@ -105,4 +138,4 @@ class Draws:
     def _learner(self) -> "Learner":
         from sweeps.plan.learning import Learner
 
-        return Learner(self._search.space, self._search.method)
+        return Learner(self._space, self._search.method)

@@ -7,12 +7,13 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.samplers import GPSampler, TPESampler
+from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from sweeps.plan.trials import FAILED, Result, Trial
 from sweeps.spec.grid.axes import Params
-from sweeps.spec.search.space import Choice, Dimension, Space
+from sweeps.spec.search.arm_space import ArmSpace, Range
+from sweeps.spec.search.space import Choice, Dimension
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
@@ -35,9 +36,14 @@ class _History(optuna.storages.InMemoryStorage):
 class Learner:
     """Proposes points. Optuna sees indices and shares, never values: to it `1` is `true`, and a list is no choice."""
 
-    def __init__(self, space: Space, method: str) -> None:
+    def __init__(self, space: ArmSpace, method: str) -> None:
         self._space, self._method = space, method
-        self._distributions = {name: _distribution(dimension) for name, dimension in space.items()}
+        # A conditional range gets a name of its own, so that it learns only from the trials that had it.
+        self._names = {
+            each: f"{each.name} {n}" if each in space.conditional else each.name
+            for n, each in enumerate(space.ranges)
+        }
+        self._distributions = {name: _distribution(each.dimension) for each, name in self._names.items()}
         self._converted: dict[Trial, tuple[Result | None, FrozenTrial]] = {}
 
     def propose(self, trials: Sequence[Trial], refused: Sequence[Params], seed: int) -> Params:
@@ -48,13 +54,28 @@ class Learner:
         history = [*map(self._frozen, trials, results), *map(self._convert, refused, results[len(trials) :])]
         for number, frozen in enumerate(history, 1):  # the one that is asked for is 0
             frozen.number = number
-        sampler = (
-            GPSampler(seed=seed, n_startup_trials=1)
-            if self._method == "gp"
-            else TPESampler(seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True)
+        is_grouped = bool(self._space.conditional)
+        tpe = TPESampler(
+            seed=seed, n_startup_trials=1, multivariate=True, group=is_grouped, constant_liar=True
         )
-        asked = optuna.create_study(storage=_History(history), sampler=sampler).ask(self._distributions)
-        return {name: _value(dimension, asked.params[name]) for name, dimension in self._space.items()}
+        sampler: BaseSampler = tpe
+        if (
+            self._method == "gp"
+        ):  # it models the parameters that all trials have, and leaves the others to TPE
+            others = TPESampler(seed=seed, n_startup_trials=1) if is_grouped else None
+            sampler = GPSampler(seed=seed, n_startup_trials=1, independent_sampler=others)
+        asked = optuna.create_study(storage=_History(history), sampler=sampler).ask()
+        return self._space.point(lambda each: _value(each.dimension, self._suggest(asked, each)))
+
+    def _suggest(self, asked: optuna.Trial, each: Range) -> Any:
+        name, dimension = self._names[each], each.dimension
+        if isinstance(dimension, Choice):
+            return asked.suggest_categorical(name, tuple(range(dimension.size)))
+        return (
+            asked.suggest_int(name, 0, (dimension.size or 0) - 1)
+            if _is_counted(dimension)
+            else asked.suggest_float(name, 0, 1)
+        )
 
     def _frozen(self, trial: Trial, result: Result | None) -> FrozenTrial:
         if trial not in self._converted or self._converted[trial][0] != result:
@@ -70,8 +91,11 @@ class Learner:
             ending = {"value": result.score}
         elif math.isfinite(result.score):
             ending["intermediate_values"] = {result.stopped_at: result.score}
-        params = {name: _coordinate(dimension, point[name]) for name, dimension in self._space.items()}
-        return create_trial(params=params, distributions=self._distributions, **ending)
+        chosen = self._space.choose(lambda each: point[each.name])
+        params = {self._names[each]: _coordinate(each.dimension, value) for each, value in chosen.items()}
+        return create_trial(
+            params=params, distributions={name: self._distributions[name] for name in params}, **ending
+        )
 
 
 def _as_finite(results: list[Result | None]) -> list[Result | None]:

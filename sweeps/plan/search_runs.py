@@ -66,7 +66,7 @@ def _point_of(plan: Plan, arm: Params, row: RunRow, listed: Collection[str]) -> 
     search, params = plan.search, plan.grid.implied | row.params
     assert search
     try:
-        point = {name: dimension.adopt(params[name]) for name, dimension in search.space.items()}
+        point = search.space_of(arm).point(lambda each: each.dimension.adopt(params[each.name]))
         sample = {name: params[name] for name in search.samples[0]}
     except (KeyError, Outside):
         return None

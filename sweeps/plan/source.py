@@ -6,6 +6,7 @@ The journal's rows are all that it needs to go on. A recorded run counts as draw
 import contextlib
 import functools
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from sweeps.spec.grid.expand import named_apart, rotated
 from sweeps.spec.model import Plan, Run
 from sweeps.spec.problems import BadValue
 from sweeps.spec.search.until_clear_keys import runs_up_to
+from sweeps.store.journal.eligibility import in_time
 from sweeps.store.journal.state import State
 from sweeps.study import CONFIRM, SEARCH, SEARCHES
 from sweeps.values import canonical
@@ -50,6 +52,7 @@ class Arm:
     choice: Params
     index: int  # which of the arm's searches this is, from 0
     draws: Draws
+    time: float | None  # its budget in seconds
     trials: list[Trial] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)  # its trials' points
     is_used_up: bool = False
@@ -61,7 +64,17 @@ class Arm:
 
     @property
     def winner(self) -> Trial | None:
-        return min((t for t in self.trials if t.mean is not None), key=lambda t: t.mean or 0, default=None)
+        counted = self.trials[: in_time((trial.seconds or 0 for trial in self.trials), self.time)]
+        return min((t for t in counted if t.mean is not None), key=lambda t: t.mean or 0, default=None)
+
+    @property
+    def trials_in_time(self) -> float:
+        """The number of further trials that its time allows, by the mean of those that have ended."""
+        if self.time is None:
+            return math.inf
+        ended = [trial.seconds for trial in self.trials if trial.seconds is not None]
+        left, under_way = self.time - sum(ended), len(self.trials) - len(ended)
+        return math.ceil(left * len(ended) / sum(ended) if sum(ended) else 1) - under_way
 
     def draw(self) -> Params | None:
         """Return the next point, or None if the space is used up. It changes no run, and can take seconds."""
@@ -95,7 +108,7 @@ def with_first_draws(plan: Plan, state: State) -> Plan:
     """Return the plan with the drawn runs, and in each arm at least its first few trials."""
     source = RunSource(plan, state)
     for arm in source.arms:
-        while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := arm.draw()):
+        while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := arm.draw()) is not None:
             source.add_trial(arm, point)
     return replace(plan, runs=source.runs, order=source.runs) if plan.search else with_drawn(plan, state)
 
@@ -122,13 +135,14 @@ class RunSource:
 
     def has_budget(self, arm: Arm) -> bool:
         assert self.plan.search
-        return len(arm.trials) < self.plan.search.trials and not arm.is_used_up
+        has_time = arm.time is None or sum(trial.seconds or 0 for trial in arm.trials) < arm.time
+        return len(arm.trials) < self.plan.search.trials and has_time and not arm.is_used_up
 
     def runs_to_come(self, arm: Arm) -> int:
         """Estimate the number of runs in the trials that an arm has yet to draw, and in its confirmation."""
         search = self.plan.search
         assert search
-        trials = (search.trials - len(arm.trials)) * self.has_budget(arm)
+        trials = int(max(min(search.trials - len(arm.trials), arm.trials_in_time), 0)) * self.has_budget(arm)
         confirming = 0 if arm.confirmed else search.confirmation_size
         return trials * len(search.samples) * self.plan.grid.repeats + confirming
 
@@ -211,8 +225,10 @@ class RunSource:
         plan = self.plan
         assert plan.search
         is_shuffled = plan.grid.order == "shuffled"
-        draws = Draws(plan.search, lambda point: bool(trial_runs(plan, 0, choice, point)), is_shuffled, index)
-        self.arms.append(Arm(choice, index, draws))
+        draws = Draws(
+            plan.search, choice, lambda point: bool(trial_runs(plan, 0, choice, point)), is_shuffled, index
+        )
+        self.arms.append(Arm(choice, index, draws, plan.search.time))
         return self.arms[-1]
 
     def _add_searches(self, unclear: Collection[str], looks: list[int]) -> list[Run]:
@@ -225,7 +241,7 @@ class RunSource:
         }
         look, added = _next_look(looks, [counts[key] for key in choices]), []
         for index, (key, choice) in itertools.product(range(look), choices.items()):
-            if index >= counts[key] and (point := (arm := self._add_arm(choice, index)).draw()):
+            if index >= counts[key] and (point := (arm := self._add_arm(choice, index)).draw()) is not None:
                 added += self.add_trial(arm, point).added
         return added
 

@@ -28,6 +28,7 @@ class Stopper:
     _unranked: dict[Trial, list[Row]] = field(default_factory=dict)  # ended ok before there were rungs
 
     def __post_init__(self) -> None:
+        self._leaf = self.metric.leaves[0]
         self._rungs, self._is_automatic = Rungs(self.halving), not self.has_rungs
 
     @property
@@ -47,7 +48,7 @@ class Stopper:
         self._rungs = Rungs(self.halving, length=curve.count or 0)
         running = {trial: curve.rows for trial, (_, curve) in self._curves.items()}
         for trial, so_far in (self._unranked | running).items():
-            for reached in (curve := self._curve()).extend(so_far):
+            for reached in (curve := self._curve(trial)).extend(so_far):
                 self._rungs.goes_on(trial, reached)
             if trial in running:
                 self._curves[trial] = self._curves[trial][0], curve
@@ -103,12 +104,12 @@ class Stopper:
         """Say why a run that logged all these rows could never have been stopped; None if it could."""
         curve, by, after = self._whole_curve(rows), self.halving.unit, self.halving.after
         keys = dict.fromkeys(key for row in rows for key in row)
-        for name, is_there in ((self.metric.key, curve.has_metric), (by, curve.count is not None)):
+        for name, is_there in ((self._leaf.key, curve.has_metric), (by, curve.count is not None)):
             if not is_there:
                 hint = suggest(name, keys.keys() - {name}) if keys else "It logged no rows at all."
                 return f"the stage '{self.metric.stage}' logged no number as '{name}'. {hint}"
         if len(set(curve.counts)) == 1 and after in (None, curve.count) and self._is_automatic:
-            return f"it logged '{self.metric.key}' only at {by} {curve.counts[0]:g}. Log it as the run goes."
+            return f"it logged '{self._leaf.key}' only at {by} {curve.counts[0]:g}. Log it as the run goes."
         if after is None or next(self._curve().extend(rows), None):
             return None
         return f"it ended at {by} {curve.count:g}, with no value from {by} {after:g} on."
@@ -121,12 +122,16 @@ class Stopper:
     def _begin(self, trial: Trial, attempt: int) -> Curve:
         self._rungs.forget(trial)
         self._lost.pop(trial, None)
-        self._curves[trial] = attempt, self._curve()
+        self._curves[trial] = attempt, self._curve(trial)
         return self._curves[trial][1]
 
-    def _curve(self) -> Curve:
+    def _curve(self, trial: Trial | None = None) -> Curve:
+        """Return an empty curve. Without a trial's parameters, that of an `expr` metric is of its first part."""
+        metric = self.metric if trial else self._leaf
+        params, leaves = trial.runs[0].params if trial and metric.expr else {}, metric.leaves
+
         def score(rows: Sequence[Row]) -> float | None:
-            value, diverged = Reducer([self.metric]).add(rows).values()[self.metric.name]
+            value, diverged = metric.value(Reducer(leaves).add(rows).values(), params)
             return None if value is None else score_of(None if diverged else value, self.metric.goal)
 
-        return Curve(self.halving, self.metric.key, score)
+        return Curve(self.halving, self._leaf.key, score)

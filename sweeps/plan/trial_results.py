@@ -1,18 +1,19 @@
 """What the journal says of a trial."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
-from sweeps.metrics.declared import Declared
 from sweeps.plan.draws import STARTUP
 from sweeps.plan.jobs import build_jobs
 from sweeps.plan.trials import FAILED, Result, Trial, score_of
 from sweeps.spec.model import Plan, Run
+from sweeps.spec.stages.resolve import unit_of
 from sweeps.status import Status
-from sweeps.store.journal.declared_values import value_of
+from sweeps.store.journal.declared_values import value_named
+from sweeps.store.journal.eligibility import TrialRun, meets, seconds_spent
 from sweeps.store.journal.state import RunRow, State, job_key
 from sweeps.study import CONFIRM
 from sweeps.values import as_text, canonical
@@ -21,15 +22,22 @@ from sweeps.wording import suggest
 _FEWEST_SEARCHES = 3  # for an interval
 
 
+def key_of(plan: Plan, run: Run, stage: str) -> str:
+    return job_key(
+        unit_of(plan.grid, next(each for each in plan.stages if each.name == stage), run).id, stage
+    )
+
+
 def own_keys(plan: Plan, runs: list[Run]) -> list[str]:
-    """Return the keys of the jobs that these runs share with no others."""
-    return [job_key(run.id, stage.name) for run in runs for stage in plan.stages if stage.per is None]
+    """Return the keys of the jobs that these runs share with no other trial's."""
+    stages = [s for s in plan.stages if s.per is None or (plan.search and s.name in plan.search.stages)]
+    return list(dict.fromkeys(job_key(unit_of(plan.grid, s, run).id, s.name) for run in runs for s in stages))
 
 
 def judged_job(plan: Plan, trial: Trial) -> str:
     """Return the job by whose rows a trial is stopped early."""
     assert plan.search and plan.search.metric
-    return job_key(trial.runs[0].id, plan.search.metric.stage)
+    return key_of(plan, trial.runs[0], plan.search.metric.stage)
 
 
 def finished_in_order(plan: Plan, state: State, trials: Iterable[Trial]) -> list[Trial]:
@@ -74,40 +82,50 @@ def _has_failed(plan: Plan, state: State, trial: Trial) -> bool:
     return any(status.is_failure for status in statuses_of(plan, state, trial))
 
 
-def mean_score(plan: Plan, state: State, trial: Trial) -> float | None:
-    """Return a trial's mean score; None unless all its runs are ok, with finite values, and none has diverged since."""
-    metric = plan.search and plan.search.metric
-    if not metric or statuses_of(plan, state, trial) != {Status.OK}:
-        return None
-    scores = [score_of(_value(plan, state, run, metric), metric.goal) for run in trial.runs]
-    mean = sum(score / len(scores) for score in scores)
-    return mean if math.isfinite(mean) else None
+def score(plan: Plan, state: State, trial: Trial) -> None:
+    """Set a trial's `seconds`, and its `mean` if it can win: its runs are ok and finite, and it meets `require`."""
+    assert plan.search
+    trial.seconds, trial.mean = seconds_spent(state, own_keys(plan, trial.runs)), None
+    metric = plan.search.metric
+    if (
+        metric
+        and statuses_of(plan, state, trial) == {Status.OK}
+        and not misses_requirement(plan, state, trial)
+    ):
+        found = (
+            value_named(state, plan.metric_records, metric.name, *run) for run in _as_recorded(plan, trial)
+        )
+        scores = [score_of(math.nan if diverged else value, metric.goal) for value, diverged in found]
+        mean = sum(each / len(scores) for each in scores)
+        trial.mean = mean if math.isfinite(mean) else None
+
+
+def misses_requirement(plan: Plan, state: State, trial: Trial) -> bool:
+    """Tell whether a trial has ended ok, and does not meet the search's `require`."""
+    if not (plan.search and plan.search.require) or statuses_of(plan, state, trial) != {Status.OK}:
+        return False
+    return not meets(state, plan.search.require.text, plan.metric_records, _as_recorded(plan, trial))
+
+
+def _as_recorded(plan: Plan, trial: Trial) -> list[TrialRun]:
+    return [(run.params, functools.partial(key_of, plan, run)) for run in trial.runs]
 
 
 def missing_metric(plan: Plan, state: State, run: Run) -> str | None:
-    """Say why an ok run has no number for the search. None for a declared metric: the launch reports that anyway."""
-    metric = plan.search and plan.search.metric
-    if not metric or _is_declared(plan, metric):
-        return None
-    attempt = state.last(job_key(run.id, metric.stage))
-    given = (attempt and attempt.metrics) or {}
-    if metric.key not in given:
-        return f"the stage '{metric.stage}' gave no '{metric.key}'. {suggest(metric.key, given)}"
-    if isinstance(value := given[metric.key], int | float):
-        return None
-    return f"'{metric.key}' is {as_text(value)[:60]}, which is not a number."
-
-
-def _is_declared(plan: Plan, metric: Declared) -> bool:
-    return any(declared.name == metric.name for declared in plan.metrics)
-
-
-def _value(plan: Plan, state: State, run: Run, metric: Declared) -> Any:
-    attempt = state.last(job_key(run.id, metric.stage))
-    if _is_declared(plan, metric):
-        taken = value_of(attempt, metric.identity)
-        return math.nan if taken.diverged else taken.value
-    return ((attempt and attempt.metrics) or {}).get(metric.key)
+    """Say why an ok run has no number for the search, or for `require`. The launch reports a declared one anyway."""
+    assert plan.search
+    names = [leaf.name for leaf in plan.search.metric.leaves] if plan.search.metric else []
+    names += sorted(plan.search.require.names) if plan.search.require else []
+    for stage, _, key in (name.partition(".") for name in names if name not in run.params):
+        if not any(key and each.name == stage for each in plan.stages):
+            continue
+        attempt = state.last(key_of(plan, run, stage))
+        given = {"wall_seconds": attempt.seconds, **(attempt.metrics or {})} if attempt else {}
+        if key not in given:
+            return f"the stage '{stage}' gave no '{key}'. {suggest(key, given.keys() - {'wall_seconds'})}"
+        if not isinstance(given[key], int | float):
+            return f"'{key}' is {as_text(given[key])[:60]}, which is not a number."
+    return None
 
 
 def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
@@ -132,6 +150,8 @@ def first_verdict(plan: Plan, state: State) -> dict[str, int]:
     if not last or not plan.search:
         return {}
     budget = last.get("first_verdict") or {"trials": last["trials"], "searches": last.get("searches", 1)}
+    if "first_verdict" not in last and (time := last.get("time")):
+        budget["time"] = math.ceil(time)
     confirmed = (row for row in state.grid if row.phase == CONFIRM and state.run_outcome(row)[0] == Status.OK)
     searches = {
         (canonical([*map(row.params.get, plan.search.arms[0])]), row.search_index) for row in confirmed

@@ -25,6 +25,7 @@ class Trial:
     runs: list[Run]
     result: Result | None = None  # None until it has ended
     mean: float | None = None  # its score, if all its runs are ok and finite: only then can it win
+    seconds: float | None = None  # of its stages, once it has ended
 
 
 def score_of(value: object, goal: str | None) -> float:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from sweeps.expressions import Expression
 from sweeps.metrics.declared import Declared
@@ -13,9 +13,13 @@ from sweeps.spec.grid.axes import Axis, Params
 from sweeps.spec.parameter_names import Role
 from sweeps.spec.search.space import Space
 from sweeps.spec.templates import Field, fields_in
+from sweeps.study import MetricRecord
 from sweeps.values import canonical
 
-ENDLESS = 100_000  # trials, for a search that is to go on until it is cancelled
+if TYPE_CHECKING:
+    from sweeps.spec.search.arm_space import ArmSpace
+
+ENDLESS = 100_000  # trials, for a search that is to go on until it is cancelled, or its `time` is spent
 
 
 class Need(NamedTuple):
@@ -155,7 +159,7 @@ class SeedShift(NamedTuple):
 
 @dataclass
 class Search:
-    space: Space
+    space: Space  # every parameter that any arm may draw, with the first of its ranges
     points: list[Params] | None  # for the method grid without a `space`: those of the spec's grid
     arms: list[Params]  # each one's values on the axes that are not pooled
     samples: list[Params]  # a trial has a run for each of these values of the pooled axes, and each repeat
@@ -169,6 +173,14 @@ class Search:
     sizes: list[tuple[Params, int]] = field(default_factory=list)  # arms with at most `trials` points
     searches: int = 1  # in each arm, before `until_clear` adds any
     shift: SeedShift = field(default_factory=SeedShift)
+    spaces: dict[str, "ArmSpace"] = field(default_factory=dict)  # by the arm's `canonical`
+    starts: dict[str, list[Params]] = field(default_factory=dict)  # likewise: values to try first
+    require: Expression | None = None
+    time: float | None = None  # seconds of its trials' stages, for each search
+    stages: list[str] = field(default_factory=list)  # those whose jobs belong to one trial alone
+
+    def space_of(self, arm: Params) -> "ArmSpace":
+        return self.spaces[canonical(arm)]
 
     @cached_property
     def confirmation_size(self) -> int:
@@ -179,8 +191,9 @@ class Search:
         return self.confirm.size * len(set(map(canonical, others)))
 
     def runs_in_each(self, grid: Grid) -> int:
-        """Count the runs of one search of every arm, with the confirmations."""
+        """Count the runs of one search of every arm, with the confirmations. With only a `time`, one trial each."""
         trials = sum(size for _, size in self.sizes) + self.trials * (len(self.arms) - len(self.sizes))
+        trials = len(self.arms) if self.time and self.trials == ENDLESS else trials
         return trials * len(self.samples) * grid.repeats + len(self.arms) * self.confirmation_size
 
 
@@ -210,6 +223,15 @@ class Plan:
     search: Search | None = None  # then `runs` are those drawn so far: see `sweeps.plan.source`
     until_clear: UntilClear | None = None
     roles: dict[str, Role] = field(default_factory=dict)  # of each key of each axis, and of any other seed
+
+    @property
+    def taken_metrics(self) -> list[Declared]:
+        """The declared metrics that are taken from a stage's rows, and not computed from others."""
+        return [metric for metric in self.metrics if not metric.expr]
+
+    @cached_property
+    def metric_records(self) -> dict[str, MetricRecord]:
+        return {metric.name: cast(MetricRecord, metric.described()) for metric in self.metrics}
 
     @property
     def is_bundled(self) -> bool:

@@ -49,6 +49,10 @@ def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Prob
         if search and (is_search_key or key in search.get("space", ())):
             _set_in_search(search, key, value, problems)
             continue
+        if any(key in block for block in search.get("space_when", {}).values()):
+            problems.origins["params", key] = f"--set {key}"
+            problems.error(("params", key), "this has its ranges under `space_when`. Edit it there.")
+            continue
         is_axis = isinstance(value, list) or (isinstance(value, dict) and value.keys() & AXIS_KINDS.keys())
         section = "grid" if key in grid or is_axis else "params"
         problems.origins[section, key] = f"--set {key}"

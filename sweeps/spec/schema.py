@@ -182,6 +182,7 @@ _METRIC = _record(
     "a mapping such as {of: train.val_loss, take: min, goal: min}",
     {
         "of": _value("string", "<stage>.<metric>, such as train.val_loss"),
+        "expr": _value("string", "an expression, such as exp(best_loss)", "Of other metrics and parameters."),
         "take": _value("string", "last, first, min, max, mean or median", enum=list(TAKES)),
         "last": _value("integer", "a whole number from 1", "Only the last N rows.", minimum=1, maximum=1e9),
         "when": _value("string", "an expression, such as val_acc >= 0.9", "Only the rows where it holds."),
@@ -193,7 +194,6 @@ _METRIC = _record(
         ),
         "if_failed": _value("number", "a number", "The value that a failed or diverged run counts as."),
     },
-    required=["of"],
 )
 _EXPRESSION = _value("string number boolean", "an expression, such as width * depth")
 _COUNT = _value("integer", "a whole number from 1", minimum=1)
@@ -212,12 +212,27 @@ _DIMENSION = _value(
         "weights": _value("array", "a list of numbers", items=_value("number", "a number from 0", minimum=0)),
     },
 )
+_SPACE = _value(
+    "object", "a mapping of parameters to lists or ranges", additionalProperties=_DIMENSION, minProperties=1
+)
 SEARCH_KEYS = {
-    "space": _value(
+    "space": _SPACE,
+    "space_when": _value(
         "object",
-        "a mapping of parameters to lists or ranges",
-        additionalProperties=_DIMENSION,
+        "a mapping of conditions to spaces, such as {optimizer == 'sgd': {momentum: [0, 0.9]}}",
+        additionalProperties=_SPACE,
         minProperties=1,
+    ),
+    "start": _POINTS | {"description": "Values to try first, in the arms that they match."},
+    "require": _value(
+        "string", "an expression, such as latency_ms <= 20", "A trial that misses it cannot win."
+    ),
+    "time": _value(
+        "number string",
+        "a time such as 30m or 2h",
+        "Stages' time for each search.",
+        pattern=DURATION,
+        exclusiveMinimum=0,
     ),
     "metric": _METRIC_NAME,
     "goal": _value("string", "min or max", enum=["min", "max"]),

@@ -64,7 +64,7 @@ def test_tpe_proposes_what_optunas_own_study_would(plan):
     for seed in range(5):
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, multivariate=True))
         study.add_trials(create_trial(params=t.point, distributions=ranges, value=t.mean) for t in trials)
-        ours = Learner(planned.search.space, "tpe").propose(trials, [], seed)
+        ours = Learner(planned.search.space_of({}), "tpe").propose(trials, [], seed)
         assert ours == pytest.approx(study.ask(ranges).params, rel=1e-3, abs=1e-4)
 
 

@@ -3,7 +3,7 @@
 from support.simulation import Simulation
 from sweeps.engine.control.orders import DrawPoint, FindUnclear
 from sweeps.plan.source import RunSource
-from sweeps.plan.trial_results import mean_score, result_of
+from sweeps.plan.trial_results import result_of, score
 from sweeps.schedule.ledger import Node
 
 
@@ -30,7 +30,7 @@ class Searched:
                 continue
             job = launch.controller.unfinished[next(iter(launch.running))]
             value = self.function(
-                {name: job.unit.params.get(name) for name in (search.space if search else ())}
+                {name: value for name, value in job.unit.params.items() if search and name in search.space}
             )
             launch.end(job.key, metrics={search.metric.key if search and search.metric else "value": value})
         return self
@@ -46,7 +46,7 @@ class Searched:
         """The arms and trials that the journal has, with their results."""
         source = RunSource(self.plan, self.state)
         for trial in (trial for arm in source.arms for trial in arm.trials):
-            trial.mean = mean_score(self.plan, self.state, trial)
+            score(self.plan, self.state, trial)
             trial.result = result_of(self.plan, self.state, trial)
         return source
 

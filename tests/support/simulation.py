@@ -129,7 +129,9 @@ class Simulation:
     def end(self, key, status=Status.OK, **fields):
         self.stopping.discard(key)
         self.succeeded |= {key} if status == Status.OK else set()
-        outcome = Outcome(status, None if status == Status.OK else "it went wrong", 0, seconds=1, **fields)
+        outcome = Outcome(
+            status, None if status == Status.OK else "it went wrong", 0, **{"seconds": 1, **fields}
+        )
         return self.send(Ended(key, [outcome] * len(self.running.pop(key).allocations)))
 
     def send(self, event):

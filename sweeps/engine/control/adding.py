@@ -15,6 +15,7 @@ from sweeps.spec.model import Plan, Run
 from sweeps.spec.overrides import picks_search
 from sweeps.store.journal import events
 from sweeps.store.journal.state import State
+from sweeps.values import canonical
 
 
 def runs_event(plan: Plan, chains: dict[str, tuple[Job, ...]]) -> events.Runs:
@@ -90,6 +91,7 @@ def probe_jobs(plan: Plan, options: Options) -> list[Job]:
     runs = plan.runs if plan.until_clear and not options.only else []
     if plan.search:
         indices = range(plan.until_clear.looks[-1] if plan.until_clear else plan.search.searches)
-        arms = [a for a in plan.search.arms if any(picks_search(plan, options.only, a, i) for i in indices)]
-        runs = [run for run in plan.search.probes if {k: run.params[k] for k in plan.search.arms[0]} in arms]
+        names, every = list(plan.search.arms[0]), plan.search.arms
+        arms = {canonical(a) for a in every if any(picks_search(plan, options.only, a, i) for i in indices)}
+        runs = [run for run in plan.search.probes if canonical({k: run.params[k] for k in names}) in arms]
     return build_jobs(replace(plan, order=runs))[0]

@@ -199,7 +199,7 @@ class Controller:
         if self._stopping_early and stopping_rule(plan) != stopping_rule(self._plan):
             self._stopping_early.clear()  # those attempts end as cancelled, and so are tried again
         self._plan, self._starts = plan, attempts.StartLines(plan, self._state, self._disk)
-        self._live_metrics = LiveMetrics(plan.metrics, self._state, self._progress)
+        self._live_metrics = LiveMetrics(plan.taken_metrics, self._state, self._progress)
         self._progress.to_come = Counter()
         self._search = (
             SearchDriver(plan, options, self._state, self._disk, self._scheduler, self._progress)

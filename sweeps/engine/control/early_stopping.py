@@ -6,7 +6,7 @@ from sweeps.engine.control.orders import Input, Replan, Rows, StopEarly
 from sweeps.metrics.rows import Row
 from sweeps.plan.source import Arm
 from sweeps.plan.stopping import Stopper
-from sweeps.plan.trial_results import finished_in_order, judged_job, own_keys
+from sweeps.plan.trial_results import finished_in_order, judged_job, misses_requirement, own_keys
 from sweeps.plan.trials import Result, Trial
 from sweeps.spec.model import Plan
 from sweeps.status import Status
@@ -81,5 +81,6 @@ class EarlyStopping:
         elif checks and status == Status.OK and (flaw := stopper.flaw_in(rows)):
             doubt = f"`stop_early` could not have stopped {trial.runs[0].name}: {flaw}"
         self._measured.discard(trial)
-        result = stopper.end(trial, rows, was_stopped=status == Status.STOPPED, is_ok=status == Status.OK)
+        can_win = status == Status.OK and not misses_requirement(self._plan, self._state, trial)
+        result = stopper.end(trial, rows, was_stopped=status == Status.STOPPED, is_ok=can_win)
         return result, doubt

@@ -13,6 +13,7 @@ from sweeps.engine.control.early_stopping import EarlyStopping
 from sweeps.engine.control.progress import Progress
 from sweeps.engine.options import Options
 from sweeps.plan import trial_results
+from sweeps.plan.jobs import Job
 from sweeps.plan.source import Arm, Change, RunSource
 from sweeps.plan.trials import FAILED, Result, Trial
 from sweeps.project.staleness import DiskView
@@ -66,7 +67,7 @@ class SearchDriver:
         if not self.is_busy or isinstance(event, orders.Rows):
             return
         for trial in [trial for trial in self._failed if not self._has_ended(trial)]:
-            trial.result = None  # it runs again, as after its node was found to be bad
+            trial.result = trial.seconds = None  # it runs again, as after its node was found to be bad
             self._follow(trial, self._failed.pop(trial))
         try:
             if isinstance(event, orders.Answer) and event.question is self._question:
@@ -95,7 +96,7 @@ class SearchDriver:
             yield from self._confirm(arms)
         to_come = sum(map(self._source.runs_to_come, self._arms))
         self._progress.to_come = Counter({s.name: to_come for s in self._plan.stages if s.per is None})
-        drawing = [arm for arm in self._arms if self._source.has_budget(arm)]
+        drawing = [arm for arm in self._arms if self._source.has_budget(arm) and arm.trials_in_time > 0]
         if drawing and self._has_room():
             yield self._ask(orders.DrawPoint(min(drawing, key=lambda arm: (arm.index, len(arm.trials)))))
         elif drawing or self._open or self._scheduler.unfinished:
@@ -160,14 +161,20 @@ class SearchDriver:
         if not (unfinished := self._scheduler.unfinished):
             return True
         started = {unfinished[key].unit.id for key in self._state.running}
-        if not all(job.unit.id in started for job in unfinished.values() if job.stage.per is None):
+        waiting = (job for job in unfinished.values() if job.stage.per is None and job.unit.id not in started)
+        if not all(
+            any(need.unit.id in started and self._is_own(need) for need in job.own) for job in waiting
+        ):
             return False
         return self._scheduler.has_room(replace(self._typical[0], own=()))
+
+    def _is_own(self, job: Job) -> bool:
+        return job.stage.per is None or bool(self._plan.search and job.stage.name in self._plan.search.stages)
 
     def _conclude(self, trial: Trial, early: Result | None = None) -> Iterator[orders.Step]:
         """Tell a trial that has ended its result. `early` is that of one that counts as stopped."""
         plan, state, arm = self._plan, self._state, self._open.pop(trial)
-        trial.mean = trial_results.mean_score(plan, state, trial)
+        trial_results.score(plan, state, trial)
         trial.result = early or trial_results.result_of(plan, state, trial)
         if not self._has_checked and trial_results.statuses_of(plan, state, trial) == {Status.OK}:
             self._has_checked = True
@@ -197,16 +204,24 @@ class SearchDriver:
         self._arms = [arm for arm in self._arms if arm not in ended]
         if arms := self._source.unconfirmed(ended):
             for arm in arms:
-                best = arm.winner and f"trial {arm.winner.number} is the best, {describe(arm.winner.point)}"
+                won = arm.winner
+                best = won and f"trial {won.number} is the best{', ' * bool(won.point)}{describe(won.point)}"
                 text = f"{best}; confirming it" if best else "its former winner no longer counts"
                 yield orders.Say(self._named(arm) + text)
             yield from self._steps_for(change := self._source.confirm(arms))
             if not self._has_warned and trial_results.reuses_seeds(self._plan, self._state, change.added):
                 self._has_warned = True
                 yield Notice(_SECOND_CHANCE)
-        for arm in ended if self._plan.search and self._plan.search.confirm else ():
-            if not arm.winner:
-                yield Notice(f"{self._named(arm)}no trial ended ok with a value, so none is confirmed.")
+        search = self._plan.search
+        for arm in (arm for arm in ended if search and not arm.winner):
+            assert search
+            none = ", so none is confirmed" * bool(search.confirm)
+            if search.require and any(
+                trial_results.misses_requirement(self._plan, self._state, t) for t in arm.trials
+            ):
+                yield Notice(f"{self._named(arm)}no trial meets `require: {search.require.text}`{none}.")
+            elif search.confirm:
+                yield Notice(f"{self._named(arm)}no trial ended ok with a value{none}.")
 
     def _add_samples(self, unclear: set[str]) -> Iterator[orders.Step]:
         known, change = len(self._source.arms), self._source.add_samples(unclear)
@@ -223,7 +238,7 @@ class SearchDriver:
         for step in self._adder.steps_for(change, self._source.by_id):
             yield step
             if isinstance(step, orders.AddJobs):
-                self._typical = [job for job in step.jobs if job.stage.per is None][:1] or self._typical
+                self._typical = [*filter(self._is_own, step.jobs)][:1] or self._typical
 
     def _named(self, arm: Arm) -> str:
         """Return the words that open a message about an arm, such as "optimizer=sgd, search 2: "."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from sweeps.engine.options import Options
 from sweeps.errors import SweepError
 from sweeps.plan.source import RunSource
-from sweeps.plan.trial_results import mean_score
+from sweeps.plan.trial_results import score
 from sweeps.project.definitions import has_spec
 from sweeps.spec.model import Plan
 from sweeps.spec.overrides import picks_search
@@ -21,7 +21,7 @@ def may_grow(plan: Plan, state: State, folder: Path, options: Options) -> bool:
     source = RunSource(plan, state)
     arms = [arm for arm in source.arms if picks_search(plan, options.only, arm.choice, arm.index)]
     for trial in (trial for arm in arms for trial in arm.trials):
-        trial.mean = mean_score(plan, state, trial)
+        score(plan, state, trial)
     try:
         if any(map(source.can_draw, arms)) or source.unconfirmed(arms):
             return True

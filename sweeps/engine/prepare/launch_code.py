@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import platform
+import re
 import shutil
 import tempfile
 import time
@@ -61,6 +62,11 @@ def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -
 
 def paths_for(project: Path, folder: Path) -> Paths:
     return Paths(str(project), str(bundle_root()), str(folder))
+
+
+def _is_spec(path: Path) -> bool:
+    is_yaml = path.suffix in (".yaml", ".yml") and path.is_file()
+    return is_yaml and bool(re.search(rb"(?m)^stages *:", path.read_bytes()))
 
 
 def _packages_of(plan: Plan) -> dict[str, str]:
@@ -230,7 +236,8 @@ class LaunchCode:
 
     def edits_passed_over(self) -> list[str]:
         """Return a line on the files that differ from the frozen code, unless the user has asked for old code."""
-        if self.pin or not (names := self._edited()):
+        # An edited spec takes effect by `--update`.
+        if self.pin or not (names := [name for name in self._edited() if not _is_spec(self.project / name)]):
             return []
         return [
             f"edited since the launch: {', '.join(names[:10])}{and_more(len(names) - 10)}. This launch's stages get "

@@ -43,7 +43,7 @@ class Rules(NamedTuple):
 def rules_of(plan: Plan) -> dict[str, Rules]:
     sources, rules = {stage.name: Sources.of(stage.keys) for stage in plan.stages}, {}
     for name, own in sources.items():
-        declared = [each for each in plan.metrics if each.stage == name]
+        declared = [each for each in plan.taken_metrics if each.stage == name]
         anchors = {d.at.stage: sources[d.at.stage] for d in declared if d.at and d.at.stage != name}
         identities = sorted(each.identity for each in declared)
         basis = digest([own, identities, anchors, *[_EDITION] * bool(declared)])

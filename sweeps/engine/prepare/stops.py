@@ -7,7 +7,7 @@ from sweeps.metrics.rows import Row
 from sweeps.plan.description import stopping_rule, stopping_rule_of
 from sweeps.plan.source import Arm, RunSource
 from sweeps.plan.stopping import Stopper
-from sweeps.plan.trial_results import finished_in_order, judged_job, own_keys
+from sweeps.plan.trial_results import finished_in_order, judged_job, misses_requirement, own_keys
 from sweeps.plan.trials import Trial
 from sweeps.spec.model import Plan
 from sweeps.status import Status
@@ -47,7 +47,9 @@ def _losers(plan: Plan, state: State, folder: Path, arm: Arm) -> list[Trial]:
     for trial in arm.trials:
         status = state.outcome(judged_job(plan, trial))[0]
         if status == Status.OK:
-            stopper.end(trial, rows_of(trial), was_stopped=False, is_ok=True)
+            stopper.end(
+                trial, rows_of(trial), was_stopped=False, is_ok=not misses_requirement(plan, state, trial)
+            )
         elif status == Status.STOPPED and stopper.see(trial, 1, rows_of(trial)):
             losers.append(trial)
     return losers

@@ -105,7 +105,7 @@ class EventLoop:
             self.following.cancel()
         seconds = _STOPPING_SECONDS if self._plan.search and self._plan.search.stop_early else 1.0
         rows = live_rows.follow(
-            self.folder, self.journal.state, self._plan.metrics, self.inbox.put_nowait, seconds
+            self.folder, self.journal.state, self._plan.taken_metrics, self.inbox.put_nowait, seconds
         )
         self.following = self.backend.spawn(rows)
 

@@ -119,9 +119,16 @@ def params_at(grid: Grid, choice: Params) -> Params:
     return params
 
 
-def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) -> Any:
+def _evaluate(
+    grid: Grid, expression: Expression, key: Key, params: Params, choice: Params, default: Any = None
+) -> Any:
+    """Evaluate an expression at a point. Return `default` if it needs a parameter that was not drawn there."""
     try:
-        return expression(params)
+        return (
+            expression.or_else(default, params, [*grid.drawn, *grid.derive])
+            if grid.drawn
+            else expression(params)
+        )
     except ValueError as error:
         where = f" for {describe(choice)[:300]}" if choice else ""
         raise BadValue(key, f"cannot be computed{where}: {error}.") from None
@@ -130,7 +137,9 @@ def _evaluate(expression: Expression, key: Key, params: Params, choice: Params) 
 def _point(grid: Grid, choice: Params) -> Point:
     params = params_at(grid, choice)
     for name, expression in grid.derive.items():
-        params[name] = plain(_evaluate(expression, ("derive", name), params, choice))
+        value = plain(_evaluate(grid, expression, ("derive", name), params, choice))
+        if value is not None or expression.names <= params.keys():
+            params[name] = value
     return Point(choice, params, _identity(grid, params))
 
 
@@ -159,7 +168,7 @@ def _excluded_by(grid: Grid, point: Point) -> set[int]:
 
 
 def _is_kept(grid: Grid, point: Point) -> bool:
-    kept = _evaluate(grid.where, ("where",), point.params, point.choice) if grid.where else True
+    kept = _evaluate(grid, grid.where, ("where",), point.params, point.choice, True) if grid.where else True
     if not isinstance(kept, int):
         raise BadValue(("where",), f"this gives {as_text(kept)}, not true or false. Write a comparison.")
     return bool(kept)
@@ -261,7 +270,7 @@ def _ordered(grid: Grid, runs: list[Run]) -> list[Run]:
 
 def _cost(grid: Grid, run: Run) -> float:
     assert grid.cost
-    cost = _evaluate(grid.cost, ("cost",), run.params, run.params)
+    cost = _evaluate(grid, grid.cost, ("cost",), run.params, run.params)
     if not isinstance(cost, int | float) or cost != cost:
         raise BadValue(("cost",), f"this gives {as_text(cost)} for {run.name}, which is not a number.")
     return cost

@@ -28,9 +28,15 @@ def parameter_names(document: dict[str, Any]) -> list[str]:
     names = [*section("params", dict), *section("derive", dict)]
     names += (name for axis, body in section("grid", dict).items() for name in names_set_by(axis, body))
     names += (name for point in section("include", list) if isinstance(point, dict) for name in point)
-    names += _searched(document, "space")
+    names += _drawn(document)
     names += filter(is_seed, _searched(document, "confirm"))
     return list(dict.fromkeys(names))
+
+
+def _drawn(document: dict[str, Any]) -> list[str]:
+    blocks = (document["search"]["space_when"][text] for text in _searched(document, "space_when"))
+    conditional = (name for block in blocks if isinstance(block, dict) for name in block)
+    return list(dict.fromkeys([*_searched(document, "space"), *conditional]))
 
 
 def _searched(document: dict[str, Any], key: str) -> list[str]:
@@ -95,7 +101,7 @@ def read_grid(document: dict[str, Any], known: list[str], new_axes: list[str], p
         reference=_choice(("reference",), document.get("reference") or {}, axes, settable, problems) or None,
         order=order,
         cost=cost,
-        drawn=_searched(document, "space"),
+        drawn=_drawn(document),
     )
 
 

@@ -10,7 +10,6 @@ from sweeps.spec.grid.axes import Params
 from sweeps.spec.grid.expand import runs_at
 from sweeps.spec.model import Plan, Run, Search
 from sweeps.spec.problems import BadValue, Problems
-from sweeps.spec.search.space import nth_point, size_of
 from sweeps.values import canonical
 
 _TRIES = 100_000  # an arm in which `where` and `exclude` leave none of this many points is left out
@@ -21,17 +20,26 @@ def with_probes(search: Search, plan: Plan, problems: Problems) -> Search:
     """Return the search without the arms that are wholly excluded, and with a few runs of each of the others."""
     arms, probes = [], []
     for arm in search.arms:
-        found = list(_runs_of(search, plan, arm, _extremes(search)))
-        if found := found or list(itertools.islice(_runs_of(search, plan, arm, _any(search, plan)), 1)):
+        found = list(_runs_of(search, plan, arm, search.points or search.space_of(arm).extremes()))
+        if found := found or list(itertools.islice(_runs_of(search, plan, arm, _any(search, plan, arm)), 1)):
             arms.append(arm)
             probes += found
     if not arms:
         rare = f", or fewer than one in {_TRIES:,}: tune differences or ratios, and `derive` the values"
-        is_sampled = _tries(search, plan) == _TRIES and (size_of(search.space) or math.inf) > _TRIES
+        is_sampled = _tries(search, plan) == _TRIES and any(
+            (space.size or math.inf) > _TRIES for space in search.spaces.values()
+        )
         key = "where" if plan.grid.where else "exclude"
         raise BadValue((key,), f"this leaves no point of the search{rare * is_sampled}.")
     reference = plan.grid.reference or {}
-    is_baseline = (all(canonical(arm.get(k)) == canonical(v) for k, v in reference.items()) for arm in arms)
+    choices = (
+        arm | sample
+        for arm in arms
+        for sample in search.samples[: 1 if reference.keys() <= arm.keys() else None]
+    )
+    is_baseline = (
+        all(canonical(each.get(k)) == canonical(v) for k, v in reference.items()) for each in choices
+    )
     if not any(is_baseline):
         problems.error(
             ("reference",), "in a search this names the baseline arm, but no arm has these values."
@@ -47,26 +55,17 @@ def _runs_of(search: Search, plan: Plan, arm: Params, points: Iterable[Params]) 
 
 def _small_size(search: Search, plan: Plan, arm: Params) -> int | None:
     """Return how many points the arm has, if it is known that its trials cover them all."""
-    size = len(search.points) if search.points else size_of(search.space)
+    size = len(search.points) if search.points else search.space_of(arm).size
     if size and (plan.grid.where or plan.grid.exclude):
         if size > _MOST_COUNTED:
             return None
-        points = search.points or (nth_point(search.space, index) for index in range(size))
+        points = search.points or map(search.space_of(arm).nth, range(size))
         allowed = (point for point in points if any(_runs_of(search, plan, arm, [point])))
         try:
             size = len(list(itertools.islice(allowed, search.trials + 1)))
         except BadValue:  # the launch says so if it draws that point
             return None
     return size if size and size <= search.trials else None
-
-
-def _extremes(search: Search) -> Iterator[Params]:
-    if search.points:
-        yield from search.points
-        return
-    yield (usual := {name: dimension.extremes()[0] for name, dimension in search.space.items()})
-    for name, dimension in search.space.items():
-        yield from (usual | {name: value} for value in dimension.extremes()[1:])
 
 
 def _tries(search: Search, plan: Plan) -> int:
@@ -76,10 +75,10 @@ def _tries(search: Search, plan: Plan) -> int:
     return 0 if names.isdisjoint([*search.space, *grid.derive]) else _TRIES
 
 
-def _any(search: Search, plan: Plan) -> Iterator[Params]:
-    size, share = size_of(search.space), random.Random(0).random
+def _any(search: Search, plan: Plan, arm: Params) -> Iterator[Params]:
+    space, share = search.space_of(arm), random.Random(0).random
     if search.points or not _tries(search, plan):
         return iter(())
-    if size and (size <= _TRIES or search.method == "grid"):
-        return (nth_point(search.space, index) for index in range(size))
-    return ({name: d.at(share()) for name, d in search.space.items()} for _ in range(_TRIES))
+    if space.size and (space.size <= _TRIES or search.method == "grid"):
+        return map(space.nth, range(space.size))
+    return (space.point(lambda each: each.dimension.at(share())) for _ in range(_TRIES))

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from sweeps.stats.design.grid_columns import GridColumns, equals, first_rows, group_ids
-from sweeps.study import INDEX, PHASE, SEARCH, TRIAL
+from sweeps.study import CONFIRM, INDEX, PHASE, SEARCH, TRIAL
 
 
 def budgets_of(runs: pd.DataFrame, grid: GridColumns) -> pd.DataFrame | None:
     """Return for each run the `trials` of its search, and whether those were `all_values` that its arm has.
 
-    A run of a plain sweep that is joined to a search has no trials.
+    With a `time`, also whether it has had `all_time`. A run of a plain sweep that is joined to a search has no trials.
     """
     search = grid.intent.search
     if not search or PHASE not in runs:
@@ -23,4 +23,10 @@ def budgets_of(runs: pd.DataFrame, grid: GridColumns) -> pd.DataFrame | None:
     for arm, count in search.sizes:
         fits = [equals(points[column], value) for column, value in arm.items()]
         size[np.all([np.ones(len(points), dtype=bool), *fits], axis=0)] = count
-    return pd.DataFrame({"trials": trials[own], "all_values": ((trials >= size) | (trials == 0))[own]})
+    found = {"trials": trials, "all_values": (trials >= size) | (trials == 0)}
+    if search.time:
+        seconds = runs[[f"{stage}.wall_seconds" for stage in grid.stages]].sum(axis=1).to_numpy(dtype=float)
+        is_confirmed = np.bincount(own, runs[PHASE].isin([CONFIRM]).to_numpy()) > 0  # which follows its end
+        is_spent = np.bincount(own, seconds * searched) >= search.time
+        found["all_time"] = is_confirmed | is_spent | (trials >= search.most_trials)
+    return pd.DataFrame({name: column[own] for name, column in found.items()})

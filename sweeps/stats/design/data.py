@@ -16,8 +16,18 @@ from sweeps.stats.design.conditions import FAILURES
 from sweeps.stats.design.grid_columns import SWEEP, GridColumns, group_ids, select
 from sweeps.stats.intervals import Floats, Ints, Mask
 from sweeps.status import Status
-from sweeps.study import CONFIRM, INDEX, PHASE, RUN_COLUMNS, SEARCH_COLUMNS, STAGE_FACTS, Goal, Scale
-from sweeps.wording import counted, suggest
+from sweeps.study import (
+    CONFIRM,
+    ELIGIBLE,
+    INDEX,
+    PHASE,
+    RUN_COLUMNS,
+    SEARCH_COLUMNS,
+    STAGE_FACTS,
+    Goal,
+    Scale,
+)
+from sweeps.wording import counted, duration, suggest
 
 DIVERGED = ".diverged"  # after a declared metric's column
 
@@ -85,6 +95,13 @@ class Data:
         """Return the runs in which any stage has one of these statuses."""
         return np.asarray(self.statuses.isin(statuses).to_numpy().any(axis=1))
 
+    @property
+    def ineligible(self) -> Mask:
+        """The runs that have ended ok in a trial that cannot win, as it missed `require` or came after `time`."""
+        if not self.grid.intent.search or ELIGIBLE not in self.runs:
+            return np.zeros(len(self.runs), dtype=bool)
+        return np.asarray(self.runs[ELIGIBLE].isin([False]).to_numpy() & self.counted[None])
+
     @cached_property
     def has_searches(self) -> bool:
         """Tell whether each arm is searched several times."""
@@ -138,7 +155,15 @@ class Data:
         if not search or self.budgets is None or not (trials := sorted({*self.budgets["trials"]} - {0})):
             return ""
         fewest = f"{trials[0]:,} to " * (len(trials) > 1)
-        return f"{fewest}{counted(int(trials[-1]), 'trial')}{' and early stopping' * search.stops_early}"
+        budget = f"{fewest}{counted(int(trials[-1]), 'trial')}"
+        if search.time:
+            most = f" or {search.most_trials:,} trials" * (trials[-1] >= search.most_trials)
+            budget = f"{duration(search.time)}{most} ({budget})"
+        return (
+            budget
+            + " and early stopping" * search.stops_early
+            + f", subject to {search.require}" * bool(search.require)
+        )
 
     @property
     def is_about_methods(self) -> bool:
@@ -160,7 +185,7 @@ class Data:
 
     @cached_property
     def metric_columns(self) -> list[str]:
-        taken = {*RUN_COLUMNS, *SEARCH_COLUMNS, SWEEP, *self.grid.columns.values()}
+        taken = {*RUN_COLUMNS, *SEARCH_COLUMNS, ELIGIBLE, SWEEP, *self.grid.columns.values()}
         taken |= {f"{stage}.{name}" for stage in self.grid.stages for name in STAGE_FACTS}
         taken |= {column + DIVERGED for column in self.grid.intent.declared}
         return [column for column in self.runs.columns if column not in taken]

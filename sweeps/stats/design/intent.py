@@ -1,5 +1,6 @@
 """What a spec says it is after: its declared metrics, its search, and `until_clear`. Read from the manifest."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -21,6 +22,12 @@ class SearchColumns:
     stops_early: bool
     sizes: list[tuple[dict[str, Any], int]]  # arms, by column, that have only so many points to try
     order: dict[str, list[Any]]  # by column: the arms' values, as the spec lists them
+    ranges: list[
+        tuple[dict[str, Any], dict[str, Any]]
+    ]  # with `space_when`: each arm and its own space, by column
+    time: float | None  # seconds for each search
+    most_trials: int
+    require: str | None
     was_raised: bool  # whether the budget is larger than one that had given a verdict
 
     @property
@@ -84,8 +91,14 @@ def _search(searches: Sequence[SearchRecord], columns: Mapping[str, str]) -> Sea
         stops_early=any(search.get("stop_early") for search in searches),
         sizes=[(by_column(arm), size) for arm, size in searches[0].get("sizes", ())],
         order=by_column(searches[0].get("order", {})),
+        ranges=[
+            (by_column(arm), by_column(own)) for search in searches for arm, own in search.get("ranges", ())
+        ],
+        time=searches[0].get("time") if len({search.get("time") for search in searches}) == 1 else None,
+        most_trials=max(search["trials"] for search in searches),
+        require=searches[0].get("require"),
         was_raised=any(
-            cast(int, search.get(key)) > then
+            cast(float, search.get(key) or math.inf) > then
             for search in searches
             for key, then in search.get("first_verdict", {}).items()
         ),

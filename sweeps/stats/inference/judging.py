@@ -21,8 +21,8 @@ class Judgement:
     """Points against their baselines. Each array has an entry a comparison."""
 
     columns: dict[str, Any]  # those of `compare`
-    # Why a row is `unclear` whatever its interval says: "failed", "stopped", "budgets", "too_few", "no_spread" or
-    # "disagree". Empty for the others.
+    # Why a row is `unclear` whatever its interval says: "failed", "stopped", "ineligible", "budgets", "too_few",
+    # "no_spread" or "disagree". Empty for the others.
     withheld: NDArray[Any]
 
 
@@ -98,8 +98,12 @@ def _doubts_of_sides(samples: Samples, groups: Ints, bases: Ints) -> dict[str, A
         kind: _sides(samples.count(runs & lacking), groups, bases).any(axis=0)
         for kind, runs in (("failed", lost), ("stopped", data.has_status(Status.STOPPED)))
     }
+    doubts["ineligible"] = _sides(samples.count(data.ineligible), groups, bases).any(axis=0)
     trials, exhausted = (_sides(each, groups, bases) for each in budgets(samples))
     is_short = (trials < trials[::-1] - 1e-9) & ~exhausted
+    found = samples.data.budgets
+    if found is not None and "all_time" in found:  # then their numbers of trials may differ
+        is_short = (_sides(samples.count(~found["all_time"].to_numpy()), groups, bases) > 0) & ~exhausted
     return doubts | {"budgets": is_short.any(axis=0) & (bases != NO_BASELINE)}
 
 

@@ -72,7 +72,7 @@ def _ended_without_value(data: Data) -> Mask:
     """Return the runs of the trials that cannot win."""
     search = data.grid.intent.search
     assert search
-    lost = data.has_status(Status.STOPPED, Status.FAILED, Status.TIMEOUT)
+    lost = data.has_status(Status.STOPPED, Status.FAILED, Status.TIMEOUT) | data.ineligible
     if search.metric and search.metric in data.runs:
         lost = lost | data.metric(search.metric).failed | data.diverged(search.metric)
     trial = group_ids(data.runs, [*search_columns(data), TRIAL])
@@ -180,10 +180,19 @@ def _edges(data: Data, points: pd.DataFrame, columns: list[str], arm: Ints, winn
     """Return words for each arm on the values that lie at an end of their range, in most of its searches."""
     search = data.grid.intent.search
     said: list[list[str]] = [[] for _ in range(arm.max() + 1)]
+    spans: dict[int, Mapping[str, Any]] = {winner: {} for winner in winners}
+    for choice, ranges in search.ranges if search else ():
+        fits = [
+            equals(points[column].iloc[winners], value)
+            for column, value in choice.items()
+            if column in points
+        ]
+        spans |= dict.fromkeys(winners[np.all([np.ones(len(winners), dtype=bool), *fits], axis=0)], ranges)
     for column in (column for column in columns if is_number(points[column])):
         values = numbers(points[column])
         for index, own in pd.Series(winners).groupby(arm[winners]):
             span = search.space.get(column, {}) if search else {"values": values[arm == index]}
+            span = spans[own.iloc[0]].get(column, {}) if search and search.ranges else span
             ends = [end_of(span, value) for value in values[own]]
             ((end, count),) = Counter(ends).most_common(1)
             if end and 2 * count > len(own):

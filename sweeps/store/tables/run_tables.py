@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from sweeps.store.journal.declared_values import declarations, value_of
+from sweeps.store.journal.declared_values import declarations, value_named
+from sweeps.store.journal.eligibility import eligible_runs
 from sweeps.store.journal.state import Attempt, Replica, RunRow, State
 from sweeps.store.tables.columns import array_of, column_names, text_array, typed_array
-from sweeps.study import INDEX, PHASE, RUN_COLUMNS, SEARCH_COLUMNS, STAGE_FACTS, TRIAL, MetricRecord
+from sweeps.study import ELIGIBLE, INDEX, PHASE, RUN_COLUMNS, SEARCH_COLUMNS, STAGE_FACTS, TRIAL, MetricRecord
 
 _BATCH_ROWS = 10_000
 
@@ -38,7 +39,7 @@ def _built_in(stages: list[str]) -> set[str]:
 
 def parameter_columns(runs: list[RunRow]) -> dict[str, str]:
     names = dict.fromkeys(name for run in runs for name in run.params)
-    search = SEARCH_COLUMNS if _is_search(runs) else ()
+    search = (*SEARCH_COLUMNS, ELIGIBLE) if _is_search(runs) else ()
     return column_names(names, {*_built_in(_stages_of(runs)), *search}, "params.")
 
 
@@ -58,6 +59,9 @@ def runs_table(state: State, runs: list[RunRow]) -> pa.Table:
         columns[INDEX] = pa.array([run.search_index if run.phase else None for run in runs], pa.int64())
         columns[TRIAL] = pa.array([run.trial for run in runs], pa.int64())
         columns[PHASE] = text_array([run.phase for run in runs])
+        study = state.launches[-1]["grid"]
+        if "search" in study and (study["search"].get("require") or study["search"].get("time")):
+            columns[ELIGIBLE] = pa.array(eligible_runs(state, study, runs), pa.bool_())
     for name, column in parameter_columns(runs).items():
         columns[column] = typed_array([run.params.get(name) for run in runs])
     stages = _stages_of(runs)
@@ -77,7 +81,8 @@ def _declared_columns(
 ) -> dict[str, pa.Array]:
     """Return a declared metric's columns, under a free name: a run that left the grid may have such a parameter."""
     name = column_names([declared["name"]], taken, "metrics.")[declared["name"]]
-    found = [value_of(state.last(run.key(declared["stage"])), declared["identity"]) for run in runs]
+    metrics = {each["name"]: each for each in declarations(state)}
+    found = [value_named(state, metrics, declared["name"], run.params, run.key) for run in runs]
     columns = {name: typed_array([value for value, _ in found])}
     if any(diverged for _, diverged in found):
         columns[f"{name}.diverged"] = pa.array([diverged for _, diverged in found], pa.bool_())

@@ -73,7 +73,12 @@ def main() -> None:
     parser.add_argument("--after", type=int, help="the first rung; default: a third of the epochs")
     args = parser.parse_args()
     torch.set_num_threads(1)
-    study = HERE.parent / "studies" / "optimizers.yaml"
+    study = load_plan(HERE.parent / "studies" / "optimizers.yaml").document | {"project": str(HERE.parent)}
+    del study["search"]["space_when"]  # one wide space for both, which has more bad trials to stop
+    study["search"]["space"] |= {
+        "lr": {"from": 1e-4, "to": 1, "log": True},
+        "momentum": {"from": 0, "to": 0.99},
+    }
     plan = load_plan(
         study, {"search.stop_early": {"by": "epoch"} | ({"after": args.after} if args.after else {})}
     )

@@ -34,6 +34,7 @@ _STATES = {"same": "the same within the margin", "unclear": "not clearly differe
 _REASONS = {
     "failed": "runs failed or diverged",
     "stopped": "runs were stopped early",
+    "ineligible": "a search had no trial that met `require`",
     "budgets": "the searches had unequal budgets",
     "too_few": "there are too few samples",
     "no_spread": "no run differed from another of its point, so the noise was not measured",

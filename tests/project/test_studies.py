@@ -83,7 +83,9 @@ def test_memory_trace(study):
 def test_a_trace_of_another_training_fails_the_audit_and_stays_out_of_the_summary(project, launch):
     spec = project / "studies" / "mnist_ablation.yaml"
     spec.write_text(spec.read_text().replace("dtype, lr, epochs", "dtype, epochs"))
-    launched = launch(spec, *options(samples=700, epochs=1, lr=0.01, ablation="[native]"), "--repeats", "1")
+    launched = launch(
+        spec, *options(samples=700, epochs=1, lr="[0.01]", ablation="[native]"), "--repeats", "1"
+    )
     assert "Add `lr` to that stage's `per`" in launched.results.runs["error"][0]
     summary = json.loads((launched.dir / "summary.json").read_text())
     assert (summary["results"], summary["metadata"]["left_out"]) == ({}, {"native": "failed"})

@@ -32,7 +32,7 @@ def ignore_stop() -> None:
 
 @contextlib.contextmanager
 def raising_after(seconds: float, tell: Callable[[], None]) -> Iterator[None]:
-    """Spare a short block an impatient Ctrl-C. Once it has taken that long, `tell` is called and signals raise."""
+    """Drop stop signals for `seconds`; then call `tell`, and have them raise. The handlers stay after the block."""
     is_long = threading.Event()
 
     def interrupt(signum: int, _: object) -> None:

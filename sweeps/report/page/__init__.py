@@ -115,7 +115,7 @@ def _doubts(data: Data, results: list[MetricSection]) -> list[str]:
     for result in results:
         for kind, message in result.warnings.items():
             if kind not in ("stale", "text"):
-                of_runs = kind in ("missing", "hardware", "edge", "passed", "budgets")
+                of_runs = kind in ("missing", "hardware", "edge", "passed", "budgets", "ineligible")
                 doubts.setdefault((kind, "" if of_runs else result.metric), message)
     return [*doubts.values(), *_text_warnings(data)]
 

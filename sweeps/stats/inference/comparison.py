@@ -212,6 +212,9 @@ def _withheld(samples: Samples, judged: Judgement, groups: Ints, bases: Ints) ->
 
     return [
         flag("failed", why == "failed", lambda _: "no verdict, as runs failed or diverged"),
+        flag(
+            "ineligible", why == "ineligible", lambda _: "no verdict, as a search has no trial that may win"
+        ),
         flag("budgets", why == "budgets", unequal),
         no_spread(samples, why == "no_spread"),
         flag("disagree", why == "disagree", lambda _: "no verdict, as the ratio and the means disagree"),

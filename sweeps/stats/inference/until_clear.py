@@ -22,6 +22,8 @@ def unclear_runs(data: Data) -> set[str]:
     samples, groups, bases = comparison.match(data, data.metric(until["metric"]), baseline, None)
     judged, valued = judge(samples, groups, bases), samples.values.group
     needy = np.isin(groups, valued) & np.isin(bases, valued) & (bases != NO_BASELINE)
-    needy &= (judged.columns["verdict"] == "unclear") & ~np.isin(judged.withheld, ["failed", "budgets"])
+    needy &= (judged.columns["verdict"] == "unclear") & ~np.isin(
+        judged.withheld, ["failed", "ineligible", "budgets"]
+    )
     needy &= not samples.ignores_seed
     return set(data.runs["run_id"][np.isin(samples.run_group, [*groups[needy], *bases[needy]])])

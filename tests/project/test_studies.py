@@ -88,7 +88,7 @@ def test_a_trace_of_another_training_fails_the_audit_and_stays_out_of_the_summar
     )
     assert "Add `lr` to that stage's `per`" in launched.results.runs["error"][0]
     summary = json.loads((launched.dir / "summary.json").read_text())
-    assert (summary["results"], summary["metadata"]["left_out"]) == ({}, {"native": "failed"})
+    assert (summary["results"], summary["metadata"]["left_out"]) == ({}, {"native-lr=0.01": "failed"})
 
 
 def test_replicas(study):

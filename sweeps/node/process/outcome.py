@@ -72,7 +72,7 @@ def gather(
     for name in (PARAMS_FILE, *[ENVIRONMENT_FILE] * bool(request.python)):
         publish(folder, name)
     logged = rows.survey_attempt(folder)
-    files, written, trace_warnings = dependencies.read_trace(folder, paths)
+    files, written, trace_warnings = dependencies.read_trace(folder, paths, trace)
     if not os.path.exists(own_file(folder, "stdout.log")):
         files = {name: seen for name in paths.modules() if (seen := paths.fingerprint(name))} | files
         warnings.append(

@@ -216,12 +216,13 @@ class _Attempt:
             folder, _, kind = group.rpartition("*")
             if folder not in listed and folder not in self._opened:
                 continue
-            is_asked = folder in listed or f"*{kind}" in self.words
             is_files = kind != file_groups.FOLDERS
             if is_files and not clues.is_data(group):  # configs, plug-ins or prompts, if it read them all
                 if folder in listed and names >= {*file_groups.members(project, group)}:
                     found.add(group)
-            elif folder in with_code:  # every import lists it, and all sorts of things are put there
+                continue
+            is_asked = folder in listed or f"*{kind}" in self.words
+            if folder in with_code:  # every import lists it, and all sorts of things are put there
                 if is_asked and is_files and names >= {*file_groups.members(project, group)}:
                     found.add(group)
             elif is_asked or not all(clues.names_exactly(self.words, name) for name in names):

@@ -193,14 +193,16 @@ def parse_trace(folder: str) -> Trace:
     return found
 
 
-def read_trace(folder: str, paths: Paths | None) -> tuple[dict[str, str], list[str], list[str]]:
+def read_trace(
+    folder: str, paths: Paths | None, found: Trace | None = None
+) -> tuple[dict[str, str], list[str], list[str]]:
     """Return the fingerprints, by name, of what was read but not written, the names written, and warnings.
 
     Give `paths` just after the attempt: a file that has changed is then its output, if it is on the command line
     or was opened for both reading and writing.
     """
-    found = parse_trace(folder)
-    files, written, warnings = {}, found["wrote"], []
+    found = found or parse_trace(folder)
+    files, written, warnings = {}, dict(found["wrote"]), []
     for name, seen in (found["opened"] | found["read"] | found["named"]).items():
         if name in written or name in found["served"]:
             continue

@@ -18,7 +18,7 @@ from sweeps.store.safe_files import open_own
 
 
 def launch_detached(plan: Plan, options: Options, finish: Callable[[Callable[[], int]], None]) -> int:
-    """Show the launch's output until its first stages start, and return 0; or its status, if it ends before.
+    """Fork the launch, show its output until its first stages start, and return 0; or its status, if it ends before.
 
     In the new process, `finish` gets the work, reports its errors and exits. Call this before any thread starts.
     """

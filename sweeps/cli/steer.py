@@ -58,7 +58,7 @@ def _await_end(folder: Path, seconds: float) -> bool:
 
 
 def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
-    """Give the plan to the launch that runs in its folder. False if there is none."""
+    """Give the plan to the launch in its folder and show the answer. If there is none, return False after a wait."""
     from sweeps.spec import floats
     from sweeps.store import lock, requests
 

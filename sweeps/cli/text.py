@@ -68,7 +68,7 @@ def print_table(console: Console, header: Sequence[str], rows: Iterable[Sequence
 
 
 def brief(value: Any) -> str:
-    """Return a measured value, rounded for the eye."""
+    """Return a value as text: a float to four significant digits, None as "", and anything else in full."""
     if value is None:
         return ""
     return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else as_text(value)

@@ -63,7 +63,10 @@ def parity(
     reference_metrics: Mapping[str, Any] | None = None,
     metric_tolerance: float | Mapping[str, float] | None = None,
 ) -> Parity:
-    """Compare every tensor, and every metric given. `tolerance` also serves metrics without their own."""
+    """Return the absolute errors of all tensors and given metrics; a mismatch raises only in the result's `check()`.
+
+    `tolerance` also serves metrics without their own.
+    """
     ours, theirs = _as_numbers(metrics or {}), _as_numbers(reference_metrics or {})
     names = [*(ours | theirs)]
     if not isinstance(metric_tolerance, Mapping):

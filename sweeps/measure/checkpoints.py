@@ -16,7 +16,7 @@ Checkpoint = str | os.PathLike[str] | Mapping[str, Any] | torch.nn.Module
 
 
 def load_tensors(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
-    """Return every tensor or array of a file, module or nested mapping, under names joined with dots."""
+    """Return the tensors and arrays of a file, module or mapping as dense CPU tensors by dotted name; raise if none."""
     found: dict[str, torch.Tensor] = {}
     name = "the checkpoint"
     if isinstance(checkpoint, str | os.PathLike):

@@ -21,7 +21,7 @@ def audit(
     metric_tolerance: float | Mapping[str, float] | None = None,
     key: str | None = None,
 ) -> dict[str, Any]:
-    """Compare the `checkpoint` file and `metrics` of stage `of` with the reference run's.
+    """Log and return how `of`'s `checkpoint` and `metrics` differ from the reference run's; raise past tolerance.
 
     With `key`, only that part of the file is compared, such as "model" beside an optimizer's state.
     """

@@ -29,7 +29,7 @@ def synchronize(device: Device = None) -> None:
 
 
 class Timer:
-    """Times each `with` block as one lap. The first `warmup` laps are not counted."""
+    """Times each `with` block as a lap, awaiting the device. The first `warmup` laps and any that raise are dropped."""
 
     def __init__(self, device: Device = None, *, warmup: int = 0) -> None:
         _require_at_least("warmup", warmup, 0)

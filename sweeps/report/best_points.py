@@ -74,7 +74,7 @@ def best_points(folder: str | os.PathLike[str], count: int) -> BestPoints:
 
 
 def verdicts(folder: str | os.PathLike[str]) -> list[str]:
-    """Return the headline of each main metric, as the report has them."""
+    """Return the headline sentence of each main metric that has one. Empty if no run has results."""
     data = Folders([folder]).data()
     said = (headline(*for_headline(data, metric)) for metric in main_metrics(data) if data.has_results)
     return [each.sentence for each in said if each]

@@ -103,7 +103,7 @@ class Folders:
         return [ids.get(pair, "") for pair in zip(names, self.runs["run_id"], strict=True)]
 
     def run_folders(self, runs: pd.DataFrame) -> list[Path]:
-        """Return the folders of these runs' latest attempts. A run's name may have changed since they were made."""
+        """Return each run's folder: the parent of its latest attempt's, or where it would be if the run has none."""
         ids = [SWEEP, "run_id"] if len(self.snapshots) > 1 else ["run_id"]
         attempts = self.stages.sort_values("launch", kind="stable").drop_duplicates(ids, keep="last")
         found = runs[[*ids, "run"]].merge(attempts[[*ids, "dir"]], "left", on=ids)

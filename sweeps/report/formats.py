@@ -35,7 +35,7 @@ def bounds(low: float, high: float) -> str:
 
 
 def estimate_and_bounds(row: Mapping[Any, Any], on_tasks: bool = False) -> tuple[str, str, str]:
-    """Return a comparison's ratio or difference, as its `scale` says, and the bounds: those `on_tasks` like these.
+    """Return as text a row's ratio or difference, by its `scale`, and the bounds; with `on_tasks`, for other tasks.
 
     A ratio has enough decimals that a bound which excludes 1 is not 1.
     """
@@ -57,7 +57,7 @@ def interval_text(row: Mapping[Any, Any], on_tasks: bool = False) -> str:
 
 
 def samples_noun(samples: Samples) -> str:
-    """Name one sample."""
+    """Return the noun for what one sample is, such as "seed", "fold" or "task"."""
     design = samples.design
     if design.unit == "setting" and set(design.pooled) <= set(samples.data.grid.tasks):
         return "task"
@@ -107,7 +107,7 @@ def summary_table(table: Table, more: Sequence[str] = ()) -> TextTable:
 
 
 def comparison_table(table: Table, most: int | None = None) -> TextTable:
-    """Show the ratios where any verdict is on one, else the differences."""
+    """Return the first `most` rows as text cells: with ratios if any verdict is on one, else with differences."""
     scale = "ratio" if (table.rows["scale"] == "ratio").any() else "difference"
     has_tasks = "tasks_verdict" in table.rows
     cells = []

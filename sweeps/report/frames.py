@@ -30,7 +30,10 @@ def _series(column: pa.ChunkedArray) -> "pd.Series":
 
 
 def join(tables: Sequence[pa.Table], labels: Sequence[str], prefix: str) -> pa.Table:
-    """Join the tables into one with a `sweep` column. A column that already has that name gets the prefix."""
+    """Stack the tables, each with its label in a `sweep` column. A single table is returned unchanged, without one.
+
+    A column already called `sweep` gets the prefix, and one whose types clash between tables becomes text.
+    """
     if len(tables) == 1:
         return tables[0]
     tables = [t.rename_columns([prefix + n if n == SWEEP else n for n in t.column_names]) for t in tables]

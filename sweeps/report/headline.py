@@ -50,7 +50,7 @@ class Headline:
 
 
 def for_headline(data: Data, metric: Metric, select: str | None = None) -> tuple[Data, Metric]:
-    """Narrow a search to each arm's winners, by its own metric or else by `select`."""
+    """Return the data and metric of each arm's winners, by the search's metric or `select`; with no search, of all."""
     search = data.grid.intent.search
     if search and (select := search.metric or select):
         data = tuned(data, metric.column, search.space, select)

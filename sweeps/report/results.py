@@ -226,7 +226,7 @@ class Results:
         mode: Goal | None = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
-        """Draw a logged metric against `x` (by default the step or epoch): a line a run, coloured by `by`.
+        """Draw a logged metric against `x` (default: step or epoch): a line a run, up to 48 a panel, coloured by `by`.
 
         With `band`, the mean over seeds and its interval take the place of the runs. `smooth` is the number of rows
         in a moving mean. `panels` names axes with a panel for each value: by default the tasks, unless `by` has them.

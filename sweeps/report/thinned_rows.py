@@ -121,7 +121,7 @@ def read_logged(
     smooth: tuple[str, int] = ("", 1),
     most: int = MOST_RUNS,
 ) -> Logged:
-    """Read rank 0's rows for some of the runs. Of many keys, only counters and the first by `order` are read.
+    """Read rank 0's rows, thinned, for some runs or `every_run`. Of over 40 keys, counters and 40 by `order` are read.
 
     There are at `most` so many runs for each value of `panels`. `smooth` is a curve's name, and a moving mean's rows.
     """
@@ -206,7 +206,7 @@ def _thin(batch: pa.Table) -> pa.Table:
 
 
 def nearest(keys: list[str], *asked: str) -> list[str]:
-    """Return the keys, with those first that a user meant by these names, with or without a stage or a typo."""
+    """Return all the keys, sorted by likeness to any of the `asked` names, which may have a stage or a typo."""
     return sorted(keys, key=lambda key: -max(_likeness(name, key) for name in asked))
 
 

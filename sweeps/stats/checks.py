@@ -87,7 +87,7 @@ def no_spread(samples: Samples, rows: Mask) -> Finding:
 
 
 def causes_of_missing(samples: Samples) -> NDArray[Any]:
-    """Return for each run why it has no value, if it has none. Parquet knows NaN from no value, but pandas does not."""
+    """Return for every run, even one with a value, why it would lack one: its status, or no finite value."""
     status = samples.data.runs["status"].to_numpy(dtype=object)
     return np.where(samples.metric.counted, "without a finite value", status)
 

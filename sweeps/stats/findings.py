@@ -95,7 +95,7 @@ def tabulate(points: pd.DataFrame, metric: str, columns: dict[str, object], find
 
 
 def warn(messages: Iterable[str], depth: int = 1) -> None:
-    """Raise Python warnings that point at the user's line, `depth` calls above the caller."""
+    """Emit a `ResultsWarning` for each message, pointing at the user's line, `depth` calls above the caller."""
     for message in messages:
         warnings.warn(message, ResultsWarning, stacklevel=2 + depth)
 

@@ -48,7 +48,7 @@ class Estimate:
 
 
 def means(values: Floats, group: Ints, groups: int) -> Estimate:
-    """Return the mean of each group's independent samples. `group` numbers them from 0."""
+    """Return each group's mean, standard error and sample count. `group` numbers the groups from 0."""
     count = np.bincount(group, minlength=groups)
     # Measured from one of the group's own values, so that equal values have exactly no spread.
     origin = np.zeros(groups)

@@ -41,7 +41,7 @@ def warm_up(runs: int) -> None:
 
 
 def write_report(folder: Path, metrics: Sequence[str] = ()) -> Path:
-    """Draw the page and return its path. Without `metrics`, it shows the main ones."""
+    """Write the folder's `report.html` and return its path. Without `metrics`, it shows the main ones."""
     folders = Folders([folder])
     page = render(folders, metrics)
     path = folders.first.folder / layout.REPORT

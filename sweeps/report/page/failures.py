@@ -36,7 +36,7 @@ class Failure:
 
 
 def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failure], int]:
-    """Return the commonest causes, and how many runs had another."""
+    """Return up to 12 causes, failures before skips and cancels, commonest first; and how many runs had another."""
     bad = data.runs.loc[data.runs["status"].isin(_ORDER), ["run", "run_id", "status", "error"]].fillna("")
     if bad.empty:
         return [], 0
@@ -71,7 +71,7 @@ def _line(text: str) -> str:
 
 
 def stage_warnings(stages: pd.DataFrame) -> list[str]:
-    """Return what the current attempts warned of, each warning once."""
+    """Return display lines for the current attempts' warnings: one for each stage and warning, and at most 12."""
     told: dict[tuple[str, str], list[str]] = {}
     columns = (stages[name].tolist() for name in ("run", "stage", "warnings", "superseded"))
     for run, stage, warnings, superseded in zip(*columns, strict=True):

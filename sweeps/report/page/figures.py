@@ -22,7 +22,7 @@ MOST_TASKS = 6  # panels of one curve
 
 
 def embed(draw: Callable[[], "Figure"]) -> dict[str, str]:
-    """Return the plot as an `<img>`'s attributes. In an image nothing in a label can run; fonts are the browser's."""
+    """Draw the plot, and return an `<img>`'s `alt` and `src`: an inline SVG, in which nothing in a label can run."""
     from sweeps.report.plots.drawing import as_svg
 
     title, image = as_svg(draw)
@@ -30,7 +30,7 @@ def embed(draw: Callable[[], "Figure"]) -> dict[str, str]:
 
 
 def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
-    """Return functions that draw the metric as a ladder, as lines or as a heat map, by the grid's shape."""
+    """Return up to two functions that draw the metric: a ladder, lines, a heat map or a profile, as suits the grid."""
     # Against seeds alone, a process's time shows nothing that the timeline does not.
     by_seed = not data.grid.tuned and metric.name != "wall_seconds"
     if not data.varying(data.grid.keys if by_seed else data.grid.factors):
@@ -60,7 +60,7 @@ def suitable_plots(data: Data, metric: Metric) -> list[Callable[[], "Figure"]]:
 
 
 def curves(folders: Folders, data: Data) -> list[dict[str, str]]:
-    """Draw up to two learning curves: those behind the declared metrics, else a loss and a score."""
+    """Return up to two embedded learning curves with a `note`: the declared metrics', else a loss and a score."""
     if not logged_keys(folders.snapshots):
         return []
     declared = [

@@ -23,7 +23,7 @@ LONGEST_CELL = 500
 
 
 def run_table(table: pa.Table, data: Data, metrics: list[Metric]) -> dict[str, Any]:
-    """Return the sortable table, by column. It is made from the Arrow table, which knows NaN from no value."""
+    """Return the sortable table by column, with constant parameters apart, and how many rows and columns were cut."""
     parameters = list(data.grid.columns.values())
     varying = data.varying(parameters)
     fixed = [column for column in parameters if column not in varying]
@@ -58,7 +58,7 @@ def _cells(column: pa.ChunkedArray) -> dict[str, Any]:
 
 
 def only_run(table: pa.Table, data: Data) -> list[tuple[str, str]]:
-    """Return the metrics of a sweep of one run, which has nothing to compare."""
+    """Return up to 150 metrics of a sweep of one run, each as its name and display text. Empty for any other sweep."""
     if len(table) != 1:
         return []
     columns = [column for column in data.metric_columns if data.counted[data.split(column)[0]][0]]
@@ -67,7 +67,10 @@ def only_run(table: pa.Table, data: Data) -> list[tuple[str, str]]:
 
 
 def audits(data: Data) -> dict[str, Any] | None:
-    """Return the worst figures of the last stage that measures a distance to the reference, else of the last of all."""
+    """Return up to 24 rows of passes, failures and figures by point. None without a reference, or with one stage.
+
+    They are of the last stage that measures a distance to the reference, else of the last of all.
+    """
     grid, runs = data.grid, data.runs
     if not grid.reference or len(grid.stages) < 2:
         return None

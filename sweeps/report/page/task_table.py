@@ -16,7 +16,7 @@ class TaskTable(NamedTuple):
 
 
 def task_table(data: Data, metric: Metric) -> TaskTable | None:
-    """Return the table of a study with tasks, if it can be read. In a search, `data` has each arm's winners."""
+    """Return methods by tasks; None unless tasks vary, or if it is too large. In a search, `data` has the winners."""
     tasks = data.varying(data.grid.tasks)
     methods = data.varying([key for key in data.grid.factors if key not in data.grid.tasks])
     size = data.count(methods)

@@ -119,7 +119,7 @@ def marker(index: int) -> str:
 def add_legend(
     panel: Axes, handles: Sequence[Artist], names: Sequence[str], is_for_all: bool = False
 ) -> None:
-    """Add a legend beside the panel, or beside all panels."""
+    """Add a legend of the first 12 entries beside the panel or all panels. On a user's own axes it goes inside."""
     more = f"{MOST_ENTRIES} of {len(names):,}" if len(names) > MOST_ENTRIES else None
     shown = handles[:MOST_ENTRIES]
     beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "fontsize": 8.5}

@@ -130,7 +130,7 @@ def plot_on_floor(panel: Axes, x: Floats, **style: Any) -> None:
 
 
 def place(panel: Axes, data: Data, column: "pd.Series") -> tuple[Floats, bool]:
-    """Return where each point goes along the axis, and whether a line between them means anything."""
+    """Set the panel's x scale and ticks. Return each point's position, and whether a line may join them."""
     if not is_number(column) or not np.isfinite(numbers(column)).all():
         codes, levels = pd.factorize(column, use_na_sentinel=False)
         name_ticks(panel, "x", [word(level) for level in levels])

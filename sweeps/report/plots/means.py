@@ -19,7 +19,7 @@ from sweeps.wording import counted
 
 
 def drawn_axes(data: Data) -> list[str]:
-    """Return the axes to draw, less those that only follow an earlier one, as in a `zip`."""
+    """Return the varying factors, else seeds and folds, less any that follow an earlier one. Raise if none varies."""
     chosen: list[str] = []
     for key in data.varying(data.grid.factors) or data.varying(data.grid.keys):
         axis = data.grid.axis_of(key)

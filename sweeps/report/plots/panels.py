@@ -44,7 +44,7 @@ def new_panels(
     doubts: Sequence[str] = (),
     ax: Axes | None = None,
 ) -> Panels:
-    """Return a figure with a titled panel for each value of these columns. Tasks do not share their scale."""
+    """Return `Panels`, one for each value of these columns; raise for over 36. Tasks do not share their scale."""
     points, named = marked_points(data, keys), ", ".join(keys)
     if (count := len(points)) > MOST_SIDE_BY_SIDE:
         raise SweepError(

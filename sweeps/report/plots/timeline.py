@@ -25,7 +25,7 @@ LANE = ["node", "kind", "unit"]
 
 
 def spans(stages: pd.DataFrame) -> pd.DataFrame:
-    """Return the attempts with `start` and `end` in seconds. Launches are laid end to end, as days may lie between."""
+    """Return the timed or running attempts, with `start` and `end` in seconds. Launches are laid end to end."""
     rows = stages[stages["started_utc"].notna()].sort_values("started_utc")
     so_far = (pd.Timestamp.now("UTC") - rows["started_utc"]).dt.total_seconds()
     seconds = rows["seconds"].astype(float).fillna(so_far.where(rows["status"] == Status.RUNNING))
@@ -38,7 +38,7 @@ def spans(stages: pd.DataFrame) -> pd.DataFrame:
 
 
 def lanes(attempts: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each attempt and each core or GPU that it held, in the order of the lanes."""
+    """Return a row for each attempt and core or GPU that it held, by lane. Unpinned attempts get lanes of their own."""
     common = attempts[["node", "stage", "status", "start", "end"]].reset_index(drop=True)
     held = [
         common.assign(kind=kind, unit=attempts[column].to_numpy()).explode("unit").dropna(subset="unit")

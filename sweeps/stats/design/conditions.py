@@ -49,7 +49,7 @@ def stage_statuses(
 def conditions(
     runs: pd.DataFrame, stages: pd.DataFrame, shared: SharedIds, grid: GridColumns, stage: str | None
 ) -> pd.DataFrame:
-    """Return each run's `hardware`, `launch` and what disturbed its timing, for one stage or for all together."""
+    """Return `hardware`, `launch` and timing disturbances for each run with an ok attempt of `stage` (None: of any)."""
     rows = _current(stages, stage, stages["status"].isin([Status.OK]).to_numpy())
     rows = rows.assign(
         hardware=_all_hardware(rows["hardware"], group_ids(rows, identity(grid))),

@@ -208,7 +208,7 @@ def is_number(column: "pd.Series") -> bool:
 
 
 def equals(column: "pd.Series", value: Any) -> Mask:
-    """Return the rows where a parameter has this value, by the spec's rules: `1` is `1.0`, and is not `true`."""
+    """Return a mask of the rows with this value, by the spec's rules: `1` is `1.0`, and is not `true`."""
     value = plain(value)
     if value is None:
         return column.isna().to_numpy()
@@ -235,7 +235,7 @@ def _reads_as(text: str, value: Any) -> bool:
 
 
 def select(runs: pd.DataFrame, grid: GridColumns, values: Mapping[str, Any], argument: str) -> Mask:
-    """Return the runs that have all these values."""
+    """Return a mask of the runs with all these values; raise if none has. A list that no run has gives alternatives."""
     if not isinstance(values, Mapping):
         raise SweepError(f"{argument}: expected a mapping such as {{'width': 64}}, not {values!r}.")
     chosen = np.ones(len(runs), dtype=bool)
@@ -280,7 +280,7 @@ def is_absent(column: "pd.Series") -> Mask:
 
 
 def without_absent(points: pd.DataFrame) -> pd.DataFrame:
-    """Return the points without the columns that none of them has."""
+    """Return the points without the columns in which every value is `ABSENT`."""
     return points[[key for key in points.columns if points.empty or not is_absent(points[key]).all()]]
 
 

@@ -14,7 +14,7 @@ _PARTIAL = {"epoch", "lap", "step", "batch", "command", "setup", "load", "warmup
 
 
 def main_metrics(data: Data) -> list[Metric]:
-    """Return the metrics that the spec declares or searches by, in its order. Without any, choose some by name."""
+    """Return the spec's metrics that hold numbers, in its order. If there are none, choose a few by their names."""
     usable = [c for c in data.grid.intent.metrics if c in data.runs and _has_numbers(data.runs[c])]
     return [data.metric(column) for column in usable] or _by_name(data)
 

@@ -126,7 +126,7 @@ def is_exact(metric: str) -> bool:
 
 
 def unit_in_seconds(metric: str) -> float | None:
-    """Return the unit of one timed stretch. None for a rate or an average over many calls, which may well be short."""
+    """Return the seconds in the unit that a time's name gives. None if it has none, or is a rate or per call."""
     said = words(metric)
     if kind_of(metric) != "time" or _is_rate(metric) or {"per", "latency"} & set(said):
         return None

@@ -82,7 +82,7 @@ class Samples:
 
     @cached_property
     def chances(self) -> Floats:
-        """Return how many chances each group had to look good: the points that it was chosen from, at each look."""
+        """Return each group's chances to look good: the points it was chosen from, times `until_clear`'s looks."""
         until, choices = self.data.grid.intent.until_clear, self.data.choices
         chances = np.full(len(self), float(len(until["looks"]) if until else 1))
         if choices is not None:

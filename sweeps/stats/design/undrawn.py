@@ -11,7 +11,7 @@ from sweeps.stats.intervals import Mask
 
 
 def undrawn(data: Data, column: str) -> Mask:
-    """Return the runs that lack this parameter."""
+    """Return a mask of the runs for which a search did not draw this parameter."""
     if not (ids := data.grid.undrawn.get(column)):
         return np.zeros(len(data.runs), dtype=bool)
     return np.array([run in ids for run in data.runs["run_id"].tolist()], dtype=bool)
@@ -25,7 +25,7 @@ def undrawn_in(data: Data, points: pd.DataFrame, column: str) -> Mask:
 
 
 def having(data: Data, columns: Sequence[str]) -> Data:
-    """Return the runs that have all these parameters, if any has."""
+    """Return the data without the runs for which a search did not draw one of these; unchanged if none would remain."""
     lacks = np.any([np.zeros(len(data.runs), dtype=bool), *(undrawn(data, key) for key in columns)], axis=0)
     return data.subset(~lacks) if lacks.any() and not lacks.all() else data
 

@@ -31,7 +31,7 @@ from sweeps.wording import counted
 
 
 def pooled_axes(data: Data, baseline: Mapping[str, Any] | None, over: Names | None) -> list[str]:
-    """Return the columns that a comparison pools: those of `over`, and the seeds and folds unless it is empty."""
+    """Return the columns to pool: those of `over`, and the seeds and folds unless it is `[]` (rather than None)."""
     grid = data.grid
     named = grid.moving_with(grid.column(name, "baseline") for name in baseline or {})
     columns = [column for column in grid.resolve(over or [], "over") if column != INDEX]
@@ -54,7 +54,7 @@ def matched_axes(data: Data, baseline: Mapping[str, Any]) -> list[str]:
 
 
 def default_baseline(data: Data, over: Names | None) -> dict[str, Any]:
-    """Return the baseline when none is named: the spec's `reference`, else the first point."""
+    """Return the baseline's values, less pooled axes and tasks: `reference` if it varies, else the first point."""
     grid = data.grid
     pooled = [*pooled_axes(data, None, over), *grid.tasks]
     taken = (*pooled, *grid.tuned)

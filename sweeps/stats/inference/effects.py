@@ -43,13 +43,13 @@ def inert_axes(data: Data, metric: Metric) -> list[str]:
 
 
 def held_still(data: Data, axes: list[str]) -> Data:
-    """Keep the runs at one value of these axes: runs that only copy each other must not count as more evidence."""
+    """Keep only the runs at the combination of these axes with the most ok runs, so that copies add no evidence."""
     point = group_ids(data.runs, axes)
     return data.subset(point == np.bincount(point, data.counted[None]).argmax())
 
 
 def clear_effects(data: Data, metric: Metric) -> list[Effect]:
-    """Return each axis's largest clear effect, by the comparison that pools all other axes."""
+    """Return the largest clear effect of each factor that has one and at most 8 values, with all other axes pooled."""
     grid, baseline, asked = data.grid, default_baseline(data, None), []
     for axis in data.varying([key for key in grid.factors if key not in grid.tasks]):
         if data.count([axis]) <= MOST_LEVELS and grid.moving_with([axis])[0] == axis:

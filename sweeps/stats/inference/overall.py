@@ -37,7 +37,7 @@ class MethodsByTasks:
 
     @cached_property
     def rankable(self) -> Floats:
-        """Return the matrix of means, without those of survivors: the cells that lack a failed or stopped run."""
+        """Return the matrix of means, with NaN for a cell that is absent, or cannot win for a failed or stopped run."""
         return self._matrix(np.where(standing(self.cells, "min").whole, self.cells.estimate.center, np.nan))
 
     def mean(self) -> tuple[Floats, Floats, Floats]:

@@ -49,7 +49,7 @@ class Ranking:
 
 
 def goal_of(metric: Metric, mode: str | None) -> str:
-    """Return `min` or `max`: as the caller says, else as the spec or the name does."""
+    """Return `min` or `max`: as the caller says, else as the spec or the name does. Raise if none says."""
     if (mode := mode or metric.goal) not in ("min", "max"):
         raise SweepError(
             f"mode: say which is better for '{metric.column}', with mode='min' or mode='max', "

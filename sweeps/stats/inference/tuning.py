@@ -202,7 +202,7 @@ def _edges(data: Data, points: pd.DataFrame, columns: list[str], arm: Ints, winn
 
 
 def end_of(span: Mapping[str, Any], value: float) -> str:
-    """Return `low` or `high` if the value lies at that end of a range, or of a list of three numbers or more."""
+    """Return `low` or `high` in the outer 5% of a range, or at an end of three listed numbers or more; else ""."""
     if "from" in span:
         scale = np.log if span.get("log") else np.asarray
         share = float((scale(value) - scale(span["from"])) / ((scale(span["to"]) - scale(span["from"])) or 1))

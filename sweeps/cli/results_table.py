@@ -26,7 +26,7 @@ _ORDER = sorted(
 
 
 def print_results(console: Console, snapshot: "Snapshot") -> None:
-    """Print the table of runs, the causes of failures, and the totals."""
+    """Print up to 40 runs, preferring those not ok, up to 10 of their errors, the totals, and any verdicts."""
     runs, header = snapshot.runs, snapshot.header
     statuses = runs["status"].to_pylist()
     phases = runs[PHASE].to_pylist() if PHASE in runs.column_names else []

@@ -34,7 +34,7 @@ class Allocations:
     device_reserved_peak_bytes: int | None = None
 
     def metrics(self) -> dict[str, int]:
-        """Return the figures that fit a table's columns."""
+        """Return the integer figures that are set, and counts of the batch ends and of those with bytes alive."""
         return {
             **{key: value for key, value in vars(self).items() if isinstance(value, int)},
             "batch_ends": len(self.batch_end_bytes),

@@ -100,7 +100,7 @@ class Results:
         mode: Goal | None = None,
         margin: float | None = None,
     ) -> pd.DataFrame:
-        """Compare each point with its baseline, a row each: ratio, difference, intervals and a verdict.
+        """Compare each point with its baseline: ratio, difference, intervals and a verdict. Baselines get no row.
 
         A point's baseline has the same axis values but for those in `baseline` (by default the spec's
         `reference`, else the first point). Repeats, seeds, folds and the `over` axes are pooled.

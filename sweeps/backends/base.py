@@ -160,7 +160,7 @@ class Backend(abc.ABC):
         """End the grace of all attempts that have been told to stop."""
 
     def demand(self, shapes: Collection[Shape]) -> None:  # noqa: B027
-        """Ask for room for all of these on further nodes, in place of what was asked before."""
+        """Ask for further nodes with room for all of these, in place of the last demand. A fixed pool ignores it."""
 
     async def ship(self, inputs: list[str]) -> None:  # noqa: B027
         """Bring the nodes' copies of the project up to date, and add these files. Raises OSError."""

@@ -36,7 +36,7 @@ class GpuClaims:
 
     @contextlib.contextmanager
     def taken(self, allocations: list[Allocation]) -> Iterator[list[list[str]]]:
-        """Give each allocation's devices, which are claimed while the context lasts."""
+        """Yield each allocation's device ids, claimed meanwhile. With none free, it gives a busy one at once."""
         indices = Counter(index for allocation in allocations for index in allocation.gpus)
         for index in sorted(indices.keys() - self._devices.keys()):
             self._devices[index] = self._pick(index)
@@ -61,7 +61,7 @@ class GpuClaims:
         return {device for device, _ in self._devices.values()}
 
     async def look(self) -> dict[str, int]:
-        """Find what others use. Returns how much to keep from the scheduler: nothing, if that would leave it none."""
+        """Note which GPUs others use. Return `{"GPU": count * UNIT}` to hold back, or {} if they use none or all."""
         before = self._ours()
         used = await asyncio.to_thread(self._in_use) if self._ids else set()
         self._busy = used - before - self._ours()

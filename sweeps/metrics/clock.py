@@ -19,7 +19,7 @@ class Clock:
         self._seconds = [seconds or 0 for _, seconds in attempts]
 
     def timed(self, row: Row, attempt: int | None = None) -> Row:
-        """Return the row with its `TIME`. Without the index of its `attempt`, that is found by the moment."""
+        """Return the row with `TIME` in place of any `STAMP`. The stamp tells the `attempt` index if none is given."""
         if type(stamp := row.get(STAMP)) is not float:
             return row
         index = max(bisect.bisect(self._starts, stamp) - 1, 0) if attempt is None else attempt

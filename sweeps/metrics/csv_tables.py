@@ -26,7 +26,7 @@ _WORDS: dict[str, Any] = {
 
 
 def csv_rows(lines: Iterable[str], flaws: set[str]) -> Iterator[Row]:
-    """Yield the rows of a file's lines. An empty cell is None."""
+    """Yield the rows of a file's lines, with numbers typed, and add to `flaws`. An empty cell, `-` or `NA` is None."""
     tables, has_rows, has_digits = Tables(), False, False
     for line in lines:
         rows, has_digits = tables.read(line.rstrip("\n")), has_digits or bool(re.match(r"\W*\d", line))

@@ -139,7 +139,7 @@ class Reducer:
         return self
 
     def end(self, final: Row) -> Reducer:
-        """Take in the stage's end. `final` has its own columns of `runs.parquet`, and so what it returned."""
+        """Take in `final`, the stage's `runs.parquet` columns. They count for keys without rows, or a plain `last`."""
         final = undisguised(final)
         for column in self._columns.values():
             declared = column.declared

@@ -64,7 +64,7 @@ def undisguised(row: Row) -> Row:
 
 
 def with_lost_values(rows: Iterable[Row]) -> Iterator[Row]:
-    """Yield the rows, and then one with NaN for each key that they have lost."""
+    """Yield the rows and, if any curves end in empty cells, one more row that has NaN for all of those keys."""
     gaps = Gaps()
     for row in rows:
         gaps.see(row)

@@ -29,7 +29,7 @@ _OPEN_LIST = re.compile(rf"({_WRAPPER}\()?[\[(]+{NUMBER},?")
 
 
 def plain_number(text: str) -> int | float | None:
-    """Return the number, if the text is nothing else."""
+    """Return the int or float that the whole text spells, `nan` and `inf` included; else None, even for a space."""
     if not _PLAIN.fullmatch(text):
         return None
     text = text.replace("\u2212", "-")
@@ -37,10 +37,7 @@ def plain_number(text: str) -> int | float | None:
 
 
 def typed(text: str) -> Any:
-    """Return a number where the text is one, also in brackets, in `tensor(...)` or before punctuation.
-
-    None if blank.
-    """
+    """Return the number, also in brackets, `tensor(...)` or before punctuation; else the stripped text or None."""
     text = text.strip()
     if (number := plain_number(text)) is not None:
         return number

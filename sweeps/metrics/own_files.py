@@ -20,7 +20,7 @@ def hidden_file(folder: str | os.PathLike[str], name: str) -> str:
 
 
 def own_file(folder: str | os.PathLike[str], name: str) -> str:
-    """Return the path at which to read our file of this name."""
+    """Return the path of our file of this name: the hidden one if that exists, else the plain one, there or not."""
     return path if os.path.exists(path := hidden_file(folder, name)) else os.path.join(folder, name)
 
 

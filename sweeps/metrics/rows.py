@@ -31,7 +31,7 @@ PathLike = Union[str, os.PathLike[str]]
 
 @dataclass
 class Survey:
-    """What a metrics file holds: its counts of rows and broken lines, and each key's last value and kinds."""
+    """Sums up rows: counts of them and of broken lines, and the last value and kinds of the first 10,000 keys."""
 
     rows: int = 0
     broken: int = 0
@@ -87,7 +87,7 @@ def _without_single_arrays(value: Any) -> Any:
 
 
 def read_lines(path: PathLike) -> Iterator[str | None]:
-    """Yield each line in bounded memory; None for one that is too long."""
+    """Yield each line without its end, or None for one of `LONGEST_LINE` or more. A missing file yields nothing."""
     try:
         file = open(path, encoding="utf-8-sig", errors="replace")  # noqa: SIM115
     except FileNotFoundError:
@@ -153,7 +153,9 @@ def append_parsed(path: PathLike, rows: Iterable[Row]) -> None:
 
 
 def own_rows(path: PathLike, has_ended: bool = True) -> Iterator[Row]:
-    """Return only the rows that a stage with `parse` logged itself."""
+    """Return the rows before those of `parse`. With `has_ended`, only those before the last empty line, if any.
+    So a file without an empty line then gives no rows.
+    """
     end = None
     if has_ended:  # an empty line follows them, which is all that format 1 has to tell them by
         end = max((number for number, line in enumerate(read_lines(path)) if line == ""), default=0)

@@ -62,7 +62,7 @@ def position_of(row: Row) -> Position | None:
 
 
 def labels_of(row: Row) -> tuple[str, ...]:
-    """Return the words that tell kinds of row apart, such as `train` and `val`. A date or a file's name is none."""
+    """Return the row's text values that have no digit. They tell kinds of row apart, such as `train` and `val`."""
     return tuple(value for value in row.values() if type(value) is str and not re.search(r"\d", value))
 
 

@@ -72,7 +72,7 @@ class AttemptRequest(NamedTuple):
         return self.bundle if self.bundled else self.project
 
     def resuming(self) -> AttemptRequest:
-        """Return the request for a stage that will find a file in its checkpoint folder."""
+        """Return the request with any `resume_args` added to its command. It does not look for a checkpoint."""
         if not self.resume_args:
             return self
         return self._replace(

@@ -30,7 +30,7 @@ def claim(folder: str) -> bool:
 
 
 def execute(request: AttemptRequest, server: str, *, relay: bool) -> Outcome:
-    """Execute a request by the fork server at the socket `server`. With `relay`, print its output here too."""
+    """Execute a request by the fork server at the socket `server`. `relay` prints each log's first 256 KiB here."""
     try:
         if not claim(request.dir):
             return Outcome(Status.LOST, "its folder was there already")

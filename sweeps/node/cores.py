@@ -68,7 +68,7 @@ def can_pin() -> bool:
 
 
 def quota(root: str, groups: str) -> float:
-    """Return how many CPUs' time a process gets, given the folder of control groups and its `/proc/self/cgroup`."""
+    """Return a process's CPU quota, or infinity, given the control groups' folder and its `/proc/self/cgroup` text."""
     limits = [math.inf]
     for line in groups.splitlines():
         path = PurePath(line.split(":", 2)[-1])
@@ -92,7 +92,7 @@ def preference(
 
 
 def claim(name: str) -> socket.socket | None:
-    """Take a name in the abstract socket namespace: any user can, and it goes when its holder does."""
+    """Return a socket that holds this name on the machine, for any user, until it is closed; None if it is taken."""
     held = socket.socket(socket.AF_UNIX)
     try:
         held.bind(f"\0{CLAIM}{name}")
@@ -104,7 +104,7 @@ def claim(name: str) -> socket.socket | None:
 
 @contextlib.contextmanager
 def claimed(count: int, gpus: Sequence[str] = ()) -> Iterator[dict[int, socket.socket]]:
-    """Claim `count` CPUs, or none at all. It never waits: the stage then runs unpinned, and that is recorded."""
+    """Yield `count` claims by CPU, without pinning or waiting; {} if too few are free, or pinning would not help."""
     claims: dict[int, socket.socket] = {}
     with contextlib.ExitStack() as held:
         pins = count and can_pin()

@@ -147,7 +147,7 @@ def card_of(gpu: str, uuids: list[str], models: list[str], in_order: bool) -> in
 
 
 def gpu_sizes(node: dict[str, Any], gpus: list[str]) -> tuple[int, ...]:
-    """Return the bytes that each of a described node's GPUs surely has; 0 where nothing is known."""
+    """Return each GPU's bytes on a described node. An unclear index gets the smallest card's, and an unknown id 0."""
     sizes, cards = node["gpu_bytes"], (node["gpu_uuids"], node["gpus"], node["gpus_in_bus_order"])
     smallest = min(sizes, default=0)
     indices = ((gpu, card_of(gpu, *cards)) for gpu in gpus)

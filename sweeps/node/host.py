@@ -85,7 +85,7 @@ class Host:
         )
 
     def stop(self, name: str) -> None:
-        """Stop attempts, by a file that supervisors look for. `name` is an attempt's token, or `KILL_ALL`."""
+        """Tell the attempt with this token to stop, and return. `KILL_ALL` only ends the grace of those told to."""
         Path(self.scratch, "stop", name).touch()
 
     def free_bytes(self) -> int:

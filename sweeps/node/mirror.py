@@ -104,7 +104,7 @@ def is_collected(path: str, patterns: list[str] | None) -> bool:
 
 
 def is_log(path: str) -> bool:
-    """Tell whether a file in a checkpoint folder is of a kind that is appended to, and so is whole at any length."""
+    """Tell by its name whether a file is appended to, and so whole at any length: also `.txt`, `.csv` and `.jsonl`."""
     return bool(_LOG_NAME.fullmatch(path))
 
 
@@ -145,7 +145,7 @@ def remove_others(root: str, kept: list[str]) -> None:
 
 
 def differing(root: str, entries: list[Entry]) -> set[str] | None:
-    """Return the paths of the entries that `root` lacks with just that size and time; None if the folder is not."""
+    """Return the paths of the entries that `root` lacks with just that size and time; None if `root` is no folder."""
 
     def is_same(entry: Entry) -> bool:
         try:
@@ -157,7 +157,7 @@ def differing(root: str, entries: list[Entry]) -> set[str] | None:
 
 
 def holds(path: str, text: str) -> bool:
-    """Tell whether the file has that text near its start, in a folder that can be written."""
+    """Tell whether the file has that text in its first 4,096 characters, and its folder can be written."""
     with contextlib.suppress(OSError), open(path) as file:
         return text in file.read(4096) and os.access(os.path.dirname(path), os.W_OK)
     return False

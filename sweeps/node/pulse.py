@@ -22,7 +22,7 @@ class Pulse:
             fcntl.flock(self._fd, fcntl.LOCK_EX)
 
     def beat(self, seconds: float) -> None:
-        """Note the seconds, if a second and a hundredth of them have passed since the last note."""
+        """Note the seconds if due: first at 0.5, then after a second or a hundredth of them, whichever is longer."""
         if seconds >= self._due:
             lines, self.facts = [*filter(None, [self.facts]), round(seconds, 2)], {}
             self._due = seconds + max(1, seconds / 100)

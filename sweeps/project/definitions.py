@@ -68,7 +68,7 @@ def normal_form(written: dict[str, Any]) -> dict[str, Any]:
 
 
 def values_of(plan: Plan, job: Job, *, with_secrets: bool = False) -> dict[str, Any]:
-    """Return a job's parameters that can change while its run's id stays the same."""
+    """Return, by kind, a job's `derived`, `implied` and `shared` parameters, which can change under one run id."""
     params = job.unit.params
     groups = (("derived", plan.grid.derive), ("implied", plan.grid.implied), ("shared", job.stage.shared))
     values = {kind: {n: params[n] for n in names if n in params} for kind, names in groups if names}

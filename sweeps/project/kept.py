@@ -118,7 +118,9 @@ class KeptCode:
         return min(by_list.values(), key=misfits, default=None)
 
     def differences(self, recorded: Iterable[dict[str, str]], source_of: Callable[[str], Path]) -> str:
-        """Return a short diff, from the kept copies of the files that attempts read to what stages would read now."""
+        """Return an indented diff from the kept files that attempts read to today's, cut at 24 lines of 160 characters.
+        A file without a kept copy, or that now holds a credential, is left out.
+        """
         versions = {(name, parts_of(seen)[1] or "none") for files in recorded for name, seen in files.items()}
         lines = [line for name, sha in sorted(versions) for line in self._diff(name, sha, source_of(name))]
         more = len(lines) - _MOST_DIFF_LINES

@@ -41,7 +41,7 @@ class Writers:
         return None
 
     def doubts(self, job: Job, read: Mapping[str, str], wrote: Mapping[str, str | None]) -> list[str]:
-        """Return warnings for a job that shares an output with other runs, or read what one left behind."""
+        """Return up to two warnings: on the first output shared with other runs, and the first leftover read."""
         doubts = []
         if shared := sorted(filter(self.contested, wrote)):
             doubts.append(

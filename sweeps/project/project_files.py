@@ -54,7 +54,7 @@ def is_foreign_folder(folder: str) -> bool:
 
 
 def walk(root: str) -> Iterator[WalkedFolder]:
-    """Yield each folder, the shallow ones first. Links to folders are not followed."""
+    """Yield each folder, shallow first, cut at 20,000 entries. It skips links to folders, and `is_foreign_folder`s."""
     queue = [""]
     for name in queue:
         folder = WalkedFolder(name, [], [])
@@ -71,7 +71,7 @@ def walk(root: str) -> Iterator[WalkedFolder]:
 
 
 def root_of(project: Path) -> Path:
-    """Return the repository or package around the project, whose code may import from there or look for that root."""
+    """Return the repository or package around the project, below the home folder; the project if none, or ignored."""
     above = [f for f in (project, *project.parents) if f == project or not Path.home().is_relative_to(f)]
     root = next((f for f in above if (f / ".git").exists()), None)
     root = root or next((f for f in above if any((f / mark).exists() for mark in _ROOT_MARKS)), project)
@@ -80,7 +80,7 @@ def root_of(project: Path) -> Path:
 
 
 def read_code(project: Path, depth: int | None = None) -> ProjectCode:
-    """Read a project's source and config files. `depth` says how far above the project its root is, if known."""
+    """Read the code under the project's root, `depth` folders up if known, but not ignored, private or huge files."""
     above = (project, *project.parents)
     root = root_of(project) if depth is None else above[min(depth, len(project.parents))]
     files, executable, too_large, room = dict[str, bytes](), list[str](), list[str](), MOST_CODE_BYTES

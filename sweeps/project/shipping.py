@@ -28,7 +28,9 @@ def package_archive() -> bytes:
 
 
 def project_entries(paths: Paths, inputs: list[str]) -> list[Entry]:
-    """List the files to ship: shallow and small ones first, as those are the code, and `inputs` whatever their size."""
+    """List the files to ship: the smallest of the first 20,000, to 100 MB each and 1 GB in all, and any `inputs`.
+    Of `inputs`, those outside the project are left out.
+    """
     files = ((folder.name + item.name, item) for folder in walk(paths.project) for item in folder.files)
     names = (name for name, item in files if os.access(item, os.R_OK))
     found: list[Entry] = []

@@ -45,7 +45,9 @@ _log = logging.getLogger(__name__)
 
 
 def task_name(name: str, given: set[str]) -> str:
-    """Return a task's name. Names are rationed: Ray keeps metrics under each for good, 20 kB in the launcher alone."""
+    """Add the name to `given` and return it. Past 5,000 names, a new one comes back as `*:` and its last part.
+    Ray keeps metrics under each name for good, 20 kB in the launcher alone.
+    """
     if len(given) < _MOST_NAMES:
         given.add(name)
     return name if name in given else f"*:{name.rpartition(':')[2]}"

@@ -28,7 +28,7 @@ def bundles_of(needs: Iterable[Need]) -> list[dict[str, float]]:
 async def reserved(
     allocations: list[Allocation], first: RayNode, give_up: Callable[[], bool]
 ) -> AsyncIterator[list[Any]]:
-    """Yield a scheduling strategy for each rank, once Ray has set all their resources aside."""
+    """Yield each rank's scheduling strategy once Ray has reserved all. Raises NotStarted after 10 s or on `give_up`."""
     bundles = bundles_of(allocation.need for allocation in allocations)
     selectors = [{NODE_LABEL: allocation.node.id} for allocation in allocations]
     group = None

@@ -17,7 +17,7 @@ class StageFailed(Exception):
 
 
 def run(request: dict[str, Any] | None, server: str) -> Outcome | list[str]:
-    """Execute a request, and return its outcome. Without one, return which GPUs Ray has given this bundle."""
+    """Return a request's outcome, or raise StageFailed with it if it failed. For None, return this task's GPU ids."""
     if request is None:
         return [str(gpu) for gpu in ray.get_gpu_ids()]
     outcome = client.execute(with_devices(AttemptRequest(**request)), server, relay=True)

@@ -134,7 +134,7 @@ class Reader:
         ]
 
     def warnings(self) -> list[str]:
-        """Return the warnings, once all rows are taken. They are the same for runs with the same flaw."""
+        """Return up to ten warnings on files, then those on values, alike for like flaws. Take all rows first."""
         folder, sources = self._folders[-1], self._attempts[-1]
         found = [f"'{pattern}' {NO_MATCH}" for pattern in self.unmatched()]
         found += [f"{generic(s.file.name)} {flaw}" for s in sources for flaw in sorted(s.flaws)]
@@ -229,7 +229,7 @@ def _labels(paths: list[str]) -> list[str]:
 
 
 class Growing:
-    """The files of a stage that is running. Each `read` gives the rows since the last."""
+    """Follows a running stage's files. Each `read` gives the new or rewritten rows, up to 50,000 of an event file."""
 
     def __init__(self, folder: str, checkpoint: str | None, globs: list[str]) -> None:
         self._find = functools.partial(logger_files.find_all, folder, checkpoint, globs)

@@ -27,7 +27,7 @@ _CURVE = re.compile(r"(?i)loss|step|epoch|iter|history|curve")
 
 
 def json_rows(lines: Iterable[str], flaws: set[str], by_line: bool) -> Iterator[Row]:
-    """Yield a JSON file's rows, or raise ValueError if it is not JSON. `by_line`: its name says JSON lines."""
+    """Yield flat rows, with quoted numbers as numbers, or raise ValueError. `by_line`: the name says JSON lines."""
     lines = (line for line in lines if line.strip())
     head = list(itertools.islice(lines, 2))
     whole = [json_row(line) is not None for line in head]

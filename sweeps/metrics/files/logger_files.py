@@ -55,7 +55,7 @@ def may_hold_metrics(name: str) -> bool:
 
 
 def find(folder: str, checkpoint: str | None, pattern: str) -> list[File]:
-    """Return the files for one glob, oldest first. A folder, or a glob that ends in *, stands for its metric files."""
+    """Return a glob's files by series, then by their names' numbers. A folder or last * gives metric files only."""
     prefix = IN_CHECKPOINT if pattern.startswith(IN_CHECKPOINT) else ""
     if (root := checkpoint if prefix else folder) is None:
         return []
@@ -97,7 +97,7 @@ def _age(file: File) -> tuple[Any, ...]:
 
 
 def rows_of(file: File, is_whole: bool, flaws: set[str]) -> Iterator[Row]:
-    """Yield as many rows as can be read. Unless `is_whole`, its writer may have been stopped in mid-number."""
+    """Yield the rows that can be read; errors go to `flaws`. Unless `is_whole`, a CSV's open last line is dropped."""
     try:
         if file.is_events:
             events = EventFile(file.path)
@@ -129,7 +129,7 @@ def _with_counters(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def keep_as_they_are(checkpoint: str, folder: str, patterns: Iterable[str]) -> None:
-    """Copy the text files of a checkpoint folder into an attempt's own, before the next one can begin them anew."""
+    """Copy the checkpoint's text files that `patterns` match into `folder`, before a retry begins them anew."""
     for file in find_all(folder, checkpoint, (each for each in patterns if each.startswith(IN_CHECKPOINT))):
         if not file.is_events:  # those are never written over
             copy = os.path.join(folder, _KEPT, file.name.removeprefix(IN_CHECKPOINT))

@@ -28,7 +28,7 @@ def generic(name: str) -> str:
 
 
 def files_held(folder: str, checkpoint: str | None) -> str:
-    """Return the end of a warning, which says what metric files the attempt's folder holds."""
+    """Return the end of a warning: globs for up to eight metric files of the attempt, or advice if it has none."""
     names = list(dict.fromkeys(generic(file.name) for file in _all(folder, checkpoint)))
     if not names:
         return (

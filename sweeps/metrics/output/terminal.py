@@ -30,7 +30,7 @@ _AFTERWORD = re.compile(
 
 
 def last_lines(path: str | os.PathLike[str], count: int) -> list[str]:
-    """Return the last lines of a log that are not blank. Of a progress bar, only its last state."""
+    """Return the last non-blank lines of a log's last 64 KiB, cut at 1,000 characters. A bar gives its last state."""
     try:
         with open(path, "rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _LAST_BYTES))

@@ -114,7 +114,7 @@ class FrozenCode:
         return False
 
     def shadows(self, folder: Any, entry: str) -> bool:
-        """Tell whether a package has appeared that would be imported in place of a kept module."""
+        """Tell whether `entry`, were it a package in this folder, would be a new one that hides a kept module."""
         path = os.path.join(os.fsdecode(folder), entry)
         is_module = f"{entry}.py" in self._base_names and self._name_of(f"{path}.py", self.files)
         return bool(is_module) and not self._name_of(path, self._folders)

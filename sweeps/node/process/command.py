@@ -82,7 +82,7 @@ def _is_for_python(paths: Paths, name: str) -> bool:
 
 
 def hide_named_logs(request: AttemptRequest, words: list[str]) -> None:
-    """Leave the name of a log to a command or shell script that has it, as in `| tee stdout.log`."""
+    """Create a log under its hidden name if the command or its shell script uses the plain one, as `tee` might."""
     scripts = (shell_script(os.path.join(working_folder(request), word)) or "" for word in words[:2])
     text = " ".join([*words, *scripts])
     for name in (name for name in LOG_FILES if name in text):

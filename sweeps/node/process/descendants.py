@@ -63,7 +63,7 @@ def _table() -> list[tuple[int, int, int]]:
 
 
 def descendants(root: int | None, *, group: int | None = None, spare: set[int] | None = None) -> set[int]:
-    """Return the live processes below `root` or in `group`, but for the trees below those in `spare`."""
+    """Return the live pids below `root` or in `group`, with their descendants, but for `spare` and all below those."""
     table = _table()
     children: dict[int, list[int]] = {}
     for pid, parent, _ in table:
@@ -106,7 +106,7 @@ def reap() -> bool:
 
 
 def oom_kills() -> str | None:
-    """Return the count of processes that the kernel has ended for want of memory, where it tells."""
+    """Return the machine's count of kills for want of memory as a raw line, `oom_kill N`; None where unknown."""
     with contextlib.suppress(OSError), open("/proc/vmstat") as file:
         return next((line for line in file if line.startswith("oom_kill ")), None)
     return None

@@ -97,7 +97,7 @@ def _unforkable() -> dict[str, int]:
 
 @functools.cache
 def has_loaded(project: str) -> bool:
-    """Tell whether project code was preloaded, which would escape the trace of a fork."""
+    """Tell whether project code was preloaded, which would escape a fork's trace. The first answer is kept."""
     libraries = (sys.prefix + "/", sys.base_prefix + "/")
     roots = (project + "/", os.path.realpath(project) + "/")
     modules = (module for name, module in sys.modules.items() if name.partition(".")[0] != "sweeps")

@@ -45,7 +45,7 @@ def _in_private_files(project: str, depth: int, _launch: float) -> dict[str, str
 
 @contextlib.contextmanager
 def set_apart(request: AttemptRequest, scratch: str) -> Iterator[AttemptRequest]:
-    """Give a request whose parameters have marks. The real ones are in `scratch` while the context lasts."""
+    """Yield the request with marks in place of secret parameters, whose real values are in `scratch` meanwhile."""
     secrets = Secrets(request.secrets, _keys_in(request.params)) if request.secrets else None
     if not secrets or secrets.hide(request.params) == request.params:
         yield request

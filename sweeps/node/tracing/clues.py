@@ -29,7 +29,7 @@ def words_in(text: str) -> set[str]:
 
 
 def words_of(paths: Iterable[str]) -> set[str]:
-    """Return the words in scripts, configs, compiled programs and lists of files."""
+    """Return the words in the first 2 MiB of up to 500 files: scripts, configs, programs and lists, not other data."""
     words: set[str] = set()
     for path in sorted(paths, key=is_data)[:_MOST_FILES]:
         with contextlib.suppress(OSError):

@@ -73,7 +73,7 @@ class Paths:
         return sorted(name for name in names if not name.startswith(RESULTS) and "__pycache__/" not in name)
 
     def modules(self) -> list[str]:
-        """Return the names of the project's Python files, to stand for the imports of a stage that was not traced."""
+        """Return the Python files of the project's first 2,000 folders, to stand for an untraced stage's imports."""
         folders = itertools.islice(opens.walk(self.project, [""], self.results), opens.MOST_WATCHES)
         names = (folder + item.name for folder, items in folders for item in items)
         return [name for name in names if name.endswith(".py")]

@@ -22,7 +22,7 @@ _MOST_HASHED_BYTES = 1 << 30
 
 
 def kind_of(name: str) -> str:
-    """Return a file's ending, without a shard's number."""
+    """Return a file's ending in lower case, with `#` for two or more digits. Any picture gives `.png`."""
     ending = os.path.splitext(name)[1].lower()
     return PICTURES if _PICTURE.fullmatch(ending) else re.sub(r"\d\d+|\*", "#", ending)
 

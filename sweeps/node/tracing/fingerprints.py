@@ -24,7 +24,7 @@ _hashes: dict[str, tuple[str, str]] = {}  # by path: a version, and its hash
 
 
 def fingerprint(path: str, *, hash_large: bool = True) -> str | None:
-    """Return a file's fingerprint; None for anything but a readable file. Each version of a file is hashed once."""
+    """Return a readable file's fingerprint, else None. Without `hash_large`, one over 32 MiB gets only a stamp."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -84,7 +84,7 @@ def in_format_1(found: str) -> str:
 
 
 def across_attempts(earlier: dict[str, str], later: dict[str, str]) -> dict[str, str]:
-    """Return the files of an attempt that went on from an earlier one's checkpoint. See `has_several_versions`."""
+    """Merge two attempts' fingerprints by name. A file that changed in between gets `<old> then <new>`."""
     files = {**earlier, **later}
     for name in earlier.keys() & later.keys():
         *before, last = earlier[name].split(_THEN)

@@ -23,7 +23,7 @@ _EVENT = struct.Struct("iIII")
 
 
 def walk(project: str, tops: Iterable[str], ours: str) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
-    """Yield each folder with its files, the shallow ones first, through links too. `ours` is the results folder."""
+    """Yield folders and their files, shallow first, through links, but not environments, caches or results (`ours`)."""
     queue, visited = list(tops), {os.path.realpath(ours)}
     for folder in queue:
         path, files = os.path.join(project, folder), []

@@ -35,7 +35,7 @@ def imported(modules: Mapping[str, str], name_of: Callable[[str], str], is_own: 
 
 
 def version_of(name: str, project: str) -> str | None:
-    """Return the version that is installed now; None if this machine does not have that environment."""
+    """Return the version installed now, `ABSENT` if there is none, or None if this machine lacks that environment."""
     package, _, folder = name.partition(_IN)
     sites = _sites_like(os.path.join(project, folder)) if folder else _own_sites()
     found = (installed[package][0] for site in sites if package in (installed := _installed(site)))

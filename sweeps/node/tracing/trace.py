@@ -119,7 +119,7 @@ class Tracer:
                 self.note_all([("module", *entry) for entry in entries.items()])
 
     def on_listing(self, path: Any) -> None:
-        """Note a folder that the stage lists, unless that is a search for modules."""
+        """Note a project folder that the stage lists, once, unless that is a search for modules."""
         name = None if isinstance(path, int) else self.name_of(os.path.join(os.fsdecode(path or "."), "_"))
         if not name or ("listed", name) in self.seen:
             return

@@ -50,7 +50,7 @@ class Cluster:
         self._listing: tuple[float, asyncio.Future[list[Entry]]] | None = None
 
     def update(self, listed: list[dict[str, Any]], draining: Collection[str]) -> None:
-        """Take in what `ray.nodes()` says."""
+        """Join the new nodes of `ray.nodes()` that have CPUs, drop the dead ones, and give draining ones no work."""
         alive = {entry["NodeID"]: entry for entry in listed if entry["Alive"]}
         self.alive = frozenset(alive)
         self.released = {key: node for key, node in self.released.items() if key in alive}
@@ -89,7 +89,7 @@ class Cluster:
         node.abandon()
 
     async def release(self, node: RayNode) -> None:
-        """Take our agent off a node without attempts, as Ray never calls a node with an actor idle."""
+        """Take our agent off a node, so that Ray calls it idle, unless it has a file's only copy and is not leaving."""
         node.idle_since = math.inf  # once is enough, until it has had work again
         with contextlib.suppress(NodeGone, OSError):
             if (not node.leaving and await _keeps_files(node)) or node.idle_since != math.inf:

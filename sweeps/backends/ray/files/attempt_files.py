@@ -24,7 +24,7 @@ _MOST_UNAWARE_SECONDS = 90  # until a node that is cut off tells its stages to e
 
 
 def without_files(outcome: Outcome, error: Exception) -> Outcome:
-    """Return the outcome of an attempt whose files could not all be brought back."""
+    """Return the outcome after a failed copy back: lost if its node is gone, else failed unless it was not ok."""
     if isinstance(error, NodeGone):
         return outcome._replace(status=Status.LOST, error="its node died before its files were back")
     return outcome.failed(f"its files could not be brought back: {error}")
@@ -44,7 +44,7 @@ class Files:
         return ours, Folder(self.node, f"{self.node.paths.results}/{folder}")
 
     async def send(self) -> None:
-        """Send the earlier stages' folders."""
+        """Send the earlier stages' folders that the node lacks, once each, and make our folders for its ranks."""
         node, attempt = self.node, self.attempt
         for source in attempt.sources:
             if source.left_on or not node.sees_results:

@@ -46,7 +46,7 @@ class Checkpoint:
         return {node: Folder(node, f"{node.store}/{self.folder}") for node in apart}
 
     async def send(self) -> None:
-        """Make each node's folder like ours."""
+        """Make the folder like ours on each node that does not see the results, deleting any other files in it."""
         for theirs in self._theirs.values():
             os.makedirs(self._ours.path, exist_ok=True)
             self._sent = set(await self._ours.listing() or ())
@@ -92,7 +92,7 @@ class Checkpoint:
                 await node.tell("remove", [folder.path])
 
     async def bring_back(self, collect: list[str] | None, was_killed: bool) -> None:
-        """Copy the checkpoint back once all the stage's processes are gone. Raises NodeGone and OSError."""
+        """Replace our copy once the stage has ended, unless a kill left theirs torn. Raises NodeGone and OSError."""
         if not self._theirs:
             return
         found = self._merged({folder: await folder.listing() or [] for folder in self._theirs.values()})
@@ -168,7 +168,7 @@ def _looks_torn(theirs: Iterable[Entry], ours: Iterable[Entry]) -> bool:
 
 
 async def recover(results: str, attempt: LostAttempt, nodes: Collection[RayNode]) -> None:
-    """Bring back a lost attempt's logs and checkpoint from those of these nodes that have them."""
+    """Bring back a lost attempt's logs once it has ended, and a newer checkpoint if these nodes had all its ranks."""
     holders = {}
     for folder, node in ((folder, node) for folder in attempt.dirs for node in nodes):
         with contextlib.suppress(NodeGone):

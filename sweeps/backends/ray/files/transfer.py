@@ -48,7 +48,7 @@ async def copy(
 
 
 async def bring_up_to_date(source: Folder, target: Folder, collect: list[str] | None = None) -> list[Entry]:
-    """Copy what the target lacks. Returns the files that `collect` left out."""
+    """Copy what the target lacks or has otherwise, and keep its other files. Return those that `collect` left out."""
     entries = await source.listing()
     if entries is None:
         raise FileNotFoundError(f"{source.path} is gone{f' from {source.site.name}' if source.site else ''}")

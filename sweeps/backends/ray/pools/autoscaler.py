@@ -26,7 +26,7 @@ class NodeRequest(NamedTuple):
 def requests_for(
     shapes: Iterable[Shape], present: frozenset[str], known: Collection[Node]
 ) -> Counter[NodeRequest]:
-    """Count the requests for these shapes. Nodes `known` so far tell what share of a GPU a `gpu_memory` is."""
+    """Count requests by shape, but for those that no new node would help. `known` nodes size a `gpu_memory`."""
     requests: Counter[NodeRequest] = Counter()
     for shape, count in Counter(shapes).items():
         needs = [_on_a_new_node(need, known) for need in shape.needs]

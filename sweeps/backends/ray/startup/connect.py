@@ -20,7 +20,7 @@ _SUBMIT_ADVICE = (
 
 
 def check_reachable(address: str) -> None:
-    """Raise SweepError if the address is malformed or dead. Ray itself would try a dead one for minutes."""
+    """Raise SweepError for a malformed address, or a dead one, which Ray would try for minutes. `auto` passes."""
     if "://" in address:
         raise SweepError(f"--address {address}: give the head's HOST:PORT, or auto. {_SUBMIT_ADVICE}")
     if address == "auto":
@@ -39,7 +39,7 @@ def check_reachable(address: str) -> None:
 
 
 def connect(address: str, metadata: dict[str, str]) -> str | None:
-    """Join the cluster, and return its dashboard's address, if there is one."""
+    """Join the cluster, setting `RAY_*` variables here, and return its dashboard's URL or None. Raises SweepError."""
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Ray ends a driver a minute after its head has gone, and tables or a summary may take longer than that.

@@ -42,7 +42,7 @@ def _load(*modules: str) -> None:
 def joined(
     launcher: LaunchInfo, address: str, host: Host | None = None
 ) -> Iterator[tuple[Backend, str | None]]:
-    """Yield the backend on a running cluster, and its dashboard's address."""
+    """Yield the backend on a cluster, and its dashboard's URL. Meanwhile all that Python prints goes to the log."""
     check_reachable(address)
     # Ray prints pages when a node or a worker dies. The launch's own messages do not go through these two.
     with contextlib.redirect_stdout(_IntoLog()), contextlib.redirect_stderr(_IntoLog()):

@@ -188,7 +188,7 @@ def _in_variable(name: str, value: str) -> list[str]:
 
 
 def secrets_in(variables: Mapping[str, str], passed: Mapping[str, str] = {}) -> dict[str, str]:
-    """Return the secrets among variables, with their marks. One that `pass_env` has `passed` needs no telling name."""
+    """Map each `is_distinct` secret in these variables to `REDACTED`. A `passed` one needs no telling name."""
     pairs = (*variables.items(), *passed.items(), *(("key", value) for value in passed.values()))
     return {text: REDACTED for name, value in pairs for text in _in_variable(name, value)}
 

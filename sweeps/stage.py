@@ -61,7 +61,7 @@ class Stage:
         return Path(found["checkpoint_dir"])
 
     def metrics_of(self, stage: str, *, reference: bool = False) -> dict[str, Any]:
-        """Return the metrics of an earlier stage: what it returned, else the last values that it logged."""
+        """Return an earlier stage's last logged values, with what it returned on top; of the reference run if asked."""
         metrics = dict(self._find(stage, reference)["metrics"])
         # This result is stale if they are read otherwise later.
         with contextlib.suppress(OSError), open(self.dir / TRACE_FILE, "a") as trace:

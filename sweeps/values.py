@@ -116,7 +116,7 @@ def is_secret(name: str) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """Return the value with Python's own types for NumPy and torch values, paths and the like, at any depth."""
+    """Return plain data at any depth: arrays and tuples become lists, keys text, other objects a float or text."""
     if value is None or type(value) in (float, int, str, bool):
         return value
     if hasattr(value, "tolist"):
@@ -131,7 +131,7 @@ def plain(value: Any) -> Any:
 
 
 def flatten(mapping: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Return a flat mapping, with nested keys joined with dots."""
+    """Return a flat mapping, with nested keys joined with dots. Raises ValueError if two keys then collide."""
     flat: dict[str, Any] = {}
     for key, value in mapping.items():
         inner = flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}

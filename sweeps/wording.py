@@ -8,7 +8,7 @@ from typing import Any
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """Return the sentence that follows "unknown X": the nearest known name, else the names to choose from."""
+    """Return the sentence that follows "unknown X": the nearest known name, else the first 20 to choose from."""
     import difflib
 
     names = [str(name) for name in known]
@@ -30,7 +30,7 @@ def and_more(count: int) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Return a time in words, such as "2 min 5 s". Give an `int` for one that is known only to the second."""
+    """Return a time such as "2 min 5 s" or "1 h 3 min". A float below 10 gets two decimals; an `int` gets none."""
     if seconds < 10 and isinstance(seconds, float):
         return f"{seconds:.2f} s"
     minutes, rest = divmod(round(seconds), 60)

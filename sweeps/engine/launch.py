@@ -65,7 +65,7 @@ def run_sweep(
     environment: dict[str, str],
     under_way: Callable[[], None] | None = None,
 ) -> tuple[int, Plan | None]:
-    """Execute what is left, and bring the tables up to date.
+    """Execute what is left, and bring the tables up to date. It freezes the garbage collector's objects so far.
 
     Returns the exit status, and the plan as the last update left it; None if the tables could not be written.
     """

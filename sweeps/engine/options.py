@@ -62,7 +62,7 @@ class Options:
         return self.folder_for(plan.project, plan.name)
 
     def folder_for(self, project: Path, name: str) -> Path:
-        """Return the results folder of the sweep with this project and name."""
+        """Return `out`, else <project>/results/<name>; under ~/ray-sweeps-results if Ray would delete the latter."""
         folder = Path(os.path.abspath(os.path.expanduser(self.out or project / "results" / name)))
         if _JOB_CACHE not in str(folder):
             return folder

@@ -90,12 +90,12 @@ def _ranges(space: ArmSpace) -> dict[str, dict[str, Any]]:
 
 
 def stopping_rule(plan: Plan) -> str | None:
-    """Return all that decides which trials stop early, to compare with `stopping_rule_of` a launch."""
+    """Return a text of all that decides which trials stop early, to compare with a launch's; None if no rule does."""
     return stopping_rule_of(study_of(plan, State()), plan.document)
 
 
 def stopping_rule_of(grid: Study, spec: Mapping[str, Any]) -> str | None:
-    """Return the rule that a launch recorded in its `grid` and `spec`; None if it stopped nothing."""
+    """Return `stopping_rule` for a launch's recorded `grid` and `spec`; None if it had no `stop_early`."""
     search = grid.get("search")
     if not search or not search["stop_early"] or not search["metric"]:
         return None
@@ -116,7 +116,7 @@ def stopping_rule_of(grid: Study, spec: Mapping[str, Any]) -> str | None:
 
 
 def budget_text(plan: Plan) -> str:
-    """Say all that the sweep may come to, for people."""
+    """Say in one line what a search or `until_clear` may come to; empty for a plain grid."""
     search, until = plan.search, plan.until_clear
     parts = _search_parts(plan, search) if search else []
     if until and search and until.over == SEARCHES:

@@ -42,7 +42,7 @@ class Draws:
         self._passed = 0  # the sequence's earlier points are all taken or filtered out
 
     def next(self, number: int, trials: Sequence[Trial], taken: set[str]) -> Params | None:
-        """Return a point whose `canonical` is not `taken`; None when the space is used up. This can take seconds."""
+        """Return a point whose `canonical` is not `taken`, those of `start` first, or None. It can take seconds."""
         for start in self._starts:
             if (point := self._started_at(start, number, trials, taken)) is not None:
                 return point

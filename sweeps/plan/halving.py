@@ -15,7 +15,7 @@ _GROWTH = 1.1  # of the rows, between two tries for a score: each try goes throu
 
 
 def mark_of(halving: Halving, rung: int) -> float:
-    """Return the value of `by` at a rung. No run reaches one that has yet to be placed."""
+    """Return the value of `by` at a rung, counted from 0; infinity while the rungs have yet to be placed."""
     return math.inf if halving.after is None else halving.after * halving.factor**rung
 
 

@@ -38,7 +38,7 @@ def confirmation_runs(plan: Plan, index: int, arm: Params, trial: Trial, count: 
 
 
 def recorded_trials(plan: Plan, state: State) -> dict[tuple[int, str], list[tuple[int, Params]]]:
-    """Return the numbers and points of the trials that still fit the spec, by search and `canonical` arm."""
+    """Return up to `trials` recorded (number, point) pairs that still fit the spec, by search and `canonical` arm."""
     search = plan.search
     assert search
     arms = {canonical(arm): arm for arm in search.arms}

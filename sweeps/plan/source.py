@@ -69,7 +69,7 @@ class Arm:
 
     @property
     def trials_in_time(self) -> float:
-        """The number of further trials that its time allows, by the mean of those that have ended."""
+        """Estimate how many more trials its time allows: infinity without one, 1 at first, less those under way."""
         if self.time is None:
             return math.inf
         ended = [trial.seconds for trial in self.trials if trial.seconds is not None]
@@ -105,7 +105,7 @@ def with_drawn(plan: Plan, state: State) -> Plan:
 
 @refusing_bad_values()
 def with_first_draws(plan: Plan, state: State) -> Plan:
-    """Return the plan with the drawn runs, and in each arm at least its first few trials."""
+    """Return the plan with the drawn runs, and each search drawn up to 3 trials, as its budget and space allow."""
     source = RunSource(plan, state)
     for arm in source.arms:
         while len(arm.trials) < _FIRST_DRAWS and source.has_budget(arm) and (point := arm.draw()) is not None:
@@ -147,7 +147,7 @@ class RunSource:
         return trials * len(search.samples) * self.plan.grid.repeats + confirming
 
     def can_draw(self, arm: Arm) -> bool:
-        """Tell whether the arm has both budget and points left. Quick."""
+        """Tell whether the arm has both budget and points left. A space with no known size is taken to have some."""
         return self.has_budget(arm) and arm.draws.has_more(arm.next_number, arm.taken)
 
     def add_trial(self, arm: Arm, point: Params, number: int = 0) -> Change:
@@ -160,7 +160,7 @@ class RunSource:
         return Change(arm.trials[-1].runs, dropped)
 
     def unconfirmed(self, arms: Iterable[Arm]) -> list[Arm]:
-        """Return the arms whose winner is not the trial that they have confirmed."""
+        """Return the arms whose winner is not the trial that they have confirmed; none if the spec has no `confirm`."""
         wanted = self.plan.search and self.plan.search.confirm
         return [arm for arm in arms if wanted and arm.winner is not (arm.confirmed and arm.confirmed[0])]
 

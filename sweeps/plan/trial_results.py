@@ -52,7 +52,7 @@ def statuses_of(plan: Plan, state: State, trial: Trial) -> set[Status]:
 
 
 def result_of(plan: Plan, state: State, trial: Trial) -> Result | None:
-    """Return the result of a trial that was not stopped early, once its `mean` is set. A cancelled one has none."""
+    """Return a scored trial's result: `FAILED` if it cannot win, but None if it is merely pending or cancelled."""
     if trial.mean is not None:
         return Result(trial.mean)
     is_open = statuses_of(plan, state, trial) & {Status.PENDING, Status.CANCELLED}
@@ -60,7 +60,7 @@ def result_of(plan: Plan, state: State, trial: Trial) -> Result | None:
 
 
 def obstacle(plan: Plan, state: State, trials: list[Trial], latest: Trial) -> str | None:
-    """Say why an arm with these trials would only waste its budget by drawing more."""
+    """Say why, after `latest` has failed, an arm would waste its budget by drawing more; None if it would not."""
     assert plan.search
     if latest.result != FAILED:
         return None
@@ -112,7 +112,7 @@ def _as_recorded(plan: Plan, trial: Trial) -> list[TrialRun]:
 
 
 def missing_metric(plan: Plan, state: State, run: Run) -> str | None:
-    """Say why an ok run has no number for the search, or for `require`. The launch reports a declared one anyway."""
+    """Say why an ok run has no number for a <stage>.<metric> of the search or `require`; else None."""
     assert plan.search
     names = [leaf.name for leaf in plan.search.metric.leaves] if plan.search.metric else []
     names += sorted(plan.search.require.names) if plan.search.require else []
@@ -129,7 +129,7 @@ def missing_metric(plan: Plan, state: State, run: Run) -> str | None:
 
 
 def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
-    """Tell whether a former winner has been confirmed on the seeds of these confirmation runs."""
+    """Tell whether a former winner has an ok confirmation run on the seeds of any of these runs."""
     assert plan.search and plan.search.confirm
     names = [*plan.search.arms[0], *plan.search.confirm.lists]
 
@@ -142,7 +142,7 @@ def reuses_seeds(plan: Plan, state: State, runs: list[Run]) -> bool:
 
 
 def first_verdict(plan: Plan, state: State) -> dict[str, int]:
-    """Return the `trials` and `searches` with which the folder first had a verdict; nothing if it has had none.
+    """Return the `trials`, `searches` and any `time` of the folder's first verdict; empty if it has had none.
 
     `until_clear` allows for added searches, so those are then left out.
     """

@@ -69,7 +69,7 @@ def waiting_text(shapes: Collection[Shape], seconds: float) -> str:
 
 
 def explain_misfit(shape: Shape, nodes: Collection[Node]) -> str:
-    """Say what a shape asks for, what there is, and what would fit."""
+    """Say, in three lines that follow a job's name, what it asks for, what up to 5 nodes have, and what would fit."""
     names = dict.fromkeys(name for need in shape.needs for name in need.amounts)
     labels = dict.fromkeys(name for need in shape.needs for name, _ in need.labels)
     offers = []

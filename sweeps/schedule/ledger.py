@@ -78,7 +78,7 @@ class Node:
         return bool(is_named or is_spared) and all(matches)
 
     def allocation_for(self, need: Need, held: Counter[str] | None = None) -> Allocation | None:
-        """Find room here for a need. One for its GPUs' share of the cores takes what is free of that, if half is."""
+        """Find room for a need, but book none. With `cpus_by_gpus` it takes what is free of its share, if half is."""
         if need.gpus and need.gpus < 1 and not self.shares_gpus:
             need = need._replace(gpus=1)
         allocation = self._allocate_as_asked(need, held)
@@ -184,7 +184,7 @@ class Ledger:
         return self._homes[shape]
 
     def hold(self, shape: Shape, held: Held) -> None:
-        """Keep later jobs from taking what this one waits for."""
+        """Add to `held` what this shape waits for, so that `take` keeps it from later jobs. The ledger is unchanged."""
         for need, node in zip(shape.needs, self.home(shape) or (), strict=False):
             kept = held.setdefault(node.id, Counter())
             kept.update(dict(demand(need)))

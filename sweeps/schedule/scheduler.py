@@ -61,7 +61,7 @@ class Scheduler:
         return list(itertools.islice(queued, max(room, 0)))
 
     def start_next(self) -> list[Job]:
-        """Allocate resources, in order, to all jobs that fit without delaying an earlier one."""
+        """Allocate resources, in order, to all jobs that fit without delaying an earlier one, and return those jobs."""
         started = []
         held: Held = {}
         heapq.heapify(fronts := self._fronts(list(self._queues)))
@@ -101,7 +101,7 @@ class Scheduler:
             self._enqueue(job)
 
     def finish(self, job: Job, ok: bool) -> list[Job]:
-        """End a job for good; without allocations, that cancels it. Returns those that can now never run."""
+        """End a job, running or queued, for good. Unless `ok`, all that need it are dropped too; return those."""
         self.ledger.release(allocations := self.allocations.pop(job, []))
         ended = [job]
         for earlier in ended:

@@ -37,6 +37,6 @@ def kept_places(value: Any) -> list[Key]:
 
 
 def kept_at(value: Any, places: Iterable[Iterable[str | int]]) -> Any:
-    """Copy a value, so that the floats at these places keep their point again."""
+    """Copy a value, making each whole float at these places a `KeptFloat`, which programs get with its point."""
     wanted = set(map(tuple, places))
     return _kept(value, lambda place, _: place in wanted)

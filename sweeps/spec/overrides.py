@@ -39,7 +39,7 @@ def parse_pairs(option: str, pairs: Iterable[str]) -> list[tuple[str, Any]]:
 
 
 def apply_sets(document: dict[str, Any], sets: Mapping[str, Any], problems: Problems) -> list[str]:
-    """Change `document`, which has passed the schema. Returns the parameters that have become axes."""
+    """Apply `sets` in place to a `document` that has passed the schema. Return the parameters that became axes."""
     params, grid = dict(document.get("params") or {}), dict(document.get("grid") or {})
     defaults = params | (document.get("implied") or {})
     owners = {name: axis for axis, body in grid.items() for name in names_set_by(axis, body)}
@@ -119,7 +119,7 @@ def _picked(name: str, body: Params, value: Any, problems: Problems) -> Params:
 
 
 def select(plan: Plan, only: Iterable[tuple[str, Any]], references: bool = True) -> list[Run]:
-    """Return the runs that match `only`, in launch order, with their references. One key's values are alternatives."""
+    """Return the runs that match `only` (any value of each key), and references, in launch order. Raises SweepError."""
     if not (wanted := _by_key(only)):
         return plan.order
     # An arm or a search can be picked before it has any run.

@@ -7,7 +7,7 @@ Role = Literal["seed", "fold", "task", "factor"]
 
 
 def words(name: str) -> list[str]:
-    """Split a name into lower-case words, whatever parts them: `val_loss`, `val/loss` and `valLoss` are alike."""
+    """Split a name into lower-case ASCII words, or [""] if it has none. `val_loss`, `val/loss`, `valLoss` are alike."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return re.findall(r"[a-z0-9]+", spaced.lower()) or [""]
 

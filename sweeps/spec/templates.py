@@ -64,7 +64,7 @@ def formatted(field: Field, value: Any, spell: Callable[[Any], str] = as_word) -
 
 
 def render(value: Any, scope: Mapping[str, Any], spell: Callable[[Any], str] = as_word) -> Any:
-    """Return the value with its placeholders filled in. One that is exactly a placeholder keeps its type."""
+    """Fill in placeholders at any depth; a lone one with no format keeps its type. Raises KeyError for unknown ones."""
     if isinstance(value, list):
         return [render(item, scope, spell) for item in value]
     if isinstance(value, dict):

@@ -88,7 +88,7 @@ def _plain_files(results: Path, folder: str) -> Iterator[tuple[str, int]]:
 
 
 def link_targets(results: Path, state: State) -> set[str]:
-    """Return where the links in standing results' folders lead: a rerun may have linked to an older attempt's file."""
+    """Return where links in current results lead outside their own folder: a rerun may link to an older attempt."""
     attempts = [a for history in state.jobs.values() for a in history.attempts[history.superseded() :]]
     folders = {a.checkpoint for a in attempts} | {replica.dir for a in attempts for replica in a.replicas}
     paths = (f"{inner}/{n}" for f in folders for inner, a, b in os.walk(results / f) for n in a + b)
@@ -100,7 +100,7 @@ def link_targets(results: Path, state: State) -> set[str]:
 
 
 def remove(results: Path, files: list[Spare]) -> None:
-    """Remove the files, after recording them so that none is missing without a word. Hold the folder's lock."""
+    """Remove the files, first recording those that are not superseded in cleaned.json. Hold the folder's lock."""
     record = removed_from(results)
     for file in (file for file in files if not file.is_superseded):
         # A later stage is told of what its earlier ones have lost, and finds that under their own folders.
@@ -115,7 +115,7 @@ def remove(results: Path, files: list[Spare]) -> None:
 
 
 def removed_from(results: Path) -> dict[str, list[str]]:
-    """Return the files that standing results have lost, by their folder."""
+    """Return the files that `sweeps clean` took from current results, by folder; empty if the record is unreadable."""
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads((results / layout.CLEANED).read_bytes()))
     return {}

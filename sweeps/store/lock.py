@@ -38,7 +38,7 @@ def is_gone(holder: dict[str, Any]) -> bool:
 
 
 def holder_of(folder: Path) -> dict[str, Any] | None:
-    """Return the launch that has the folder, as far as can be told at once: one on another machine may have died."""
+    """Return the lock's note (host, pid, user) or None. It does not wait, so a holder elsewhere may have died."""
     holder = _read_note(folder) if folder.is_dir() else None
     return None if holder is None or is_gone(holder) else holder
 
@@ -63,7 +63,7 @@ def check_usable(folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path, say: Callable[[str], None] = lambda _: None) -> Iterator[None]:
-    """Hold the folder's lock, or raise SweepError if another launch has it. `say` is told if finding out takes long."""
+    """Make the folder and lock it; raise SweepError if it is in use or holds other files. `say` hears of waits."""
     check_usable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with open(

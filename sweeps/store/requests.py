@@ -46,7 +46,7 @@ def _write(path: Path, data: dict[str, Any]) -> None:
 
 
 def ask(folder: Path, body: dict[str, Any]) -> list[Any]:
-    """Return what the launch says to it. Raises SweepError with a refusal, and NoLaunch."""
+    """Send a request to the running launch, and wait for what it says. Raises NoLaunch, or SweepError if refused."""
     with handover.sealed(body) as harmless:
         return _ask(folder, harmless)
 
@@ -98,7 +98,7 @@ def _identity(process: dict[str, Any]) -> list[Any]:
 
 
 def take(folder: Path) -> Iterator[Request]:
-    """Claim and yield the requests to this very launcher process, oldest first."""
+    """Claim and yield the requests to this process, oldest first, from root, this user or the journal's owner only."""
     if not refresh(folder, layout.REQUESTS) or (folder / layout.REQUESTS).is_symlink():
         return
     for path in sorted((folder / layout.REQUESTS).glob("*.request")):

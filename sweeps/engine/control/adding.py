@@ -87,7 +87,7 @@ class Adder:
 
 
 def probe_jobs(plan: Plan, options: Options) -> list[Job]:
-    """Return jobs like those that may be added, to size a cluster and prepare its nodes by."""
+    """Return jobs like those that may be added, to size a cluster by; none without `search` or `until_clear`."""
     runs = plan.runs if plan.until_clear and not options.only else []
     if plan.search:
         indices = range(plan.until_clear.looks[-1] if plan.until_clear else plan.search.searches)

@@ -68,7 +68,7 @@ class Consistency:
         return outcome
 
     def result(self, job: Job, attempt: Attempt) -> Iterator[str]:
-        """Take in an attempt that is ok, or was stopped early. Yields warnings."""
+        """Yield warnings for an attempt that is ok or stopped early. Iterating takes it in, and may set `conflict`."""
         if job.key not in self._excused:
             self._compare_code(attempt.code)
         for name, value in (attempt.metrics or {}).items():

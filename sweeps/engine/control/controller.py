@@ -76,7 +76,7 @@ class Controller:
 
     @property
     def halted(self) -> bool:
-        """Tell whether nothing new will start."""
+        """Tell whether the launch was halted or interrupted, so that nothing new will start."""
         return self._halted
 
     @property
@@ -91,7 +91,7 @@ class Controller:
 
     @property
     def early_status(self) -> int | None:
-        """Return the exit status, if the launch ends otherwise than by running all that it was asked to."""
+        """Return 128 + the signal, or 1 after a `conflict` or a halt of a sweep that grows; otherwise None."""
         if self._signal:
             return 128 + self._signal
         # A search that was halted has left runs undrawn, which no status shows.

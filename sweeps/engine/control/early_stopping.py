@@ -54,14 +54,14 @@ class EarlyStopping:
         return StopEarly(job, attempt, reason, own_keys(self._plan, self._judged[job][0].runs[1:]))
 
     def unmeasured(self) -> list[Trial]:
-        """Return a finished trial to place rungs by, if any is needed: the journal's first, so that a resume agrees."""
+        """List at most one finished trial to place rungs by: the journal's first, so that a resume agrees."""
         unseen = (
             t for t, stopper in self._judged.values() if not stopper.has_rungs and t not in self._measured
         )
         return finished_in_order(self._plan, self._state, unseen)[:1]
 
     def measure(self, job: str, rows: list[Row] | Exception) -> Trial | None:
-        """Place rungs by a job's rows, if they were read for that. Otherwise return its trial."""
+        """Place rungs by a job's rows and return None, if they were read for that. Otherwise return its trial."""
         trial, stopper = self._judged[job]
         if not stopper.has_rungs and self.unmeasured() == [trial]:
             self._measured.add(trial)

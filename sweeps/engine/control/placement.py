@@ -54,7 +54,7 @@ class Placement:
             self.scheduler.reshape(job)
 
     def learn(self, job: Job, outcomes: list[Outcome]) -> None:
-        """Take in how an attempt used its GPUs. The job still has its allocations."""
+        """Take in an attempt's use of GPUs and cores, which may reshape queued jobs. It must still be allocated."""
         setup = setup_of(job.stage, job.unit.params)
         if setup.gpu_memory == "auto" and self.gpu_memory.learn(job, outcomes):
             self.scheduler.reshape_all()
@@ -67,7 +67,7 @@ class Placement:
             self.scheduler.reshape_all()
 
     def prefer_last_node(self, job: Job) -> None:
-        """Have a job go on where its checkpoint was saved, which spares a copy."""
+        """Have an unfinished job prefer the node of its last attempt, which spares a copy of its checkpoint."""
         if (last := self._state.last(job.key)) and not last.status.is_final:
             for node in (n for n in self.scheduler.ledger.nodes.values() if last.replicas[0].node in n.names):
                 self.scheduler.prefer(job, node.id)

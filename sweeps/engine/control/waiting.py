@@ -22,7 +22,7 @@ class Waiting:
         self._demanded: list[Shape] = []
 
     def review(self, nodes: list[Node], halted: bool, now: float) -> Iterator[Say | Halt | Demand]:
-        """Yield the orders for the jobs that wait for a node. `nodes` includes those that are still joining."""
+        """Yield a `Say`, `Halt` or `Demand` when one is due for jobs that wait. `nodes` includes those joining."""
         scheduler = self._scheduler
         stuck = (
             {} if scheduler.allocations or halted else {shape: job.name for job, shape in scheduler.heads()}

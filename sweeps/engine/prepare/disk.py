@@ -36,7 +36,7 @@ def view_of(paths: Paths, frozen: FrozenCode | None = None) -> DiskView:
 
 
 def with_remains(outcome: Outcome, folder: str) -> Outcome:
-    """Complete the outcome of a process that never reported, from its folder: what it read and logged, and how long."""
+    """Complete an outcome with no return code from its folder (files read, metrics, times); return others unchanged."""
     if outcome.returncode is not None:
         return outcome
     metrics = survey_rows(rows_so_far(folder)).last

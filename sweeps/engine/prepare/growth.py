@@ -15,7 +15,7 @@ from sweeps.study import SEARCH
 
 
 def may_grow(plan: Plan, state: State, folder: Path, options: Options) -> bool:
-    """Tell whether the launch may add runs, and so has work even if all the runs so far are done."""
+    """Tell whether the launch may add runs, and so has work even if all so far are done. True if finding out fails."""
     if not plan.grows:
         return False
     source = RunSource(plan, state)
@@ -35,7 +35,7 @@ def may_grow(plan: Plan, state: State, folder: Path, options: Options) -> bool:
 
 
 def unclear_ids(state: State, folder: Path) -> set[str]:
-    """Return the runs whose points need more samples. None while any is missing: that would be an unplanned look."""
+    """Return the ids of runs that need more samples; empty while any run but a trial's is pending or cancelled."""
     from sweeps.report.best_points import unclear_runs
 
     statuses = {state.run_outcome(run)[0] for run in state.grid if run.phase != SEARCH}

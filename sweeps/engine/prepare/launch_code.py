@@ -45,7 +45,7 @@ class Pin(NamedTuple):
 
 
 def pin_for(folder: Path, state: State, attempts: list[Attempt] | None = None) -> Pin | None:
-    """Return the code that made those attempts; by default, the results so far. None if nothing has been launched."""
+    """Return the kept code of those attempts, by default the latest; None without any. Raises SweepError if unkept."""
     if attempts is None:
         latest = [attempt for key in state.jobs if (attempt := state.last(key))]
         attempts = [attempt for attempt in latest if attempt.status.is_final] or latest
@@ -111,7 +111,7 @@ class LaunchCode:
 
     @property
     def disk(self) -> DiskView:
-        """Return the files as stages see them."""
+        """Return the functions that answer questions about files, as stages see them."""
         return view_of(self.paths, self.frozen)
 
     @property
@@ -170,12 +170,12 @@ class LaunchCode:
             self.frozen = FrozenCode(listing, str(self.pin.store.folder), str(self.project))
 
     def read_again(self) -> None:
-        """Forget the code that was read, since the project may have been edited. Frozen code stays as it is."""
+        """Forget the code that was read, so that its next use reads the project anew. Frozen code stays as it is."""
         for name in () if self.is_frozen else ("_live", "version", "_code"):
             vars(self).pop(name, None)
 
     def keep(self, plan: Plan) -> dict[str, Any]:
-        """Copy the code into the results folder. Returns what the launch's provenance says of it."""
+        """Copy the code into the results folder, and say what was left out. Return entries for the provenance."""
         store, packages, code = kept.KeptCode(self.folder), _packages_of(plan), self._code
         record = {
             "files": store.keep(self.version, code.files, code.modes),
@@ -230,12 +230,12 @@ class LaunchCode:
         return [name for name in names if self.unserved({name: self.paths.fingerprint(name) or "gone"})]
 
     def unserved(self, read: Mapping[str, str]) -> list[str]:
-        """Return those of these files that should have been read from their kept copies, and have other contents."""
+        """Return the names in `read` whose fingerprints there differ from their kept copies'; none unless `frozen`."""
         hashes = {name: self.frozen.kept_hash(self.project / name) for name in read} if self.frozen else {}
         return [name for name, sha in hashes.items() if sha and not same_contents(sha, read[name])]
 
     def edits_passed_over(self) -> list[str]:
-        """Return a line on the files that differ from the frozen code, unless the user has asked for old code."""
+        """List one line naming up to 10 files edited since the freeze, specs aside; none with a `pin` or no edit."""
         # An edited spec takes effect by `--update`.
         if self.pin or not (names := [name for name in self._edited() if not _is_spec(self.project / name)]):
             return []

@@ -35,7 +35,7 @@ LEAST_JOBS = 1000  # fewer are replayed in no time
 
 
 def note(work: Preparation, state: State, code: LaunchCode) -> None:
-    """Write the note, if a plain launch would now find nothing to do. Call it once the journal is closed."""
+    """Write the note, if a finished grid of `LEAST_JOBS` or more has nothing to do or add. Close the journal first."""
     plan, folder, asked = work.plan, code.folder, dict[str, dict[str, list[Any]]]()
     if len(work.jobs) < LEAST_JOBS or plan.search or plan.until_clear:  # those may go on to draw runs
         return

@@ -17,7 +17,7 @@ _JOIN_SECONDS = 10
 
 
 def misfits(loop: EventLoop, jobs: list[Job], nodes: list[Node]) -> dict[Shape, str]:
-    """Return the shapes that fit on none of these nodes, each with the name of a job."""
+    """Return the shapes that these nodes could not hold even when idle, each with the name of a job."""
     gpus = loop.backend.gpus
     shapes = {fit.shape_for(setup_of(job.stage, job.unit.params), gpus): job.name for job in jobs}
     return fit.misfits(shapes, nodes)

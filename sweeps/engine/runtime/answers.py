@@ -13,7 +13,7 @@ from sweeps.store.rows.logged import RowsMissing, job_rows
 
 
 def answer_to(question: Question, state: State, folder: Path) -> Any:
-    """Return the value of the `Answer`."""
+    """Return the value of the `Answer`. An error in the spec or the results is returned, not raised."""
     if isinstance(question, ReadRows):
         return [_rows_of(folder, state, job) for job in question.jobs]
     try:

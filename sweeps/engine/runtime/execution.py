@@ -27,7 +27,7 @@ _SMALL_GRID = 200
 def execute(
     sweep: OpenSweep, environment: dict[str, str], under_way: Callable[[], None] | None
 ) -> int | None:
-    """Execute the work. Returns an exit status if the launch ends otherwise than by running all of it."""
+    """Execute the work, and return `Controller.early_status`. Once recorded, it leaves stop signals ignored."""
     disk.check_temporary_folder()
     plan, options = sweep.work.spec_plan, sweep.work.options
     if (plan.freeze or options.freeze or options.stale == "pin") and not options.pin:

@@ -52,7 +52,7 @@ class Followed:
 async def follow(
     folder: Path, state: State, declared: list[Declared], post: Callable[[Rows], None], seconds: float
 ) -> None:
-    """Post the running attempts' new rows. `seconds` pass between two looks, and before an attempt gets its first."""
+    """Post running attempts' new rows until cancelled. At least `seconds` pass before each look, the first too."""
     followed: dict[str, Followed] = {}
     pause = seconds
     while await asyncio.sleep(pause, True):

@@ -51,7 +51,7 @@ class OpenSweep:
         return Replan(work.plan, work.jobs, work.assessment.todo, work.options, consistency)
 
     def record(self) -> None:
-        """Keep the code, and begin a launch in the journal. After an update, the same write ends the one before."""
+        """Keep the code, begin a launch in the journal (ending any before an update), and delete summary and report."""
         kept = self.code.keep(self.work.spec_plan)
         lines = launch_lines.launch_events(self.state, self.work, self.folder, kept, self._began)
         self.journal.write(*[launch_lines.finish_event()] * self.is_recorded, *lines)
@@ -59,14 +59,14 @@ class OpenSweep:
         self._remove_outdated()
 
     def update(self, work: Preparation) -> None:
-        """Go on with an edited spec."""
+        """Go on with an edited spec, and `record` it as a new launch. The controller still needs `replan`'s event."""
         self.work, self._began, self.was_updated = work, time.time(), True
         self.excused |= {job.key for job in work.assessment.continued}
         self.code.read_again()
         self.record()
 
     def record_staleness(self) -> set[str]:
-        """Mark the results that have gone stale during the launch. Returns all that are stale."""
+        """Record the results that have gone stale during the launch. Return the keys of all stale jobs."""
         jobs = build_jobs(plan := self.plan)[0]
         accepted = {job for job in jobs if job.key in self.excused}
         assessment = assess(plan, jobs, accepted, self.state, self.code.disk, "keep")
@@ -85,7 +85,7 @@ class OpenSweep:
         self.journal.close()
 
     def is_fulfilled(self) -> bool:
-        """Tell whether all runs that were asked for are settled, those that this launch has drawn included."""
+        """Tell whether all jobs asked for, those drawn since included, are ok or ended by an early stop."""
         wanted = self.work.wanted
         if self.work.plan.grows:
             wanted = jobs_of(select(plan := self.plan, self.work.options.only), build_jobs(plan)[1])

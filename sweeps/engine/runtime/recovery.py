@@ -31,7 +31,7 @@ def lost_attempts(state: State) -> list[LostAttempt]:
 
 
 def wait_for_abandoned(state: State, folder: Path, say: Callable[[str], None]) -> None:
-    """Wait while the stages of a launcher that has just died use their grace to save."""
+    """Wait, with no time limit, until the stages that a dead launcher left running have saved and ended."""
     folders = [replica.dir for attempt in state.running.values() for replica in attempt.replicas]
     folders += [each for attempt in lost_attempts(state) for each in attempt.dirs]
     if running := [each for each in folders if pulse.is_running(f"{folder}/{each}")]:
@@ -41,7 +41,7 @@ def wait_for_abandoned(state: State, folder: Path, say: Callable[[str], None]) -
 
 
 def close_abandoned(journal: Journal, folder: Path) -> None:
-    """Record the attempts that a dead launcher left open as lost.
+    """Record the attempts that a dead launcher left open as lost, and scrub secrets from their folders.
 
     Their traces tell which code wrote their checkpoints.
     """

@@ -62,7 +62,7 @@ def warm_up(runs: int) -> None:
 
 
 def write_final_report(folder: Path, view: View) -> None:
-    """Draw the report, unless it was drawn after the journal's last line."""
+    """Draw the report, unless it is newer than the journal. If that fails, warn, and delete the old one."""
     report = folder / layout.REPORT
     if not _is_drawn() or (
         report.exists() and report.stat().st_mtime_ns > (folder / layout.JOURNAL).stat().st_mtime_ns

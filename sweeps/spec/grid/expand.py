@@ -60,7 +60,7 @@ def describe(params: Params) -> str:
 
 
 def matches(grid: Grid, params: Mapping[str, Any], pattern: Params) -> bool:
-    """Tell whether each value of the pattern is the parameter's value, or a list that holds it."""
+    """Tell whether, for every key of `pattern`, the parameter equals its value or, for a list, any item of it."""
     for key, wanted in pattern.items():
         same = _as_word if key in grid.labels else _canonical
         options = [wanted, *wanted] if isinstance(wanted, list) else [wanted]
@@ -70,7 +70,7 @@ def matches(grid: Grid, params: Mapping[str, Any], pattern: Params) -> bool:
 
 
 def expand(grid: Grid, sweep_name: str, problems: Problems) -> tuple[list[Run], list[Run]]:
-    """Return the runs as listed and in launch order; none if a problem was found."""
+    """Return the runs as listed and in launch order. Errors go to `problems`; after most, both lists are empty."""
     count = (math.prod(axis.size for axis in grid.axes) + len(grid.include)) * grid.repeats
     if count > MOST_RUNS:
         factors = [*(axis.size for axis in grid.axes), grid.repeats]
@@ -175,7 +175,7 @@ def _is_kept(grid: Grid, point: Point) -> bool:
 
 
 def points_of(grid: Grid, problems: Problems) -> Iterator[Point]:
-    """Yield the grid's points one at a time, as they take more memory than their runs do."""
+    """Yield the points that `where` and `exclude` leave, then those of `include`. Raises BadValue if there are none."""
     unused, seen = set(range(len(grid.exclude))), set()
     for choice in choices_of(grid, problems):
         point = _point(grid, choice)

@@ -106,7 +106,7 @@ def _check_uses(plan: Plan, roles: dict[str, Role], sampled: Collection[str], pr
 
 
 def roles_text(plan: Plan) -> str | None:
-    """Say which roles the axes took, and how to name tasks. None if they are plainly all factors."""
+    """Say in one line which varied axes are no plain factors, and which may hold tasks. None if there are none."""
     roles, varied = plan.roles, {key for axis in plan.grid.axes if axis.size > 1 for key in axis.keys}
     shown = varied.union(plan.search.confirm.lists if plan.search and plan.search.confirm else ())
     taken = [

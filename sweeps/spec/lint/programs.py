@@ -111,7 +111,7 @@ def check_python(python: str, project: Path, key: Key, report_missing: Report) -
 def check_command(
     words: list[str], project: Path, key: Key, report_missing: Report, own_python: bool
 ) -> None:
-    """Report a missing program or script, unless it has a placeholder: an earlier stage may make it."""
+    """Report a missing or non-executable program, or a missing script. One with a placeholder is passed over."""
     program, script = [*words, ""][:2]
     if "{" in program:
         return

@@ -21,7 +21,7 @@ def script_text(words: list[str], project: Path) -> str:
 def parameters_used_by(
     stage: StageSpec, signatures: list[Signature | None], project: Path, known: list[str], constants: set[str]
 ) -> set[str]:
-    """Return the parameters that can make a difference to this stage."""
+    """Return the parameters that can affect this stage. It also sets the stage's `reads_params_file` and `shared`."""
     # What only `resume_args` names must not count among `shared`, whose values make a result stale.
     used = {field.name for key, field in stage.fields if key != "resume_args"}
     words = stage.keys.get("command", [])

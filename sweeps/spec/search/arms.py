@@ -17,7 +17,7 @@ _MOST_COUNTED = 20_000  # points that are put through the filters to count an ar
 
 
 def with_probes(search: Search, plan: Plan, problems: Problems) -> Search:
-    """Return the search without the arms that are wholly excluded, and with a few runs of each of the others."""
+    """Return the search less its wholly excluded arms, with `probes` and `sizes`. Raises BadValue if no arm is left."""
     arms, probes = [], []
     for arm in search.arms:
         found = list(_runs_of(search, plan, arm, search.points or search.space_of(arm).extremes()))

@@ -196,7 +196,7 @@ def _objective(keys: Params, method: str, plan: Plan, problems: Problems) -> Dec
 
 
 def metric_named(key: Key, name: str, plan: Plan, problems: Problems) -> Declared | None:
-    """Return the declared metric of that name, or `<stage>.<metric>` as if it had been declared under that name."""
+    """Return the declared metric of that name, or one made for `<stage>.<metric>`; else None, with a problem noted."""
     declared, stages = {metric.name: metric for metric in plan.metrics}, [s.name for s in plan.stages]
     stage, _, rest = name.partition(".")
     if name in declared or (stage in stages and rest):
@@ -252,7 +252,7 @@ def check_sharing(plan: Plan, problems: Problems) -> None:
 
 
 def for_checks(plan: Plan, problems: Problems) -> Plan:
-    """Return the plan as a grid of its probes, in which all that a search varies is an axis."""
+    """Return the plan with its probes as runs, and an axis [0, 1] for each value it varies. Sets `problems.aliases`."""
     assert plan.search
     confirm, axes = plan.search.confirm, list(plan.grid.axes)
     places = {

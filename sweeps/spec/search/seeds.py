@@ -32,7 +32,7 @@ def runs_in_search(
 
 
 def seed_shift(plan: Plan, search: Search) -> SeedShift:
-    """Choose the least stride at which no search has a seed, or a repeat number, of another."""
+    """Choose the least stride of 1,000, 10,000, ... at which no search has a seed or repeat number of another."""
     seeds, confirm = _seed_values(plan, search), search.confirm
     numbers = [{value for value in values if type(value) is int} for values in seeds.values()]
     repeats = plan.grid.repeats + (confirm.repeats if confirm else 0)

@@ -17,7 +17,7 @@ FEWEST = 3  # an interval takes this many samples
 
 
 def looks_between(first: int, most: int) -> list[int]:
-    """Return the sample sizes to look at. They double, as every further look widens the intervals: 3, 6, 12, 30."""
+    """Return sample sizes from `first`, doubling while within 2/3 of `most`, and then `most`: 3, 6, 12, 30."""
     looks = [first]
     while looks[-1] * 3 <= most:
         looks.append(looks[-1] * 2)

@@ -86,7 +86,7 @@ def render_command(
 
 
 def for_argcheck(sent: list[Sent]) -> dict[str, str]:
-    """Return the variable that tells `argcheck` what was sent. Of a value, it needs only a boolean or null."""
+    """Return the variable that tells `argcheck` what was sent, if anything. Past 32,000 characters, long entries go."""
     brief = [each._asdict() | ({} if isinstance(each.value, bool | None) else {"value": ""}) for each in sent]
     if brief and len(text := json.dumps(brief)) > _MOST_CHECKED:
         brief = [entry for entry in brief if len(json.dumps(entry)) <= _MOST_CHECKED / len(sent)]

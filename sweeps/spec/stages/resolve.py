@@ -257,6 +257,6 @@ def _has_whole_float(value: Any) -> bool:
 
 
 def stand_ins(stage: StageSpec, cpus: float = 1) -> dict[str, Any]:
-    """Return values for the placeholders that only an attempt knows, to show or try a stage without one."""
+    """Return "<name>" for each placeholder but `run.*`, and `cpus` for `stage.cpus`, to try a stage with no attempt."""
     late = stage.placeholders - {"run.name", "run.id", "run.repeat"}
     return {**{name: f"<{name}>" for name in late}, "stage.cpus": cpus}

@@ -16,7 +16,7 @@ TrialRun = tuple[
 
 
 def meets(state: State, require: str, metrics: Mapping[str, MetricRecord], runs: Sequence[TrialRun]) -> bool:
-    """Tell whether a trial meets `require`, in which each metric stands for its mean over the trial's runs."""
+    """Tell whether `require` holds for the metrics' means over these runs. A missing or NaN value makes it False."""
     condition, values = parsed(require), dict(runs[0][0])
     for name in condition.names - values.keys():
         if name in metrics or "." in name:
@@ -49,7 +49,7 @@ def in_time(seconds: Iterable[float], budget: float | None) -> int:
 
 
 def eligible_runs(state: State, study: Study, runs: list[RunRow]) -> list[bool | None]:
-    """Return for each run whether its trial may win; None for one that is in no trial of today's grid."""
+    """Return for each run whether its trial is within `time` and meets `require`; None if in no trial of the grid."""
     search, metrics = study["search"], {each["name"]: each for each in study.get("metrics", ())}
     searches: dict[tuple[str, int], dict[int, list[RunRow]]] = {}
     for run in (run for run in state.grid if run.phase == SEARCH):

@@ -63,7 +63,7 @@ def _fields(line: bytes) -> Any:
 
 
 def replay(folder: Path, size: int | None = None) -> State:
-    """Return the state after the first `size` bytes, or after all of them."""
+    """Return the state after the journal's first `size` bytes, or all; empty with no journal. Damage raises nothing."""
     state = State()
     if not refresh(folder, layout.JOURNAL) or not (folder / layout.JOURNAL).exists():
         return state
@@ -103,7 +103,7 @@ def read_on(folder: Path, state: State, size: int | None = None) -> Iterator[Eve
 
 
 def damage_in(folder: Path, state: State) -> str | None:
-    """Return a sentence that names the damaged lines, if there are any."""
+    """Return a sentence that names the first damaged line and counts the others; None if there is none."""
     if not state.damaged:
         return None
     with open(path := folder / layout.JOURNAL, "rb") as file:

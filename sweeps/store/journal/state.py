@@ -166,7 +166,7 @@ class State:
         return history.last if history else None
 
     def outcome(self, key: str) -> tuple[Status, str | None]:
-        """Return a job's status, and the reason if it is not ok."""
+        """Return a job's status, and its error or why it was skipped, if any. An unknown job is pending."""
         history = self.jobs.get(key)
         if history is None:
             return Status.PENDING, None

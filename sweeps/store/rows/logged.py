@@ -65,12 +65,12 @@ def recorded_logs(replica: Replica) -> list[Log]:
 
 
 def stage_keys(state: State, key: str, launch: int = 0) -> dict[str, Any]:
-    """Return a job's stage as that launch's spec had it; by default, the latest's."""
+    """Return a job's stage keys as launch number `launch` had them (from 1; 0 is the latest); empty if absent."""
     return dict(state.launches[launch - 1]["spec"].get("stages", {}).get(key.partition("/")[2]) or {})
 
 
 def chain_of(state: State, key: str) -> list[Attempt]:
-    """Return a job's last attempt, after those whose checkpoint it went on from."""
+    """Return the attempts behind a job's present result, oldest first: the last, and those that it resumed from."""
     history = state.jobs.get(key)
     return history.attempts[history.superseded() :] if history else []
 

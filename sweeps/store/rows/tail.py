@@ -58,7 +58,7 @@ class Tail:
         self._before = before
 
     def read(self) -> list[Row]:
-        """Return the rows since the last call, up to a limit. Files that cannot be read just now are tried again."""
+        """Return new rows, up to a limit; from the first again if it sets `began_anew`. Unreadable files wait."""
         rows, self.began_anew = list(itertools.islice(self._pending, _MOST_AT_ONCE)), False
         if len(rows) == _MOST_AT_ONCE:
             return rows

@@ -44,7 +44,7 @@ def encodable(text: str) -> str:
 
 
 def column_names(keys: Iterable[str], taken: Collection[str], prefix: str, scope: str = "") -> dict[str, str]:
-    """Return a column for each key, after `scope`. One that is taken gets the prefix, as often as it needs."""
+    """Map each key to the column `scope` + key. If that is taken, `prefix` goes before the key, as often as needed."""
     names = {key: scope + encodable(key) for key in keys}
     used = {*taken, *names.values()}
     for key, name in names.items():

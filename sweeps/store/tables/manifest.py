@@ -22,7 +22,7 @@ def _utc(moment: float | None) -> str | None:
 
 
 def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
-    """Return everything but the parts that grow with the number of runs."""
+    """Return the manifest without its `code` and `records`, which grow with the number of runs."""
     latest = state.launches[-1]
     is_live = not latest["finished"] and any(a.status == Status.RUNNING for a in state.running.values())
     now = time.time() if is_live else 0

@@ -101,7 +101,7 @@ class MetricsTable:
         yield self._batch(parts, schema)
 
     def complaints(self) -> list[str]:
-        """Return a warning, if the pieces so far lack rows that were logged."""
+        """List one warning, which names the first file, if the pieces so far lack rows that were logged; else none."""
         return [
             f"{layout.METRICS} lacks rows that were logged: {first}{and_more(len(self._missing) - 1)}, in "
             f"{self._folder}. If the file system shows files late, launch again in a while. Otherwise restore "

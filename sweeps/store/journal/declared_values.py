@@ -1,6 +1,6 @@
 """Declared metrics as the journal has them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from sweeps.expressions import parsed
@@ -23,6 +23,13 @@ def value_of(attempt: Attempt | None, identity: str) -> Taken:
     return Taken(*(reading or {}).get("declared", {}).get(identity, ()))
 
 
+def is_metric(state: State, metrics: Collection[str], name: str) -> bool:
+    """Tell whether a name in an expression is one of `metrics` or `<stage>.<metric>`, and no undrawn parameter."""
+    study, (stage, _, key) = state.launches[-1]["grid"], name.partition(".")
+    is_drawn = "search" in study and name in study["search"]["space"]
+    return name in metrics or (bool(key) and stage in study["stages"] and not is_drawn)
+
+
 def value_named(
     state: State,
     metrics: Mapping[str, MetricRecord],
@@ -38,5 +45,5 @@ def value_named(
     if not (text := metrics[name].get("expr")):
         return value_of(state.last(key_of(metrics[name]["stage"])), metrics[name]["identity"])
     expr = parsed(text)
-    parts = (part for part in expr.names if part in metrics or ("." in part and part not in params))
+    parts = (part for part in expr.names if part not in params and is_metric(state, metrics, part))
     return computed(expr, params, {part: value_named(state, metrics, part, params, key_of) for part in parts})

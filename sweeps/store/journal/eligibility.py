@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from sweeps.expressions import parsed
-from sweeps.store.journal.declared_values import value_named
+from sweeps.store.journal.declared_values import is_metric, value_named
 from sweeps.store.journal.state import RunRow, State
 from sweeps.study import SEARCH, MetricRecord, Study
 from sweeps.values import canonical
@@ -19,8 +19,9 @@ def meets(state: State, require: str, metrics: Mapping[str, MetricRecord], runs:
     """Tell whether `require` holds for the metrics' means over these runs. A missing or NaN value makes it False."""
     condition, values = parsed(require), dict(runs[0][0])
     for name in condition.names - values.keys():
-        if name in metrics or "." in name:
-            found = [value_named(state, metrics, name, *run).value for run in runs]
+        if is_metric(state, metrics, name):
+            taken = (value_named(state, metrics, name, *run) for run in runs)
+            found = [math.nan if diverged else value for value, diverged in taken]
             if not all(isinstance(value, int | float) and not math.isnan(value) for value in found):
                 return False
             values[name] = sum(found) / len(found)

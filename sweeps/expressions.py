@@ -111,6 +111,9 @@ class Expression:
                 "+ - * / // % **, comparisons (== for equal), and, or, not, in, and `a if test else b`."
             ) from None
         self.names = names.found
+        self.is_comparison = any(isinstance(node, ast.Compare | ast.Not) for node in ast.walk(self._tree))
+        constants = (node.value for node in ast.walk(self._tree) if isinstance(node, ast.Constant))
+        self.numbers = [value for value in constants if isinstance(value, int | float)]
         self._evaluator = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(_FUNCTIONS))
         self._remembered = functools.lru_cache(maxsize=4096, typed=True)(self._evaluate)
 

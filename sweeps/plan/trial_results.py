@@ -23,9 +23,8 @@ _FEWEST_SEARCHES = 3  # for an interval
 
 
 def key_of(plan: Plan, run: Run, stage: str) -> str:
-    return job_key(
-        unit_of(plan.grid, next(each for each in plan.stages if each.name == stage), run).id, stage
-    )
+    found = next((each for each in plan.stages if each.name == stage), None)
+    return job_key(unit_of(plan.grid, found, run).id if found else run.id, stage)
 
 
 def own_keys(plan: Plan, runs: list[Run]) -> list[str]:
@@ -116,7 +115,9 @@ def missing_metric(plan: Plan, state: State, run: Run) -> str | None:
     assert plan.search
     names = [leaf.name for leaf in plan.search.metric.leaves] if plan.search.metric else []
     names += sorted(plan.search.require.names) if plan.search.require else []
-    for stage, _, key in (name.partition(".") for name in names if name not in run.params):
+    for stage, _, key in (
+        name.partition(".") for name in names if name not in {*run.params, *plan.grid.drawn}
+    ):
         if not any(key and each.name == stage for each in plan.stages):
             continue
         attempt = state.last(key_of(plan, run, stage))

@@ -107,6 +107,24 @@ def test_a_faulty_condition_is_named_with_its_line(tmp_path, when, expected):
     assert expected in str(raised.value)
 
 
+def test_a_condition_on_one_of_many_values_is_found(plan):
+    planned = plan(
+        {"layers": {"from": 1, "to": 200, "step": 1}}, space_when={"layers == 7": {"x": UNIT}}, trials=300
+    )
+    assert not planned.warnings and planned.search.trials == 300
+
+
+def test_a_start_that_is_filtered_out_is_refused(error):
+    assert "drops it" in error({"x": UNIT, "y": UNIT}, {"where": "x < 0.5"}, start=[{"x": 0.9}])
+
+
+def test_require_passes_over_an_undrawn_parameter_that_is_named_like_a_metric(plan):
+    when = {"kind == 'b'": {"go.beta": [1, 9]}}
+    planned = plan({"kind": ["a", "b"]}, space_when=when, method="grid", require="go.beta < 5")
+    sim, runs = run_all(planned, lambda _: {"metrics": {"loss": 1}})
+    assert list(runs["search.eligible"]) == [True, True, False] and not sim.notices
+
+
 def test_a_condition_that_never_holds_is_warned_of(plan):
     (warning,) = plan({"x": UNIT}, ARMS, space_when={"opt == 'sdg'": {"a": [0, 1]}}).warnings
     assert "holds for no arm" in warning and not plan(None, ARMS, space_when=WHEN).warnings
@@ -132,6 +150,7 @@ def test_start_comes_first_in_each_search_of_the_arms_that_can_take_it(plan, met
         ({"start": [{"x": 0.5, "opt": "adma"}]}, "no arm has these values"),
         ({"start": [{"y": 1}]}, "neither tuned nor an arm's axis"),
         ({"require": "latncy < 2"}, "'latncy' is neither a metric nor a parameter"),
+        ({"require": "go.ms"}, "must be true or false"),
         ({"time": "0s"}, "a time above 0"),
         ({"time": "1.2.3h"}, "a time above 0"),
     ],

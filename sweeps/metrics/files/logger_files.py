@@ -134,7 +134,7 @@ def keep_as_they_are(checkpoint: str, folder: str, patterns: Iterable[str]) -> N
         if not file.is_events:  # those are never written over
             copy = os.path.join(folder, _KEPT, file.name.removeprefix(IN_CHECKPOINT))
             os.makedirs(os.path.dirname(copy), exist_ok=True)
-            shutil.copyfile(file.path, copy)
+            shutil.copy(file.path, copy)
 
 
 def of_attempts(folders: Sequence[str], checkpoint: str | None, patterns: list[str]) -> list[list[File]]:

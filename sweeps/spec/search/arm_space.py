@@ -1,7 +1,7 @@
 """The space of one arm, in which a parameter may be drawn only if others came out a certain way."""
 
+import contextlib
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +11,7 @@ from sweeps.expressions import Expression
 from sweeps.spec.grid.axes import Params
 from sweeps.spec.grid.expand import describe
 from sweeps.spec.problems import BadValue, Key
-from sweeps.spec.search.space import Dimension, nth_point, size_of
+from sweeps.spec.search.space import Dimension, Outside, nth_point, size_of
 from sweeps.values import as_text, canonical
 
 MOST_LISTED = 100_000  # points of a conditional space that are counted
@@ -103,11 +103,15 @@ class ArmSpace:
     def _telling(self, each: Range) -> Sequence[Any]:
         """Return values that may make a condition come out either way; one value, if no condition names it."""
         dimension = each.dimension
-        if not any(other.when and each.name in other.when.names for other in self.conditional):
+        if not (tests := [one.when for one in self.ranges if one.when and each.name in one.when.names]):
             return dimension.extremes()[:1]
         if dimension.size and dimension.size <= 100:
             return [dimension.nth(index) for index in range(dimension.size)]
-        return [dimension.at(step / 50) for step in range(51)]
+        values = [dimension.at(step / 50) for step in range(51)]
+        for number in (sign * number for test in tests for number in test.numbers for sign in (1, -1)):
+            with contextlib.suppress(Outside):
+                values.append(dimension.adopt(number))
+        return values
 
     def extremes(self) -> Iterator[Params]:
         """Yield the points that are tried on the stages before anything starts: each case, and each range's ends."""
@@ -130,11 +134,15 @@ class ArmSpace:
 
     @cached_property
     def _listed(self) -> list[Params] | None:
-        used = {each for case in self.cases for each in case}
-        if not all(0 < (each.dimension.size or math.inf) <= MOST_LISTED for each in used):
+        def values_of(each: Range) -> list[Any]:
+            if not (size := each.dimension.size) or size > MOST_LISTED:
+                raise Outside
+            return [*map(each.dimension.nth, range(size))]
+
+        try:
+            points = list(map(point_of, itertools.islice(self._walk(values_of), MOST_LISTED + 1)))
+        except Outside:
             return None
-        every = self._walk(lambda each: [*map(each.dimension.nth, range(each.dimension.size or 1))])
-        points = list(map(point_of, itertools.islice(every, MOST_LISTED + 1)))
         return points if len(points) <= MOST_LISTED else None
 
     @cached_property

@@ -1,11 +1,13 @@
 """Checks a search's `space`, `space_when` and `start`, and gives each arm its share of them."""
 
+import contextlib
+import random
 from collections.abc import Iterator
 from typing import Any
 
 from sweeps.expressions import Expression
 from sweeps.spec.grid.axes import Params
-from sweeps.spec.grid.expand import matches, params_at
+from sweeps.spec.grid.expand import matches, params_at, runs_at
 from sweeps.spec.grid.grid_keys import check_name
 from sweeps.spec.grid.roles import is_pooled
 from sweeps.spec.lint.habits import warn_of_text_values
@@ -16,6 +18,8 @@ from sweeps.spec.search.arm_space import ArmSpace, Range
 from sweeps.spec.search.space import Outside, read_dimension
 from sweeps.values import canonical
 from sweeps.wording import suggest
+
+_TRIES = 200  # random completions of an entry of `start`
 
 
 def read_ranges(keys: Params, plan: Plan, known: list[str], problems: Problems) -> list[Range]:
@@ -32,10 +36,8 @@ def read_ranges(keys: Params, plan: Plan, known: list[str], problems: Problems) 
             if flaw := _flaw_in_condition(name, ranges, written, plan, known):
                 problems.error(key, flaw)
         ranges += _ranges(key, written, when, plan.grid, known, problems)
-    for index, each in enumerate(ranges):
-        for key in {
-            one.key[:3] for one in ranges[:index] if one.when and each.name in one.when.names
-        } - problems.faulty:
+    for index, each in enumerate(ranges if not problems.errors else ()):
+        for key in {one.key[:3] for one in ranges[:index] if one.when and each.name in one.when.names}:
             problems.error(key, f"'{each.name}' is also drawn below. Put this after all its ranges.")
     return ranges
 
@@ -93,7 +95,7 @@ def spaces_of(
     return spaces
 
 
-def starts_of(written: list[Params], search: Search, grid: Grid) -> dict[str, list[Params]]:
+def starts_of(written: list[Params], search: Search, plan: Plan) -> dict[str, list[Params]]:
     """Return the values to try first, by the `canonical` of each arm that can take them. Raises BadValue."""
     starts: dict[str, list[Params]] = {}
     for index, start in enumerate(written):
@@ -104,28 +106,40 @@ def starts_of(written: list[Params], search: Search, grid: Grid) -> dict[str, li
             )
         pattern = {name: value for name, value in start.items() if name not in search.space}
         values = {name: value for name, value in start.items() if name in search.space}
-        arms = [arm for arm in search.arms if matches(grid, arm, pattern)]
-        fitting = [arm for arm in arms if _can_take(search.space_of(arm), values)]
+        arms = [arm for arm in search.arms if matches(plan.grid, arm, pattern)]
+        fitting = [arm for arm in arms if _can_take(search, plan, arm, values)]
         if not (values and fitting):
-            cause = "no arm has these values" if not arms else "this is in no such arm's space"
+            cause = (
+                "no arm has these values"
+                if not arms
+                else "this is in no such arm's space, or `where` or `exclude` drops it"
+            )
             raise BadValue(key, f"{cause if values else 'this names no parameter that is tuned'}.")
         for arm in fitting:
             starts.setdefault(canonical(arm), []).append(values)
     return starts
 
 
-def _can_take(space: ArmSpace, values: Params) -> bool:
+def _can_take(search: Search, plan: Plan, arm: Params, values: Params) -> bool:
+    """Tell whether some point of an arm's space has these values, and passes `where` and `exclude`."""
+    space, share = search.space_of(arm), random.Random(0).random
+
     def fits(case: dict[Range, Any]) -> bool:
         def value_of(each: Range) -> Any:
-            return (
-                each.dimension.adopt(values[each.name])
-                if each.name in values
-                else case.get(each, each.dimension.extremes()[0])
-            )
+            if each.name in values:
+                return each.dimension.adopt(values[each.name])
+            return case[each] if each in case else each.dimension.at(share())
 
-        try:
-            return space.point(value_of).keys() >= values.keys()
-        except Outside:
-            return False
+        point = space.point(value_of)
+        choices = (arm | point | sample for sample in search.samples)
+        return point.keys() >= values.keys() and any(
+            runs_at(plan.grid, plan.name, each, [0]) for each in choices
+        )
 
-    return any(map(fits, space.cases))
+    if not all(any(each.name == name for each in space.ranges) for name in values):
+        return False
+    for case in (*space.cases, *[{}] * _TRIES):
+        with contextlib.suppress(Outside):
+            if fits(case):
+                return True
+    return False

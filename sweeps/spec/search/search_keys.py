@@ -42,6 +42,10 @@ def read_search(plan: Plan, known: list[str], inherited: Inherited, problems: Pr
         if "require" in keys
         else None
     )
+    if require and not require[0].is_comparison:
+        problems.error(
+            ("search", "require"), "this must be true or false. Write a comparison, as in latency <= 20."
+        )
     _check_method(keys, method, ranges, problems)
     _check_the_rest(plan, method, problems)
     if len(problems.errors) > errors_before:
@@ -91,7 +95,7 @@ def read_search(plan: Plan, known: list[str], inherited: Inherited, problems: Pr
             raise BadValue(("search",), _TOO_LARGE)
         search = _with_searches(with_probes(search, plan, problems), plan, inherited, problems)
         return replace(
-            search, starts=starts_of(keys.get("start") or [], search, grid), stages=_own_stages(search, plan)
+            search, starts=starts_of(keys.get("start") or [], search, plan), stages=_own_stages(search, plan)
         )
     except BadValue as error:
         problems.error(error.key, str(error))

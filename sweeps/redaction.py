@@ -133,7 +133,10 @@ def _secret_pairs(pairs: Iterable[tuple[str, str]], passed_to: Mapping[str, str]
 
 
 def secrets_of(spec: Mapping[str, Any]) -> Secrets:
-    """Find the secrets that a spec spells out: by their shape, their name, or the name that a stage gives them."""
+    """Find the secrets that a spec spells out: by their shape, their name, or the name that a stage gives them.
+
+    A text that a stage's `parse` pattern spells out is taken for no secret.
+    """
     in_stages, passed_to = list[tuple[str, str]](), dict[str, str]()
     # Twice, as a stage's own parameter may be a step between a variable and its value.
     for name, text in _texts(spec.get("stages")) * 2:

@@ -26,7 +26,10 @@ _WORDS: dict[str, Any] = {
 
 
 def csv_rows(lines: Iterable[str], flaws: set[str]) -> Iterator[Row]:
-    """Yield the rows of a file's lines, with numbers typed, and add to `flaws`. An empty cell, `-` or `NA` is None."""
+    """Yield the rows of a file's lines, with numbers typed. An empty cell, `-` or `NA` is None.
+
+    Adds to `flaws` a warning for each kind of line that could not be read.
+    """
     tables, has_rows, has_digits = Tables(), False, False
     for line in lines:
         rows, has_digits = tables.read(line.rstrip("\n")), has_digits or bool(re.match(r"\W*\d", line))

@@ -65,7 +65,7 @@ def overall_caption(summed: list[MethodsByTasks], kinds: Sequence[str], has_bold
             "it does not allow for noise"
         )
         if any(np.isnan(found.rankable).any() for found in summed):
-            said.append("Only methods with every task, and no failed or stopped run left out, are ranked")
+            said.append("Only methods with every task, and no failed, stopped or ineligible run, are ranked")
     return " ".join(f"{sentence}." for sentence in said)
 
 
@@ -135,11 +135,15 @@ def _doubts(parts: list[Samples]) -> list[str]:
     causes = ", ".join(f"{count:,} {cause}" for cause, count in Counter(lacking.values()).items())
     passed = 0 if data.choices is None else int(data.choices.drop_duplicates("arm")["passed"].sum())
     trials, exhausted = budgets(parts[0])
+    is_short = trials < trials.max()
+    if data.budgets is not None and "all_time" in data.budgets:
+        is_short = parts[0].count(~data.budgets["all_time"].to_numpy()) > 0
     doubts = {
         "A cell whose runs do not differ by seed has no interval, and two such cells are not compared.": any(
             (lacks_spread(one) & (one.estimate.fewest >= MIN_SAMPLES)).any() for one in parts
         ),
-        "Cells with unequal budgets are not compared.": ((trials < trials.max()) & ~exhausted).any(),
+        "Cells with unequal budgets are not compared.": (is_short & ~exhausted).any(),
+        "A cell that misses the requirement is never bold.": (data.ineligible & ~data.stand_ins).any(),
         f"{LACKS} Runs are left out ({causes}); a cell with a failed run is never bold.": lacking,
         f"{DIVERGED} Counts a run that diverged.": any(diverged_runs(one).any() for one in parts),
         f"{TWO_PEAKS} Its samples fall into two groups, so with so few the interval may miss the mean.": any(

@@ -202,7 +202,7 @@ def _range(samples: Samples, ranking: Ranking) -> Headline:
 def _caveats(samples: Samples) -> list[str]:
     data, metric = samples.data, samples.metric
     replaced, diverged = int(replaced_runs(samples).sum()), int(diverged_runs(samples).sum())
-    waiting = int((np.isnan(metric.values) & ~metric.failed).sum())
+    waiting = int((np.isnan(metric.values) & ~metric.failed & ~data.stand_ins).sum())
     caveats = {
         f"one search of {data.budget} found these configurations, so this is no verdict on the methods": (
             len(samples) > 1 and not data.is_about_methods

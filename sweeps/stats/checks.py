@@ -18,6 +18,7 @@ from sweeps.stats.findings import Finding, flag, spoiled_points
 from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
 from sweeps.status import Status
 
+NOT_ELIGIBLE = "not eligible"
 SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
 SHORT_TIMER = 0.01  # seconds; the scheduler's time slice is a few milliseconds
 OUTLIER_DEVIATIONS = 8
@@ -87,9 +88,11 @@ def no_spread(samples: Samples, rows: Mask) -> Finding:
 
 
 def causes_of_missing(samples: Samples) -> NDArray[Any]:
-    """Return for every run, even one with a value, why it would lack one: its status, or no finite value."""
+    """Return for every run, even one with a value, why it would lack one: its status, `require`, or no finite value."""
     status = samples.data.runs["status"].to_numpy(dtype=object)
-    return np.where(samples.metric.counted, "without a finite value", status)
+    return np.select(
+        [samples.data.stand_ins, samples.metric.counted], [NOT_ELIGIBLE, "without a finite value"], status
+    )
 
 
 def _missing(samples: Samples) -> list[Finding]:
@@ -97,7 +100,13 @@ def _missing(samples: Samples) -> list[Finding]:
     missing, stopped = np.isnan(samples.metric.values), causes == Status.STOPPED.value
     # Stopping is what the spec asked for, so it is warned of only where it leaves a mean of the survivors.
     survived = (samples.count(~missing) > 0)[samples.run_group]
-    kinds = {"missing": missing & ~stopped, "stopped": stopped & ~survived, "survivors": stopped & survived}
+    unmet = samples.data.stand_ins
+    kinds = {
+        "missing": missing & ~stopped & ~unmet,
+        "stopped": stopped & ~survived,
+        "survivors": stopped & survived,
+        "ineligible": unmet,
+    }
     return [_tally(kind, "left out", samples.run_group[runs], causes[runs]) for kind, runs in kinds.items()]
 
 

@@ -16,7 +16,7 @@ ADVICE = {
         "Only ok runs with a finite value are counted, and those may be the lucky ones. "
         "Where runs failed there is no verdict, unless the metric declares `if_failed`."
     ),
-    "ineligible": "None of its trials met `require`. Widen the space, or relax the requirement.",
+    "ineligible": "No trial of a search met `require`. Widen the space, or relax the requirement.",
     "budgets": "The one with more trials may win by those alone. Launch without --only, to give all the same.",
     "ignored_seed": "If the script ignores its seed, or the metric is capped, its noise was not measured.",
     "disagree": "A few large values carry the means. If an axis holds tasks, say so in `roles`; or set `scale`.",

@@ -98,7 +98,10 @@ def choose(condition: Mask, chosen: Estimate, other: Estimate) -> Estimate:
 def interval(
     estimate: Estimate, comparisons: Floats | int = 1, alpha: float = ALPHA
 ) -> tuple[Floats, Floats]:
-    """Return bounds that hold for `comparisons` estimates at once (Bonferroni); NaN with too few samples."""
+    """Return bounds that hold for `comparisons` estimates at once (Bonferroni); NaN with too few samples.
+
+    With folds or crossed seeds they are the widest that any of `estimate.margins` gives.
+    """
     enough = estimate.samples >= MIN_SAMPLES
     half = np.full(len(enough), np.nan)
     if enough.any():

@@ -62,7 +62,10 @@ class Progress:
         return LiveStatus(ended, self.total, self._seconds_left(ages, now), running, notes)
 
     def end(self, stage: str, status: Status | None, seconds: float | None = None) -> None:
-        """Count a stage as ended. Without a status, it is just no longer this launch's to execute."""
+        """Count one job of a stage as ended. Its `seconds` feed the estimate of the time left only if it is ok.
+
+        Without a status, the job is just no longer this launch's to execute.
+        """
         self.left[stage] -= 1
         self.ended.update([status] if status else [])
         if seconds is not None and status == Status.OK:

@@ -66,7 +66,7 @@ def front(
     partial = int((drawn & ~whole).sum())
     doubts = [
         *dict.fromkeys(doubt for view in views for doubt in doubts_of(view)),
-        f"Hollow, and never on the front: {counted(partial, 'point')} with a failed or stopped run."
+        f"Hollow, and never on the front: {counted(partial, 'point')} with a failed, stopped or ineligible run."
         * bool(partial),
     ]
     panels = new_panels(data, tasks, f"{metrics[1].label} against {metrics[0].label}", caption, doubts, ax)

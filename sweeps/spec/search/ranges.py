@@ -16,7 +16,7 @@ from sweeps.spec.parameter_names import is_surely_seed
 from sweeps.spec.problems import BadValue, Key, Problems
 from sweeps.spec.search.arm_space import ArmSpace, Range
 from sweeps.spec.search.space import Outside, read_dimension
-from sweeps.values import canonical
+from sweeps.values import as_text, canonical
 from sweeps.wording import suggest
 
 _TRIES = 200  # random completions of an entry of `start`
@@ -31,6 +31,9 @@ def read_ranges(keys: Params, plan: Plan, known: list[str], problems: Problems) 
             when = Expression(str(text))
         except ValueError as error:
             problems.error(key, str(error))
+            ranges += _ranges(
+                key, written, None, plan.grid, known, problems
+            )  # later conditions may name them
             continue
         for name in sorted(when.names):
             if flaw := _flaw_in_condition(name, ranges, written, plan, known):
@@ -109,10 +112,19 @@ def starts_of(written: list[Params], search: Search, plan: Plan) -> dict[str, li
         arms = [arm for arm in search.arms if matches(plan.grid, arm, pattern)]
         fitting = [arm for arm in arms if _can_take(search, plan, arm, values)]
         if not (values and fitting):
+            alone = (
+                name
+                for name in values
+                if not any(_can_take(search, plan, a, {name: values[name]}) for a in arms)
+            )
+            what = next((f"{name}={as_text(values[name])}" for name in alone), "this combination")
             cause = (
                 "no arm has these values"
                 if not arms
-                else "this is in no such arm's space, or `where` or `exclude` drops it"
+                else (
+                    f"{what} is in no such arm's space, or `where` or `exclude` drops it. "
+                    "Check its range, and any condition above it in `space_when`"
+                )
             )
             raise BadValue(key, f"{cause if values else 'this names no parameter that is tuned'}.")
         for arm in fitting:

@@ -102,6 +102,13 @@ class Data:
             return np.zeros(len(self.runs), dtype=bool)
         return np.asarray(self.runs[ELIGIBLE].isin([False]).to_numpy() & self.counted[None])
 
+    @property
+    def stand_ins(self) -> Mask:
+        """The `ineligible` runs that stand in for a search's missing winner. Their values do not count."""
+        search = self.grid.intent.search
+        is_chosen = self.choices is not None and search and {*search.space}.isdisjoint(self.grid.keys)
+        return self.ineligible & bool(is_chosen)
+
     @cached_property
     def has_searches(self) -> bool:
         """Tell whether each arm is searched several times."""
@@ -138,7 +145,8 @@ class Data:
     @property
     def choice(self) -> str:
         """Return words on how these runs were chosen from the sweep's, if they were."""
-        phases = set(self.runs[PHASE]) if PHASE in self.runs else set()
+        is_lost = self.stand_ins | self.has_status(Status.STOPPED, *FAILURES)
+        phases = set(self.runs[PHASE][~is_lost | is_lost.all()]) if PHASE in self.runs else set()
         tuned = ", ".join(self.grid.tuned)
         chosen = tuned and f"each at its best {tuned} by {self.selected_by}"
         chosen = "on the confirmation runs" if phases == {CONFIRM} else chosen
@@ -220,7 +228,7 @@ class Data:
         stage, (name, label, goal) = self.split(column)[0], self._meaning(column)
         declared, counts = self.grid.intent.declared.get(column), self.counted[stage]
         failed = (counts & ~np.isfinite(values)) | self.has_status(Status.FAILED, Status.TIMEOUT)
-        values = np.where(counts & ~failed, values, np.nan)
+        values = np.where(counts & ~failed & ~self.stand_ins, values, np.nan)
         if_failed = declared.get("if_failed") if declared else None
         if if_failed is not None:
             failed |= self.diverged(column) & counts

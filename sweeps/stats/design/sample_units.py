@@ -67,9 +67,13 @@ def design_of(data: Data, metric: Metric, by: Sequence[str]) -> Design:
     """Group the runs by these columns, and pool the rest."""
     runs, grid = data.runs, data.grid
     group, shared = group_ids(runs, by), grid.shared.get(metric.stage or "")
-    varying = data.splitting(by, _keys(data) if shared is None else shared)
+    # A `per` stage that sees what was tuned ran anew for each winner, whose values are no settings to pool.
+    sees_winner = shared is None or not {*shared}.isdisjoint(grid.tuned)
+    varying = data.splitting(
+        by, _keys(data) if shared is None else [k for k in shared if k not in grid.tuned]
+    )
     pooled = [key for key in varying if grid.role(key) in ("factor", "task")]
-    unit, axes = _noise(data, varying, data.is_of_searches and INDEX not in by and shared is None)
+    unit, axes = _noise(data, varying, data.is_of_searches and INDEX not in by and sees_winner)
     setting, key = group_ids(runs, pooled), joint_ids(np.zeros_like(group), *(ids for ids, _ in axes))
 
     # A group with one seed, or none, may still have repeats.
@@ -86,7 +90,8 @@ def design_of(data: Data, metric: Metric, by: Sequence[str]) -> Design:
     margins = [Margin(ids[first_rows(key)], is_fold) for ids, is_fold in axes if is_fold or len(axes) > 1]
     cell, usable = joint_ids(key, setting), ~np.isnan(metric.values)
     merged &= np.bincount(group[usable], minlength=len(merged)) > _count_within(group, cell)
-    is_ratio = metric.scale == "ratio" and bool((metric.values[usable] > 0).all())
+    own = joint_ids(group[usable], cell[usable])
+    is_ratio = metric.scale == "ratio" and bool((np.bincount(own, metric.values[usable]) > 0).all())
     return Design(
         points=distinct(runs, by),
         unit=unit,

@@ -67,7 +67,7 @@ def _at_one_search(table: Table, runs: pd.DataFrame) -> Table:
     keys = [str(key) for key in table.points if key in runs]
     spans = [describe(row_of(table.points[keys], row)) for row in range(len(runs))]
     said = [f"the mean is over all searches, whose winners have {span}" for span in spans]
-    finding = Finding("searches", dict(enumerate(said)) if keys else {})
+    finding = Finding("searches", {row: text for row, text in enumerate(said) if spans[row]})
     values = table.rows.iloc[:, table.points.shape[1] : -1]
     points = table.points.assign(**{key: runs[key] for key in keys})
     return tabulate(points, table.metric, {str(c): values[c] for c in values}, [finding, *table.findings])
@@ -100,7 +100,8 @@ def _doubts(samples: Samples, ranking: Ranking, columns: list[str], family: Ints
         )
     if len(lacking := np.setdiff1d(family, family[ranking.winners])):
         group = describe(row_of(samples.points[columns], int(first_rows(family)[lacking[0]])))
-        doubts.append(f"there is no row for {group}{and_more(len(lacking) - 1)}, where no point is whole.")
+        why = "no point is whole" + " and meets `require`" * bool(samples.data.ineligible.any())
+        doubts.append(f"there is no row for {group}{and_more(len(lacking) - 1)}, where {why}.")
     if len(close := ranking.close):
         rivals = describe(row_of(points, close[0])) + and_more(len(close) - 1)
         whose = "the best of its group" if columns else "the best"

@@ -126,10 +126,13 @@ def tuned(
     arm, own = (group_ids(samples.points, keys) for keys in (arms, searches))
     winners = found.leaders(own)  # an arm with no whole point still gets its row, with notes on what it lacks
     passed = found.spoiled & ~np.isin(np.arange(len(samples)), winners)
-    tried = pd.Series(np.bincount(own)).groupby(arm[first_rows(own)]).max()
+    # A search whose leader gives no value has chosen nothing, so nothing is flattered.
+    chosen = winners[(samples.count(data.ineligible) == 0)[winners] & ~np.isnan(found.scores[winners])]
+    rivals = np.where(np.isin(np.arange(own.max() + 1), own[chosen]), np.bincount(own), 1)
+    tried = pd.Series(rivals).groupby(arm[first_rows(own)]).max()
     choices = pd.DataFrame({"arm": np.arange(arm.max() + 1), "tried": tried})
     choices["passed"] = np.bincount(arm, passed).astype(int)
-    choices["edge"] = _edges(data, samples.points, columns, arm, winners)
+    choices["edge"] = _edges(data, samples.points, columns, arm, chosen)
     kept = _by_arm(np.isin(samples.run_group, winners), arm[samples.run_group])
     choices = choices.iloc[arm[samples.run_group[kept]]].reset_index(drop=True)
     end = "" if is_own or by.goal else "the lowest " if mode == "min" else "the highest "

@@ -81,7 +81,8 @@ def replay(folder: Path, size: int | None = None) -> State:
 def read_on(folder: Path, state: State, size: int | None = None) -> Iterator[Event]:
     """Apply the lines that follow `state.size`, yielding each event. Damaged ones are noted in `state.damaged`.
 
-    A last line without its end was never acknowledged, or is being written, and is left.
+    A last line without its end was never acknowledged, or is being written, and is left, as is all past
+    `size` bytes. Unknown kinds of event are skipped, and a journal that needs a later release raises.
     """
     with open(folder / layout.JOURNAL, "rb") as file:
         file.seek(state.size)

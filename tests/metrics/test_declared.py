@@ -149,7 +149,7 @@ def test_an_unknown_name_is_a_warning_with_the_nearest():
     [
         ({"a": {"of": "loss"}}, "Did you mean 't.loss'"),
         ({"a": {"of": "t.loss", "take": "best"}}, "last, first, min"),
-        ({"a": {"take": "min"}}, "`of` is missing"),
+        ({"a": {"take": "min"}}, "either `of: <stage>.<metric>` or `expr"),
         ({"a": {"of": "t.x", "at": "bets"}, "best": BEST}, "Did you mean 'best'"),
         ({"a": {"of": "t.x", "at": "a"}}, "has an `at` itself"),
         ({"a": {"of": "t.x", "at": "b"}, "b": {"of": "t.y", "take": "mean"}}, "no one row"),

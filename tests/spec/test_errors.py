@@ -111,7 +111,7 @@ def stage(keys, before="grid: {lr: [1, 2]}"):
         (stage("command: echo 'a"), "no closing quotation"),
         (stage("command: echo {lr"), "never closed"),
         (stage("command: echo {lr:q}"), "cannot format"),
-        (stage("command: echo {reference.go.dir}"), "unknown placeholder"),
+        (stage("command: echo {reference.go.dir}"), "not an earlier stage's folder"),
         (stage("command: echo x{args}"), "a word of its own"),
         (stage("{command: 'echo {lr}', per: []}"), "sees only `params` and the parameters in its `per`"),
         (stage("{command: echo, cpus: '{lr}'}", "grid: {lr: [1, -1]}"), "in the run lr=-1"),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweeps.report.formats import samples_noun
+from sweeps.report.formats import samples_counted, samples_noun
 from sweeps.stats.checks import causes_of_missing, diverged_runs, peeks, replaced_runs, two_peaked
 from sweeps.stats.design.grid_columns import describe
 from sweeps.stats.design.samples import Samples
@@ -75,7 +75,7 @@ def _counts(parts: list[Part]) -> list[int]:
 
 def _subject(parts: list[Part], where: Mapping[str, Any] | None, has_bounds: bool) -> str:
     samples, counts = parts[0].samples, _counts(parts)
-    over = f"{counts[0]} to " * (len(counts) > 1) + counted(counts[-1], samples_noun(samples))
+    over = samples_counted(samples, counts)
     if pooled := ", ".join(samples.design.pooled):
         over += f" of {pooled}" if samples.design.unit == "setting" else f", each averaged over {pooled}"
     bounds = ", too few for an interval" * (counts[-1] < MIN_SAMPLES)

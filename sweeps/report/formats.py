@@ -64,6 +64,19 @@ def samples_noun(samples: Samples) -> str:
     return "sample" if design.unit == "repeat" and not design.by_repeat.any() else design.unit
 
 
+def samples_counted(samples: Samples, counts: Iterable[int]) -> str:
+    """Return words such as "3 to 5 seeds" for these groups' counts, or "5 searches by 3 folds" where those cross."""
+    if samples.design.unit == "search" and samples.estimate.margins:
+        searches, folds = samples.estimate.margins
+        return f"{_span(searches.samples, 'search')} by {_span(folds.samples, 'fold')}"
+    return _span(counts, samples_noun(samples))
+
+
+def _span(counts: Iterable[int], noun: str) -> str:
+    known = sorted({int(count) for count in counts if count} or {0})
+    return f"{known[0]} to " * (len(known) > 1) + counted(known[-1], noun)
+
+
 def outcome(header: Mapping[str, Any]) -> str:
     counts, total = header["counts"], sum(header["counts"].values())
     others = [f"{count:,} {status}" for status, count in counts.items() if status != Status.OK and count]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.report.formats import estimate_and_bounds, number, samples_noun
+from sweeps.report.formats import estimate_and_bounds, number, samples_counted
 from sweeps.stats.checks import diverged_runs, peeks, replaced_runs
 from sweeps.stats.design.data import Data, Metric
 from sweeps.stats.design.grid_columns import describe, row_of
@@ -239,8 +239,7 @@ def _point(samples: Samples, group: int, without: Sequence[str] = ()) -> str:
 
 
 def _over(samples: Samples, counts: Sequence[int] | Ints) -> str:
-    known = sorted({int(count) for count in counts if count} or {0})
-    return f"over {f'{known[0]} to ' * (len(known) > 1)}{counted(known[-1], samples_noun(samples))}"
+    return f"over {samples_counted(samples, counts)}"
 
 
 def _means(samples: Samples, groups: Sequence[int] | Ints) -> str:

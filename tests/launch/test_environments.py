@@ -169,6 +169,7 @@ def test_settings_stay_and_only_a_rank_goes():
     assert list(without_rank(alone | {"WORLD_SIZE": "8", "LOCAL_RANK": "3", "PET_NNODES": "2"})) == settings
 
 
+@pytest.mark.slow
 def test_a_pause_is_recorded_and_does_not_count_against_the_timeout(start, tmp_path):
     done = start(
         "stages: {work: {command: [sh, -c, 'touch here; until [ -e go ]; do sleep .05; done'], timeout: 3}}\n"

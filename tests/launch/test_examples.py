@@ -122,6 +122,7 @@ def test_the_sklearn_studys_table_matches_a_calculation_by_hand_and_compiles(lau
             for row in cells
         )
         assert float(rank.strip("*")) == pytest.approx(mean(places), abs=0.051)
+    assert "over 3 searches by 3 folds" in sweeps_command(*table[:-2]).stdout
     assert sweeps_command(*plot, cwd=tmp_path).returncode == 0 and (tmp_path / "profile.pdf").exists()
     if shutil.which("pdflatex"):
         body = sweeps_command(*table).stdout + r"\includegraphics[width=8cm]{profile.pdf}"

@@ -168,6 +168,7 @@ REAL_PROJECT = {
 }
 
 
+@pytest.mark.slow
 def test_a_frozen_launch_is_unmoved_by_edits_branches_and_deletions(start, tmp_path):
     write(tmp_path, REAL_PROJECT)
     packages = make_environment(tmp_path / "site")

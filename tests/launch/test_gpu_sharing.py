@@ -26,6 +26,7 @@ def on_gpus(launch, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_auto_starts_alone_then_shares_and_gives_the_whole_gpu_to_what_ran_out(on_gpus):
     done = on_gpus([16], [2, 2, 2, 15, 17], "gpu_memory: auto")
     assert list(done.results.runs.status) == ["ok"] * 4 + ["failed"]

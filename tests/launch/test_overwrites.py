@@ -31,6 +31,7 @@ def test_an_audit_of_another_runs_model_fails_however_often_it_is_launched(launc
 
 
 @pytest.mark.parametrize("stage", ["{call: 'train:train'}", "{command: 'python train.py {n}'}"])
+@pytest.mark.slow
 def test_torch_save_is_seen_to_write(launch, tmp_path, stage):
     code = """
         import sys, torch

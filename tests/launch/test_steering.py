@@ -92,6 +92,7 @@ def test_the_whole_story_on_real_ray(project, cluster, tmp_path):
     assert re.search(r"audit.size +2000000 +2000000 +same", project.run("reproduce results/spec n0"))
 
 
+@pytest.mark.slow
 def test_an_update_is_applied_whole_or_refused(project, tmp_path):
     project.edit("run_name", "max_paralel: 2\nrun_name")
     assert "max_parallel" in project.run("launch spec.yaml --detach", expect=2)
@@ -144,6 +145,7 @@ def test_an_update_with_rerun_takes_up_what_has_failed(project, tmp_path):
     project.reaches("ok running")
 
 
+@pytest.mark.slow
 def test_a_launch_from_python_detaches_and_can_be_watched(project, tmp_path):
     variables = {"SWEEPS_TEST_LOCAL": "1", "SWEEPS_TEST_REPORT_SECONDS": "0.5"}
     with mock.patch.dict(os.environ, variables):
@@ -174,6 +176,7 @@ def test_a_request_is_not_left_for_a_later_launch(tmp_path, monkeypatch):
     assert list(requests.take(tmp_path)) == []
 
 
+@pytest.mark.slow
 def test_clean_spares_what_is_needed_linked_or_outside(project, tmp_path):
     project.edit("run_name", "reference: {n: 4}\nrun_name")
     project.edit("[1, 2, 3, 4]", "[1, 2, 3, 4, 5]")

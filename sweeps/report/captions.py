@@ -11,7 +11,7 @@ from sweeps.stats.checks import causes_of_missing, diverged_runs, peeks, replace
 from sweeps.stats.design.grid_columns import describe
 from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Table, spoiled_points
-from sweeps.stats.inference.judging import budgets
+from sweeps.stats.inference.judging import budgets, short_of_time
 from sweeps.stats.inference.overall import MethodsByTasks
 from sweeps.stats.inference.summary import lacks_spread
 from sweeps.stats.intervals import MIN_SAMPLES, Mask
@@ -135,9 +135,8 @@ def _doubts(parts: list[Samples]) -> list[str]:
     causes = ", ".join(f"{count:,} {cause}" for cause, count in Counter(lacking.values()).items())
     passed = 0 if data.choices is None else int(data.choices.drop_duplicates("arm")["passed"].sum())
     trials, exhausted = budgets(parts[0])
-    is_short = trials < trials.max()
-    if data.budgets is not None and "all_time" in data.budgets:
-        is_short = parts[0].count(~data.budgets["all_time"].to_numpy()) > 0
+    short = short_of_time(parts[0])
+    is_short = trials < trials.max() if short is None else short
     doubts = {
         "A cell whose runs do not differ by seed has no interval, and two such cells are not compared.": any(
             (lacks_spread(one) & (one.estimate.fewest >= MIN_SAMPLES)).any() for one in parts

@@ -12,7 +12,7 @@ from sweeps.stats.design.sample_units import Values
 from sweeps.stats.design.samples import Samples
 from sweeps.stats.inference import verdicts
 from sweeps.stats.inference.verdicts import NO_BASELINE
-from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints
+from sweeps.stats.intervals import MIN_SAMPLES, Floats, Ints, Mask
 from sweeps.status import Status
 
 
@@ -101,9 +101,8 @@ def _doubts_of_sides(samples: Samples, groups: Ints, bases: Ints) -> dict[str, A
     doubts["ineligible"] = _sides(samples.count(data.ineligible), groups, bases).any(axis=0)
     trials, exhausted = (_sides(each, groups, bases) for each in budgets(samples))
     is_short = (trials < trials[::-1] - 1e-9) & ~exhausted
-    found = samples.data.budgets
-    if found is not None and "all_time" in found:  # then their numbers of trials may differ
-        is_short = (_sides(samples.count(~found["all_time"].to_numpy()), groups, bases) > 0) & ~exhausted
+    if (short := short_of_time(samples)) is not None:  # then their numbers of trials may differ
+        is_short = _sides(short, groups, bases) & ~exhausted
     return doubts | {"budgets": is_short.any(axis=0) & (bases != NO_BASELINE)}
 
 
@@ -113,6 +112,14 @@ def budgets(samples: Samples) -> tuple[Floats, NDArray[Any]]:
         return np.zeros(len(samples)), np.ones(len(samples), dtype=bool)
     trials = np.bincount(samples.run_group, found["trials"]) / np.bincount(samples.run_group)
     return trials, samples.count(~found["all_values"].to_numpy()) == 0
+
+
+def short_of_time(samples: Samples) -> Mask | None:
+    """Return the groups with a search that has not had all its `time`; None if the budget is not in time."""
+    found = samples.data.budgets
+    if found is None or "all_time" not in found:
+        return None
+    return samples.count(~found["all_time"].to_numpy()) > 0
 
 
 def _about(samples: Samples, groups: Ints, bases: Ints) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from unittest import mock
 
 from harness import jobs, workplace
 from sweeps.backends.base import Backend, Ended, NodeJoined
-from sweeps.cli.terminal_view import QuietEndView
+from sweeps.cli.display.terminal_view import QuietEndView
 from sweeps.engine.launch import run_sweep
 from sweeps.engine.options import Options
 from sweeps.engine.prepare.launch_code import LaunchCode

@@ -85,7 +85,7 @@ def best(
     format: Printed = OutputFormat.table,
 ) -> None:
     """Show the best point, and the folder of its first run."""
-    from sweeps.cli.text import short_path
+    from sweeps.cli.display.text import short_path
     from sweeps.report.best_points import best_table
     from sweeps.report.folders import Folders
     from sweeps.report.formats import summary_table

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import sweeps
-from sweeps.cli.text import make_console, say
+from sweeps.cli.display.text import make_console, say
 from sweeps.errors import SweepError, Unexpected
 from sweeps.redaction import shown
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from sweeps.cli.display.text import make_console, say
 from sweeps.cli.status_command import Folder
-from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError
 from sweeps.wording import and_more, counted
 

@@ -16,7 +16,7 @@ def convert(
     """Print a W&B sweep file as a spec, to be saved in the same folder."""
     from pathlib import Path
 
-    from sweeps.cli.text import make_console, say
+    from sweeps.cli.display.text import make_console, say
     from sweeps.spec import yaml_reader
     from sweeps.spec.load import load_plan
     from sweeps.spec.overrides import parse_pairs

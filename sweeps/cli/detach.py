@@ -8,8 +8,8 @@ import sys
 import tempfile
 from collections.abc import Callable
 
-from sweeps.cli.terminal_view import TerminalView
-from sweeps.cli.text import short_path
+from sweeps.cli.display.terminal_view import TerminalView
+from sweeps.cli.display.text import short_path
 from sweeps.engine.launch import launch
 from sweeps.engine.options import Options
 from sweeps.spec.model import Plan

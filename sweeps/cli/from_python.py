@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from sweeps.cli.app import exit_after
 from sweeps.cli.detach import launch_detached
+from sweeps.cli.display.terminal_view import TerminalView
 from sweeps.cli.launch_command import options_from, plan_from
 from sweeps.cli.steer import hand_over
-from sweeps.cli.terminal_view import TerminalView
 from sweeps.engine.launch import launch
 from sweeps.engine.prepare.preview import Preview
 from sweeps.errors import SweepError

@@ -123,7 +123,7 @@ def launch(
 
     Exit status: 0 every run asked for is ok; 1 some are not; 2 nothing was started; 129, 130, 143 interrupted.
     """
-    from sweeps.cli.terminal_view import TerminalView
+    from sweeps.cli.display.terminal_view import TerminalView
     from sweeps.engine.prepare.preview import Preview
     from sweeps.spec.overrides import parse_pairs
 
@@ -147,7 +147,7 @@ def launch(
     with Preview(options, view) as preview:
         plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview, program)
         if dry_run:
-            from sweeps.cli.dry_run import print_plan
+            from sweeps.cli.display.dry_run import print_plan
 
             return print_plan(plan, preview, as_json)
     if update and hand_over(plan, options, view):
@@ -170,7 +170,7 @@ def debug(
     ] = None,
 ) -> None:
     """Execute one run in the foreground, without Ray, so that breakpoint() works."""
-    from sweeps.cli.terminal_view import DebugView
+    from sweeps.cli.display.terminal_view import DebugView
     from sweeps.engine.debug import debug
     from sweeps.engine.prepare.preview import Preview
     from sweeps.plan.source import with_first_draws

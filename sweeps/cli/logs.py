@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sweeps.cli.display.text import make_console, say
 from sweeps.cli.status_command import Folder
-from sweeps.cli.text import make_console, say
 from sweeps.errors import SweepError
 from sweeps.metrics.output.screen import Line, Screen, latest_states
 from sweeps.metrics.own_files import own_file

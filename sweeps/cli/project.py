@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sweeps.bundle import bundle_files, bundle_root
-from sweeps.cli.text import make_console, say
+from sweeps.cli.display.text import make_console, say
 from sweeps.errors import SweepError
 from sweeps.spec.schema import SCHEMA
 from sweeps.wording import counted

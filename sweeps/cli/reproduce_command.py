@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from sweeps.cli.display.text import make_console, print_table, say, short_path
 from sweeps.cli.status_command import Folder
-from sweeps.cli.text import make_console, print_table, say, short_path
 from sweeps.errors import SweepError
 from sweeps.values import as_text
 from sweeps.wording import and_more
@@ -33,7 +33,7 @@ def reproduce(
 
     Exit status: 0 if it ran, whatever the numbers.
     """
-    from sweeps.cli.terminal_view import QuietEndView
+    from sweeps.cli.display.terminal_view import QuietEndView
     from sweeps.engine.launch import launch
     from sweeps.engine.options import Options
     from sweeps.engine.reproduce import find_original, plan_for

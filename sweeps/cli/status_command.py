@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sweeps.cli.results_table import print_results
-from sweeps.cli.text import make_console, say
+from sweeps.cli.display.results_table import print_results
+from sweeps.cli.display.text import make_console, say
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 

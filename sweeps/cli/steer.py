@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from rich.console import Console
 from typer import Argument, Option
 
-from sweeps.cli.text import make_console, say
+from sweeps.cli.display.text import make_console, say
 
 if TYPE_CHECKING:
     from sweeps.engine.options import Options
@@ -83,7 +83,7 @@ def watch_launch(folder: Path, console: Console) -> None:
     """Show the launch's live view for as long as there is a launch."""
     from rich.live import Live
 
-    from sweeps.cli import terminal_view
+    from sweeps.cli.display import terminal_view
     from sweeps.engine.control.progress import LiveStatus
     from sweeps.store import requests
 

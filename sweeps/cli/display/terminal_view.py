@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from sweeps.cli.text import STYLES, brief, make_console, say, short_path
+from sweeps.cli.display.text import STYLES, brief, make_console, say, short_path
 from sweeps.engine.control.progress import LiveStatus, Progress
 from sweeps.metrics.output.terminal import cause_of, last_lines
 from sweeps.metrics.own_files import own_file
@@ -105,7 +105,7 @@ class TerminalView:
         return "".join(f"\n    {line[:500]}" for line in lines) + f"\n    log: {short_path(log)}"
 
     def results(self, folder: Path) -> None:
-        from sweeps.cli.results_table import print_results
+        from sweeps.cli.display.results_table import print_results
         from sweeps.store.snapshot import Snapshot
 
         self.say("")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rich.cells import cell_len
 from rich.console import Console
 
-from sweeps.cli.text import brief, print_table, say, short_path
+from sweeps.cli.display.text import brief, print_table, say, short_path
 from sweeps.errors import SweepError
 from sweeps.report.error_gist import gist
 from sweeps.stats.design import metric_names

@@ -4,7 +4,7 @@ import json
 import math
 import shlex
 
-from sweeps.cli.text import make_console, print_table, say, short_path
+from sweeps.cli.display.text import make_console, print_table, say, short_path
 from sweeps.engine.control.orders import Say
 from sweeps.engine.prepare.preview import Preview
 from sweeps.engine.view import tell

@@ -34,10 +34,13 @@ def run(
     freeze: bool = False,
     detach: bool = False,
     update: bool = False,
+    slurm: str | None = None,
+    max_jobs: int | None = None,
+    slurm_head: str | None = None,
 ) -> "Results":
     """Launch a sweep and return its results, failed runs included. The arguments are `sweeps launch`'s options.
 
-    With `detach`, or an `update` that a running launch takes, they are the results so far.
+    With `detach` or `slurm`, or an `update` that a running launch takes, they are the results so far.
     Raises SweepError if nothing could be started, and KeyboardInterrupt once an interrupted sweep has stopped.
     """
     options: dict[str, Any] = {
@@ -57,6 +60,9 @@ def run(
         "repeats": repeats,
         "wait_for_nodes": wait_for_nodes,
         "detach": detach,
+        "slurm": slurm,
+        "max_jobs": max_jobs,
+        "slurm_head": slurm_head,
         "options": options,
     }
     try:

@@ -122,7 +122,13 @@ class Halt(NamedTuple):
     reason: str
 
 
-BackendEvent = NodeJoined | NodeLeft | NodeShared | Ended | Withdrawn | Notice | Halt
+class HandOver(NamedTuple):
+    """The launch should stop as on SIGTERM, for another to go on with the sweep."""
+
+    reason: str
+
+
+BackendEvent = NodeJoined | NodeLeft | NodeShared | Ended | Withdrawn | Notice | Halt | HandOver
 Emit = Callable[[BackendEvent | BaseException], None]
 
 
@@ -131,6 +137,7 @@ class Backend(abc.ABC):
 
     can_grow = False  # whether nodes may join later
     lets_nodes_go = False  # set by an engine that will `demand` idle nodes back when it has work for them
+    node_seconds = 0.0  # the longest that a node lasts, where all nodes and the launcher have a time limit
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
@@ -145,8 +152,13 @@ class Backend(abc.ABC):
         """Return the nodes that have joined, and those that are about to."""
 
     @property
+    def possible_nodes(self) -> list[Node]:
+        """Return the nodes that work must fit: `nodes`, unless it is known which would come on `demand`."""
+        return self.nodes
+
+    @property
     def gpus(self) -> int:
-        return sum(len(node.gpus) for node in self.nodes)
+        return sum(len(node.gpus) for node in self.possible_nodes)
 
     @abc.abstractmethod
     def start(self, attempt: Assignment) -> None: ...

@@ -28,10 +28,13 @@ def clean(
     """Free the space that superseded attempts take. Logs, metrics, kept code and the journal stay."""
     from rich.filesize import decimal
 
+    from sweeps.slurm.submission import refuse_if_under_way
     from sweeps.store import cleaning, lock
     from sweeps.store.snapshot import Snapshot
 
     console, folder = make_console(), Snapshot(folder).folder
+    if yes:
+        refuse_if_under_way(folder)
     with lock.locked(folder) if yes else contextlib.nullcontext():
         best: set[str] | None = None if keep_best is None else set()
         if keep_best:

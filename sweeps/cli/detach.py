@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 from sweeps.cli.display.terminal_view import TerminalView
 from sweeps.cli.display.text import short_path
@@ -49,7 +50,13 @@ def launch_detached(plan: Plan, options: Options, finish: Callable[[Callable[[],
     if not os.read(ready, 1):
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         return status if status >= 0 else 128 - status
-    where, output = shlex.quote(short_path(folder)), short_path(folder / layout.OUTPUT)
-    print(f"The sweep goes on by itself, as pid {pid}. Its output is in {output}.")
-    print(f"  to watch it: sweeps status {where} --watch\n  to end it:   sweeps cancel {where}")
+    print(
+        f"The sweep goes on by itself, as pid {pid}. Its output is in {short_path(folder / layout.OUTPUT)}."
+    )
+    print(how_to_watch(folder))
     return 0
+
+
+def how_to_watch(folder: Path) -> str:
+    where = shlex.quote(short_path(folder))
+    return f"  to watch it: sweeps status {where} --watch\n  to end it:   sweeps cancel {where}"

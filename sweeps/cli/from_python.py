@@ -8,11 +8,9 @@ import threading
 from collections.abc import Callable
 
 from sweeps.cli.app import exit_after
-from sweeps.cli.detach import launch_detached
 from sweeps.cli.display.terminal_view import TerminalView
-from sweeps.cli.launch_command import options_from, plan_from
-from sweeps.cli.steer import hand_over
-from sweeps.engine.launch import launch
+from sweeps.cli.launch_command import options_from, plan_from, slurm_request
+from sweeps.cli.starting import start
 from sweeps.engine.prepare.preview import Preview
 from sweeps.errors import SweepError
 from sweeps.redaction import shown
@@ -42,17 +40,17 @@ def _serve() -> int:
     view = TerminalView()
     try:
         options = options_from(order["wait_for_nodes"], **order["options"])
+        slurm = slurm_request(
+            order["slurm"], order["slurm_head"], order["max_jobs"], options, order["options"]["address"]
+        )
         with Preview(options, view) as preview:
             plan = plan_from(order["spec"], floats.from_python(order["set"]), order["repeats"], preview)
         answer = {"folder": str(options.results_folder(plan))}
-        if options.update and hand_over(plan, options, view):
-            status = 0
-        elif order["detach"]:
-            status = launch_detached(plan, options, lambda work: _go_on_alone(work, answer_fd))
-            answer = {"error": "the sweep did not start; the reason is above."} if status == 2 else answer
-        else:
+        if not order["detach"] and not slurm:
             threading.Thread(target=_stop_with_caller, daemon=True).start()
-            status = launch(plan, options, view)
+        detached = (lambda work: _go_on_alone(work, answer_fd)) if order["detach"] else None
+        if (status := start(plan, options, view, slurm, detached)) == 2:
+            answer = {"error": "the sweep did not start; the reason is above."}
     except SweepError as error:
         status, answer = 2, {"error": shown(str(error))}
     sys.stdout.flush()

@@ -8,12 +8,12 @@ import typer
 from typer import Option
 
 from sweeps.cli.app import exit_after
-from sweeps.cli.steer import hand_over
 from sweeps.errors import SweepError
 
 if TYPE_CHECKING:
     from sweeps.engine.options import Options
     from sweeps.engine.prepare.preview import Preview
+    from sweeps.engine.submitted.submitting import SlurmRequest
     from sweeps.spec.model import Plan
 
 Spec = Annotated[str, typer.Argument(metavar="SPEC", help="The YAML file.")]
@@ -39,6 +39,25 @@ def options_from(wait_for_nodes: float | str, **others: Any) -> "Options":
         return Options(wait_for_nodes=seconds_of(wait_for_nodes), **others)
     except ValueError:
         raise SweepError(f"--wait-for-nodes {wait_for_nodes}: give a time such as 90s, 10m or 1h.") from None
+
+
+def slurm_request(
+    slurm: str | None, head: str | None, max_jobs: int | None, options: "Options", address: str | None
+) -> "SlurmRequest | None":
+    """Check how the options for Slurm go with the others, and mark `options` as submitted if there are any."""
+    if slurm is None:
+        if head is not None or max_jobs is not None:
+            raise SweepError("--slurm-head and --max-jobs go with --slurm, which has the workers' options.")
+        return None
+    from sweeps.engine.submitted.submitting import SlurmRequest
+
+    if address or options.wait_for_nodes or options.cpus is not None or options.gpus is not None:
+        raise SweepError(
+            "--slurm brings its own nodes, so leave out --address, --cpus, --gpus and --wait-for-nodes. The size "
+            'of a worker goes inside the quotes: --slurm "--time=4:00:00 --gpus=1 --cpus-per-task=8".'
+        )
+    options.is_submitted, options.address = True, None
+    return SlurmRequest(slurm, head, max_jobs)
 
 
 def plan_from(
@@ -118,6 +137,22 @@ def launch(
     update: Annotated[
         bool, Option("--update", help="Hand the spec to the launch that is running, if one is.")
     ] = False,
+    slurm: Annotated[
+        str | None,
+        Option(
+            metavar="OPTIONS",
+            help="Submit to Slurm and return. These are sbatch's options for one worker job.",
+        ),
+    ] = None,
+    max_jobs: Annotated[
+        int | None, Option(metavar="N", help="With --slurm: the most worker jobs in the queue; default 16.")
+    ] = None,
+    slurm_head: Annotated[
+        str | None,
+        Option(
+            metavar="OPTIONS", help="With --slurm: options for the launcher's own job, or `here` for none."
+        ),
+    ] = None,
 ) -> None:
     """Run a sweep, or resume it.
 
@@ -143,19 +178,16 @@ def launch(
         freeze=freeze,
         update=update,
     )
-    view = TerminalView()
+    view, request = TerminalView(), slurm_request(slurm, slurm_head, max_jobs, options, address)
     with Preview(options, view) as preview:
         plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview, program)
         if dry_run:
             from sweeps.cli.display.dry_run import print_plan
 
-            return print_plan(plan, preview, as_json)
-    if update and hand_over(plan, options, view):
-        return None
-    from sweeps.cli.detach import launch_detached
-    from sweeps.engine.launch import launch
+            return print_plan(plan, preview, as_json, request)
+    from sweeps.cli.starting import start
 
-    raise typer.Exit(launch_detached(plan, options, exit_after) if detach else launch(plan, options, view))
+    raise typer.Exit(start(plan, options, view, request, exit_after if detach else None))
 
 
 def debug(

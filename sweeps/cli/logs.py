@@ -29,17 +29,19 @@ def logs(
     ] = False,
 ) -> None:
     """Print the output of a run's latest attempts."""
+    from sweeps.slurm.queue_watch import QueueWatch
     from sweeps.store.lock import is_gone
     from sweeps.store.snapshot import Snapshot
 
     printer, due, pending = _LogPrinter(), 0.0, True
-    paths: dict[Path, str] = {}
+    paths, queue = dict[Path, str](), QueueWatch(folder.expanduser())
     while pending:
         if time.monotonic() > due:
             began, snapshot = time.monotonic(), Snapshot(folder, all_runs=True)
             paths, pending = _log_files(snapshot, run, stage)
             launch = snapshot.state.launches[-1]
-            pending = pending and follow and not launch["finished"] and not is_gone(launch["holder"])
+            is_running = not launch["finished"] and not is_gone(launch["holder"])
+            pending = pending and follow and (is_running or queue.is_under_way())
             due = time.monotonic() + max(0.5, 10 * (time.monotonic() - began))
         for path, title in paths.items():
             printer.print_new(path, title, final=not pending)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sweeps.cli.display.results_table import print_results
-from sweeps.cli.display.text import make_console, say
+from sweeps.cli.display.text import make_console, say, short_path
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.")]
 
@@ -18,6 +18,8 @@ def status(
     ] = False,
 ) -> None:
     """Show how far a sweep is, and what has failed. Works while it runs."""
+    from sweeps.slurm.queue_watch import QueueWatch
+    from sweeps.slurm.submission import Submission
     from sweeps.store.lock import is_gone
     from sweeps.store.snapshot import Snapshot
 
@@ -28,7 +30,10 @@ def status(
         watch_launch(folder.expanduser(), console)
     snapshot = Snapshot(folder)
     print_results(console, snapshot)
-    if not snapshot.header["finished_utc"]:
+    launch = snapshot.state.launches[-1] if Submission.read(snapshot.folder) else None
+    if launch and "slurm" in launch["provenance"]:
+        say(console, "\n".join(QueueWatch(Path(short_path(snapshot.folder)).expanduser()).lines()))
+    elif not snapshot.header["finished_utc"]:
         holder = snapshot.state.launches[-1]["holder"]
         alive = f"The launch is under way: pid {holder['pid']} on {holder['host']}."
         dead = "The launcher died before it finished. Launch again to resume."

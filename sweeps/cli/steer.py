@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +15,7 @@ from sweeps.cli.display.text import make_console, say
 if TYPE_CHECKING:
     from sweeps.engine.options import Options
     from sweeps.engine.view import View
+    from sweeps.slurm.submission import Submission
     from sweeps.spec.model import Plan
 
 _ENDING_SECONDS = 120
@@ -28,18 +29,67 @@ def cancel(
     ] = None,
 ) -> None:
     """End a running launch as Ctrl-C would and wait for that, or cancel some of its runs."""
+    from sweeps.slurm.submission import Submission
     from sweeps.store import requests
 
-    body: dict[str, Any] = {"do": "end"}
-    if only:
-        from sweeps.spec.overrides import parse_pairs
-
-        body = {"do": "cancel", "only": parse_pairs("--only", only)}
     console, folder = make_console(), folder.expanduser()
-    say(console, "\n".join(requests.ask(folder, body)))
-    if not only:
-        ended = "It has ended. Launch again to resume."
-        say(console, ended if _await_end(folder, _ENDING_SECONDS) else "It is still writing its results.")
+    if only:
+        say(console, "\n".join(_cancel_runs(folder, only)))
+        return
+    submission = Submission.read(folder)
+    if submission and (not submission.ending() or any(submission.jobs().values())):
+        has_ended = _cancel_submission(submission, console)
+    else:
+        say(console, "\n".join(requests.ask(folder, {"do": "end"})))
+        has_ended = _await_end(folder, _ENDING_SECONDS)
+    say(console, "It has ended. Launch again to resume." if has_ended else "It is still writing its results.")
+
+
+def _cancel_runs(folder: Path, only: list[str]) -> list[str]:
+    from sweeps.spec.overrides import parse_pairs
+
+    pairs = parse_pairs("--only", only)
+
+    def while_queued(submission: "Submission") -> list[str]:
+        from sweeps.cli.display.terminal_view import TerminalView
+        from sweeps.engine.submitted.going_on import cancel_queued
+
+        return cancel_queued(pairs, submission, TerminalView())
+
+    return _ask(folder, {"do": "cancel", "only": pairs}, while_queued)
+
+
+def _cancel_submission(submission: "Submission", console: Console) -> bool:
+    """End a submitted sweep, and tell whether that is done. A head that runs gets to stop its stages in good order."""
+    from sweeps.store import requests
+
+    running = [job.id for jobs in submission.jobs().values() for job in jobs if not job.is_waiting]
+    submission.end("It was cancelled.", spare=running)
+    with contextlib.suppress(requests.NoLaunch):
+        say(console, "\n".join(requests.ask(submission.folder, {"do": "end"})))
+        return _await_end(submission.folder, _ENDING_SECONDS)
+    submission.end("It was cancelled.")
+    return True
+
+
+def _ask(folder: Path, body: dict[str, Any], while_queued: Callable[["Submission"], list[str]]) -> list[str]:
+    """Return the running launch's answer to a request, or `while_queued`'s for a sweep that waits for its head."""
+    from sweeps.slurm.submission import under_way
+    from sweeps.store import lock, requests
+
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while True:
+        try:
+            return requests.ask(folder, body)
+        except requests.NoLaunch:
+            if not (submission := under_way(folder)):
+                raise
+        try:
+            return while_queued(submission)
+        except lock.InUse:  # a head is just starting or ending
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
 
 
 def _await_end(folder: Path, seconds: float) -> bool:
@@ -71,8 +121,14 @@ def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
         "options": {name: given[name] for name in ("only", "stale", "rerun")},
         "fixed": {name: given[name] for name in _FIXED if given[name]},
     }
+
+    def while_queued(submission: "Submission") -> list[str]:
+        from sweeps.engine.submitted.going_on import update_queued
+
+        return update_queued(plan, options, submission, view)
+
     try:
-        view.say("\n".join(requests.ask(folder, body)))
+        view.say("\n".join(_ask(folder, body, while_queued)))
     except requests.NoLaunch:
         _await_end(folder, lock.SILENCE_SECONDS)  # it may be writing its last files
         return False
@@ -80,18 +136,25 @@ def hand_over(plan: "Plan", options: "Options", view: "View") -> bool:
 
 
 def watch_launch(folder: Path, console: Console) -> None:
-    """Show the launch's live view for as long as there is a launch."""
+    """Show the launch's live view for as long as there is a launch, or one is queued."""
     from rich.live import Live
 
     from sweeps.cli.display import terminal_view
     from sweeps.engine.control.progress import LiveStatus
+    from sweeps.slurm.queue_watch import QueueWatch
     from sweeps.store import requests
 
     def statuses(pause: float) -> Iterator[LiveStatus]:
-        with contextlib.suppress(requests.NoLaunch):
-            while True:
-                yield LiveStatus(*requests.ask(folder, {"do": "look"}))
-                time.sleep(pause)
+        queue = QueueWatch(folder)
+        while True:
+            try:
+                live = LiveStatus(*requests.ask(folder, {"do": "look"}))
+            except requests.NoLaunch:
+                if not queue.is_under_way():
+                    return
+                live = LiveStatus({}, 0, None, [], [])
+            yield live._replace(notes=live.notes + (queue.lines() if queue.is_under_way() else []))
+            time.sleep(pause)
 
     if console.is_terminal:
         with Live(console=console, transient=True, auto_refresh=False) as live:

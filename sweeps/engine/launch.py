@@ -4,6 +4,7 @@ import errno
 import gc
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 from sweeps.engine import diagnostics
 from sweeps.engine.options import Options
@@ -16,6 +17,7 @@ from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.runtime.summary_function import write_summary
 from sweeps.engine.view import View, tell
 from sweeps.errors import SweepError
+from sweeps.slurm.submission import refuse_if_under_way
 from sweeps.spec.model import Plan
 from sweeps.store import lock
 from sweeps.store.follower import Follower
@@ -33,19 +35,20 @@ def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], Non
     `under_way` is called once the launch can no longer be refused.
     It takes over this process's signals and environment, and Ray's threads stay: exit afterwards.
     """
-    folder = options.results_folder(plan)
+    refuse_if_under_way(folder := options.results_folder(plan))
+    return holding(folder, view, lambda: run_and_summarise(plan, options, view, under_way))
+
+
+def holding(folder: Path, view: View, work: Callable[[], tuple[int, bool]]) -> int:
+    """Do a launch's work under the folder's lock, and return the exit status.
+
+    `work` returns that, and whether to end with the report and the table of results.
+    """
     signals.raise_on_stop()
     try:
         with lock.locked(folder, view.say), diagnostics.logged_in(folder):
-            with LaunchCode(plan.project, folder, view) as code:
-                environment = _users_environment()
-                status, tabled = run_sweep(plan, options, code, environment, under_way)
-                signals.raise_on_stop()
-                if tabled and tabled.summary and status < 128:
-                    write_summary(
-                        tabled.summary, code.runs_in, folder, environment | frozen_variables(code.paths), view
-                    )
-            if tabled:
+            status, shows_results = work()
+            if shows_results:
                 reporting.write_final_report(folder, view)
                 view.results(folder)
             return status
@@ -56,6 +59,22 @@ def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], Non
         if error.errno not in _UNWRITABLE:
             raise
         raise SweepError(f"cannot write to {error.filename or folder}: {error.strerror}.") from None
+
+
+def run_and_summarise(
+    plan: Plan, options: Options, view: View, under_way: Callable[[], None] | None = None
+) -> tuple[int, bool]:
+    """Run the sweep and its `summary`. Return the exit status, and whether the tables could be written."""
+    folder = options.results_folder(plan)
+    with LaunchCode(plan.project, folder, view) as code:
+        environment = users_environment()
+        status, tabled = run_sweep(plan, options, code, environment, under_way)
+        signals.raise_on_stop()
+        if tabled and tabled.summary and status < 128:
+            write_summary(
+                tabled.summary, code.runs_in, folder, environment | frozen_variables(code.paths), view
+            )
+    return status, bool(tabled)
 
 
 def run_sweep(
@@ -97,7 +116,7 @@ def run_sweep(
     return status or int(not sweep.is_fulfilled()), sweep.work.spec_plan
 
 
-def _users_environment() -> dict[str, str]:
+def users_environment() -> dict[str, str]:
     """Return the environment for stages. Call it before Ray is set up, which changes it."""
     environment = dict(os.environ)
     if paths := environment.get("PYTHONPATH"):  # stages start in another folder

@@ -13,6 +13,7 @@ from sweeps.wording import suggest
 
 if TYPE_CHECKING:
     from sweeps.engine.prepare.launch_code import Pin
+    from sweeps.slurm.heads import HeadJob
 
 GRACE_VARIABLE = "SWEEPS_GRACE"  # for the stages that name no `grace`
 
@@ -34,11 +35,14 @@ class Options:
     freeze: bool = False
     update: bool = False
     pin: "Pin | None" = None  # another folder's kept code, for `sweeps reproduce`
+    is_submitted: bool = False  # to Slurm, whose heads take the spec and the options from the journal
+    goes_on: bool = False  # with such a sweep: with its kept code, and without what it has given up
+    head: "HeadJob | None" = None  # if this process is such a head
 
     def __post_init__(self) -> None:
         sized = self.cpus is not None or self.gpus is not None
         self.address = self.address or os.environ.get("RAY_ADDRESS") or None
-        if self.address == "local":
+        if self.address == "local" or self.is_submitted:
             self.address = None
         if self.address and sized:
             raise SweepError(
@@ -57,6 +61,11 @@ class Options:
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < least):
                 raise SweepError(f"--{name.replace('_', '-')} {value}: give a whole number from {least}.")
+
+    @property
+    def on_cluster(self) -> bool:
+        """Tell whether stages may run on machines that have programs and modules which this one lacks."""
+        return bool(self.address or self.goes_on)
 
     def results_folder(self, plan: Plan) -> Path:
         return self.folder_for(plan.project, plan.name)

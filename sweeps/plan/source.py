@@ -142,9 +142,14 @@ class RunSource:
         """Estimate the number of runs in the trials that an arm has yet to draw, and in its confirmation."""
         search = self.plan.search
         assert search
+        return self.runs_to_draw(arm) + (0 if arm.confirmed else search.confirmation_size)
+
+    def runs_to_draw(self, arm: Arm) -> int:
+        """Estimate the number of runs in the trials that an arm has yet to draw."""
+        search = self.plan.search
+        assert search
         trials = int(max(min(search.trials - len(arm.trials), arm.trials_in_time), 0)) * self.has_budget(arm)
-        confirming = 0 if arm.confirmed else search.confirmation_size
-        return trials * len(search.samples) * self.plan.grid.repeats + confirming
+        return trials * len(search.samples) * self.plan.grid.repeats
 
     def can_draw(self, arm: Arm) -> bool:
         """Tell whether the arm has both budget and points left. A space with no known size is taken to have some."""

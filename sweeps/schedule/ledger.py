@@ -23,6 +23,7 @@ _SEARCH_STEPS = 20_000
 class Shape(NamedTuple):
     needs: tuple[Need, ...]
     exclusive: bool = False
+    seconds: float = 0  # for how long its nodes should stay
 
 
 class Allocation(NamedTuple):
@@ -58,6 +59,8 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     gpu_bytes: tuple[int, ...] = ()  # each GPU's memory; 0 where it is not known
     shares_gpus: bool = True  # False where each takes only one process
+    ends: float = math.inf  # when it will be taken away, in seconds since 1970
+    fresh_seconds: float = math.inf  # with this much time left, no node that may come would do much better
 
     def __post_init__(self) -> None:
         self.free = {name: round(amount * UNIT) for name, amount in self.resources.items()}
@@ -70,6 +73,10 @@ class Node:
 
     def emptied(self) -> "Node":
         return Node(self.id, self.names, self.resources, self.labels, self.gpu_bytes, self.shares_gpus)
+
+    def lasts(self, seconds: float, now: float) -> bool:
+        """Tell whether the node stays for that long, or else about as long as any would."""
+        return self.ends - now >= min(seconds, self.fresh_seconds)
 
     def admits(self, need: Need) -> bool:
         is_named = need.node is None or need.node == self.id or need.node in self.names
@@ -147,8 +154,8 @@ def _book(allocation: Allocation, sign: int) -> None:
 
 
 class Ledger:
-    def __init__(self, nodes: Iterable[Node] = ()) -> None:
-        self.nodes = {node.id: node for node in nodes}
+    def __init__(self, nodes: Iterable[Node] = (), now: float = 0) -> None:
+        self.nodes, self._now = {node.id: node for node in nodes}, now
         # For each need, the nodes that might have room: those not found full since they last freed anything.
         self._maybe: dict[Need, dict[str, Node]] = {}
         self._homes: dict[Shape, list[Node] | None] = {}
@@ -162,6 +169,10 @@ class Ledger:
         self.nodes.pop(node_id, None)
         self._homes.clear()
         self._maybe.clear()
+
+    def pass_time(self, now: float) -> None:
+        self._now = now
+        self._homes = {shape: home for shape, home in self._homes.items() if not shape.seconds}
 
     def share(self, node_id: str, held: dict[str, int], is_firm: bool = True) -> None:
         """Note that other jobs hold this much of the node, or unless `is_firm`, that other programs use it."""
@@ -178,7 +189,8 @@ class Ledger:
     def home(self, shape: Shape) -> list[Node] | None:
         """Return a node for each replica, were the cluster idle; None if no waiting will make room."""
         if shape not in self._homes:
-            idlest_first = sorted(self.nodes.values(), key=lambda node: (bool(node.foreign), node.allocated))
+            lasting = (node for node in self.nodes.values() if node.lasts(shape.seconds, self._now))
+            idlest_first = sorted(lasting, key=lambda node: (bool(node.foreign), node.allocated))
             found = _search(shape.needs, [node.emptied() for node in idlest_first])
             self._homes[shape] = found and [self.nodes[node.id] for node in found]
         return self._homes[shape]
@@ -247,7 +259,8 @@ class Ledger:
                 others = node.allocated - sum(allocation.node is node for allocation in allocations.values())
                 if node.exclusive or (kept and kept[_EVERYTHING]) or (shape.exclusive and (others or kept)):
                     continue
-                if node.admits(need) and (allocation := node.allocation_for(need, kept)):
+                is_suited = node.admits(need) and node.lasts(shape.seconds, self._now)
+                if is_suited and (allocation := node.allocation_for(need, kept)):
                     _book(allocations.setdefault(rank, allocation), +1)
                     break
             else:

@@ -49,8 +49,11 @@ class Scheduler:
         fronts = sorted(self._fronts(list(self._queues)))
         return [(self._queues[shape][0][2], shape) for _, _, shape in fronts]
 
-    def backlog(self, most: int) -> list[Shape]:
-        """Return the shapes of up to `most` jobs that would start now if there were room, the most urgent first."""
+    def backlog(self, most: int, undrawn: Iterable[Job] = ()) -> list[Shape]:
+        """Return the shapes of up to `most` jobs that would start now if there were room, the most urgent first.
+
+        `undrawn` are jobs like those that a search would then add.
+        """
         room = min(most, (self.max_parallel or most + len(self.allocations)) - len(self.allocations))
         queued = (
             shape
@@ -58,7 +61,7 @@ class Scheduler:
             for _, ticket, job in self._queues[shape]
             if self._tickets.get(job) == ticket
         )
-        return list(itertools.islice(queued, max(room, 0)))
+        return list(itertools.islice(itertools.chain(queued, map(self._shape_of, undrawn)), max(room, 0)))
 
     def start_next(self) -> list[Job]:
         """Allocate resources, in order, to all jobs that fit without delaying an earlier one, and return those jobs."""

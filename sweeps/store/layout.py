@@ -11,10 +11,11 @@ METRICS = "metrics.parquet"
 SUMMARY = "summary.json"
 REPORT = "report.html"
 DIAGNOSTICS = "diagnostics.log"
-OUTPUT = "launch.log"  # what a detached launch prints
+OUTPUT = "launch.log"  # what a detached or submitted launch prints
 CODE = "code"
 LINKED_TREE = f"{CODE}/.frozen"  # of earlier releases
 REQUESTS = ".requests"
+SLURM = ".slurm"  # the record, scripts and workers' output of a submitted sweep
 CLEANED = "cleaned.json"
 DERIVED = (MANIFEST, RUNS, STAGES, METRICS)
 

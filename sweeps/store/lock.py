@@ -28,6 +28,10 @@ _BEAT_SECONDS = 2.0
 SILENCE_SECONDS = 15.0
 
 
+class InUse(SweepError):
+    """Another process holds the folder."""
+
+
 def this_process() -> dict[str, Any]:
     return {"host": socket.gethostname(), "pid": os.getpid(), "birth": birth_of(os.getpid())}
 
@@ -139,9 +143,9 @@ def _described(holder: dict[str, Any]) -> str:
     )
 
 
-def _in_use(folder: Path, holder: dict[str, Any] | None) -> SweepError:
+def _in_use(folder: Path, holder: dict[str, Any] | None) -> InUse:
     who = _described(holder) if holder else "another launch"
-    return SweepError(f"{folder} is in use by {who}. Wait for it, stop it, or choose another --out.")
+    return InUse(f"{folder} is in use by {who}. Wait for it, stop it, or choose another --out.")
 
 
 def _user() -> str:

@@ -45,7 +45,9 @@ class Snapshot:
     def state(self) -> State:
         state = journal_file.replay(self.folder, self._size)
         damage = journal_file.damage_in(self.folder, state)
-        if not (state.grid and state.launches):
+        # A search that waits in Slurm's queue has drawn no run yet.
+        is_queued = state.launches and "slurm" in state.launches[-1]["provenance"] and not state.jobs
+        if not (is_queued or (state.grid and state.launches)):
             if damage or state.jobs:
                 raise SweepError(
                     f"{damage or 'The journal has lost its list of runs.'} Launch the same spec again: "

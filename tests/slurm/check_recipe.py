@@ -3,7 +3,6 @@
 import re
 import shlex
 
-import psutil
 import pytest
 
 import sweeps
@@ -23,16 +22,6 @@ def slurm(isolated_as_root):
         yield slurm
 
 
-def left_running(slurm):
-    """What jobs of this Slurm have started."""
-    environments = ((process, process.info["environ"] or {}) for process in psutil.process_iter(["environ"]))
-    return [
-        process
-        for process, env in environments
-        if "SLURM_JOB_ID" in env and env.get("SLURM_CONF") == slurm.env["SLURM_CONF"]
-    ]
-
-
 def test_the_time_limit_stops_the_sweep_in_order_and_a_second_submission_resumes(slurm, tmp_path):
     spec = """
         grid: {n: [1, 2, 3, 4, 5, 6, 7, 8]}
@@ -46,7 +35,7 @@ def test_the_time_limit_stops_the_sweep_in_order_and_a_second_submission_resumes
     runs = sweeps.load(tmp_path / "out").runs
     assert status == 143 and list(runs.status) == ["ok"] * 4 + ["cancelled"] * 4
     assert set(runs["work.host"].dropna()) == set(NODES)
-    assert not left_running(slurm) and not slurm.left_in_temp_folders()
+    assert not slurm.left_running() and not slurm.left_in_temp_folders()
 
     (tmp_path / "go").touch()
     status, output = slurm.submit(*SMALL, RECIPE, "spec.yaml", "--out", "out", cwd=tmp_path)
@@ -54,7 +43,7 @@ def test_the_time_limit_stops_the_sweep_in_order_and_a_second_submission_resumes
     assert status == 0 and "4 stages to execute" in output
     assert "Traceback" not in output and "external connectivity" not in output
     assert list(results.runs.status) == ["ok"] * 8 and list(results.stages.status).count("ok") == 8
-    assert not left_running(slurm) and not slurm.left_in_temp_folders()
+    assert not slurm.left_running() and not slurm.left_in_temp_folders()
 
 
 def test_a_wrong_spec_ends_the_job_with_its_message(slurm, tmp_path):
@@ -83,4 +72,4 @@ def test_the_recipe_for_one_node(slurm, tmp_path):
     assert slurm.submit(*shlex.split(line), *SMALL, cwd=tmp_path)[0] == 0
     run = sweeps.load(tmp_path / "results/grid").runs.iloc[0]
     assert list(run[["pair.seen", "pair.world"]]) == [32, 2]
-    assert not left_running(slurm)
+    assert not slurm.left_running()

@@ -1,5 +1,6 @@
 """The controller against an invented cluster, with a list for a journal. Every step is held to the rules."""
 
+import dataclasses
 import json
 from collections import Counter
 from pathlib import Path
@@ -42,7 +43,7 @@ class Simulation:
 
     def __init__(self, spec, nodes, state=None, **limits):
         self.spec_plan = load_plan(spec) if isinstance(spec, dict) else spec
-        self.limits, self.now = limits, 0
+        self.limits, self.now, self.goes_on = limits, 0, False
         self.nodes, self.gpus = {node.id: node for node in nodes}, sum(len(node.gpus) for node in nodes)
         self.lines, self.started, self.notices, self.joined, self.rows = [], [], [], {}, {}
         self.succeeded, self.checkpoints, self._started = set(), set(), {}
@@ -86,7 +87,7 @@ class Simulation:
             "time": 0,
             "holder": {"host": "box"},
             "spec": plan.document,
-            "provenance": {"spelling": 2},
+            "provenance": {"spelling": 2, "slurm": {"goes_on": self.goes_on}},
         }
         self._write(launch | {"definitions": definitions, "grid": study_of(plan, self.state)})
         self._write({"event": "reset", "jobs": work.assessment.reset}, runs_event(work.plan, work.chains))
@@ -113,7 +114,7 @@ class Simulation:
         return self.send(AddJobs(list(jobs)))
 
     def join(self, node):
-        self.nodes[node.id] = node = node.emptied()
+        self.nodes[node.id] = node = dataclasses.replace(node)
         self.joined[node.id] = NodeJoined(
             node, {"cpu": "invented"}, Paths("/project", "/bundle", "/results"), True
         )

@@ -12,6 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from support.network import quiet_variables
 from support.processes import eventually, kill_family
 
@@ -26,21 +28,43 @@ SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/controller.pid
 SlurmdPidFile={folder}/%n.pid
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/affinity
+TaskPlugin={tasks}
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 MailProg=/bin/true
 MpiDefault=none
-NodeName=DEFAULT CPUs=2 RealMemory=8000
+GresTypes=gpu
+JobSubmitPlugins=lua
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+NodeName=DEFAULT CPUs={cpus} RealMemory=8000 Gres=gpu:2
 {nodes}
-PartitionName=all Nodes=ALL Default=YES
+PartitionName=all Nodes=ALL Default=YES DefMemPerCPU=500 MaxTime=60
+PartitionName=closed Nodes=ALL State=DOWN
+"""
+# A site's cap on queued jobs, without the database that Slurm's own needs.
+_CAP = """
+function slurm_job_submit(job, partitions, user)
+  local file, queued = io.open("{folder}/cap"), 0
+  local cap = tonumber(file:read("*a"))
+  file:close()
+  for _, other in pairs(slurm.jobs) do
+    if other.job_state % 256 < 3 then queued = queued + 1 end
+  end
+  if queued < cap then return slurm.SUCCESS end
+  slurm.log_user("at most %d jobs may be in the queue", cap)
+  return slurm.ERROR
+end
+function slurm_job_modify() return slurm.SUCCESS end
 """
 _ON_NODE = 'hostname "$1" && mount --bind "$2/hosts" /etc/hosts && mount --bind "$2/$1" "$2/t" && exec slurmd -D -N "$1"'
 
+_AS_NODE = 'hostname "$1" && mount --bind "$2/hosts" /etc/hosts && shift 2 && exec "$@"'
+
 
 class Slurm:
-    def __init__(self):
+    def __init__(self, cpus=2):
+        """With more `cpus` on each node than the machine has, jobs are not pinned. The GPUs are stand-ins."""
         self.folder = folder = Path(tempfile.mkdtemp(prefix="s", dir="/tmp"))
         folder.chmod(0o755)  # or munge refuses it
         for name in ("t", *NODES):
@@ -48,10 +72,14 @@ class Slurm:
         hosts = "".join(f"{address} {name}\n" for name, address in NODES.items())
         (folder / "hosts").write_text(f"127.0.0.1 localhost\n{hosts}")
         nodes = (f"NodeName={name} NodeAddr={NODES[name]} Port={7001 + i}" for i, name in enumerate(NODES))
+        tasks = "task/affinity" if cpus <= len(os.sched_getaffinity(0)) else "task/none"
         host = os.uname().nodename.partition(".")[0]
         (folder / "slurm.conf").write_text(
-            _CONFIGURATION.format(folder=folder, host=host, nodes="\n".join(nodes))
+            _CONFIGURATION.format(folder=folder, host=host, nodes="\n".join(nodes), cpus=cpus, tasks=tasks)
         )
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
+        (folder / "job_submit.lua").write_text(_CAP.format(folder=folder))
+        self.cap_jobs(1000)
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(secrets.token_bytes(64))
         self.env = os.environ | quiet_variables(folder / "home")
@@ -79,6 +107,9 @@ class Slurm:
             raise
         return self
 
+    def cap_jobs(self, count):
+        (self.folder / "cap").write_text(str(count))
+
     def _start(self, *command):
         self._daemons.append(subprocess.Popen(command, env=self.env, start_new_session=True))
 
@@ -99,10 +130,49 @@ class Slurm:
             print(output := (cwd / f"slurm-{job}.out").read_text())  # shown if the test fails
         return status, output
 
+    def sweeps(self, *arguments, cwd, env=None, on=None):
+        """Runs a command of ours as on a login node, or with the name and the address of the node `on`."""
+        command = [sys.executable, "-m", "sweeps", *map(str, arguments)]
+        if on:
+            command = [
+                "unshare",
+                "--mount",
+                "--uts",
+                "sh",
+                "-c",
+                _AS_NODE,
+                "sh",
+                on,
+                str(self.folder),
+                *command,
+            ]
+        env = self.env | {"TMPDIR": str(self.folder / "t")} | (env or {})
+        return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=600)
+
+    def queue(self, role="", state=""):
+        """The ids of the jobs in the queue whose name ends with `role`, oldest first."""
+        rows = (line.split() for line in self.run("squeue", "-h", "-o", "%i %T %j").splitlines())
+        return sorted(
+            (row[0] for row in rows if row[-1].endswith(role) and row[1].startswith(state)), key=int
+        )
+
+    def left_running(self):
+        """What jobs of this Slurm have started."""
+        environments = (
+            (process, process.info["environ"] or {}) for process in psutil.process_iter(["environ"])
+        )
+        return [
+            process
+            for process, env in environments
+            if "SLURM_JOB_ID" in env and env.get("SLURM_CONF") == self.env["SLURM_CONF"]
+        ]
+
     def left_in_temp_folders(self):
         return [path for name in NODES for path in (self.folder / name).iterdir()]
 
     def __exit__(self, *_):
+        for process in self.left_running():
+            kill_family(process.pid)
         for daemon in reversed(self._daemons):
             kill_family(daemon.pid)
             daemon.wait()

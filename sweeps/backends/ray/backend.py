@@ -17,7 +17,6 @@ from sweeps.backends.base import (
     Backend,
     Emit,
     Ended,
-    Halt,
     LaunchInfo,
     NodeShared,
     Notice,
@@ -28,11 +27,14 @@ from sweeps.backends.ray.cluster.membership import Cluster
 from sweeps.backends.ray.cluster.node_handle import ask_head
 from sweeps.backends.ray.job import JobRecord
 from sweeps.backends.ray.pools.elastic import Elastic
+from sweeps.backends.ray.pools.pool import Pool
+from sweeps.backends.ray.pools.slurm_pool import SlurmPool
 from sweeps.backends.ray.ray_attempt import RayAttempt
 from sweeps.errors import SweepError
 from sweeps.node.host import Host
 from sweeps.node.process.supervisor import KILL_ALL
 from sweeps.schedule.ledger import UNIT, Node, Shape, demand
+from sweeps.slurm.heads import HeadJob
 
 # These count turns of a second, not the clock, so that time in which the launcher itself is frozen is free.
 _HICCUP_TURNS = 10  # of a silent head, after which the user is told
@@ -54,16 +56,23 @@ def task_name(name: str, given: set[str]) -> str:
 
 
 class RayBackend(Backend):
-    """Runs attempts as Ray tasks, once connected. `host` is for the embedded Ray, whose one node is this machine."""
+    """Runs attempts as Ray tasks, once connected. `host` is for the embedded Ray, whose one node is this machine.
 
-    def __init__(self, launcher: LaunchInfo, host: Host | None, job: JobRecord) -> None:
+    With a `head`, the nodes are jobs of Slurm.
+    """
+
+    def __init__(
+        self, launcher: LaunchInfo, host: Host | None, job: JobRecord, head: HeadJob | None = None
+    ) -> None:
         super().__init__()
-        self._job = job
+        self._job, self._status = job, 2
         self.can_grow = host is None
         self._cluster = Cluster(self, launcher, host)
         self._attempts: dict[str, RayAttempt] = {}
         self._names: set[str] = set()
-        self._elastic = Elastic(self, self._cluster, self._attempts)
+        parts = self, self._cluster, self._attempts
+        self._pool: Pool = SlurmPool(*parts, head) if head else Elastic(*parts)
+        self.node_seconds = head.node_seconds if head else 0
         self._gaps: dict[str, dict[str, int]] = {}
         self._killing = False
         self._gauge = Gauge("sweeps_stages", "Stages of this launch, by status.", ("sweep", "status"))
@@ -75,11 +84,15 @@ class RayBackend(Backend):
         await asyncio.wait([ask_head(self._job.begin)], timeout=5)
         self.spawn(self._watch())
         if self.can_grow:
-            self.spawn(self._elastic.run())
+            self.spawn(self._pool.run())
 
     @property
     def nodes(self) -> list[Node]:
         return [node.node for node in self._cluster.nodes.values() if not node.leaving]
+
+    @property
+    def possible_nodes(self) -> list[Node]:
+        return self._pool.possible_nodes() or self.nodes
 
     def start(self, attempt: Assignment) -> None:
         known, placed = self._cluster.nodes, [allocation.node for allocation in attempt.allocations]
@@ -89,7 +102,7 @@ class RayBackend(Backend):
             return
         name = task_name(attempt.name, self._names)
         self._attempts[attempt.job] = RayAttempt(self._cluster, attempt, name, nodes)
-        self._elastic.note_use(self._attempts[attempt.job])
+        self._pool.note_use(self._attempts[attempt.job])
         self.spawn(self._run(attempt.job))
 
     async def _run(self, job: str) -> None:
@@ -97,7 +110,7 @@ class RayBackend(Backend):
             self.emit(Ended(job, await self._attempts[job].run(self.emit)))
         except group.NotStarted:
             self.emit(Withdrawn(job))
-        self._elastic.note_use(self._attempts.pop(job))
+        self._pool.note_use(self._attempts.pop(job))
 
     def stop(self, job: str) -> None:
         if job in self._attempts:
@@ -113,10 +126,10 @@ class RayBackend(Backend):
         await self._cluster.ship(inputs)
 
     def demand(self, shapes: Collection[Shape]) -> None:
-        self._elastic.wanted = list(shapes)
+        self._pool.wanted = list(shapes)
 
     async def refuses(self) -> bool:
-        return bool(await ask_head(self._elastic.demand.is_refused))
+        return await self._pool.refuses()
 
     def publish(self, counts: Mapping[str, int]) -> None:
         for status, count in counts.items():
@@ -128,12 +141,13 @@ class RayBackend(Backend):
         return is_joining and self.can_grow and bool(self._cluster.launcher.lost_attempts())
 
     async def conclude(self, status: int, counts: str) -> None:
+        self._status = status
         await asyncio.wait([ask_head(lambda: self._job.end(status, counts))], timeout=2)
 
     async def close(self) -> None:
         await super().close()
-        await self._elastic.close()
         await self._cluster.close()
+        await self._pool.close(self._status)
 
     async def _watch(self) -> None:
         while await asyncio.sleep(1, True) and await self._look():
@@ -141,7 +155,7 @@ class RayBackend(Backend):
                 since = attempt.pending_since
                 if since and time.monotonic() - since > attempt.nodes[0].patience:
                     self.spawn(attempt.withdraw())
-        self.emit(Halt("the Ray cluster has gone away. Bring it back"))
+        self.emit(self._pool.without_head())
         for node in list(self._cluster.nodes.values()):
             self._cluster.drop(node, "the cluster is gone")
 
@@ -154,7 +168,7 @@ class RayBackend(Backend):
                 if not asking.exception() and any(entry["Alive"] for entry in asking.result()[0]):
                     listed, available, draining = asking.result()
                     self._cluster.update(listed, draining)
-                    self._elastic.evict(draining)
+                    self._pool.evict_draining(draining)
                     self._note_other_jobs(available, used)
                     return True
                 _log.warning("Ray's head lists no node: %r", asking.exception())
@@ -187,7 +201,7 @@ class RayBackend(Backend):
         """Put down to other jobs what Ray counts as used and we do not. Ray's view lags, so it must be seen twice."""
         after = self._used()
         for node in (node for node in self.nodes if node.id in available):
-            if self._elastic.may_hold(node):
+            if self._pool.may_hold(node):
                 continue
             ours = before[node.id] | after[node.id]
             gaps = {

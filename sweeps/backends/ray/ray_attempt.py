@@ -38,7 +38,7 @@ class RayAttempt:
     name: str  # of its tasks
     nodes: list[RayNode]  # by rank
     stopping: bool = False
-    evicted: bool = False  # stopped because one of its nodes is being drained
+    evicted: str | None = None  # why it was stopped, if one of its nodes is about to go
     pending_since: float | None = None  # while its one task may not have started
     _tasks: dict[int, tuple[Any, asyncio.Future[Any]]] = field(default_factory=dict)
     _couriers: list[Courier] = field(default_factory=list)  # by rank
@@ -152,8 +152,7 @@ class RayAttempt:
         self.pending_since = None
         # A replica may fail over a peer that was stopped first. A fault of its own will show again.
         if self.evicted and outcome.status in (Status.CANCELLED, Status.FAILED):
-            reason = "stopped, as a node was about to be taken away"
-            outcome = outcome._replace(status=Status.CANCELLED, error=reason)
+            outcome = outcome._replace(status=Status.CANCELLED, error=f"stopped, as {self.evicted}")
         if outcome.status != Status.OK and len(self.nodes) > 1:
             await self.stop()
         if outcome.returncode is None:

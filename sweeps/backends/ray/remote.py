@@ -10,6 +10,15 @@ import tempfile
 import zipfile
 from typing import Any
 
+JOB_PROCESS = (
+    "SWEEPS_JOB_PROCESS"  # on a node that we started: the pid whose first environment is the stages'
+)
+
+
+def _environment_of(pid: str) -> dict[str, str]:
+    with open(f"/proc/{pid}/environ", "rb") as file:
+        return dict(entry.partition("=")[::2] for entry in os.fsdecode(file.read()).split("\0") if entry)
+
 
 def _load(library: str, module: str) -> Any:
     """Import a module of the launcher's own copy of `sweeps`, whichever other copy this node may have."""
@@ -35,7 +44,9 @@ class Agent:
         scratch = os.path.realpath(tempfile.mkdtemp(prefix="sweeps-", dir=parent))
         self.library = os.path.join(scratch, "package")
         zipfile.ZipFile(io.BytesIO(package)).extractall(self.library)
-        self.host = _load(self.library, "sweeps.node.host").Host(dict(os.environ), scratch, niceness)
+        environment = _environment_of(pid) if (pid := os.environ.get(JOB_PROCESS)) else dict(os.environ)
+        os.environ.update({name: environment[name] for name in environment.keys() & {"HOME"}})
+        self.host = _load(self.library, "sweeps.node.host").Host(environment, scratch, niceness)
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Call a method of the host, or a function of `sweeps.node.mirror`."""

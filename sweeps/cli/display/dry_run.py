@@ -3,6 +3,7 @@
 import json
 import math
 import shlex
+from typing import TYPE_CHECKING
 
 from sweeps.cli.display.text import make_console, print_table, say, short_path
 from sweeps.engine.control.orders import Say
@@ -18,10 +19,13 @@ from sweeps.store import layout
 from sweeps.values import as_text, strict
 from sweeps.wording import counted
 
+if TYPE_CHECKING:
+    from sweeps.engine.submitted.submitting import SlurmRequest
+
 _MOST_ROWS = 100
 
 
-def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
+def print_plan(plan: Plan, preview: Preview, as_json: bool, slurm: "SlurmRequest | None" = None) -> None:
     given, options, folder = plan, preview.options, preview.options.results_folder(plan)
     plan = with_first_draws(plan, preview.state(plan)) if plan.grows else plan
     runs, console = select(plan, options.only), make_console()
@@ -61,6 +65,20 @@ def print_plan(plan: Plan, preview: Preview, as_json: bool) -> None:
     if (folder / layout.JOURNAL).is_file():
         say(console, "\nWith the results so far, a launch would say:")
         _foretell(given, preview)
+    if slurm:
+        _check_jobs(given, preview, slurm)
+
+
+def _check_jobs(plan: Plan, preview: Preview, slurm: "SlurmRequest") -> None:
+    from sweeps.engine.prepare.preparation import prepare
+    from sweeps.engine.submitted.submitting import accepted, check_fit
+
+    submission, code = accepted(slurm, plan.name, preview.options.results_folder(plan)), preview.code(plan)
+    check_fit(prepare(plan, preview.options, preview.state(plan), code, code.disk, is_dry=True), submission)
+    head = "" if submission.head is None else f"\n  head:    sbatch {shlex.join(submission.options('head'))}"
+    preview.view.say(
+        f"\nSlurm accepts the jobs:{head}\n  workers: sbatch {shlex.join(submission.options('worker'))}"
+    )
 
 
 def _foretell(plan: Plan, preview: Preview) -> None:

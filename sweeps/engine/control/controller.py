@@ -1,22 +1,24 @@
 """The decisions of a launch: events in, orders out. It has no clock, thread, socket or file of its own."""
 
 import logging
+import signal
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from sweeps.backends.base import Ended, Halt, NodeJoined, NodeLeft, NodeShared, Notice, Withdrawn
+from sweeps.backends.base import Ended, Halt, HandOver, NodeJoined, NodeLeft, NodeShared, Notice, Withdrawn
 from sweeps.engine.control import attempts, orders
 from sweeps.engine.control.live_metrics import LiveMetrics
 from sweeps.engine.control.placement import Placement
 from sweeps.engine.control.progress import Progress
 from sweeps.engine.control.search import SearchDriver
 from sweeps.engine.control.waiting import Waiting
-from sweeps.node.attempt import Outcome
+from sweeps.node.attempt import GRACE_SECONDS, Outcome
 from sweeps.node.hardware import used_by
 from sweeps.plan.description import stopping_rule
 from sweeps.plan.jobs import Job
 from sweeps.project.staleness import DiskView
+from sweeps.schedule.time_limits import CUT_OFF, TimeLimits
 from sweeps.spec.model import Plan
 from sweeps.spec.stages.resolve import setup_of
 from sweeps.status import Status
@@ -36,6 +38,10 @@ class Limits(NamedTuple):
     max_failures: int | None = None
     wait_for_nodes: float = 0
     lenient: bool = False  # for debugging: whatever a stage asks for fits, and none is tried again
+    node_seconds: float = (
+        0  # as in `Backend`. Then nodes come on demand, and another launch may go on after this
+    )
+    grace: float = GRACE_SECONDS  # of a stage that names none
 
 
 class Controller:
@@ -49,11 +55,14 @@ class Controller:
 
     def __init__(self, state: State, disk: DiskView, limits: Limits) -> None:
         self._state, self._disk, self._limits = state, disk, limits
-        self._placement = Placement(state, limits.gpus, limits.lenient)
+        seconds = limits.node_seconds
+        self._times = TimeLimits(state, seconds, limits.grace, disk.has_files) if seconds else None
+        self._placement = Placement(state, limits.gpus, limits.lenient, self._times)
         self._scheduler = self._placement.scheduler
         self._scheduler.can_grow = bool(limits.wait_for_nodes)
         self._progress = Progress(state.running, self._scheduler.allocations)
-        self._waiting = Waiting(self._scheduler, self._progress, limits.wait_for_nodes)
+        grows = bool(limits.wait_for_nodes or seconds)
+        self._waiting = Waiting(self._scheduler, self._progress, limits.wait_for_nodes, grows)
         self._search: SearchDriver | None = None
         self._halted = False
         self._signal: int | None = None
@@ -63,7 +72,9 @@ class Controller:
         self._setbacks: Counter[tuple[str, bool]] = Counter()  # by job, and whether it was lost
         self._given_up: dict[str, Job] = {}  # failed or cancelled in this launch
         self._skipped_for: dict[str, list[Job]] = {}  # by failed job, since the last update
-        self._failed_runs: set[str] = set()
+        self._failed_runs = {
+            key.partition("/")[0] for key in state.given_up if state.outcome(key)[0].is_failure
+        }
 
     @property
     def progress(self) -> Progress:
@@ -138,6 +149,9 @@ class Controller:
                 self._tick(event)
             case orders.Interrupt(signum):
                 self._interrupt(signum)
+            case HandOver(reason):
+                if not self._halted:
+                    self._stop_all(signal.SIGTERM, orders.Say(f"handing over to the next head: {reason}"))
             case Halt(reason):
                 self._halt(reason)
             case orders.Answer():
@@ -163,11 +177,13 @@ class Controller:
         if self._signal:
             self._orders.append(orders.KillAll())
             return
-        self._signal, self._halted = signum, True
-        self._orders.append(
-            Notice("stopping: the stages have their grace to end; interrupt again to kill them now.")
+        self._stop_all(
+            signum, Notice("stopping: the stages have their grace to end; interrupt again to kill them now.")
         )
-        self._orders += map(orders.StopAttempt, self._state.running)
+
+    def _stop_all(self, signum: int, message: orders.Say | Notice) -> None:
+        self._signal, self._halted = int(signum), True
+        self._orders += [message, *map(orders.StopAttempt, self._state.running)]
 
     def _add(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -185,6 +201,7 @@ class Controller:
     def _cancel(self, keys: list[str]) -> None:
         known = {key: job for key in keys if (job := self.unfinished.get(key))}
         self._given_up |= known
+        self._note_given_up(list(known))
         if queued := [key for key in known if key not in self._state.running]:
             self._record(events.Cancel(event="cancel", jobs=queued))
         for key in keys:
@@ -193,6 +210,11 @@ class Controller:
                 self._orders.append(orders.StopAttempt(key))
             elif job := self.unfinished.get(key):
                 self._conclude(job, Status.CANCELLED)
+
+    def _note_given_up(self, keys: list[str]) -> None:
+        """Keep a launch that goes on after this one from trying these jobs again."""
+        if keys and self._times:
+            self._record(events.GiveUp(event="give_up", jobs=keys))
 
     def _replan(self, replan: orders.Replan) -> None:
         plan, jobs, todo, options, self._consistency = replan
@@ -226,7 +248,7 @@ class Controller:
             if key in new and new[key].stage.keys == job.stage.keys
             if self._state.outcome(key)[0] != Status.PENDING  # as after --rerun set its attempt aside
         }
-        self._add([job for job in todo if job.key not in as_before])
+        self._add([job for job in todo if job.key not in as_before and job.key not in self._state.given_up])
 
     def _stop_early(self, stop: orders.StopEarly) -> None:
         attempt = self._state.last(stop.job)
@@ -270,24 +292,35 @@ class Controller:
                 for o in outcomes
             ]
         outcomes[0] = self._consistency.outcome(job, outcomes)
+        if in_vain := self._why_give_up(job, outcomes):
+            outcomes = [o._replace(status=Status.FAILED, error=in_vain) for o in outcomes]
         self._record(*attempts.end_events(self._state, job.key, outcomes, self._now))
         if attempt.status.is_final:
             self._orders += map(Notice, self._consistency.result(job, attempt))
         if self._consistency.conflict:
             self._halt(self._consistency.conflict)
         self._placement.learn(job, outcomes)
+        self._placement.learn_time(job)
         bad = self._placement.bad_nodes.succeeded(job, nodes) if attempt.status.is_final else None
-        if again := self._tries_again(job, attempt.status, outcomes, nodes[attempt.cause]):
+        if again := not in_vain and self._tries_again(job, attempt.status, outcomes, nodes[attempt.cause]):
             if attempt.status.is_failure:
                 self._placement.avoid(job, nodes[attempt.cause], self._now)
             self._scheduler.put_back(job)
         else:
+            if in_vain or (attempt.status.is_failure and not self._halted):
+                self._note_given_up([job.key])
             self._conclude(job, attempt.status, attempt.seconds)
         self._orders.append(orders.ShowEnd(job.name, attempt, again))
         if stop:
             self._stop_early(stop)
         if bad:
             self._set_aside(job.stage.name, *bad)
+
+    def _why_give_up(self, job: Job, outcomes: list[Outcome]) -> str | None:
+        """Return the error of a job that time limits or preemptions have now cut off too often."""
+        is_users_doing = job.key in self._cancelling or self._signal == signal.SIGINT
+        is_cut_off = outcomes[attempts.first_cause(outcomes)].status in CUT_OFF and not is_users_doing
+        return self._times.why_give_up(job.key, outcomes) if self._times and is_cut_off else None
 
     def _set_aside(self, stage: str, node: str, keys: list[str]) -> None:
         """Say that a node is bad, and give the jobs that failed there their attempts back."""
@@ -311,6 +344,8 @@ class Controller:
     def _tries_again(self, job: Job, status: Status, outcomes: list[Outcome], node: str) -> bool:
         if self._halted or job.key in self._cancelling or self._limits.lenient:
             return False
+        if self._times and status in CUT_OFF:
+            return True
         if not status.is_failure:
             return status == Status.CANCELLED  # it was added again while it was being stopped
         if self._placement.gpu_memory.gets_more_room(job, self._scheduler.allocations[job], outcomes):
@@ -355,6 +390,7 @@ class Controller:
         _log.info("%s joins with %s, and has our folders at %s", name, event.node.resources, event.paths)
         self._nodes[event.node.id] = event
         self._scheduler.ledger.add(event.node)
+        self._scheduler.ledger.pass_time(self._now)
         if self._state.nodes.get(name) != event.hardware:
             self._record(events.NodeHardware(event="node", name=name, hardware=event.hardware))
         self._placement.nodes_changed()
@@ -367,7 +403,10 @@ class Controller:
 
     def _tick(self, tick: orders.Tick) -> None:
         self._placement.end_avoiding(self._now)
-        for order in self._waiting.review(tick.nodes, self._halted, self._now):
+        self._scheduler.ledger.pass_time(self._now)
+        # An autoscaler's nodes come soon, so it is asked for one trial at a time.
+        undrawn = self._search.undrawn() if self._search and self._times else ()
+        for order in self._waiting.review(tick.nodes, self._halted, self._now, undrawn):
             if isinstance(order, Halt):
                 self._halt(order.reason)
             else:

@@ -55,7 +55,7 @@ class Interrupt(NamedTuple):
 
 
 class Tick(NamedTuple):
-    """Time has passed. `nodes` includes those that are still joining."""
+    """Time has passed. `nodes` includes those that are still joining, or would come on demand."""
 
     nodes: list[Node]
 

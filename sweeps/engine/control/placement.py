@@ -11,6 +11,7 @@ from sweeps.schedule.gpu_memory import GpuMemory
 from sweeps.schedule.hints import Hints
 from sweeps.schedule.ledger import ANY_BUT, LEAST_SHARE, Ledger, Shape
 from sweeps.schedule.scheduler import Scheduler
+from sweeps.schedule.time_limits import TimeLimits
 from sweeps.spec.model import Need
 from sweeps.spec.stages.resolve import setup_of
 from sweeps.status import Status
@@ -24,7 +25,8 @@ _shape_for = functools.lru_cache(maxsize=4096)(fit.shape_for)
 class Placement:
     """Gives `scheduler` the shapes of its jobs, and keeps them current. With `lenient`, every job fits."""
 
-    def __init__(self, state: State, gpus: int, lenient: bool) -> None:
+    def __init__(self, state: State, gpus: int, lenient: bool, times: TimeLimits | None = None) -> None:
+        self._times = times
         self.scheduler = Scheduler(Ledger(), self._shape_of)
         self.gpu_memory = GpuMemory(self.scheduler.ledger, state, gpus)
         self.hints, self.bad_nodes = Hints(), BadNodes()
@@ -66,6 +68,10 @@ class Placement:
             self._on_cpu ^= {job.stage.name}
             self.scheduler.reshape_all()
 
+    def learn_time(self, job: Job) -> None:
+        if self._times and self._times.learn(job.key):
+            self.scheduler.reshape_all()
+
     def prefer_last_node(self, job: Job) -> None:
         """Have an unfinished job prefer the node of its last attempt, which spares a copy of its checkpoint."""
         if (last := self._state.last(job.key)) and not last.status.is_final:
@@ -92,7 +98,8 @@ class Placement:
             setup = setup._replace(
                 needs=tuple(n._replace(gpus=LEAST_SHARE) if n.gpus is None else n for n in setup.needs)
             )
-        return self.gpu_memory.shape_of(job, setup) if setup.gpu_memory else _shape_for(setup, self._gpus)
+        shape = self.gpu_memory.shape_of(job, setup) if setup.gpu_memory else _shape_for(setup, self._gpus)
+        return shape._replace(seconds=self._times.seconds_for(job, setup.grace)) if self._times else shape
 
     def _shape_of(self, job: Job) -> Shape:
         shape = self._plain_shape(job)

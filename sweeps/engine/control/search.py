@@ -79,6 +79,15 @@ class SearchDriver:
             self._finish()
             yield Halt(f"a new run cannot be made. {error.located()} Correct the spec")
 
+    def undrawn(self) -> Iterator[Job]:
+        """Yield a typical job for each run that would be drawn now, and could start, if there were room."""
+        unfinished = self._scheduler.unfinished
+        if self.is_busy and self._plan.search and self._typical:
+            typical = self._typical[0]
+            if not any(need.key in unfinished and not self._is_own(need) for need in typical.needs):
+                like = replace(typical, key="", own=())
+                yield from itertools.repeat(like, sum(map(self._source.runs_to_draw, self._arms)))
+
     def _go_on(self) -> Iterator[orders.Step]:
         """Conclude trials and searches that have ended, and then ask for whatever is needed next."""
         ended = filter(self._has_ended, list(self._open))

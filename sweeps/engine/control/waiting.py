@@ -1,10 +1,11 @@
 """Jobs that no node can take now: say what they wait for, ask an autoscaler for nodes, and in the end give up."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from sweeps.backends.base import Halt
 from sweeps.engine.control.orders import Demand, Say
 from sweeps.engine.control.progress import Progress
+from sweeps.plan.jobs import Job
 from sweeps.schedule import fit
 from sweeps.schedule.ledger import Node, Shape
 from sweeps.schedule.scheduler import Scheduler
@@ -14,14 +15,20 @@ MOST_DEMANDED = 256  # jobs at a time; as nodes take them, the next are asked fo
 
 
 class Waiting:
-    """Looks after the jobs that no node can take now. `seconds` is --wait-for-nodes."""
+    """Looks after the jobs that no node can take now. `seconds` is --wait-for-nodes.
 
-    def __init__(self, scheduler: Scheduler, progress: Progress, seconds: float) -> None:
+    It demands nodes for the whole backlog if the cluster `grows`, and otherwise only for what fits none.
+    """
+
+    def __init__(self, scheduler: Scheduler, progress: Progress, seconds: float, grows: bool) -> None:
+        self._grows = grows
         self._scheduler, self._progress, self._seconds = scheduler, progress, seconds
         self._unfit_since: float | None = None
         self._demanded: list[Shape] = []
 
-    def review(self, nodes: list[Node], halted: bool, now: float) -> Iterator[Say | Halt | Demand]:
+    def review(
+        self, nodes: list[Node], halted: bool, now: float, undrawn: Iterable[Job] = ()
+    ) -> Iterator[Say | Halt | Demand]:
         """Yield a `Say`, `Halt` or `Demand` when one is due for jobs that wait. `nodes` includes those joining."""
         scheduler = self._scheduler
         stuck = (
@@ -34,7 +41,7 @@ class Waiting:
         if halted or isinstance(said, Halt):
             wanted = []
         else:
-            wanted = scheduler.backlog(MOST_DEMANDED) if self._seconds else list(unfit)
+            wanted = scheduler.backlog(MOST_DEMANDED, undrawn) if self._grows else list(unfit)
         if wanted != self._demanded:
             self._demanded = wanted
             yield Demand(wanted)

@@ -92,6 +92,7 @@ class LaunchCode:
     runs_in: Path = field(init=False)  # the project, or to reproduce a run, a copy of it
     variables: dict[str, str] = field(default_factory=dict)  # that stages need in such a copy
     _inputs: dict[Path, Any] = field(default_factory=dict)  # in that copy, with their stamps
+    _is_submitted: bool = False  # the `pin` is the code as it was at submission
 
     def __post_init__(self) -> None:
         self.runs_in = self.project
@@ -163,6 +164,9 @@ class LaunchCode:
     def take_pin(self, plan: Plan, options: Options, state: State, is_dry: bool = False) -> None:
         """Go on with kept code, if the options ask for it and there is any. `is_dry`: nothing is written."""
         self.pin = options.pin or (pin_for(self.folder, state) if options.stale == "pin" else None)
+        self._is_submitted = options.goes_on
+        if options.goes_on:
+            self.pin = Pin(kept.KeptCode(self.folder), state.launches[-1])
         if options.pin and not is_dry:
             self._copy_project(options.pin)
         elif self.pin:
@@ -235,9 +239,10 @@ class LaunchCode:
         return [name for name, sha in hashes.items() if sha and not same_contents(sha, read[name])]
 
     def edits_passed_over(self) -> list[str]:
-        """List one line naming up to 10 files edited since the freeze, specs aside; none with a `pin` or no edit."""
+        """List one line naming up to 10 files edited since the freeze, specs aside; none under `--stale pin`."""
         # An edited spec takes effect by `--update`.
-        if self.pin or not (names := [name for name in self._edited() if not _is_spec(self.project / name)]):
+        edited = [] if self.pin and not self._is_submitted else self._edited()
+        if not (names := [name for name in edited if not _is_spec(self.project / name)]):
             return []
         return [
             f"edited since the launch: {', '.join(names[:10])}{and_more(len(names) - 10)}. This launch's stages get "

@@ -50,7 +50,7 @@ def launch_events(
         holder=this_process(),
         name=plan.name,
         spec=plan.document,
-        provenance=provenance(plan.project, folder, plan.is_bundled) | spelling | code,
+        provenance=provenance(plan.project, folder, plan.is_bundled) | spelling | code | _for_slurm(work),
         definitions={digest(definition): definition for definition in definitions},
         grid=study_of(plan, state),
     )
@@ -58,6 +58,18 @@ def launch_events(
     lines += [Reset(event="reset", jobs=work.assessment.reset)] if work.assessment.reset else []
     lines += stale_events(state, work.assessment) + [runs] * (state.grid_digest != runs["digest"])
     return [*lines, *work.rereading.events]
+
+
+def _for_slurm(work: Preparation) -> dict[str, Any]:
+    """Return what the next head of a submitted sweep must know, besides the spec and the code."""
+    options, hide = work.options, work.plan.grid.secrets.hide
+    record = {
+        "goes_on": options.goes_on,
+        "job": options.head and options.head.id,
+        "only": [[key, hide(value, key)] for key, value in options.only],
+        "max_failures": options.max_failures,
+    }
+    return {"slurm": record} if options.is_submitted else {}
 
 
 def stale_events(state: State, assessment: Assessment) -> list[Event]:

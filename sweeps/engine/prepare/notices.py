@@ -66,6 +66,17 @@ def announcement(work: Preparation, state: State) -> Iterator[Say | Notice]:
     yield from work.rereading.messages()
 
 
+def of_update(work: Preparation, state: State) -> str:
+    """Return the line that says what an update changes. Call it before the update is recorded."""
+    before, after = {run.id for run in state.grid}, {run.id for run in work.plan.runs}
+    said = f"updated: {counted(len(after - before), 'run')} added, {len(before - after):,} removed"
+    if cancelled := state.running.keys() - {job.key for job in work.jobs}:
+        said += f", {counted(len(cancelled), 'running stage')} cancelled"
+    if work.plan.search and before <= after:
+        return f"updated: {budget_text(work.plan)}"
+    return f"{said}; {budget_text(work.plan)}" if work.plan.grows else said
+
+
 def of_changed_search(work: Preparation, state: State) -> Iterator[str]:
     """Yield what follows from an edit to `search`. Call it before the launch is recorded."""
     if lifted := sum(job.key in work.assessment.lifted for job in work.jobs):

@@ -1,12 +1,14 @@
 """What a launch would find, for the checks before it and for `--dry-run`. It takes no lock and writes no results."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 from sweeps.engine.options import Options
 from sweeps.engine.prepare.launch_code import LaunchCode
 from sweeps.engine.view import View
 from sweeps.node.hooks.frozen import FrozenCode
+from sweeps.slurm.submission import under_way
 from sweeps.spec.inherited import Launches
 from sweeps.spec.model import Plan
 from sweeps.store import layout, lock
@@ -47,7 +49,10 @@ class Preview:
         if options.update and lock.holder_of(folder):
             code.frozen = FrozenCode.read(str(folder / layout.CODE), str(plan.project))
         if not code.frozen:
-            code.take_pin(plan, options, self.state(plan) if options.stale == "pin" else State(), is_dry=True)
+            # An update of a sweep that waits in Slurm's queue gets the code as it was submitted.
+            options = replace(options, goes_on=True) if options.update and under_way(folder) else options
+            is_pinned = options.stale == "pin" or options.goes_on
+            code.take_pin(plan, options, self.state(plan) if is_pinned else State(), is_dry=True)
         return code
 
     def project(self, plan: Plan) -> contextlib.AbstractContextManager[Path]:

@@ -16,9 +16,11 @@ from sweeps.spec.stages.resolve import setup_of
 _JOIN_SECONDS = 10
 
 
-def misfits(loop: EventLoop, jobs: list[Job], nodes: list[Node]) -> dict[Shape, str]:
-    """Return the shapes that these nodes could not hold even when idle, each with the name of a job."""
-    gpus = loop.backend.gpus
+def misfits(jobs: list[Job], nodes: list[Node], gpus: int) -> dict[Shape, str]:
+    """Return the shapes that these nodes could not hold even when idle, each with the name of a job.
+
+    `gpus` is the count that `gpus: auto` goes by.
+    """
     shapes = {fit.shape_for(setup_of(job.stage, job.unit.params), gpus): job.name for job in jobs}
     return fit.misfits(shapes, nodes)
 
@@ -29,23 +31,23 @@ async def admit(loop: EventLoop, todo: list[Job], seconds: float) -> None:
     todo, can_wait = list(setups.values()), seconds and backend.can_grow
     if can_wait and not backend.gpus and any(need.gpus is None for setup in setups for need in setup.needs):
         await _await_gpu(loop, seconds)
-    if (unmet := misfits(loop, todo, backend.nodes)) and can_wait:
+    if can_wait and (unmet := misfits(todo, backend.nodes, backend.gpus)):
         loop.view.say(fit.waiting_text(unmet, seconds))
         backend.demand(unmet)
         # A new node counts only once it has joined: it may go again before that.
-        await _until(lambda: not misfits(loop, todo, _joined(loop)), seconds, 0.5)
+        await _until(lambda: not misfits(todo, _joined(loop), backend.gpus), seconds, 0.5)
         backend.demand([])
     # The first jobs should have the choice of all nodes, but one slow node must not hold up the rest.
     # Only a node that has joined has told the sizes of its GPUs.
     await _until(lambda: all(node.id in loop.joined for node in backend.nodes), _JOIN_SECONDS, 0.01)
     await _until(lambda: not backend.is_recovering, math.inf, 0.1)
-    if unmet := misfits(loop, todo, backend.nodes):
+    if unmet := misfits(todo, backend.possible_nodes, backend.gpus):
         fix = (
             "--wait-for-nodes waits for more"
             if backend.can_grow
             else "--cpus and --gpus set the embedded Ray's size"
         )
-        raise SweepError(f"{fit.explain_misfits(unmet, backend.nodes)}\nNothing was started; {fix}.")
+        raise SweepError(f"{fit.explain_misfits(unmet, backend.possible_nodes)}\nNothing was started; {fix}.")
     backend.lets_nodes_go = bool(seconds)
 
 

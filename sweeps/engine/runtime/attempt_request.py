@@ -54,6 +54,11 @@ def frozen_variables(paths: Paths) -> dict[str, str]:
     return {FROZEN_VARIABLE: json.dumps([paths.frozen, paths.project])} if paths.frozen else {}
 
 
+def usual_grace(environment: Mapping[str, str]) -> float:
+    """Return the `grace` of a stage that names none."""
+    return seconds_of(environment.get(GRACE_VARIABLE, GRACE_SECONDS))
+
+
 def assignment_for(
     plan: Plan,
     state: State,
@@ -131,7 +136,6 @@ def _request(
             known[kind][name] = {**folders, "metrics": result.metrics or {}}
     invocation = invocation_of(plan.grid, job.stage, job.unit, late)
     passed = {name: environment[name] for name in setup.pass_env if name in environment}
-    usual_grace = environment.get(GRACE_VARIABLE, GRACE_SECONDS)
     return AttemptRequest(
         token=f"{job.unit.id}.{job.stage.name}.{attempt.number}",
         dir=folder,
@@ -151,7 +155,7 @@ def _request(
         parse=job.stage.keys.get("parse"),
         read=Sources.of(job.stage.keys).read or (),
         timeout=setup.timeout,
-        grace=seconds_of(usual_grace) if setup.grace is None else setup.grace,
+        grace=usual_grace(environment) if setup.grace is None else setup.grace,
         cpus=cpus,
         rank=rank,
         weights=list(setup.weights),

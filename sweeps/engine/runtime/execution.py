@@ -30,7 +30,7 @@ def execute(
     """Execute the work, and return `Controller.early_status`. Once recorded, it leaves stop signals ignored."""
     disk.check_temporary_folder()
     plan, options = sweep.work.spec_plan, sweep.work.options
-    if (plan.freeze or options.freeze or options.stale == "pin") and not options.pin:
+    if (plan.freeze or options.freeze or options.stale == "pin" or options.goes_on) and not options.pin:
         sweep.code.freeze(plan, sweep.state)
     with Steering(sweep) as steering, backend_for(sweep, environment) as (backend, dashboard):
         if dashboard:
@@ -76,6 +76,8 @@ def backend_for(
         servers,
         lambda: recovery.lost_attempts(sweep.state),
     )
+    if options.head:
+        return start.for_slurm(launcher, options.head, sweep.view.say)
     if options.address:
         return start.joined(launcher, options.address)
     if "SWEEPS_TEST_LOCAL" in environment:
@@ -101,7 +103,9 @@ async def _drive(
         loop.catch(signals.stop_signals())
         if not sweep.is_recorded:
             _begin(sweep, under_way)
-        limits = Limits(backend.gpus, options.max_failures, options.wait_for_nodes)
+        limits = Limits(backend.gpus, options.max_failures, options.wait_for_nodes)._replace(
+            node_seconds=backend.node_seconds, grace=attempt_request.usual_grace(loop.environment)
+        )
         controller = Controller(sweep.state, sweep.code.disk, limits)
         backend.spawn(steering.run(loop))
         backend.spawn(reporting.keep_drawing(sweep.folder))

@@ -111,7 +111,7 @@ class EventLoop:
 
     async def _tick(self) -> None:
         while await asyncio.sleep(_TICK_SECONDS, True):
-            self.inbox.put_nowait(orders.Tick(self.backend.nodes))
+            self.inbox.put_nowait(orders.Tick(self.backend.possible_nodes))
             self.backend.publish(self.controller.progress.counts())
 
     def handle(self, event: orders.Input | BaseException) -> None:

@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from sweeps.engine.control.orders import CancelJobs
@@ -17,6 +17,7 @@ from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.runtime.updating import update
 from sweeps.errors import SweepError
 from sweeps.plan.jobs import build_jobs, jobs_of
+from sweeps.spec.model import Plan
 from sweeps.spec.overrides import select
 from sweeps.store import handover, requests
 from sweeps.wording import and_more, counted
@@ -100,22 +101,28 @@ class Steering:
         raise SweepError("the running launch is of another release, and does not know this request.")
 
     def _cancel(self, loop: EventLoop, only: list[tuple[str, Any]]) -> list[str]:
-        plan, unfinished = self._sweep.plan, loop.controller.unfinished
-        chains, chosen = build_jobs(plan)[1], {run.id for run in select(plan, only, references=False)}
-        # They keep their shared stages.
-        others = jobs_of((run for run in plan.runs if run.id not in chosen), chains)
-        own = (job.key for run_id in chosen for job in chains[run_id] if job not in others)
-        keys = dict.fromkeys(key for key in own if key in unfinished)
-        if not keys:
-            return ["Nothing of those runs is running or queued."]
-        runs = [
-            run.name for run in plan.runs if run.id in chosen and any(j.key in keys for j in chains[run.id])
-        ]
-        said = [f"cancelled {', '.join(runs[:5])}{and_more(len(runs) - 5)}"]
-        if held_up := [run for run in plan.runs if run.reference in chosen and run.id not in chosen]:
-            said.append(
-                f"that leaves {counted(len(held_up), 'other run')} without a reference, and so unfinished"
-            )
-        loop.handle(CancelJobs(list(keys)))
-        loop.view.say(said[0])
-        return [*said, "A later launch takes them up again, unless the spec's `exclude` names them."]
+        keys, said = cancellation(self._sweep.plan, only, loop.controller.unfinished)
+        if keys:
+            loop.handle(CancelJobs(keys))
+            loop.view.say(said[0])
+        return said
+
+
+def cancellation(
+    plan: Plan, only: list[tuple[str, Any]], unfinished: Container[str]
+) -> tuple[list[str], list[str]]:
+    """Return the keys of the jobs that `cancel --only` means, among the `unfinished`, and what to tell the user."""
+    chains, chosen = build_jobs(plan)[1], {run.id for run in select(plan, only, references=False)}
+    # They keep their shared stages.
+    others = jobs_of((run for run in plan.runs if run.id not in chosen), chains)
+    own = (job.key for run_id in chosen for job in chains[run_id] if job not in others)
+    keys = dict.fromkeys(key for key in own if key in unfinished)
+    if not keys:
+        return [], ["Nothing of those runs is running or queued."]
+    runs = [run.name for run in plan.runs if run.id in chosen and any(j.key in keys for j in chains[run.id])]
+    said = [f"cancelled {', '.join(runs[:5])}{and_more(len(runs) - 5)}"]
+    if held_up := [run for run in plan.runs if run.reference in chosen and run.id not in chosen]:
+        said.append(
+            f"that leaves {counted(len(held_up), 'other run')} without a reference, and so unfinished"
+        )
+    return list(keys), [*said, "A later launch takes them up again, unless the spec's `exclude` names them."]

@@ -9,18 +9,16 @@ from typing import Any
 
 from sweeps.engine.options import Options
 from sweeps.engine.prepare import notices
+from sweeps.engine.prepare.passed_spec import plan_of
 from sweeps.engine.prepare.preparation import Preparation, prepare
 from sweeps.engine.runtime.admission import misfits
 from sweeps.engine.runtime.loop import EventLoop
 from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.view import tell
 from sweeps.errors import SweepError
-from sweeps.plan.description import budget_text
 from sweeps.schedule import fit
-from sweeps.spec.load import load_plan
 from sweeps.spec.model import Plan
 from sweeps.store import layout
-from sweeps.wording import counted
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +28,9 @@ async def update(sweep: OpenSweep, loop: EventLoop, request: dict[str, Any]) -> 
     try:
         plan = await asyncio.to_thread(_read, sweep, request)
         options = dataclasses.replace(sweep.work.options, **request["options"])
-        if options.address:  # a node may have a copy of the project, and an update that is refused leaves it
+        if (
+            options.on_cluster
+        ):  # a node may have a copy of the project, and an update that is refused leaves it
             await loop.backend.ship(_prepared(sweep, loop, plan, options, is_dry=True).inputs)
         await loop.caught_up()  # rows that are on their way are for the old plan
         work = _prepared(sweep, loop, plan, options)
@@ -41,7 +41,7 @@ async def update(sweep: OpenSweep, loop: EventLoop, request: dict[str, Any]) -> 
         raise SweepError(
             f"the update failed with {error!r}; see {sweep.folder / layout.DIAGNOSTICS}."
         ) from None
-    said = [_changes(sweep, work), *notices.of_changed_search(work, sweep.state)]
+    said = [notices.of_update(work, sweep.state), *notices.of_changed_search(work, sweep.state)]
     tell(sweep.view, work.rereading.messages())
     sweep.update(work)
     loop.handle(sweep.replan())
@@ -55,16 +55,8 @@ def _read(sweep: OpenSweep, request: dict[str, Any]) -> Plan:
     for key in ("project", "freeze"):
         if spec.get(key) != old.document.get(key):
             raise SweepError(f"`{key}` cannot change while a launch runs.")
-    plan = load_plan(
-        spec | {"project": str(old.project), "name": old.name},
-        on_cluster=bool(sweep.work.options.address),
-        code=lambda _: sweep.code.as_stages_see_it(),
-        kept=request["floats"],
-        launches=lambda *_: sweep.state.launches,
-    )
-    # As written, so that a later launch of the same file has nothing new to record.
-    plan.document = {key: spec[key] if key in ("project", "name") else plan.document[key] for key in spec}
-    return plan
+    on_cluster, seen = sweep.work.options.on_cluster, sweep.code.as_stages_see_it
+    return plan_of(spec, request["floats"], old.project, old.name, sweep.state, lambda _: seen(), on_cluster)
 
 
 def _prepared(
@@ -81,19 +73,10 @@ def _prepared(
     )
     if work.refusal:
         raise SweepError(work.refusal)
-    if (unmet := misfits(loop, work.expected_jobs, loop.backend.nodes)) and not options.wait_for_nodes:
-        raise SweepError(fit.explain_misfits(unmet, loop.backend.nodes))
+    nodes = loop.backend.possible_nodes
+    if (unmet := misfits(work.expected_jobs, nodes, loop.backend.gpus)) and not options.wait_for_nodes:
+        raise SweepError(fit.explain_misfits(unmet, nodes))
     return work
-
-
-def _changes(sweep: OpenSweep, work: Preparation) -> str:
-    before, after = ({run.id for run in plan.runs} for plan in (sweep.plan, work.plan))
-    said = f"updated: {counted(len(after - before), 'run')} added, {len(before - after):,} removed"
-    if cancelled := sweep.state.running.keys() - {job.key for job in work.jobs}:
-        said += f", {counted(len(cancelled), 'running stage')} cancelled"
-    if work.plan.search and before <= after:
-        return f"updated: {budget_text(work.plan)}"
-    return f"{said}; {budget_text(work.plan)}" if work.plan.grows else said
 
 
 def _passed_over(sweep: OpenSweep, request: dict[str, Any]) -> Iterator[str]:

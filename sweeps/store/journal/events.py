@@ -129,6 +129,13 @@ class Cancel(TypedDict):
     jobs: list[str]
 
 
+class GiveUp(TypedDict):
+    """These jobs have failed for good, or the user has cancelled them. A launch that `goes_on` leaves them so."""
+
+    event: Literal["give_up"]
+    jobs: list[str]
+
+
 class Reset(TypedDict):
     """These jobs' attempts so far no longer count."""
 
@@ -172,6 +179,7 @@ Event = (
     | Stale
     | Finish
     | Cancel
+    | GiveUp
 )
 
 KINDS = {get_args(kind.__annotations__["event"])[0]: kind for kind in get_args(Event)}

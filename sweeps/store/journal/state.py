@@ -151,6 +151,8 @@ class State:
     stale: set[str] = field(default_factory=set)
     running: dict[str, Attempt] = field(default_factory=dict)  # by job: started, and not ended
     ended: int = 0  # how many attempts have
+    begun_with: int = 0  # the number of the last launch that did not merely go on with the one before
+    given_up: set[str] = field(default_factory=set)  # jobs, since that launch
     # Earlier releases wrote secrets down, and a launch applies its events as they were before the journal hid them.
     _redacted: EventFilter = field(default_factory=EventFilter, compare=False, repr=False)
 
@@ -209,6 +211,12 @@ class State:
 
     def _launch(self, event: LaunchLine) -> None:
         self.definitions.update(event["definitions"])
+        if self.launches and event["provenance"].get("slurm", {}).get("goes_on"):
+            then, now = self.launches[-1]["spec"]["stages"], event["spec"]["stages"]
+            unchanged = {name for name in now if now[name] == then.get(name)}
+            self.given_up = {key for key in self.given_up if key.partition("/")[2] in unchanged}
+        else:
+            self.begun_with, self.given_up = len(self.launches) + 1, set()
         self.launches.append(cast(Launch, {**event, "last_seen": event["time"], "finished": None}))
 
     def _seen(self, time: float) -> None:
@@ -233,6 +241,7 @@ class State:
         self.grid_digest = ""
         for run in added:
             self.former.pop(run.id, None)
+            self.given_up.difference_update(job_key(run.id, stage) for stage in run.stages)
 
     def _node(self, event: events.NodeHardware) -> None:
         self.nodes[event["name"]] = event["hardware"]
@@ -264,6 +273,7 @@ class State:
         history.skip, history.accepted, history.cancelled = None, None, False
         history.attempts.append(attempt)
         self.running[key] = attempt
+        self.given_up.discard(key)
 
     def _end(self, event: events.End) -> None:
         key, cause, code = event["job"], event["cause"], event["code"]
@@ -313,12 +323,16 @@ class State:
         for key in event["jobs"]:
             self._history(key).cancelled = True
 
+    def _give_up(self, event: events.GiveUp) -> None:
+        self.given_up.update(event["jobs"])
+
     def _reset(self, event: events.Reset) -> None:
         for key in event["jobs"]:
             history = self._history(key)
             history.replaced, history.skip, history.accepted = len(history.attempts), None, None
             history.cancelled = False
             self.stale.discard(key)
+            self.given_up.discard(key)
 
     def _accept(self, event: events.Accept) -> None:
         for key, basis in event["jobs"].items():

@@ -8,7 +8,7 @@ import math
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import ray
@@ -42,6 +42,9 @@ class Cluster:
         self.nodes: dict[str, RayNode] = {}  # ready for work, or about to be
         self.alive: frozenset[str] = frozenset()  # the ids of all that Ray lists
         self.released: dict[str, Node] = {}  # left to the autoscaler; one that is taken out of here rejoins
+        self.on_join: Callable[[Node], None] = lambda _: (
+            None
+        )  # may complete a node, before the engine gets it
         self._backend, self._host = backend, host
         self._not_before: dict[str, float] = {}
         self._failed_joins: Counter[str] = Counter()
@@ -58,7 +61,8 @@ class Cluster:
             self.drop(node, "it no longer answers")
         for node in [node for key, node in self.nodes.items() if key in draining]:
             self._leave(node, "Ray is draining it")
-        hostnames = Counter(entry["NodeManagerHostname"] for entry in alive.values())
+        places = {(entry["NodeManagerHostname"], entry["NodeManagerAddress"]) for entry in alive.values()}
+        hostnames = Counter(hostname for hostname, _ in places)
         for key, entry in alive.items():
             is_known = key in self.nodes or key in self.released
             if is_known or key in draining or not entry["Resources"].get("CPU"):
@@ -126,6 +130,7 @@ class Cluster:
             self._backend.spawn(node.gpu_claims.watch(self._backend.emit))
         node.has_joined, node.idle_since = True, time.monotonic()
         if not node.gone and not node.leaving:
+            self.on_join(node.node)
             self._backend.emit(NodeJoined(node.node, about["hardware"], node.paths, about["can_fork"]))
 
     async def _recover(self) -> None:

@@ -1,4 +1,4 @@
-"""A cluster that changes size: asks for nodes, lets idle ones go, and clears those that are being drained."""
+"""A cluster that Ray's autoscaler may resize: asks it for nodes, and lets idle ones go."""
 
 import asyncio
 import functools
@@ -11,22 +11,21 @@ from sweeps.backends.base import Backend
 from sweeps.backends.ray.cluster.membership import Cluster
 from sweeps.backends.ray.cluster.node_handle import ask_head
 from sweeps.backends.ray.pools import autoscaler
+from sweeps.backends.ray.pools.pool import Pool
 from sweeps.backends.ray.ray_attempt import RayAttempt
-from sweeps.schedule.ledger import Node, Shape
+from sweeps.schedule.ledger import Node
 from sweeps.spec.model import Need
 
 _IDLE_SECONDS = 5  # after which a node is left to the autoscaler, which has its own patience
 _SETTLE_SECONDS = 3  # after a node has joined, by when the backlog no longer counts what went there
-_EVICT_SECONDS = 50  # before a draining node's deadline, besides the grace: time for the files to come back
 
 _log = logging.getLogger(__name__)
 
 
-class Elastic:
+class Elastic(Pool):
     def __init__(self, backend: Backend, cluster: Cluster, attempts: Mapping[str, RayAttempt]) -> None:
-        self.wanted: list[Shape] = []  # the backlog
+        super().__init__(backend, cluster, attempts)
         self.demand = autoscaler.NodeRequests()
-        self._backend, self._cluster, self._attempts = backend, cluster, attempts
         self._known: dict[str, Node] = {}  # every node that has joined
         self._settled_at = 0.0
 
@@ -45,27 +44,16 @@ class Elastic:
                     _log.warning("the autoscaler could not be shown what is wanted", exc_info=True)
                     await asyncio.sleep(5)
 
-    async def close(self) -> None:
+    async def close(self, status: int) -> None:
         if self.demand.groups:  # they would last while the report is drawn
             await asyncio.wait([removal := ask_head(lambda: self.demand.show(Counter()))], timeout=5)
             removal.cancel()
 
+    async def refuses(self) -> bool:
+        return bool(await ask_head(self.demand.is_refused))
+
     def may_hold(self, node: Node) -> bool:
-        """Tell whether our own demand may have been placed on the node, and so must not pass for another job."""
         return any(node.id not in request.not_on for request, _ in list(self.demand.groups))
-
-    def note_use(self, attempt: RayAttempt) -> None:
-        for node in attempt.nodes:
-            node.idle_since = time.monotonic()
-
-    def evict(self, deadlines: Mapping[str, int]) -> None:
-        """Stop the attempts on draining nodes while they can still save. Deadlines are in ms; 0 if unknown."""
-        left = {key: deadline / 1000 - time.time() - _EVICT_SECONDS for key, deadline in deadlines.items()}
-        for attempt in self._attempts.values() if left else ():
-            grace = attempt.assignment.requests[0].grace
-            if not attempt.stopping and any(left.get(node.node.id, grace) < grace for node in attempt.nodes):
-                attempt.evicted = True
-                self._backend.spawn(attempt.stop())
 
     def _release_unused(self, needs: set[Need]) -> None:
         busy = {node for attempt in self._attempts.values() for node in attempt.nodes}

@@ -1,4 +1,4 @@
-"""Starts a Ray of the launch's own, which listens on loopback only and contacts nothing outside."""
+"""Starts a Ray of the launch's own, which contacts nothing outside. Without other nodes, it keeps to loopback."""
 
 import contextlib
 import json
@@ -9,11 +9,13 @@ import secrets
 import select
 import shutil
 import site
+import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from sweeps.bundle import python_command
 from sweeps.errors import SweepError
@@ -27,9 +29,9 @@ _STALLED_SECONDS = 60
 _SLOW_SECONDS = 20  # from here on, the user is told what we wait for
 _MEGABYTE = 1 << 20
 
+# Despite its name, 0 puts every listener on loopback on Linux too. Ray reads it at import.
+_REACHABLE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _QUIET = {
-    # Despite its name, this puts every listener on loopback on Linux too. Ray reads it at import.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_AUTH_MODE": "token",  # older releases let every user of the machine in without it
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -53,22 +55,27 @@ _PATIENT = {
 
 
 class EmbeddedRay:
-    """A Ray that starts in the background. Make it before importing Ray: it also sets this process up to connect."""
+    """A Ray that starts in the background. Make it before importing Ray: it also sets this process up to connect.
 
-    def __init__(self, cpus: int | None, gpus: int | None, dashboard: bool) -> None:
+    With `node`, other machines can reach it. That has its `address`, and for a worker the `head` to join.
+    """
+
+    def __init__(
+        self, cpus: int | None, gpus: int | None, dashboard: bool, node: dict[str, Any] | None = None
+    ) -> None:
         _check_gpus(gpus)
         self.folder = Path(_short_temp_dir())
         home = self.folder / "home"
         home.mkdir()
         # Without this file, every start of Ray asks the clouds' metadata addresses who hosts it.
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-        os.environ.update(_QUIET)
+        os.environ.update(_QUIET | {_REACHABLE: str(int(node is not None))})
         if not dashboard:  # then nothing shows them
             os.environ.setdefault("RAY_enable_metrics_collection", "0")
         os.environ.pop("RAY_ADDRESS", None)
         if "RAY_AUTH_TOKEN" not in os.environ and "RAY_AUTH_TOKEN_PATH" not in os.environ:
             os.environ["RAY_AUTH_TOKEN_PATH"] = str(_token_file(home))
-        self._options = {"cpus": cpus, "gpus": gpus, "dashboard": dashboard}
+        self._options = {"cpus": cpus, "gpus": gpus, "dashboard": dashboard, "node": node}
         self._began = time.monotonic()
         self._tell_at = self._began + _SLOW_SECONDS
         self._start_keeper()
@@ -152,6 +159,19 @@ class EmbeddedRay:
         assert self._keeper.stdin
         self._keeper.stdin.close()
         self._keeper.wait()
+
+
+def as_node_of_a_job(token_file: Path) -> dict[str, Any]:
+    """Set this process up for a submitted sweep's Ray, and return the `node` that `EmbeddedRay` needs for that."""
+    os.environ.pop("RAY_AUTH_TOKEN", None)
+    os.environ["RAY_AUTH_TOKEN_PATH"] = str(token_file)
+    # Ray would end our stages when other users' jobs fill the machine's memory.
+    os.environ["RAY_memory_monitor_refresh_ms"] = "0"  # noqa: SIM112
+    # By itself Ray takes the address of the route to the internet, which a compute node may not have.
+    with contextlib.suppress(OSError):
+        if (address := socket.gethostbyname(socket.gethostname())) not in ("127.0.0.1", "127.0.1.1"):
+            return {"address": address}
+    return {}
 
 
 def _resident_bytes(pid: int) -> int:

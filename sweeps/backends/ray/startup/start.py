@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from sweeps.backends.base import Backend, LaunchInfo
 from sweeps.backends.ray.job import JobRecord
 from sweeps.backends.ray.startup.connect import check_reachable, connect
-from sweeps.backends.ray.startup.embedded import EmbeddedRay
+from sweeps.backends.ray.startup.embedded import EmbeddedRay, as_node_of_a_job
 from sweeps.errors import SweepError
 from sweeps.node.hardware import telling_order, version_of
 from sweeps.node.host import Host
+from sweeps.slurm.heads import HeadJob
 
 TESTED = ("2.52", "2.61")  # the releases of Ray in the two files of constraints
 
@@ -40,7 +41,7 @@ def _load(*modules: str) -> None:
 
 @contextlib.contextmanager
 def joined(
-    launcher: LaunchInfo, address: str, host: Host | None = None
+    launcher: LaunchInfo, address: str, host: Host | None = None, head: HeadJob | None = None
 ) -> Iterator[tuple[Backend, str | None]]:
     """Yield the backend on a cluster, and its dashboard's URL. Meanwhile all that Python prints goes to the log."""
     check_reachable(address)
@@ -50,7 +51,7 @@ def joined(
         _load("backend")
         from sweeps.backends.ray.backend import RayBackend
 
-        yield RayBackend(launcher, host, job), dashboard
+        yield RayBackend(launcher, host, job, head), dashboard
 
 
 @contextlib.contextmanager
@@ -74,3 +75,18 @@ def embedded(
         _load("backend", "startup.agents")
         meanwhile()
         yield cleanup.enter_context(joined(launcher, ray.address(say), host))
+
+
+@contextlib.contextmanager
+def for_slurm(
+    launcher: LaunchInfo, head: HeadJob, say: Callable[[str], None]
+) -> Iterator[tuple[Backend, str | None]]:
+    """Start a Ray head that runs no stages, for worker jobs to join, and yield as `joined` does."""
+    ray = EmbeddedRay(0, 0, False, as_node_of_a_job(head.submission.token_file))
+    try:
+        _load("backend", "startup.agents")
+        head.address = ray.address(say)
+        with joined(launcher, head.address, head=head) as started:
+            yield started
+    finally:
+        ray.stop()

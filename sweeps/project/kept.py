@@ -22,6 +22,7 @@ from sweeps.store.safe_files import replacing
 from sweeps.study import Launch
 
 _MOST_DIFF_LINES = 24
+_PATH = tuple(sys.path)  # before Ray adds the libraries that it carries
 
 
 class Version(NamedTuple):
@@ -41,7 +42,7 @@ def version_of(code: ProjectCode, project: Path) -> Version:
     return Version(str(project.relative_to(code.root)), hashes, sorted(code.executable))
 
 
-def installed_packages(folders: Iterable[str] = sys.path) -> dict[str, str]:
+def installed_packages(folders: Iterable[str] = _PATH) -> dict[str, str]:
     """Return each package's version, from its folder's name: reading the metadata would take a tenth of a second."""
     names = (name for folder in folders if os.path.isdir(folder) for name in os.listdir(folder))
     found = (re.fullmatch(r"([^-]+)-([^-]+)(-py.*)?\.(dist|egg)-info", name) for name in names)

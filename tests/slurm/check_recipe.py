@@ -68,7 +68,7 @@ def test_lightning_takes_a_stage_for_a_job_of_its_own(slurm, tmp_path):
 
 def test_the_recipe_for_one_node(slurm, tmp_path):
     write(tmp_path, {"fit.py": LIGHTNING, "grid.yaml": f"stages: {{pair: {{{FIT}, replicas: 2}}}}"})
-    line = re.search(r"^sbatch (.*--wrap.*)", (ROOT / "docs/clusters.md").read_text(), re.MULTILINE)[1]
+    line = re.search(r"^sbatch (.*--wrap.*)", (ROOT / "docs/slurm.md").read_text(), re.MULTILINE)[1]
     assert slurm.submit(*shlex.split(line), *SMALL, cwd=tmp_path)[0] == 0
     run = sweeps.load(tmp_path / "results/grid").runs.iloc[0]
     assert list(run[["pair.seen", "pair.world"]]) == [32, 2]

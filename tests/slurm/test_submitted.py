@@ -153,7 +153,8 @@ def test_a_sweep_is_steered_while_its_head_is_queued(slurm, tmp_path):
     said = ask("launch", "spec.yaml", "--out=out", "--update", "--set=n=[1,2,3,4,5]")
     assert "2 runs added" in said and "edited since the launch: work.py" in said
     assert "cancelled" in ask("cancel", "out", "--only=n=3")
-    assert stat.S_IMODE((path := tmp_path / "out/.slurm/token").stat().st_mode) == 0o600
+    path = tmp_path / "out/.slurm/token"
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
     secret = path.read_text()
 
     slurm.run("scontrol", "release", head)

@@ -40,7 +40,6 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 NodeName=DEFAULT CPUs={cpus} RealMemory=8000 Gres=gpu:2
 {nodes}
 PartitionName=all Nodes=ALL Default=YES DefMemPerCPU=500 MaxTime=60
-PartitionName=closed Nodes=ALL State=DOWN
 """
 # A site's cap on queued jobs, without the database that Slurm's own needs.
 _CAP = """

@@ -56,7 +56,10 @@ def _options_of(state: State, folder: Path, secrets: Mapping[str, str]) -> Optio
 
 def _plan_of(state: State, options: Options, secrets: Mapping[str, str], view: View) -> Plan:
     launch = state.launches[-1]
-    if "<redacted" in json.dumps(spec := revealed(launch["spec"], secrets)):
+    spec = revealed(launch["spec"], secrets)
+    if "<redacted" in json.dumps(
+        spec if options.head else spec | {"stages": None}
+    ):  # a run's id needs no stage
         raise SweepError(
             "the spec has a secret, which only the head is given, in its environment. "
             "Try again when the head runs; if this is the head, give --slurm-head the option --export=ALL."

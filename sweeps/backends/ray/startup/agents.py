@@ -14,6 +14,7 @@ from typing import Any
 
 import ray._private.node
 import ray._raylet
+import ray.util
 from ray._private.utils import get_dashboard_dependency_error
 
 _LISTEN, _RUNTIME_ENV = "dashboard_agent_listen_port", "runtime_env_agent_port"
@@ -23,11 +24,14 @@ _LISTEN, _RUNTIME_ENV = "dashboard_agent_listen_port", "runtime_env_agent_port"
 def awaited(dashboard: bool) -> Iterator[None]:
     """Wrap `ray.init`, and then wait until the agents are up, so that they do not import while a stage is timed."""
     names = _LISTEN, _RUNTIME_ENV, "metrics_agent_port", "metrics_export_port"
-    # Above the ports that Linux gives to outgoing connections, so that they stay free until they are bound.
-    ports = dict(zip(names, filter(_is_free, random.sample(range(61000, 65536), 1000)), strict=False))
+    ports, addresses = dict[str, int](), list[str]()
 
     class Node(ray._private.node.Node):
         def __init__(self, ray_params: Any, **options: Any) -> None:
+            addresses.append(ray_params.node_ip_address or ray.util.get_node_ip_address())
+            # Above the ports that Linux gives to outgoing connections, so that they stay free until they are bound.
+            free = (port for port in random.sample(range(61000, 65536), 1000) if _is_free(addresses[0], port))
+            ports.update(zip(names, free, strict=False))
             # The log monitor sends workers' output to drivers, and the autoscaler's only feeds the dashboard.
             ray_params.update(**ports, include_log_monitor=False, no_monitor=not dashboard)
             super().__init__(ray_params, **options)
@@ -46,17 +50,17 @@ def awaited(dashboard: bool) -> Iterator[None]:
     yield
     # Without the dashboard's libraries, its agent does not listen.
     for name in [_RUNTIME_ENV] if get_dashboard_dependency_error() else [_RUNTIME_ENV, _LISTEN]:
-        while not _listens(ports[name]):
+        while not _listens(addresses[0], ports[name]):
             time.sleep(0.05)
 
 
-def _is_free(port: int) -> bool:
+def _is_free(address: str, port: int) -> bool:
     with socket.socket() as probe, contextlib.suppress(OSError):
-        probe.bind(("127.0.0.1", port))
+        probe.bind((address, port))
         return True
     return False
 
 
-def _listens(port: int) -> bool:
+def _listens(address: str, port: int) -> bool:
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((address, port)) == 0

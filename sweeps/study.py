@@ -57,6 +57,7 @@ class SearchRecord(TypedDict, total=False):
     method: str
     trials: int
     searches: int  # in each arm, at first
+    runs: int | None  # in all of those, with the confirmations; None if `time` or the user decides
     sizes: list[tuple[dict[str, Any], int]]  # arms that have only so many points to try
     stop_early: dict[str, Any] | None
     confirm: dict[str, Any] | None

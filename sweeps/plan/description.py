@@ -35,7 +35,9 @@ def study_of(plan: Plan, state: State) -> Study:
         keys["metrics"] = list(plan.metric_records.values())
     keys["roles"] = dict(plan.roles)
     if plan.search:
-        keys["search"] = _search(plan, plan.search)
+        keys["search"] = _search(plan, search := plan.search)
+        is_open = search.time or search.trials == ENDLESS
+        keys["search"]["runs"] = None if is_open else search.searches * search.runs_in_each(grid)
     if plan.search and (budget := first_verdict(plan, state)):
         keys["search"]["first_verdict"] = budget
     if until := plan.until_clear:

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sweeps.slurm.job_options import size_of
 from sweeps.slurm.slurm_commands import QueuedJob, SlurmRefusal
@@ -65,7 +65,12 @@ class HeadJob:
         """Submit the next head, to start when this one ends, however that happens. Raises SlurmRefusal."""
         if self.lacks_successor:
             environment = self.environment | {SECRETS_VARIABLE: self.secrets}
-            self.submission.submit("head", environment, f"--dependency=afterany:{self.id}")
+            first = self.submission.head or []  # what put off the first head must not hold up this one
+            prompt = [word for word in first if word not in ("--hold", "-H")]
+            prompt += ["--begin=now"] * any(word.startswith(("--begin", "-b")) for word in first)
+            replace(self.submission, head=[*prompt, f"--dependency=afterany:{self.id}"]).submit(
+                "head", environment
+            )
             self.has_successor = True
 
     def note_progress(self) -> None:

@@ -12,6 +12,7 @@ from sweeps.errors import SweepError
 
 _READ = (
     ("--time", "-t"),
+    ("--time-min",),
     ("--cpus-per-task", "-c"),
     ("--ntasks", "-n", "--ntasks-per-node"),
     ("--nodes", "-N"),

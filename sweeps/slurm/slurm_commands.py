@@ -11,6 +11,7 @@ from sweeps.slurm.job_options import parsed, seconds_in
 
 _PATIENCE_SECONDS = 120
 _FILTERS = ("SQUEUE_", "SCANCEL_", "SINFO_")  # a user's habits, which would hide jobs or change formats
+_HOPELESS = re.compile(r"PartitionTimeLimit|PartitionConfig|BadConstraints|PerJob|NeverSatisfied|NotAllowed")
 _SEPARATOR = "|~|"
 
 
@@ -28,6 +29,10 @@ class QueuedJob(NamedTuple):
     @property
     def is_waiting(self) -> bool:
         return self.state.startswith(("PENDING", "REQUEUE", "RESV_DEL_HOLD"))
+
+    @property
+    def will_never_start(self) -> bool:
+        return self.is_waiting and bool(_HOPELESS.search(self.reason))
 
     @property
     def is_ending(self) -> bool:
@@ -78,14 +83,15 @@ def try_out(options: list[str]) -> Offer:
 
 
 def longest_time(partition: str, options: list[str]) -> str | None:
-    """Return a partition's time limit as `--time` takes it; None if it has none, or does not say."""
+    """Return the longest time limit of some partitions, as `--time` takes it; None if one has none, or none says."""
     try:
         words = _run(
             "sinfo", *_cluster(options), "--noheader", f"--partition={partition}", "--format=%l"
         ).stdout
     except SlurmRefusal:
         return None
-    return next((word for word in words.split() if word[0].isdigit() and seconds_in(word)), None)
+    longest = max(filter(seconds_in, words.split()), key=lambda word: seconds_in(word) or 0, default=None)
+    return longest if longest and longest[0].isdigit() else None
 
 
 def sbatch(options: list[str], script: str, environment: Mapping[str, str], cwd: str) -> str:

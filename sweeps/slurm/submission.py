@@ -128,10 +128,10 @@ class Submission:
         ours = [f"--job-name={self.name}-{role}", f"--output={output}", "--open-mode=append", "--nodes=1"]
         return [*ours, *(self.worker if role == "worker" else self.head or ())]
 
-    def submit(self, role: JobRole, environment: Mapping[str, str], *more: str) -> str:
+    def submit(self, role: JobRole, environment: Mapping[str, str]) -> str:
         """Submit a job, and return its id. Raises SlurmRefusal."""
         cwd = self.cwd if os.path.isdir(self.cwd) else str(self.folder)
-        return slurm_commands.sbatch([*self.options(role), *more], self.script(role), environment, cwd)
+        return slurm_commands.sbatch(self.options(role), self.script(role), environment, cwd)
 
     def jobs(self) -> dict[JobRole, list[QueuedJob]]:
         """Return our jobs that are in the queue. Raises SlurmRefusal."""

@@ -28,7 +28,9 @@ _ORDER = sorted(
 def print_results(console: Console, snapshot: "Snapshot") -> None:
     """Print up to 40 runs, preferring those not ok, up to 10 of their errors, the totals, and any verdicts."""
     runs, header = snapshot.runs, snapshot.header
-    statuses = runs["status"].to_pylist()
+    if not (statuses := runs["status"].to_pylist()):
+        say(console, f"{printable(header['name'])}: the search has drawn no run yet.")
+        return
     phases = runs[PHASE].to_pylist() if PHASE in runs.column_names else []
     listed = list(range(len(statuses)))
     if is_confirmed := "confirm" in phases:  # then the trials are only the way there
@@ -50,9 +52,13 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
         say(console, f"{printable(alike[0])}{and_more(len(alike) - 1)}: {cause}")
     counts = ", ".join(f"{header['counts'][name]:,} {name}" for name in _ORDER if name in header["counts"])
     stale = f" ({count:,} stale)" if (count := sum(runs["stale"].to_pylist())) else ""
-    launches = len(header["launches"])
+    launches = sum(not each.get("slurm", {}).get("goes_on") for each in header["launches"])
+    planned = header["grid"].get("search", {}).get("runs") or 0
+    to_draw = f"; up to {planned - len(statuses):,} more to come" * (
+        planned > len(statuses) and not header["finished_utc"]
+    )
     took = duration(header["wall_seconds"]) + f" over {launches:,} launches" * (launches > 1)
-    say(console, f"{counted(len(statuses), 'run')}: {counts}{stale}, in {took}")
+    say(console, f"{counted(len(statuses), 'run')}: {counts}{stale}, in {took}{to_draw}")
     if compute := compute_of(header):
         say(console, f"compute: {compute}")
     say(console, f"results: {short_path(snapshot.folder)}")
@@ -70,7 +76,7 @@ def _print_verdicts(console: Console, snapshot: "Snapshot") -> None:
     except SweepError as error:
         sentences = [f"There is no verdict: {error}"]
     for sentence in sentences:
-        say(console, f"\n{printable(sentence)}")
+        say(console, f"\n{'' if snapshot.header['finished_utc'] else 'So far: '}{printable(sentence)}")
 
 
 def _fitting_columns(

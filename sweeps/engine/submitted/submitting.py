@@ -57,6 +57,7 @@ def accepted(request: SlurmRequest, name: str, folder: Path) -> Submission:
     submission = Submission(folder.resolve(), name[:40], worker, None, job_options.size_of(worker), max_jobs)
     offer = _try_out(submission, "worker")
     submission.site_cpus = offer.cpus
+    _check_time(submission, offer.partition)
     if own is not None:
         _choose_head(submission, job_options.for_head(worker, own), offer.partition)
     return submission
@@ -74,6 +75,22 @@ def _try_out(submission: Submission, role: JobRole) -> slurm_commands.Offer:
             f"Slurm refuses a {role} job with {shlex.join(words or ())}:\n{refusal}\n"
             f"Nothing was submitted. Change {option}.{advice}"
         ) from None
+
+
+def _check_time(submission: Submission, usual_partition: str | None) -> None:
+    """Refuse a time over the partition's limit. Slurm may accept such a job, and then never starts it."""
+    given = job_options.parsed(submission.worker)
+    partition = given.partition or usual_partition
+    if (
+        given.qos or given.reservation or given.time_min or not partition
+    ):  # those can lift the limit, or meet it
+        return
+    longest = slurm_commands.longest_time(partition, submission.worker)
+    if longest and submission.size.seconds > (job_options.seconds_in(longest) or 0):
+        raise SweepError(
+            f"--slurm: --time={given.time} is over the limit of the partition {partition}, so no worker would start. "
+            f"Give --time={longest} or less; stages that take longer go on from their checkpoints."
+        )
 
 
 def _choose_head(submission: Submission, words: list[str], partition: str | None) -> None:
@@ -115,10 +132,10 @@ def check_fit(work: Preparation, submission: Submission) -> None:
 
 
 def record(sweep: OpenSweep) -> None:
-    """Write the prepared work and the code into the folder, as a launch that executes nothing, and close it."""
+    """Write the prepared work and the code into the folder, as a launch that a head has yet to finish."""
     with Follower(sweep.folder) as follower:
         sweep.record()
-        sweep.close()
+        sweep.journal.close()
         for warning in follower.finish(sweep.state):
             sweep.view.warn(warning)
 
@@ -143,6 +160,7 @@ def submit(plan: Plan, options: Options, request: SlurmRequest, view: View, last
                 view.say(last_words)
                 return 0, False
             sweep.journal.close()
+        view.say("Nothing is left to execute, so no job is submitted.")
         return run_and_summarise(plan, options, view)
 
     return holding(folder, view, work)

@@ -42,6 +42,7 @@ class SlurmPool(Pool):
         self._has_seen_one = self._has_stopped = False
         self._settled_at = 0.0
         self._trouble: str | None = None
+        self._warned: set[str] = set()
         cluster.on_join = self._complete
 
     def possible_nodes(self) -> list[Node]:
@@ -106,6 +107,10 @@ class SlurmPool(Pool):
             queued = await asyncio.to_thread(self._submission.jobs)
             self._workers.see_queue(queued["worker"], time.monotonic())
             self._head.see(queued["head"])
+            for job in (job for jobs in queued.values() for job in jobs if job.will_never_start):
+                self._warn_once(
+                    f"jobs wait for {job.reason}, which no waiting mends. Cancel, and submit with other options."
+                )
             if self._submission.ending():  # `sweeps cancel` could not reach the launch
                 signal.raise_signal(signal.SIGINT)
         nodes = [node for node in self._cluster.nodes.values() if node.has_joined and not node.leaving]
@@ -150,14 +155,17 @@ class SlurmPool(Pool):
             self._workers.poll_at = min(
                 self._workers.poll_at, self._workers.submit_at
             )  # it may be there after all
+            self._warn_once(f"Slurm takes no further job for now; trying again later.\n{refusal}")
             if str(refusal) != self._trouble:
-                self._backend.emit(
-                    Notice(f"Slurm takes no further job for now; trying again later.\n{refusal}")
-                )
                 self._tell(str(refusal))
         else:
             if self._trouble and count:
                 self._tell(None)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self._backend.emit(Notice(text))
 
     def _tell(self, trouble: str | None) -> None:
         self._trouble = trouble

@@ -13,10 +13,12 @@ from sweeps.errors import SweepError
 from sweeps.metrics.output.screen import Line, Screen, latest_states
 from sweeps.metrics.own_files import own_file
 from sweeps.redaction import shown
+from sweeps.status import Status
 from sweeps.values import printable
 from sweeps.wording import suggest
 
 if TYPE_CHECKING:
+    from sweeps.store.journal.state import State
     from sweeps.store.snapshot import Snapshot
 
 
@@ -60,12 +62,20 @@ def _log_files(snapshot: "Snapshot", name: str, only_stage: str | None) -> tuple
         raise SweepError(f"there is no stage '{only_stage}'. {suggest(only_stage, run.stages)}")
     paths, pending = {}, False
     for stage in [only_stage] if only_stage else run.stages:
-        pending = pending or snapshot.state.outcome(run.key(stage))[0] in ("pending", "running")
+        pending = pending or _may_go_on(snapshot.state, run.key(stage))
         attempt = snapshot.state.last(run.key(stage))
         for replica in attempt.replicas if attempt else ():
             for log in ("stdout.log", "stderr.log"):
                 paths[Path(own_file(snapshot.folder / replica.dir, log))] = f"{Path(replica.dir).name}/{log}"
     return paths, pending
+
+
+def _may_go_on(state: "State", key: str) -> bool:
+    """Tell whether a job may print more, if its sweep goes on. Only a submitted one records what it has given up."""
+    status = state.outcome(key)[0]
+    if "slurm" in state.launches[-1]["provenance"]:
+        return not (status.is_final or status == Status.SKIPPED or key in state.given_up)
+    return not status.is_finished
 
 
 class _LogPrinter:

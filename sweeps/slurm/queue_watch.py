@@ -51,7 +51,8 @@ class QueueWatch:
                 f"Slurm: the sweep has no head any more, and has not ended. Submit it again to resume. {log}"
             ]
         heads = sorted(
-            (job for job in self._jobs["head"] if not job.is_ending), key=lambda job: job.is_waiting
+            (job for job in self._jobs["head"] if not job.is_ending),
+            key=lambda job: (job.is_waiting, "Dependency" in job.reason),
         )
         process = submission.process or {}
         head = (

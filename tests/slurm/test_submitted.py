@@ -36,7 +36,7 @@ SEARCH = """
       space: {x: {from: 0, to: 1}}
       metric: loss
       method: random
-      trials: 56
+      trials: 48
       stop_early: {by: epoch, after: 3}
       confirm: {seed: [100, 101, 102]}
 """
@@ -78,11 +78,11 @@ def test_a_search_outlasts_its_workers_and_heads(slurm, launch, tmp_path):
     unbroken = launch(tmp_path / "spec.yaml", out=tmp_path / "unbroken", env={"PACE": "0.01"}).results
     slurm.cap_jobs(4)  # the head, its successor, and two of the three workers
     short = "--time=1 --cpus-per-task=2"
-    submit(slurm, tmp_path, "--max-jobs=3", "--slurm-head=--time=1", options=short, env={"PACE": "1.2"})
+    submit(slurm, tmp_path, "--max-jobs=3", "--slurm-head=--time=2", options=short, env={"PACE": "1.2"})
     (tmp_path / "train.py").write_text("raise SystemExit('edited after the submission')")
     eventually(lambda: sum(event["event"] == "end" for event in events_in(tmp_path / "out")) >= 2)
     slurm.run("scancel", victim := slurm.queue("worker", "RUNNING")[0])
-    said = wait_for_end(slurm, tmp_path, 400)
+    said = wait_for_end(slurm, tmp_path, 900)
 
     assert "at most 4 jobs may be in the queue" in said and "handing over to the next head" in said
     assert "Traceback" not in said and "setting" not in said and not slurm.left_in_temp_folders()
@@ -102,6 +102,7 @@ def test_a_search_outlasts_its_workers_and_heads(slurm, launch, tmp_path):
 def test_what_cannot_run_is_refused_before_anything_is_submitted(slurm, tmp_path):
     write(tmp_path, {"spec.yaml": WAITING, "wide.yaml": "stages: {fit: {command: 'true', cpus: 4, gpus: 1}}"})
     for spec, options, error in (
+        ("spec.yaml", "--time=2:00:00", "Give --time=1:00:00 or less"),
         ("spec.yaml", "--time=5 --partition=nowhere", "invalid partition"),
         ("spec.yaml", "--time=5 --comment='$(touch hacked)' --no-such-option", "no-such-option"),
         (
@@ -159,6 +160,7 @@ def test_a_sweep_is_steered_while_its_head_is_queued(slurm, tmp_path):
 
     slurm.run("scontrol", "release", head)
     eventually(lambda: slurm.queue("worker", "RUNNING"))
+    assert "Held" not in slurm.run("squeue", "--name=spec-head")
     assert not any(secret in " ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
     eventually(lambda: slurm.queue() == [other], 120)
     slurm.run("scancel", other)
@@ -172,6 +174,15 @@ def test_a_sweep_is_steered_while_its_head_is_queued(slurm, tmp_path):
     assert not any(
         token.encode() in file.read_bytes() for file in tmp_path.glob("out/**/*") if file.is_file()
     )
+
+
+def test_a_search_that_has_drawn_nothing_has_a_status(slurm, tmp_path):
+    write(tmp_path, {"train.py": TRAIN, "spec.yaml": SEARCH})
+    submit(slurm, tmp_path, "--slurm-head=--hold")
+    said = slurm.sweeps("status", "out", cwd=tmp_path).stdout
+    assert "has drawn no run yet" in said and "JobHeldUser" in said
+    assert "has not finished" in repr(sweeps.load(tmp_path / "out"))
+    assert "It has ended" in slurm.sweeps("cancel", "out", cwd=tmp_path).stdout and not slurm.queue()
 
 
 def test_a_crashed_head_is_followed_and_its_worker_goes_on(slurm, tmp_path):

@@ -170,9 +170,9 @@ class Slurm:
         return [path for name in NODES for path in (self.folder / name).iterdir()]
 
     def __exit__(self, *_):
-        for process in self.left_running():
-            kill_family(process.pid)
         for daemon in reversed(self._daemons):
             kill_family(daemon.pid)
             daemon.wait()
+        for process in self.left_running():
+            kill_family(process.pid)
         shutil.rmtree(self.folder, ignore_errors=True)

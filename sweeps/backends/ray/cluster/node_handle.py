@@ -17,6 +17,7 @@ from sweeps.node.host import Host
 from sweeps.node.mirror import Entry
 from sweeps.node.tracing.dependencies import Paths
 from sweeps.schedule.ledger import Node
+from sweeps.slurm.workers import JOB_LABEL
 
 NODE_LABEL = "ray.io/node-id"
 
@@ -82,7 +83,8 @@ class RayNode:
 
     @property
     def name(self) -> str:
-        return self.node.names[0]
+        job = self.node.labels.get(JOB_LABEL)
+        return f"{self.node.names[0]} (worker job {job})" if job else self.node.names[0]
 
     def while_alive(self, future: asyncio.Future[Any]) -> asyncio.Future[Any]:
         """Return the same future, which now fails with NodeGone when the node is given up."""

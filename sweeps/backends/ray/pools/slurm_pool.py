@@ -109,7 +109,7 @@ class SlurmPool(Pool):
             self._head.see(queued["head"])
             for job in (job for jobs in queued.values() for job in jobs if job.will_never_start):
                 self._warn_once(
-                    f"jobs wait for {job.reason}, which no waiting mends. Cancel, and submit with other options."
+                    f"jobs wait for {job.reason}, and will never start. Cancel, and change the options."
                 )
             if self._submission.ending():  # `sweeps cancel` could not reach the launch
                 signal.raise_signal(signal.SIGINT)

@@ -125,6 +125,9 @@ class Outcome(NamedTuple):
     returned: list[str] | None = None
     reading: dict[str, Any] | None = None  # the launcher adds it
     failed_at: float | None = None  # tells which of several replicas failed first
+    is_unserved: bool = (
+        False  # it was not started, as it would have read these `files` and not the frozen ones
+    )
     metrics: Mapping[str, Any] = {}
     files: Mapping[str, str] = {}  # the fingerprints of what it read
     wrote: Mapping[str, str | None] = {}  # and of the project files that it left

@@ -4,7 +4,9 @@ import pytest
 
 from support.simulation import Simulation
 from sweeps.backends.base import HandOver
+from sweeps.engine.control.consistency import Consistency
 from sweeps.engine.control.orders import CancelJobs, Demand, Tick
+from sweeps.node.attempt import Outcome
 from sweeps.schedule.ledger import Node
 from sweeps.status import Status
 
@@ -105,3 +107,12 @@ def test_trials_that_wait_for_a_shared_stage_ask_for_no_workers():
     sim = Simulation(SEARCH | {"stages": stages}, [], node_seconds=HOUR)
     sim.answer()
     assert [len(order.shapes) for order in at(sim, 1) if isinstance(order, Demand)] == [1]
+
+
+@pytest.mark.parametrize(("fields", "halts"), [({}, False), ({"is_unserved": True}, True)])
+def test_an_attempt_that_is_lost_before_it_reads_its_edited_script_halts_nothing(fields, halts):
+    sim = sweep(1, worker("a", HOUR))
+    frozen = Consistency(sim.state, unserved=list)
+    outcome = Outcome(Status.LOST, "it died", files={"train.py": "edited"}, **fields)
+    frozen.outcome(*sim.jobs.values(), [outcome])
+    assert bool(frozen.conflict) == halts

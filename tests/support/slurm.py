@@ -47,6 +47,7 @@ function slurm_job_submit(job, partitions, user)
   local file, queued = io.open("{folder}/cap"), 0
   local cap = tonumber(file:read("*a"))
   file:close()
+  if cap < 100 then os.execute("sleep 1") end -- Slurm renews `slurm.jobs` only once a second
   for _, other in pairs(slurm.jobs) do
     if other.job_state % 256 < 3 then queued = queued + 1 end
   end

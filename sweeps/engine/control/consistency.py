@@ -42,7 +42,10 @@ class Consistency:
         """Return rank 0's outcome, with any failure or warning that only the launcher can know of."""
         read = files_read(outcomes)
         first = self._after_cleaning(job, outcomes[0])
-        if not self.conflict and (edited := self._unserved(read)):
+        # One that was cut off may not have got as far as being served the script that its command names.
+        is_cut_off = any(outcome.status in (Status.LOST, Status.CANCELLED) for outcome in outcomes)
+        has_told = not is_cut_off or any(outcome.is_unserved for outcome in outcomes)
+        if has_told and not self.conflict and (edited := self._unserved(read)):
             self.conflict = (
                 f"{edited[0]} has been edited, and a program other than Python reads it, which cannot be given the "
                 "frozen copy. Undo the edit, or choose with --stale rerun or --stale keep"

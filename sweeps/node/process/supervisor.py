@@ -105,7 +105,7 @@ class Supervisor:
                     argv, unserved = command.from_kept_code(request, argv, frozen)
                     if unserved:
                         reason = f"{min(unserved)} is not the frozen code's"
-                        return Outcome(Status.LOST, reason, files=unserved)
+                        return Outcome(Status.LOST, reason, is_unserved=True, files=unserved)
                 command.hide_named_logs(request, argv or [])
                 recorder = recording.push(Recorder(request.dir, request.parse))
                 self._data.begin(request)

@@ -6,7 +6,7 @@ CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda |
 # The pinned releases need Python 3.11. An older one gets the newest that it can have.
 PINS = $(shell $(PYTHON) -c 'import sys; print("--constraint constraints.txt" * (sys.version_info >= (3, 11)))')
 
-.PHONY: demo test test-slow test-slurm test-oldest install-oldest
+.PHONY: demo test lint-page test-slow test-slurm test-oldest install-oldest
 
 demo: .venv/installed
 	$(BIN)/python -m sweeps.launch grid.yaml
@@ -17,6 +17,10 @@ test: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python $(PYTEST) -m 'not slow'
+
+# The live page's JavaScript. Needs Node.js.
+lint-page:
+	npx --yes @biomejs/biome@2.6.12 check --error-on-warnings
 
 test-slow: .venv/installed
 	$(BIN)/python $(PYTEST) -m slow

@@ -21,6 +21,7 @@ _HOMES = {
     "launch": "launch_command",
     "debug": "launch_command",
     "status": "status_command",
+    "ui": "ui_command",
     "logs": "logs",
     "cancel": "steer",
     "clean": "clean",

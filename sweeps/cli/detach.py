@@ -59,4 +59,8 @@ def launch_detached(plan: Plan, options: Options, finish: Callable[[Callable[[],
 
 def how_to_watch(folder: Path) -> str:
     where = shlex.quote(short_path(folder))
-    return f"  to watch it: sweeps status {where} --watch\n  to end it:   sweeps cancel {where}"
+    return (
+        f"  to watch it: sweeps status {where} --watch\n"
+        f"  in a page:   sweeps ui {where}\n"
+        f"  to end it:   sweeps cancel {where}"
+    )

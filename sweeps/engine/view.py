@@ -17,6 +17,9 @@ class View(Protocol):
 
     def say(self, text: str) -> None: ...
     def warn(self, text: str) -> None: ...
+    def page(self, folder: Path) -> None:
+        """Say how to open the live page."""
+
     def dashboard(self, address: str) -> None: ...
     def show(self, progress: Progress | None) -> None:
         """Keep this on display as it changes, until called with None."""

@@ -25,8 +25,8 @@ from sweeps.store.snapshot import Snapshot
 class Folders:
     """The tables of results folders, as DataFrames. Several folders are joined, with a `sweep` column."""
 
-    def __init__(self, folders: Iterable[str | os.PathLike[str]], all_runs: bool = False) -> None:
-        self.snapshots = _labelled([Snapshot(folder, all_runs) for folder in folders])
+    def __init__(self, folders: Iterable[str | os.PathLike[str] | Snapshot], all_runs: bool = False) -> None:
+        self.snapshots = _labelled([f if isinstance(f, Snapshot) else Snapshot(f, all_runs) for f in folders])
         self.first = next(iter(self.snapshots.values()))
 
     @functools.cached_property

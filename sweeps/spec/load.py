@@ -43,6 +43,7 @@ def load_plan(
     code: Callable[[Plan], AbstractContextManager[Path]] | None = None,
     kept: Iterable[Iterable[str | int]] | None = None,
     launches: Callable[[Path, str], Launches] = lambda project, name: (),
+    checks_stages: bool = True,
 ) -> Plan:
     """Read and check a spec, and return its plan. Raises SweepError with all that is wrong with it.
 
@@ -50,6 +51,7 @@ def load_plan(
     `code` gives the folder to check the stages against, in place of the project. `kept` goes with a
     `Plan.document` that has been through JSON: it is what `floats.kept_places` said of it before.
     `launches` gives those that the sweep's results folder has had, since it keeps some defaults of theirs.
+    Without `checks_stages`, it looks at none of the project's files, and starts no interpreter that the spec names.
     """
 
     def inherited_by(spec: Mapping[str, Any]) -> Inherited:
@@ -131,7 +133,8 @@ def load_plan(
         plan = with_first_look(plan, problems) if plan.until_clear else plan
     with code(plan) if code and not problems.errors else nullcontext(project) as folder:
         checked = for_checks(plan, problems) if plan.search else plan
-        check_plan(replace(checked, project=folder), known, on_cluster, problems)
+        if checks_stages:
+            check_plan(replace(checked, project=folder), known, on_cluster, problems)
     if problems.errors:
         raise problems.failure()
     passed = {name for stage in plan.stages for setup in stage.setups.values() for name in setup.pass_env}

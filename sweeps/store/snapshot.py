@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sweeps.errors import SweepError
+from sweeps.node import pulse
 from sweeps.store import layout, lock
 from sweeps.store.journal import journal_file
-from sweeps.store.journal.state import RunRow, State
+from sweeps.store.journal.state import Attempt, RunRow, State
 from sweeps.store.safe_files import refresh
 from sweeps.store.tables import derived, manifest, run_tables
 from sweeps.store.tables.metrics_table import MetricsTable
@@ -25,13 +26,17 @@ from sweeps.study import INDEX, PHASE
 class Snapshot:
     """Reads the files on disk where they are current, and otherwise rebuilds them from the journal."""
 
-    def __init__(self, folder: str | os.PathLike[str], all_runs: bool = False) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], all_runs: bool = False, state: State | None = None
+    ) -> None:
+        """A caller that follows the journal may give its `state`, and must not change that while this reads it."""
+        self._given = state
         self.folder = Path(folder).expanduser().absolute()
         refresh(self.folder, layout.JOURNAL)
         if not (self.folder / layout.JOURNAL).is_file():
             raise SweepError(_not_results(Path(folder)))
         journal_file.check_format(self.folder)
-        self._size = (self.folder / layout.JOURNAL).stat().st_size
+        self._size = state.size if state else (self.folder / layout.JOURNAL).stat().st_size
         self._all_runs = all_runs
         # During a launch, stages log and launchers die without the journal growing.
         runs = None if all_runs else derived.open_current(self.folder / layout.RUNS, self._size)
@@ -41,9 +46,15 @@ class Snapshot:
             stored if stored and self._settled else manifest.header(self.state, self.rows)
         )
 
+    @staticmethod
+    def is_settled(folder: Path) -> bool:
+        """Tell whether the folder's last launch has ended and written its tables, so that no journal need be read."""
+        runs = derived.open_current(folder / layout.RUNS, (folder / layout.JOURNAL).stat().st_size)
+        return bool(runs and derived.stamp_of(runs)["header"]["finished_utc"])
+
     @cached_property
     def state(self) -> State:
-        state = journal_file.replay(self.folder, self._size)
+        state = self._given or journal_file.replay(self.folder, self._size)
         damage = journal_file.damage_in(self.folder, state)
         # A search that waits in Slurm's queue has drawn no run yet.
         is_queued = state.launches and "slurm" in state.launches[-1]["provenance"] and not state.jobs
@@ -59,6 +70,8 @@ class Snapshot:
         if state.launches[-1]["finished"] or lock.is_gone(state.launches[-1]["holder"]):
             for attempt in state.running.values():
                 attempt.abandon()
+        for attempt in state.running.values():
+            note_places(self.folder, attempt)
         return state
 
     @cached_property
@@ -118,6 +131,13 @@ class Snapshot:
         for index in range(max(table.num_row_groups, 1)):
             batch = table.read_row_group(index, names) if table.num_row_groups else table.read(names)
             yield batch if run_ids is None else batch.filter(pc.is_in(batch["run_id"], ids))
+
+
+def note_places(folder: Path, attempt: Attempt) -> None:
+    """Give a running attempt's replicas their cores and GPUs, which the journal learns only at their end."""
+    for replica in (replica for replica in attempt.replicas if replica.device is None):
+        facts = pulse.last_known(f"{folder}/{replica.dir}")
+        replica.cpus, replica.gpus, replica.device = map(facts.get, ("cpus", "gpus", "device"))
 
 
 def _lacks_search_index(names: Collection[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -46,6 +47,9 @@ class TerminalView:
 
     def warn(self, text: str) -> None:
         say(self._out if self._live else self._errors, text, "warning: ", "bold yellow")
+
+    def page(self, folder: Path) -> None:
+        self.say(f"live page: sweeps ui {shlex.quote(short_path(folder))}")
 
     def dashboard(self, address: str) -> None:
         self._dashboard = address

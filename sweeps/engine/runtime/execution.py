@@ -32,6 +32,7 @@ def execute(
     plan, options = sweep.work.spec_plan, sweep.work.options
     if (plan.freeze or options.freeze or options.stale == "pin" or options.goes_on) and not options.pin:
         sweep.code.freeze(plan, sweep.state)
+    sweep.view.page(sweep.folder)
     with Steering(sweep) as steering, backend_for(sweep, environment) as (backend, dashboard):
         if dashboard:
             sweep.view.dashboard(dashboard)
@@ -108,7 +109,7 @@ async def _drive(
         )
         controller = Controller(sweep.state, sweep.code.disk, limits)
         backend.spawn(steering.run(loop))
-        backend.spawn(reporting.keep_drawing(sweep.folder))
+        backend.spawn(reporting.keep_drawing(sweep.folder, bool(sweep.state.ended)))
         await loop.run(controller, sweep.replan(), steering.has_requests)
         counts = ", ".join(
             f"{count:,} {name}" for name, count in controller.progress.counts().items() if count

@@ -23,9 +23,9 @@ def _is_drawn() -> bool:
     return "SWEEPS_TEST_NO_REPORT" not in os.environ
 
 
-async def keep_drawing(folder: Path) -> None:
-    """Draw the report now and then, in a process that yields to the stages."""
-    pause = _SECONDS
+async def keep_drawing(folder: Path, has_results: bool) -> None:
+    """Draw the report now and then, in a process that yields to the stages. One that `has_results` is due at once."""
+    pause = min(_SECONDS, 2) if has_results else _SECONDS
     while _is_drawn() and await asyncio.sleep(pause, True):
         began = time.monotonic()
         with subprocess.Popen(

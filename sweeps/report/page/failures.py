@@ -8,7 +8,7 @@ import pandas as pd
 from sweeps.metrics.output.terminal import last_lines
 from sweeps.metrics.own_files import own_file
 from sweeps.redaction import shown
-from sweeps.report.error_gist import gist
+from sweeps.report.error_gist import cause_key, gist
 from sweeps.stats.design.conditions import FAILURES
 from sweeps.stats.design.data import Data
 from sweeps.status import Status
@@ -40,8 +40,8 @@ def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failu
     bad = data.runs.loc[data.runs["status"].isin(_ORDER), ["run", "run_id", "status", "error"]].fillna("")
     if bad.empty:
         return [], 0
-    # Messages that differ only in their numbers are one cause, but for exit codes and signals.
-    cause = bad["error"].str.replace(r"(?i)((?:code|status|signal) \d+)|\d[\d.e+-]*", r"\1", regex=True)
+    nodes = stages["node"].dropna().unique().tolist()
+    cause = bad["error"].map({error: cause_key(error, nodes) for error in bad["error"].unique()})
     groups = bad.groupby([bad["status"], cause], sort=False).indices.values()
     ranked = sorted(groups, key=lambda rows: (_ORDER[bad["status"].iloc[rows[0]]], -len(rows)))
     told = [_describe(folder, bad.iloc[rows], stages) for rows in ranked[:MOST_CAUSES]]
@@ -50,7 +50,7 @@ def failures(folder: Path, data: Data, stages: pd.DataFrame) -> tuple[list[Failu
 
 def _describe(folder: Path, runs: pd.DataFrame, stages: pd.DataFrame) -> Failure:
     run_id, status, error = runs[["run_id", "status", "error"]].iloc[0]
-    said = _line(gist(error)) + " (the numbers vary)" * (runs["error"].nunique() > 1)
+    said = _line(gist(error)) + " (the details vary)" * (runs["error"].map(gist).nunique() > 1)
     told = status, len(runs), runs["run"][:MOST_NAMES].tolist(), said
     attempts = stages[(stages["stage"] == error.partition(": ")[0]) & (stages["status"] == status)]
     own = attempts[attempts["run_id"] == run_id]

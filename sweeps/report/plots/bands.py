@@ -1,7 +1,6 @@
 """Learning curves as a mean over seeds, with a band for its interval."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,41 +11,14 @@ from sweeps.report.plots.curves import default_series, finish_panels
 from sweeps.report.plots.drawing import colour, dashes, scale_values, spans_decades
 from sweeps.report.plots.means import averaged_over
 from sweeps.report.plots.panels import new_panels
-from sweeps.report.thinned_rows import MOST_ROWS, ThinnedCurve
+from sweeps.report.thinned_rows import ThinnedCurve
 from sweeps.stats.design.data import numbers
 from sweeps.stats.design.grid_columns import Names, describe, group_ids, row_of
-from sweeps.stats.design.samples import Samples, shown_points, take_samples, with_tasks
-from sweeps.stats.intervals import MIN_SAMPLES, Floats, interval, mean_of_samples
+from sweeps.stats.design.samples import shown_points, with_tasks
+from sweeps.stats.inference.mean_curves import Band, Line, mean_curves
+from sweeps.stats.intervals import MIN_SAMPLES, Floats
 from sweeps.status import Status
 from sweeps.wording import counted
-
-Line = tuple[Floats, Floats]  # a run's steps, rising, and its values
-
-
-@dataclass(frozen=True)
-class Band:
-    steps: Floats
-    mean: Floats
-    low: Floats
-    high: Floats
-    interpolated: bool
-
-
-def band_of(lines: dict[int, Line], samples: Samples, chances: float = 1) -> Band:
-    """Return the mean of these runs' lines where all have values: one over fewer would speak only for survivors."""
-    steps = np.unique(np.concatenate([x for x, _ in lines.values()]))
-    start, end = max(x[0] for x, _ in lines.values()), min(x[-1] for x, _ in lines.values())
-    steps = steps[(steps >= start) & (steps <= end)]
-    interpolated = not all(np.isin(steps, x).all() for x, _ in lines.values())
-    if len(steps) > 2 * MOST_ROWS:
-        steps = steps[np.linspace(0, len(steps) - 1, 2 * MOST_ROWS).astype(int)]
-    design, values = samples.design, np.concatenate([np.interp(steps, x, y) for x, y in lines.values()])
-    runs, step = np.repeat([*lines], len(steps)), np.tile(np.arange(len(steps)), len(lines))
-    step, key, values, _ = design.average(runs, step, values)
-    estimate = mean_of_samples(values, step, key, len(steps), design.margins)
-    is_noise = design.unit != "setting" and not estimate.is_flat.all()
-    low, high = np.where(is_noise, interval(estimate, np.full(len(steps), chances)), np.nan)
-    return Band(steps, estimate.center, low, high, interpolated)
 
 
 def bands(
@@ -56,17 +28,11 @@ def bands(
     series = default_series(data, panels) if by is None else data.grid.resolve(by, "by")
     keys = with_tasks(data, [*dict.fromkeys([*panels, *series])])
     series = [key for key in keys if key in series or key not in panels]
-    ends = np.array([lines[run][1][-1] if run in lines else np.nan for run in range(len(data.runs))])
-    samples = take_samples(data, data.metric_of(f"{curve.stage}.{curve.key}", ends), keys)
+    samples, counts, members, found = mean_curves(data, curve.stage, curve.key, lines, keys, curve.broken)
     group, over = samples.run_group, averaged_over(samples)
-    going = data.runs["status"].isin([Status.RUNNING, Status.STOPPED]).to_numpy()
-    counts = (going | data.counted[curve.stage]) & ~curve.broken & ~np.isnan(ends)
-    members, found = {}, {}
-    tails: list[tuple[int, Line]] = []
-    for index in np.unique(group[counts]).tolist():
-        members[index] = {run: lines[run] for run in np.flatnonzero(counts & (group == index)).tolist()}
-        found[index] = band_of(members[index], samples, samples.chances[index])
-        tails += [(index, tail) for line in members[index].values() for tail in _tails(line, found[index])]
+    tails = [
+        (i, tail) for i, own in members.items() for line in own.values() for tail in _tails(line, found[i])
+    ]
     has_band = any(np.isfinite(band.low).any() for band in found.values())
     stopped = int((counts & data.runs["status"].isin([Status.STOPPED]).to_numpy()).sum())
     caption = [

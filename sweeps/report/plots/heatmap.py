@@ -47,8 +47,10 @@ def heatmap(data: Data, metric: str, x: Names | None, y: Names | None, ax: Axes 
     shades = colormaps["viridis"].with_extremes(bad=RULE)
     image = panel.imshow(cells, shades, norm, aspect="auto", interpolation="none")
     if written:
-        for r, c, value, starred in zip(row, column, mean, short, strict=True):
-            ink = FAILED if np.isnan(value) else "white" if norm(value) < 0.6 else "black"
+        failed = samples.count(samples.metric.failed) > 0
+        for r, c, value, starred, has_failed in zip(row, column, mean, short, failed, strict=True):
+            ink = "white" if np.isfinite(value) and norm(value) < 0.6 else "black"
+            ink = FAILED if np.isnan(value) and has_failed else ink
             text = (number(value) if np.isfinite(value) else "none") + "*" * int(starred)
             panel.text(c, r, text, ha="center", va="center", fontsize=8.5, color=ink)
     else:

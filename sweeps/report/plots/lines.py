@@ -117,7 +117,7 @@ def _draw_lines(panel: Axes, samples: Samples) -> tuple[list[Artist], list[str]]
         mark = "," if crowded else "" if linked and len(rows) > 60 else marker(index)
         style: dict[str, Any] = {"marker": mark, "linestyle": dashes(index) if linked else "", "ms": 5}
         handles += panel.plot(position[rows], mean[rows], color=colour(index), rasterized=crowded, **style)
-    if len(empty := np.unique(position[np.isnan(mean)])):
+    if len(empty := np.unique(position[np.isnan(mean) & (samples.count(samples.metric.failed) > 0)])):
         plot_on_floor(panel, empty, marker="x", ls="", color=FAILED, rasterized=len(empty) > DENSE)
     panel.set_xlabel(label(x, 30))
     names = marked_points(samples.data, [x, *series])[series]

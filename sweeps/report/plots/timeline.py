@@ -29,7 +29,9 @@ def spans(stages: pd.DataFrame) -> pd.DataFrame:
     rows = stages[stages["started_utc"].notna()].sort_values("started_utc")
     so_far = (pd.Timestamp.now("UTC") - rows["started_utc"]).dt.total_seconds()
     seconds = rows["seconds"].astype(float).fillna(so_far.where(rows["status"] == Status.RUNNING))
-    rows, seconds = rows[seconds.notna()], seconds.dropna()
+    # One that has only just started has yet to tell its cores.
+    is_known = seconds.notna() & ((rows["status"] != Status.RUNNING) | rows["device"].notna())
+    rows, seconds = rows[is_known], seconds[is_known]
     launch = group_ids(rows, [column for column in (SWEEP, "launch") if column in rows])
     start = (rows["started_utc"] - rows["started_utc"].groupby(launch).transform("min")).dt.total_seconds()
     lengths = (start + seconds).groupby(launch).max().to_numpy()

@@ -1,5 +1,6 @@
 """Writes the files that derive from the journal, and tells whether those on disk are current."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -64,6 +65,16 @@ def open_current(path: Path, journal_bytes: int) -> pq.ParquetFile | None:
         return file if stamp.get("journal_bytes", stamp.get(_SIZE_WITH_SEARCHES)) == journal_bytes else None
     except (OSError, ValueError, KeyError, TypeError):
         return None
+
+
+def open_latest(path: Path) -> tuple[pq.ParquetFile | None, int]:
+    """Return the metrics table if it is whole, with its texts as dictionaries, and how much of the journal it has."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        file = pq.ParquetFile(pa.OSFile(str(path)), read_dictionary=["run_id", "stage"])
+        size = (stamp := stamp_of(file)).get("journal_bytes", stamp.get(_SIZE_WITH_SEARCHES))
+        if size and open_current(path, size):
+            return file, size
+    return None, 0
 
 
 def _has_resumed(folder: Path) -> bool:

@@ -23,6 +23,25 @@ def _utc(moment: float | None) -> str | None:
 
 def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
     """Return the manifest without its `code` and `records`, which grow with the number of runs."""
+    latest, timed = state.launches[-1], times(state)
+    launches = timed.pop("launches")
+    return {
+        "format": state.format,
+        "journal_bytes": state.size,
+        "name": latest["name"],
+        **timed,
+        "counts": dict(Counter(state.run_outcome(run)[0] for run in runs)),
+        "spec": strict(latest["spec"]),
+        "grid": strict(
+            {"stages": runs[0].stages if runs else [], **latest["grid"], "columns": parameter_columns(runs)}
+        ),
+        "provenance": {**latest["provenance"], "nodes": state.nodes},
+        "launches": launches,
+    }
+
+
+def times(state: State) -> dict[str, Any]:
+    """Return the header's entries that move with the clock while a launch runs."""
     latest = state.launches[-1]
     is_live = not latest["finished"] and any(a.status == Status.RUNNING for a in state.running.values())
     now = time.time() if is_live else 0
@@ -36,19 +55,10 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
         for launch in state.launches
     ]
     return {
-        "format": state.format,
-        "journal_bytes": state.size,
-        "name": latest["name"],
         "started_utc": launches[0]["started_utc"],
         "finished_utc": launches[-1]["finished_utc"],
         "wall_seconds": sum(launch["wall_seconds"] for launch in launches),
         **_hours(state, now),
-        "counts": dict(Counter(state.run_outcome(run)[0] for run in runs)),
-        "spec": strict(latest["spec"]),
-        "grid": strict(
-            {"stages": runs[0].stages if runs else [], **latest["grid"], "columns": parameter_columns(runs)}
-        ),
-        "provenance": {**latest["provenance"], "nodes": state.nodes},
         "launches": launches,
     }
 

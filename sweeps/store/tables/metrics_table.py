@@ -39,6 +39,13 @@ _MOST_RANKS = 16  # whose resumed attempts are held at once
 _MOST_COLUMNS = 20_000  # of blocks, in one piece
 
 
+def column_of(key: str, columns: Collection[str]) -> str:
+    """Return the name that a logged key, or `TIME`, has in a metrics table with these columns."""
+    if key == TIME:
+        return TIME if TIME in columns else "time"
+    return f"metrics.{key}" if key in _BUILT_IN.names else key
+
+
 class _Part(NamedTuple):
     process: Process
     first: int  # the index of the block's first row, among those of its process

@@ -1,0 +1,1 @@
+"""Follows results folders for the page, reading only what is new."""

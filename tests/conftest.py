@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from support import network
+from support import browsers, network
 from support.clusters import Cluster
 from support.launches import Launch, write
 
@@ -47,6 +47,12 @@ def isolated_as_root():
 def cluster():
     with Cluster("--num-cpus=2", "--num-gpus=0", "--include-log-monitor=False") as shared:
         yield shared
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with browsers.chromium() as started:
+        yield started
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import csv
 import math
-import shutil
 
 import pytest
 from report.folders import failed, write_sweep
@@ -8,24 +7,6 @@ from report.folders import failed, write_sweep
 from sweeps.report.page import write_report
 
 SCRIPT = "</script><script>window.ran = 1</script><img src=//127.0.0.1:9/x onerror='window.ran = 1'>"
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="the browser test needs Playwright")
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("the browser test needs `chromium` on PATH (on Debian: apt-get install chromium)")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture

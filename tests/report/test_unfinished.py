@@ -7,7 +7,9 @@ import pytest
 from report.folders import Ended, failed, write_sweep
 
 import sweeps
+from sweeps.node.own_names import PULSE_FILE
 from sweeps.report import page
+from sweeps.report.error_gist import cause_key
 
 pytestmark = pytest.mark.filterwarnings("ignore::sweeps.stats.findings.ResultsWarning")
 GRID = {"lr": [1, 2], "seed": [0, 1, 2]}
@@ -100,3 +102,28 @@ def test_a_page_drawn_during_a_launch_says_so_and_never_outlasts_it(tmp_path, mo
     monkeypatch.setattr(page, "render", end_meanwhile)
     final = page.write_report(tmp_path).read_text()
     assert "1 of 1 run ok" in final and "unfinished" not in final
+
+
+def test_one_exception_on_two_nodes_is_one_cause():
+    def error(scratch, node):
+        frame = f'Traceback (most recent call last):\n  File "/tmp/{scratch}/project/train.py", line 3, in <module>'
+        return f"train: exited with code 1\n{frame}\nOSError: no /tmp/{scratch}/project/data.csv on {node}"
+
+    nodes = ["ada", "bob"]
+    assert cause_key(error("sweeps-kq", "ada"), nodes) == cause_key(error("sweeps-zx", "bob"), nodes)
+    assert cause_key(error("a", "ada")) != cause_key(error("a", "ada").replace("data.csv", "model.pt"))
+
+
+def test_a_running_stage_is_drawn_on_its_gpu_and_a_pending_point_is_not_drawn_as_failed(tmp_path):
+    def train(n, **_):
+        return Ended({"loss": 1}, status=("ok", "running", "running", "pending")[n])
+
+    folder = write_sweep(tmp_path / "out", {"n": [0, 1, 2, 3]}, train, finished=False)
+    (attempt := folder / sweeps.load(folder).stages.dir[1]).mkdir(parents=True)
+    (attempt / PULSE_FILE).write_text('{"cpus": [1], "gpus": ["3"], "device": "cuda:0"}\n0.5\n')
+    results = sweeps.load(folder)
+    lanes = [
+        label.get_text().partition(" (")[0] for label in results.plot_timeline().axes[0].get_yticklabels()
+    ]
+    assert lanes == ["box GPU 3", "box core 0", "box core 1"]
+    assert "x" not in {line.get_marker() for line in results.plot("loss").axes[0].lines}

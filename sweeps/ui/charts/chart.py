@@ -27,6 +27,20 @@ class Chart:
     layout: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # for the caption; some may be empty
 
+    @property
+    def legend(self) -> dict[str, tuple[str, str]]:
+        """Return each named series with its colour and its kind of mark."""
+        found = {}
+        for trace in (trace for trace in self.data if trace.get("name") and trace.get("showlegend", True)):
+            style = trace.get("line") or trace["marker"]
+            kind = (
+                "cross"
+                if style.get("symbol") == "x"
+                else style.get("dash", "solid" if "line" in trace else "point")
+            )
+            found[html.unescape(trace["name"])] = style["color"], kind
+        return found
+
 
 def label(text: str, most: int = 60) -> str:
     """Return a text as Plotly must get it to show just that: it would follow tags."""

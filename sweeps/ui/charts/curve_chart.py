@@ -117,7 +117,7 @@ def grouped_curves(seen: Selection, wanted: Wanted, logs: Sequence[str]) -> Char
     data = reported(data, []) if is_confirmation(data).any() else data
     by = data.varying(data.grid.factors)
     point = group_ids(data.runs, by)
-    points, fits = point.max() + 1, np.cumsum(np.bincount(point)) <= MOST_AVERAGED
+    points, fits = int(point.max()) + 1, np.cumsum(np.bincount(point)) <= MOST_AVERAGED
     data = data.subset(point < (shown := min(MOST_SERIES, max(int(fits.sum()), 1))))
     curves = _curves(seen, data, wanted._replace(is_even=True))
     lines = {place: line for place, curve in curves.items() if len((line := _rising(curve))[0])}
@@ -126,7 +126,7 @@ def grouped_curves(seen: Selection, wanted: Wanted, logs: Sequence[str]) -> Char
     means = mean_curves(data, wanted.stage, wanted.key, lines, by, broken)
     names, sizes = (
         shown_points(data, list(means.samples.points.columns)),
-        np.bincount(means.samples.run_group),
+        np.bincount(means.samples.run_group).tolist(),
     )
     for index, band in means.bands.items():
         count = len(means.members[index])

@@ -22,7 +22,10 @@ _LACKING, _NO_VALUE = (
     -0.14,
     1.14,
 )  # the places, off an axis's ends, of a parameter and of a metric that are missing
-_RAMP = ["#c3d5e6", "#96bde0", "#62a0dc", "#3b82d6", "#e69f00"]  # from the worst fifth to the best
+_RAMP = [
+    *(f"rgba(59,130,214,{alpha})" for alpha in (0.25, 0.4, 0.6, 0.85)),
+    "#e69f00",
+]  # by fifths, to the best
 _MOST_TICKS = 8
 
 
@@ -109,7 +112,7 @@ def parallel(seen: Selection) -> Chart:
         "yaxis": {"range": [_LACKING - 0.07, _NO_VALUE + 0.07], "visible": False, "fixedrange": True},
         "dragmode": "select",
         "selectdirection": "d",
-        "showlegend": False,
+        "margin": {"t": 22, "r": 8, "b": 0, "l": 8},
         "hovermode": False,
     }
     others = len([name for name in seen.joined.parameters if name not in seen.data.grid.random]) - MOST_AXES

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sweeps import redaction
 from sweeps.metrics.steps import TIME
 from sweeps.report.error_gist import gist
 from sweeps.report.formats import number
@@ -21,7 +22,7 @@ from sweeps.ui.selection import Selection, address
 
 Values = dict[str, Any]
 
-PAGE = 25
+PAGE = 10
 _MOST_COLUMNS = 10  # of parameters
 _MOST_KEYS = 2000
 _WINDOWS = ("1", "5", "20", "100", "1000")
@@ -38,7 +39,7 @@ def runs(seen: Selection) -> Values:
     shown, table = data.subset(rows[page * PAGE : (page + 1) * PAGE]), []
     for place, (opened, row) in enumerate(seen.homes(shown)):
         status, error = (shown.runs[name].iloc[place] for name in ("status", "error"))
-        note = gist(error) if isinstance(error, str) else ""
+        note = redaction.shown(gist(error)) if isinstance(error, str) else ""
         if status == Status.RUNNING and opened.sweep.phase == "running":
             keys = _curve_keys(seen)
             for stage in dict.fromkeys(stage for stage, _ in keys):
@@ -131,7 +132,8 @@ def curves(seen: Selection) -> Values:
 def scatter(seen: Selection) -> Values:
     parameters, search = seen.joined.parameters, seen.data.grid.intent.search
     tuned = [name for name in parameters if search and name in search.space]
-    usual = next(iter([*tuned, *(name for name in parameters if name != SWEEP)]), None)
+    factors = [name for name in parameters if name != SWEEP and name not in seen.data.grid.random]
+    usual = tuned[0] if tuned else max(factors, key=lambda name: seen.data.count([name]), default=None)
     against = seen.query.choice("against", parameters, usual)
     chart = run_charts.scatter(seen, against) if against and seen.metric else Chart()
     return {"charts": {"scatter": chart}, "against": against}

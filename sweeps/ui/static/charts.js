@@ -42,15 +42,15 @@ addEventListener("resize", redrawAll);
 
 function themed(layout, element) {
   const colour = (name) => getComputedStyle(element).getPropertyValue(name);
-  const axis = { gridcolor: colour("--rule"), zeroline: false, automargin: true, exponentformat: "e" };
+  const axis = { gridcolor: colour("--rule"), zeroline: false, exponentformat: "e" };
   return {
     font: { family: "system-ui, sans-serif", size: 12, color: colour("--muted") },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     width: element.clientWidth,
     height: element.clientHeight,
-    margin: { t: 8, r: 8, b: 8, l: 8 },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    margin: { t: 4, r: 12, b: 42, l: 62 },
+    showlegend: false,
     hovermode: "closest",
     ...layout,
     xaxis: { ...axis, ...layout.xaxis },

@@ -15,9 +15,9 @@ function say(text) {
   saying = setTimeout(() => Object.assign(said, { hidden: true }), 3000 + 40 * text.length);
 }
 
-function showFilter(evenIfFocused) {
+function showFilter() {
   const [field, text] = [filter(), view().get("filter") ?? ""];
-  if (field && field.value !== text && (evenIfFocused || field !== document.activeElement)) field.value = text;
+  if (field && field.value !== text && !typing) field.value = text;
 }
 
 async function cancel({ cancel: what, ask: question }) {
@@ -39,12 +39,12 @@ addEventListener("hashchange", () => {
       .replaceChildren(Object.assign(document.createElement("p"), { className: "loading", textContent: "Loading…" }));
     scrollTo(0, 0);
   }
-  showFilter(!typing);
+  showFilter();
   wakeAll();
 });
 document.addEventListener("visibilitychange", wakeAll);
 document.addEventListener("filled", () => {
-  showFilter(false);
+  showFilter();
   document.title = document.querySelector("h1")?.textContent ?? "Sweeps";
 });
 document.addEventListener("input", ({ target }) => {

@@ -25,6 +25,9 @@ _log = logging.getLogger(__name__)
 class Panel(NamedTuple):
     make: Callable[[Selection], dict[str, Any]]
     is_of_journal: bool = False  # whether only a new line in the journal can change it
+    reads: tuple[str, ...] | None = (
+        None  # the keys of the address besides `sweep`, where that is not most of them
+    )
 
 
 PANELS = {
@@ -32,11 +35,11 @@ PANELS = {
     for panel in (
         *map(Panel, (overview.sweeps, overview.progress, overview.nodes, exploring.runs, exploring.curves)),
         *map(Panel, (one_run.run, one_run.log, one_run.files)),
-        *(
-            Panel(make, True)
-            for make in (overview.screen, overview.verdict, overview.failures, comparing.compare)
-        ),
         *(Panel(make, True) for make in (exploring.scatter, exploring.parallel, exploring.search)),
+        Panel(overview.screen, True),
+        Panel(overview.verdict, True, ("verdicts",)),
+        Panel(overview.failures, True, ()),
+        Panel(comparing.compare, True, ("metric", "baseline", "over", "tune")),
     )
 }
 
@@ -67,10 +70,14 @@ class Renderer:
         """Return a panel. One that cannot be made says why, so that the others are still shown."""
         try:
             seen = self.selection(view)
-            states = [(m.size, o.sweep.phase, id(m)) for o, m in zip(seen.opened, seen.moments, strict=True)]
+            states = [
+                (o.sweep.folder, o.sweep.phase, m.size, id(m))
+                for o, m in zip(seen.opened, seen.moments, strict=True)
+            ]
             if not PANELS[name].is_of_journal:
                 return _rendered(name, seen)
-            key = (name, view, *states)
+            reads = PANELS[name].reads
+            key = (name, view if reads is None else tuple(map(seen.query.get, reads)), *states)
             found = self._remembered.get(key) or _rendered(name, seen)
             with self._lock:
                 self._remembered[key] = found

@@ -37,7 +37,7 @@ class Query:
         return list(dict.fromkeys(value for key, value in parse_qsl(self.text) if key == name))
 
     def get(self, name: str) -> str:
-        return next(reversed(self.all(name)), "")
+        return dict(parse_qsl(self.text, keep_blank_values=True)).get(name, "")
 
     def choice(self, name: str, options: Iterable[str], default: str | None = None) -> str:
         """Return the value if it is among the options; else the default, or the first of those."""

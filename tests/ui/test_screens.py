@@ -116,7 +116,7 @@ def test_a_running_sweep_is_watched_compared_and_cancelled(visit, start, tmp_pat
     latex = sweeps_command("table", results / "grid", "--format=latex").stdout.strip()
     assert page.evaluate("navigator.clipboard.readText()").partition("\n")[2] == latex
 
-    page.goto(f"{server.origin}/#sweep=grid&filter=running+method%3Da")
+    page.goto(f"{server.origin}/#sweep=grid&filter=status%3Drunning+method%3Da")
     page.locator("tbody a").click()
     expect(page.locator(".copyable").first).to_contain_text("python train.py a 1 2")
     (tmp_path / "step4").touch()

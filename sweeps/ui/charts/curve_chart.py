@@ -123,7 +123,10 @@ def grouped_curves(seen: Selection, wanted: Wanted, logs: Sequence[str]) -> Char
     lines = {place: line for place, curve in curves.items() if len((line := _rising(curve))[0])}
     broken = np.array(data.runs["status"].isin(FAILURES))
     broken[[place for place, curve in curves.items() if np.isnan(curve.y[-1])]] = True
-    means = mean_curves(data, wanted.stage, wanted.key, lines, by, broken)
+    # A seed that has only begun would cut short a mean that others have finished.
+    is_running, point = (data.runs["status"] == Status.RUNNING).to_numpy(), group_ids(data.runs, by)
+    is_late = is_running & (np.bincount(point, ~is_running & ~broken)[point] >= MIN_SAMPLES)
+    means = mean_curves(data, wanted.stage, wanted.key, lines, by, broken | is_late)
     names, sizes = (
         shown_points(data, list(means.samples.points.columns)),
         np.bincount(means.samples.run_group).tolist(),
@@ -137,6 +140,8 @@ def grouped_curves(seen: Selection, wanted: Wanted, logs: Sequence[str]) -> Char
         for x, y in means.members[index].values():  # they go on where the mean ends with its shortest run
             past = x >= band.steps[-1] if len(band.steps) else x == x
             chart.data += [_line(x[past], y[past], index, 0.8) | group] if past.sum() > 1 else []
+        late = np.flatnonzero(is_late & (means.samples.run_group == index)).tolist()
+        chart.data += [_line(*lines[run], index, 0.8) | group for run in late if run in lines]
         if (has := np.isfinite(band.low) & ((band.low > 0) | ("y" not in logs))).any():
             edge = (
                 np.append(band.steps[has], band.steps[has][::-1]),
@@ -149,13 +154,13 @@ def grouped_curves(seen: Selection, wanted: Wanted, logs: Sequence[str]) -> Char
         )
     has_band, left_out = (
         any(np.isfinite(b.low).any() for b in means.bands.values()),
-        int((~means.counts).sum()),
+        int((~means.counts & ~is_late).sum()),
     )
     chart.notes = [
         "Means, with the 95% interval at each step."
         if has_band
         else f"A band takes {MIN_SAMPLES} seeds of one point.",
-        "A mean ends where its shortest run does.",
+        "A mean ends where its shortest run does; thin lines are single runs.",
         data.choice_sentence,
         f"The first {shown} of {points:,} points; the filter picks others." * (shown < points),
         f"Left out: {counted(left_out, 'run')} not ok or without a finite value." * bool(left_out),

@@ -35,8 +35,8 @@ def is_inside(folder: Path, path: str | Path, parts: tuple[str, ...] = _SHOWN_FO
 
 def _may_show(folder: Path, path: str) -> bool:
     names = os.path.basename(path), os.path.basename(os.path.realpath(folder / path))
-    is_ours = any(name.startswith(HIDDEN) and name.removeprefix(HIDDEN) not in LOG_FILES for name in names)
-    return is_inside(folder, path) and not is_ours and not any(map(is_named_private, names))
+    is_hidden = any(name.startswith(".") and name.removeprefix(HIDDEN) not in LOG_FILES for name in names)
+    return is_inside(folder, path) and not is_hidden and not any(map(is_named_private, names))
 
 
 def files_in(folder: Path, attempts: list[str], most: int) -> list[RunFile]:

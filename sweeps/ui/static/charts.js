@@ -3,7 +3,7 @@
 import { ask, change, view } from "./address.js";
 
 let library;
-const plotly = () => {
+export const plotly = () => {
   library ??= new Promise((resolve, reject) => {
     const onload = () => resolve(window.Plotly);
     document.head.append(

@@ -1,6 +1,7 @@
 // The page's controls. Each changes the address, and the panels follow that.
 
 import { ask, change, view } from "./address.js";
+import { plotly } from "./charts.js";
 import { followAll, wakeAll } from "./panels.js";
 
 const dialog = document.querySelector("dialog");
@@ -45,6 +46,7 @@ addEventListener("hashchange", () => {
 document.addEventListener("visibilitychange", wakeAll);
 document.addEventListener("filled", () => {
   showFilter();
+  if (view().has("sweep")) plotly(); // it loads while the server works
   document.title = document.querySelector("h1")?.textContent ?? "Sweeps";
 });
 document.addEventListener("input", ({ target }) => {

@@ -8,6 +8,18 @@ const PAUSE = 700; // ms at least between two looks; a slow panel is asked for m
 const wakers = new Map();
 const offline = document.getElementById("offline");
 
+// A panel that is out of sight is left as it is until it comes back, which spares the server.
+const outOfSight = new WeakSet();
+const sight = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) {
+      if (!isIntersecting) outOfSight.add(target);
+      else if (outOfSight.delete(target)) wakers.get(target)?.();
+    }
+  },
+  { rootMargin: "150px" },
+);
+
 export function wakeAll() {
   for (const wake of wakers.values()) wake();
 }
@@ -20,15 +32,17 @@ export function followAll() {
 
 async function follow(element) {
   let seen = "";
+  sight.observe(element);
   while (element.isConnected) {
     const woken = new Promise((wake) => wakers.set(element, wake));
     const began = performance.now();
     if (element.firstElementChild?.matches(".loading")) seen = "";
-    if (!document.hidden) seen = await refresh(element, seen);
+    if (!document.hidden && !(seen && outOfSight.has(element))) seen = await refresh(element, seen);
     const pause = Math.max(PAUSE, Math.min(2 * (performance.now() - began), 20000));
     await Promise.race([woken, new Promise((wake) => setTimeout(wake, element.matches(".brief") ? 5 * pause : pause))]);
   }
   wakers.delete(element);
+  sight.unobserve(element);
 }
 
 // Returns the digest of what the element now shows.

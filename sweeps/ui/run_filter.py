@@ -10,13 +10,14 @@ import pandas as pd
 
 from sweeps.errors import SweepError
 from sweeps.stats.design.data import Data, numbers
-from sweeps.stats.design.grid_columns import word
+from sweeps.stats.design.grid_columns import is_number, word
 from sweeps.stats.intervals import Floats, Mask
 from sweeps.wording import suggest
 
 NONE = "none"  # a parameter that a run lacks, or a metric that it failed to give
 
 _TERM = re.compile(r"(.+?)(!=|<=|>=|==|=|<|>)(.*)", re.DOTALL)
+_SEVERAL = re.compile(r",(?=[\w./+-]+[=<>!])")
 _ORDER: dict[str, Callable[[Floats, float], Mask]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -41,8 +42,12 @@ def terms_in(text: str) -> list[str]:
 def matching(data: Data, text: str) -> Mask:
     """Return the runs that meet a filter. A word by itself is looked for in names, ids, statuses and errors."""
     chosen = np.ones(len(data.runs), bool)
-    for term in terms_in(text):
-        if parts := _TERM.fullmatch(term):
+    for term in (term for term in terms_in(text) if term.lower() not in ("and", "&&", "&")):
+        if (is_named := data.runs["run"] == term).any():
+            chosen &= is_named.to_numpy()
+        elif len(several := _SEVERAL.split(term)) > 1:  # as in a run's name
+            chosen &= matching(data, shlex.join(several))
+        elif parts := _TERM.fullmatch(term):
             chosen &= _meeting(data, term, *parts.groups())
         else:
             texts = (data.runs[name].fillna("") for name in ("run", "run_id", "status", "error"))
@@ -81,13 +86,15 @@ def _meeting(data: Data, term: str, name: str, sign: str, wanted: str) -> Mask:
     alternatives, found = {wanted, *wanted.split(",")}, np.zeros(len(column), bool)
     if not is_metric and name not in ("run", "run_id"):
         found |= np.array([word(level) in alternatives for level in levels], bool)[codes]
+        if not found.any() and name != "status" and not is_number(column) and NONE not in alternatives:
+            raise SweepError(f"no run has {name}={wanted}. {suggest(wanted, map(word, levels[:1000]))}")
     elif not is_metric:
         found |= column.isin(alternatives).to_numpy()
     for each in alternatives:
         low, dots, high = (part for part in each.partition(".."))
         bounds = _number(low), _number(high if dots else low)
         if bounds[0] is not None and bounds[1] is not None:
-            found |= (values >= bounds[0]) & (values <= bounds[1])
+            found |= (values >= min(bounds[0], bounds[1])) & (values <= max(bounds[0], bounds[1]))
         elif each == NONE:
             found |= np.isnan(values) if is_metric else column.isna().to_numpy()
     return ~found if sign == "!=" else found

@@ -30,7 +30,8 @@ class Served:
 
     def end(self):
         self.process.terminate()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
 
 @pytest.fixture

@@ -60,7 +60,10 @@ def panel(page, name, **view):
         "loss>=1": 3,
         "loss=none": 3,
         "FAILED": 1,
-        "status=ok method=c": 0,
+        "status=lost": 0,
+        "method=a and lr=1..0.1": 6,
+        "method=a,lr=1": 3,
+        "method=a-lr=1-seed=0-rep0": 1,
     }.items(),
 )
 def test_the_filter(page, text, count):
@@ -68,7 +71,13 @@ def test_the_filter(page, text, count):
 
 
 @pytest.mark.parametrize(
-    ("text", "error"), {"metod=a": "Did you mean 'method'", "lr<x": "a number", "'a": "not closed"}.items()
+    ("text", "error"),
+    {
+        "metod=a": "Did you mean 'method'",
+        "method=A": "Did you mean 'a'",
+        "lr<x": "a number",
+        "'a": "not closed",
+    }.items(),
 )
 def test_a_filter_that_cannot_be_read_says_why(page, text, error):
     with pytest.raises(SweepError, match=error):

@@ -13,9 +13,9 @@ from sweeps.stats.design.undrawn import marked
 from sweeps.stats.intervals import Floats, Ints
 from sweeps.values import printable
 
-# These stand out on light and on dark, and most colour-blind readers can tell the first six apart.
-SERIES = ["#3b82d6", "#e69f00", "#12a37f", "#cc79a7", "#56b4e9", "#9a72d0", "#a9803a", "#8794a1"]
-FAILED, FAINT = "#e5484d", "rgba(135,148,161,0.25)"
+# These stand out on light and on dark.
+SERIES = ["#3b82d6", "#e69f00", "#12a37f", "#cc79a7", "#d55e00", "#9a72d0", "#a9803a", "#8794a1"]
+FAILED, FAINT = "#e5484d", "rgba(135,148,161,0.12)"
 MOST_SERIES = 12
 
 Trace = dict[str, Any]

@@ -23,8 +23,8 @@ _LACKING, _NO_VALUE = (
     1.14,
 )  # the places, off an axis's ends, of a parameter and of a metric that are missing
 _RAMP = [
-    *(f"rgba(59,130,214,{alpha})" for alpha in (0.25, 0.4, 0.6, 0.85)),
-    "#e69f00",
+    *(f"rgba(135,148,161,{alpha})" for alpha in (0.4, 0.55, 0.7, 0.9)),
+    "#8b5cf6",
 ]  # by fifths, to the best
 _MOST_TICKS = 8
 
@@ -118,7 +118,7 @@ def parallel(seen: Selection) -> Chart:
     others = len([name for name in seen.joined.parameters if name not in seen.data.grid.random]) - MOST_AXES
     chart.notes = [
         "Drag a box over an axis to filter by it.",
-        f"The {'lowest' if metric.goal != 'max' else 'highest'} fifth is orange.",
+        f"The {'lowest' if metric.goal != 'max' else 'highest'} fifth is violet.",
         f"{len(drawn)} of {len(rows):,} runs: the best, and others at random." * (len(drawn) < len(rows)),
         f"{others} more parameters are not drawn." * (others > 0),
     ]

@@ -1,6 +1,6 @@
 """How sweeps are doing: the list of them, and one's progress, verdict, failures and nodes."""
 
-import shlex
+import math
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -11,7 +11,7 @@ from sweeps.report.headline import for_headline, headline
 from sweeps.report.page.failures import failures as causes
 from sweeps.report.page.search_section import searched_metric
 from sweeps.status import Status
-from sweeps.store import layout
+from sweeps.store import layout, lock
 from sweeps.store.journal.state import RunRow, State
 from sweeps.store.snapshot import Snapshot
 from sweeps.store.tables import manifest
@@ -46,7 +46,7 @@ def sweeps(seen: Selection) -> Values:
                     _ended[folder] = changed, _progress(header, "ended", None)
             row = _ended[folder][1] if folder in _ended else _now(seen.catalogue.open(name, folder).sweep)
         except (SweepError, OSError) as error:
-            changed, row = 0, {"problem": str(error)}
+            changed, row = 0, {"problem": "Its launch is starting." if lock.holder_of(folder) else str(error)}
         rows.append(row | {"name": name, "changed": changed, "own": address(sweep=name)[1:]})
     rows.sort(key=lambda row: (not row.get("is_live"), 0 if row.get("is_live") else -row["changed"]))
     return {"rows": rows, "places": seen.catalogue.places, "picked": seen.query.all("pick")}
@@ -86,7 +86,7 @@ def _progress(header: Values, phase: str, seconds_left: float | None) -> Values:
         "total": counts.total(),
         "failed": sum(counts[status] for status in Status if status.is_failure),
         "took": duration(round(header["wall_seconds"])),
-        "left": seconds_left and duration(round(seconds_left)),
+        "left": seconds_left and duration(math.ceil(seconds_left)),
         "compute": compute_of(header),
     }
 
@@ -118,9 +118,7 @@ def progress(seen: Selection) -> Values:
     rows = []
     for sweep in (opened.sweep for opened in seen.opened):
         slurm = sweep.queue.lines() if "slurm" in sweep.moment().snapshot.header["provenance"] else []
-        rows.append(
-            _now(sweep) | {"name": sweep.name, "slurm": slurm, "folder": shlex.quote(str(sweep.folder))}
-        )
+        rows.append(_now(sweep) | {"name": sweep.name, "slurm": slurm})
     return {"rows": rows}
 
 
@@ -131,7 +129,8 @@ def is_provisional(seen: Selection) -> bool:
 
 def verdict(seen: Selection) -> Values:
     data, said = seen.data, []
-    metrics = [data.metric(name) for name in seen.joined.main[: seen.query.number("verdicts", 2, 8)]]
+    shared = [name for name in seen.joined.main if all(name in each.data.runs for each in seen.moments)]
+    metrics = [data.metric(name) for name in shared[: seen.query.number("verdicts", 2, 8)]]
     select = searched_metric(data, metrics)
     for metric in metrics if len(data.runs) > 1 and (select or not data.grid.intent.search) else ():
         if found := headline(*for_headline(data, metric, select)):

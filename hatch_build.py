@@ -1,4 +1,4 @@
-"""Build hook: the bundled project travels as data inside `sweeps`, and no install exposes another name.
+"""Build hook: the bundled project travels as data inside `sweeps`, so that no install exposes its names.
 
 An installed top-level `models` would hide a user's own `models/` folder, so neither the wheel nor an
 editable install may put the checkout's other folders on the path.
@@ -15,11 +15,12 @@ class BundleHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root).resolve()
         if version == "editable":
-            # `dev-mode-dirs` puts this folder on the path. It holds a link to the package and nothing else.
-            link = root / ".editable" / "sweeps"
-            link.parent.mkdir(exist_ok=True)
-            link.unlink(missing_ok=True)
-            link.symlink_to("../sweeps")
+            # `dev-mode-dirs` puts this folder on the path. It holds links to what a wheel has, and nothing else.
+            for name in ("sweeps", "hydra_plugins"):
+                link = root / ".editable" / name
+                link.parent.mkdir(exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(f"../{name}")
             return
         for path in runpy.run_path(str(root / "sweeps" / "bundle.py"))["bundle_files"]():
             build_data["force_include"][str(path)] = f"sweeps/bundled/{path.relative_to(root)}"

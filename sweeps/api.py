@@ -34,6 +34,8 @@ def run(
     freeze: bool = False,
     detach: bool = False,
     update: bool = False,
+    mirror: str | None = None,
+    on_end: str | None = None,
     slurm: str | None = None,
     max_jobs: int | None = None,
     slurm_head: str | None = None,
@@ -52,6 +54,8 @@ def run(
         "rerun": rerun,
         "freeze": freeze,
         "update": update,
+        "mirror": mirror,
+        "on_end": on_end,
     }
     options |= {"only": list((only or {}).items()), "max_failures": max_failures, "dashboard": dashboard}
     order = {

@@ -1,25 +1,19 @@
 # A sweep on a Ray cluster that KubeRay makes for it, grows from no workers, and removes at the end.
 #   kubectl apply -f rayjob.yaml
-# To resume: kubectl delete rayjob sweep, and apply again. The results stay on the volume.
+# To resume: kubectl delete rayjob sweep, and apply again. The results stay in the bucket.
 #
 # Needs KubeRay 1.6 or later. Put in your own image (three places), with the project in /project, its libraries,
-# and ray-sweeps. `rayVersion` is the image's. Workers need no volume: files travel through Ray.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: sweep-results
-spec:
-  accessModes: [ReadWriteOnce]
-  resources:
-    requests:
-      storage: 50Gi
----
+# and ray-sweeps. `rayVersion` is the image's. Put in your bucket too, and its keys as the secret `bucket-keys`.
+# Workers need neither: files travel through Ray.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: sweep
 spec:
-  entrypoint: python -m sweeps.launch /project/grid.yaml --out /results/grid --wait-for-nodes 15m
+  # The first time there is nothing to fetch. If a fetch fails later, the launch refuses to overwrite the mirror.
+  entrypoint: >-
+    sh -c 'sweeps fetch s3://my-bucket/grid /results/grid;
+    exec sweeps launch /project/grid.yaml --out /results/grid --mirror s3://my-bucket/grid --wait-for-nodes 15m'
   shutdownAfterJobFinishes: true
   submitterPodTemplate:
     spec:
@@ -41,11 +35,11 @@ spec:
       template:
         spec:
           restartPolicy: Never
-          securityContext:
-            fsGroup: 100  # the group of the image's user, who must be able to write to the volume
           containers:
             - name: ray-head
               image: registry.example.com/my-project:1
+              envFrom:
+                - secretRef: {name: bucket-keys}  # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
               env:
                 # `ray job stop` otherwise leaves the stages 3 s to save.
                 - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "30"}
@@ -56,8 +50,7 @@ spec:
                 - {name: results, mountPath: /results}
           volumes:
             - name: results
-              persistentVolumeClaim:
-                claimName: sweep-results
+              emptyDir: {}
     workerGroupSpecs:
       - groupName: gpu
         replicas: 0

@@ -27,6 +27,7 @@ _HOMES = {
     "clean": "clean",
     "reproduce": "reproduce_command",
     "convert": "convert",
+    **dict.fromkeys(("export", "fetch"), "copying"),
     **dict.fromkeys(("summary", "best", "compare", "table", "report"), "analysis"),
     "plot": "plot_command",
     "init": "project",

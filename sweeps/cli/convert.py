@@ -4,60 +4,57 @@ from typing import Annotated, Any
 
 import typer
 
-from sweeps.cli.launch_command import Program, Sets
+from sweeps.cli.launch_command import Sets
 from sweeps.errors import SweepError
 
 
 def convert(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A Weights & Biases sweep file.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A W&B sweep file, or a config of Hydra's Optuna sweeper.")
+    ],
     sets: Sets = None,
-    program: Program = None,
+    program: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The script, if the file names none.")
+    ] = None,
 ) -> None:
-    """Print a W&B sweep file as a spec, to be saved in the same folder."""
+    """Print another tool's sweep as a spec. Save that beside a W&B file, or where a Hydra app is started."""
     from pathlib import Path
 
     from sweeps.cli.display.text import make_console, say
-    from sweeps.spec import yaml_reader
+    from sweeps.spec import floats, yaml_reader
     from sweeps.spec.load import load_plan
     from sweeps.spec.overrides import parse_pairs
     from sweeps.spec.problems import Problems
     from sweeps.spec.wandb.wandb_file import is_wandb_file
+    from sweeps.spec.yaml_writer import as_yaml
 
-    if not is_wandb_file(yaml_reader.read_file(Path(file).expanduser(), Problems(file))):
-        raise SweepError(f"{file} is not a W&B sweep file: those have the key `parameters`, and no `stages`.")
-    plan = load_plan(file, dict(parse_pairs("--set", sets or ())), program=program, on_cluster=True)
+    written = yaml_reader.read_file(Path(file).expanduser(), problems := Problems(file))
+    given = dict(parse_pairs("--set", sets or ()))
+    if is_wandb_file(written):
+        plan = load_plan(file, given, program=program, on_cluster=True)
+    elif _has_hydra_sweeper(written):
+        try:
+            from sweeps.bridges.hydra_optuna import from_optuna_sweeper
+        except ModuleNotFoundError:
+            raise SweepError(
+                f"{file} needs Hydra's own parser. Install it with: pip install hydra-core"
+            ) from None
+        spec = from_optuna_sweeper(written, program, problems)
+        spec["params"] = spec.get("params", {}) | {
+            key: None for key in given if not key.startswith("search.")
+        }
+        spec = {key: spec[key] for key in sorted(spec, key=lambda key: key == "stages") if spec[key]}
+        plan = load_plan(spec, given, on_cluster=True, kept=floats.kept_places(spec))
+    else:
+        raise SweepError(
+            f"{file} is not a W&B sweep file, which has the key `parameters` and no `stages`, "
+            "nor a Hydra config with `hydra.sweeper`."
+        )
     for warning in plan.warnings:
         say(make_console(stderr=True), warning, "warning: ", "yellow")
-    print(_as_yaml(plan.document), end="")
+    print(as_yaml(plan.document), end="")
 
 
-def _as_yaml(document: dict[str, Any]) -> str:
-    """Return YAML that our reader, which follows YAML 1.2, reads back as this very document."""
-    import yaml
-
-    from sweeps.spec.yaml_reader import scalar
-    from sweeps.values import KeptFloat
-
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: Any) -> bool:
-            return True
-
-    def text(dumper: Dumper, value: str) -> yaml.Node:
-        try:
-            is_plain = scalar(value) is value
-        except ValueError:
-            is_plain = False
-        return dumper.represent_scalar("tag:yaml.org,2002:str", value, None if is_plain else '"')
-
-    def number(dumper: Dumper, value: float) -> yaml.Node:
-        if value.is_integer() and not isinstance(value, KeptFloat):  # with a point it would be a `KeptFloat`
-            return dumper.represent_scalar("tag:yaml.org,2002:float", f"{int(value)}.0e+0")
-        return dumper.represent_float(value)
-
-    Dumper.add_multi_representer(str, text)
-    Dumper.add_representer(str, text)
-    Dumper.add_representer(float, number)
-    Dumper.add_representer(KeptFloat, number)
-    return yaml.dump(
-        document, Dumper=Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
-    )
+def _has_hydra_sweeper(written: Any) -> bool:
+    hydra = written.get("hydra") if isinstance(written, dict) else None
+    return isinstance(hydra, dict) and isinstance(hydra.get("sweeper"), dict)

@@ -1,6 +1,7 @@
 """`sweeps launch` and `sweeps debug`. Imports are late, so that `--help` and `--dry-run` answer at once."""
 
 import gc
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -137,6 +138,14 @@ def launch(
     update: Annotated[
         bool, Option("--update", help="Hand the spec to the launch that is running, if one is.")
     ] = False,
+    mirror: Annotated[
+        str | None,
+        Option(metavar="URL", help="Keep a copy of the results folder there, as in s3://bucket/grid."),
+    ] = None,
+    on_end: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help="Run this when the launch ends, with a summary as JSON for input."),
+    ] = None,
     slurm: Annotated[
         str | None,
         Option(
@@ -177,10 +186,19 @@ def launch(
         dashboard=not no_dashboard,
         freeze=freeze,
         update=update,
+        mirror=mirror,
+        on_end=on_end,
     )
     view, request = TerminalView(), slurm_request(slurm, slurm_head, max_jobs, options, address)
     with Preview(options, view) as preview:
-        plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview, program)
+        try:
+            plan = plan_from(spec, dict(parse_pairs("--set", sets or ())), repeats, preview, program)
+        except SweepError as error:
+            if on_end and not dry_run:
+                from sweeps.engine.runtime.on_end import summary_of, tell_end
+
+                tell_end(on_end, summary_of(spec, None, 2, str(error)), os.environ, view)
+            raise
         if dry_run:
             from sweeps.cli.display.dry_run import print_plan
 

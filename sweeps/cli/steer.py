@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sweeps.spec.model import Plan
 
 _ENDING_SECONDS = 120
-_FIXED = ("cpus", "gpus", "max_failures", "wait_for_nodes", "freeze")  # options that no update can change
+_FIXED = ("cpus", "gpus", "max_failures", "wait_for_nodes", "freeze", "mirror")  # no update can change these
 
 
 def cancel(

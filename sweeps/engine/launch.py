@@ -1,5 +1,6 @@
 """A launch from beginning to end. Start reading here."""
 
+import contextlib
 import errno
 import gc
 import os
@@ -13,6 +14,7 @@ from sweeps.engine.prepare.launch_code import LaunchCode
 from sweeps.engine.runtime import reporting, signals
 from sweeps.engine.runtime.attempt_request import frozen_variables
 from sweeps.engine.runtime.execution import execute
+from sweeps.engine.runtime.on_end import with_end
 from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.runtime.summary_function import write_summary
 from sweeps.engine.view import View, tell
@@ -35,18 +37,26 @@ def launch(plan: Plan, options: Options, view: View, under_way: Callable[[], Non
     `under_way` is called once the launch can no longer be refused.
     It takes over this process's signals and environment, and Ray's threads stay: exit afterwards.
     """
-    refuse_if_under_way(folder := options.results_folder(plan))
-    return holding(folder, view, lambda: run_and_summarise(plan, options, view, under_way))
+    folder = options.results_folder(plan)
+
+    def work() -> int:
+        refuse_if_under_way(folder)
+        return holding(
+            folder, view, lambda: run_and_summarise(plan, options, view, under_way), options.mirror
+        )
+
+    return with_end(work, options.on_end, plan.name, folder, dict(os.environ), view)
 
 
-def holding(folder: Path, view: View, work: Callable[[], tuple[int, bool]]) -> int:
-    """Do a launch's work under the folder's lock, and return the exit status.
+def holding(folder: Path, view: View, work: Callable[[], tuple[int, bool]], mirror: str | None = None) -> int:
+    """Do a launch's work under the folder's lock, keep its `mirror` up to date, and return the exit status.
 
     `work` returns that, and whether to end with the report and the table of results.
     """
     signals.raise_on_stop()
     try:
-        with lock.locked(folder, view.say), diagnostics.logged_in(folder):
+        kept = _mirrored(mirror, folder, view) if mirror else contextlib.nullcontext()
+        with lock.locked(folder, view.say), diagnostics.logged_in(folder), kept:
             status, shows_results = work()
             if shows_results:
                 reporting.write_final_report(folder, view)
@@ -59,6 +69,13 @@ def holding(folder: Path, view: View, work: Callable[[], tuple[int, bool]]) -> i
         if error.errno not in _UNWRITABLE:
             raise
         raise SweepError(f"cannot write to {error.filename or folder}: {error.strerror}.") from None
+
+
+def _mirrored(url: str, folder: Path, view: View) -> contextlib.AbstractContextManager[None]:
+    from sweeps.engine.runtime.mirroring import Mirror, check_mirror  # which imports pyarrow
+
+    check_mirror(url, folder)
+    return Mirror(url, folder, view).kept()
 
 
 def run_and_summarise(

@@ -34,6 +34,8 @@ class Options:
     dashboard: bool = True
     freeze: bool = False
     update: bool = False
+    mirror: str | None = None
+    on_end: str | None = None
     pin: "Pin | None" = None  # another folder's kept code, for `sweeps reproduce`
     is_submitted: bool = False  # to Slurm, whose heads take the spec and the options from the journal
     goes_on: bool = False  # with such a sweep: with its kept code, and without what it has given up
@@ -51,7 +53,7 @@ class Options:
             )
         if "://" in (self.out or ""):
             raise SweepError(
-                f"--out {self.out}: results go to a folder of this machine. Give a path, and copy it from there."
+                f"--out {self.out}: results go to a folder of this machine. Give a path, and the URL to --mirror."
             )
         if not re.match(DURATION, grace := os.environ.get(GRACE_VARIABLE, "0")):
             raise SweepError(f"{GRACE_VARIABLE}={grace}: give a time such as 90s or 5m.")

@@ -28,21 +28,27 @@ class CheckpointSnapshot(NamedTuple):
     is_whole: bool  # False if it leaves out a file that is being written
 
 
-def take(root: str, known: Collection[Entry], copies_all: bool) -> CheckpointSnapshot | None:
-    """Fill `root + SNAPSHOT` with the files that are not `known`. None if the folder was never at rest.
+def take(
+    root: str, known: Collection[Entry], copies_all: bool, ending: str = SNAPSHOT
+) -> CheckpointSnapshot | None:
+    """Fill `root + ending` with the files that are not `known`. None if the folder was never at rest.
 
     Logs may grow meanwhile. A file that is being written is left out, unless an earlier version of it is known.
     """
     known, known_paths = set(known), {entry.path for entry in known}
     for tries in range(_TRIES):
-        remove([root + SNAPSHOT])
+        remove([root + ending])
         with contextlib.suppress(FileNotFoundError):
             entries = listing(root) or []
             new = [entry for entry in entries if entry not in known and entry.size >= 0 and not entry.link]
             busy = {entry.path for entry in new if _is_being_written(root, entry)}
             needed = {path for path in busy if not _DRAFT.search(path)}
             if not needed or (tries >= _TRIES // 2 and needed.isdisjoint(known_paths)):
-                kept = {entry: _keep(root, entry, copies_all) for entry in new if entry.path not in busy}
+                kept = {
+                    entry: _keep(root, root + ending, entry, copies_all)
+                    for entry in new
+                    if entry.path not in busy
+                }
                 if _at_rest(entries, busy) == _at_rest(listing(root) or [], busy):
                     taken = [kept.get(entry, entry) for entry in entries if entry.path not in busy]
                     return CheckpointSnapshot(taken, not needed)
@@ -55,15 +61,15 @@ def _at_rest(entries: list[Entry], busy: set[str]) -> set[Entry]:
     return {entry for entry in others if not is_log(entry.path) and not _DRAFT.search(entry.path)}
 
 
-def _keep(root: str, entry: Entry, copies_all: bool) -> Entry:
-    source, target = os.path.join(root, entry.path), os.path.join(root + SNAPSHOT, entry.path)
+def _keep(root: str, into: str, entry: Entry, copies_all: bool) -> Entry:
+    source, target = os.path.join(root, entry.path), os.path.join(into, entry.path)
     os.makedirs(os.path.dirname(target), exist_ok=True)
     if entry.size > _MOST_COPIED_BYTES and not copies_all:
         with contextlib.suppress(PermissionError):  # as on a file system without links
             os.link(source, target)
             return entry
     shutil.copy2(source, target)
-    return entry_of(root + SNAPSHOT, entry.path)
+    return entry_of(into, entry.path)
 
 
 def _is_being_written(root: str, entry: Entry) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import sweeps
 from sweeps.node.hardware import version_of
+from sweeps.redaction import REDACTED
 
 
 def git(project: Path, *arguments: str) -> str | None:
@@ -17,6 +18,14 @@ def git(project: Path, *arguments: str) -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     return output.decode(errors="replace").strip()
+
+
+def _without_on_end(words: list[str]) -> list[str]:
+    """Leave out the command of `--on-end`, since a webhook's address is a secret."""
+    return [
+        REDACTED if before == "--on-end" else f"--on-end={REDACTED}" if word.startswith("--on-end=") else word
+        for before, word in zip(["", *words], words, strict=False)
+    ]
 
 
 def provenance(project: Path, folder: Path, bundled: bool) -> dict[str, Any]:
@@ -29,7 +38,7 @@ def provenance(project: Path, folder: Path, bundled: bool) -> dict[str, Any]:
         checkout = {"commit": commit, "dirty": None if changes is None else bool(changes)}
     libraries = {name: version_of(name) for name in ("ray", "torch", "numpy", "pandas", "pyarrow")}
     return {
-        "command": ["sweeps", *sys.argv[1:]],
+        "command": ["sweeps", *_without_on_end(sys.argv[1:])],
         "git": checkout,
         "versions": {"ray-sweeps": sweeps.__version__, "python": platform.python_version(), **libraries},
         "bundled": bundled,

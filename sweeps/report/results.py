@@ -38,9 +38,17 @@ def load(dir: str | os.PathLike[str], *more_dirs: str | os.PathLike[str], all: b
     """Read a results folder as it stands now, also while its sweep runs.
 
     Several folders are joined, with a `sweep` axis that holds each one's name. `all` includes the runs
-    that have left the grid.
+    that have left the grid. A folder may be the URL of a `--mirror`.
     """
-    return Results(Folders([dir, *more_dirs], all))
+    return Results(
+        Folders([_copy_of(each) if "://" in str(each) else each for each in (dir, *more_dirs)], all)
+    )
+
+
+def _copy_of(url: object) -> Path:
+    from sweeps.store.remote.fetching import copy_to_read
+
+    return copy_to_read(str(url))
 
 
 class Results:

@@ -15,7 +15,8 @@ from sweeps.slurm.submission import Submission, end_of_job
 MOST_HEADS = 100
 MOST_BRIEF_HEADS = 5  # in a row
 
-SECRETS_VARIABLE = "SWEEPS_SUBMITTED_SECRETS"  # the spec's, for the heads alone
+SECRETS_VARIABLE = "SWEEPS_SUBMITTED_SECRETS"  # for the heads alone: the spec's by their marks, and `ON_END`
+ON_END = "--on-end"
 
 # What Slurm and sites set for one job. In a job that it submits, they would pass for that job's own.
 _OF_THE_JOB = re.compile(

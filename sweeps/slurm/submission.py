@@ -52,6 +52,7 @@ class Submission:
     owner: int = field(default_factory=os.getuid)
     cwd: str = field(default_factory=os.getcwd)
     marks: list[str] = field(default_factory=list)  # of the spec's secrets that the heads are given
+    mirror: str | None = None
     process: dict[str, Any] | None = None  # a head that is no job
     heads: int = 0  # how many have begun
     finished: int = 0  # stages, when the last began
@@ -125,7 +126,12 @@ class Submission:
         """Return a job's options. The user's come last, so they override ours."""
         folder = str(self.folder).replace("%", "%%")
         output = f"{folder}/{layout.OUTPUT}" if role == "head" else f"{folder}/{layout.SLURM}/worker-%j.log"
-        ours = [f"--job-name={self.name}-{role}", f"--output={output}", "--open-mode=append", "--nodes=1"]
+        ours = [
+            f"--job-name={self.name[:40]}-{role}",
+            f"--output={output}",
+            "--open-mode=append",
+            "--nodes=1",
+        ]
         return [*ours, *(self.worker if role == "worker" else self.head or ())]
 
     def submit(self, role: JobRole, environment: Mapping[str, str]) -> str:

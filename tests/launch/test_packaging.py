@@ -27,10 +27,15 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def test_the_wheel_has_one_top_level_name_and_no_stray_files(wheel):
+def test_the_wheel_has_only_our_top_level_names_and_no_stray_files(wheel):
     names = zipfile.ZipFile(wheel).namelist()
-    assert {name.split("/")[0] for name in names} == {"sweeps", f"ray_sweeps-{sweeps.__version__}.dist-info"}
+    assert {name.split("/")[0] for name in names} == {
+        "sweeps",
+        "hydra_plugins",
+        f"ray_sweeps-{sweeps.__version__}.dist-info",
+    }
     assert {"sweeps/py.typed", "sweeps/bundled/grid.yaml", "sweeps/bundled/tasks/train.py"} <= set(names)
+    assert [name for name in names if name.startswith("hydra_plugins")] == ["hydra_plugins/ray_sweeps.py"]
     assert not [name for name in names if "__pycache__" in name or "/results/" in name]
 
 

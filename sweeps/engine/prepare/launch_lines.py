@@ -50,7 +50,7 @@ def launch_events(
         holder=this_process(),
         name=plan.name,
         spec=plan.document,
-        provenance=provenance(plan.project, folder, plan.is_bundled) | spelling | code | _for_slurm(work),
+        provenance=provenance(plan.project, folder, plan.is_bundled) | spelling | code | _options_of(work),
         definitions={digest(definition): definition for definition in definitions},
         grid=study_of(plan, state),
     )
@@ -60,8 +60,8 @@ def launch_events(
     return [*lines, *work.rereading.events]
 
 
-def _for_slurm(work: Preparation) -> dict[str, Any]:
-    """Return what the next head of a submitted sweep must know, besides the spec and the code."""
+def _options_of(work: Preparation) -> dict[str, Any]:
+    """Return the options that later launches must know: the mirror, and those for a submitted sweep's heads."""
     options, hide = work.options, work.plan.grid.secrets.hide
     record = {
         "goes_on": options.goes_on,
@@ -69,7 +69,9 @@ def _for_slurm(work: Preparation) -> dict[str, Any]:
         "only": [[key, hide(value, key)] for key, value in options.only],
         "max_failures": options.max_failures,
     }
-    return {"slurm": record} if options.is_submitted else {}
+    return ({"slurm": record} if options.is_submitted else {}) | (
+        {"mirror": options.mirror} if options.mirror else {}
+    )
 
 
 def stale_events(state: State, assessment: Assessment) -> list[Event]:

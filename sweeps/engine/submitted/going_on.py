@@ -16,6 +16,7 @@ from sweeps.engine.options import Options
 from sweeps.engine.prepare import notices
 from sweeps.engine.prepare.launch_code import LaunchCode
 from sweeps.engine.prepare.passed_spec import plan_of
+from sweeps.engine.runtime.on_end import summary_of, tell_end
 from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.runtime.steering import cancellation
 from sweeps.engine.submitted.submitting import check_fit, record
@@ -24,7 +25,7 @@ from sweeps.errors import SweepError
 from sweeps.plan.jobs import build_jobs
 from sweeps.plan.source import with_drawn
 from sweeps.redaction import revealed
-from sweeps.slurm.heads import MOST_BRIEF_HEADS, MOST_HEADS, HeadJob
+from sweeps.slurm.heads import MOST_BRIEF_HEADS, MOST_HEADS, ON_END, HeadJob
 from sweeps.slurm.slurm_commands import SlurmRefusal
 from sweeps.slurm.submission import Submission
 from sweeps.spec.model import Plan
@@ -50,7 +51,12 @@ def _options_of(state: State, folder: Path, secrets: Mapping[str, str]) -> Optio
     given = provenance["slurm"]
     only = [(key, revealed(value, secrets)) for key, value in given["only"]]
     return Options(
-        str(folder), only=only, max_failures=given["max_failures"], is_submitted=True, goes_on=True
+        str(folder),
+        only=only,
+        max_failures=given["max_failures"],
+        mirror=provenance.get("mirror"),
+        is_submitted=True,
+        goes_on=True,
     )
 
 
@@ -88,21 +94,21 @@ def be_head(folder: Path, tag: str, view: View) -> int:
     try:
         while True:
             try:
-                status = holding(folder, view, lambda: _run_as(head, view))
+                status = holding(folder, view, lambda: _run_as(head, view), submission.mirror)
                 break
             except lock.InUse:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(1)
     except SweepError as error:
-        _end(head, f"Its head could not go on: {error}", view)
+        _end(head, 2, f"Its head could not go on: {error}", view)
         raise
     if status in _HANDED_OVER and not submission.ending():
         with contextlib.suppress(SlurmRefusal):
             head.queue_successor()
         if head.has_successor:
             return 0
-    _end(head, _ENDINGS.get(status, "Its head was stopped, and no other is to come."), view)
+    _end(head, status, _ENDINGS.get(status, "Its head was stopped, and no other is to come."), view)
     return status
 
 
@@ -132,7 +138,7 @@ def _run_as(head: HeadJob, view: View) -> tuple[int, bool]:
     return status, has_tables and status not in _HANDED_OVER
 
 
-def _end(head: HeadJob, how: str, view: View) -> None:
+def _end(head: HeadJob, status: int, how: str, view: View) -> None:
     try:
         head.submission.end(how, spare=[head.id or ""])
     except SlurmRefusal as refusal:
@@ -140,6 +146,11 @@ def _end(head: HeadJob, how: str, view: View) -> None:
             f"the sweep's other jobs could not be cancelled; each will end as soon as it starts. {refusal}"
         )
     head.submission.token_file.unlink(missing_ok=True)
+    if command := json.loads(head.secrets).get(ON_END):
+        summary = summary_of(
+            head.submission.name, head.submission.folder, status, how if status == 2 else None
+        )
+        tell_end(command, summary, head.environment, view)
 
 
 def update_queued(plan: Plan, given: Options, submission: Submission, view: View) -> list[str]:

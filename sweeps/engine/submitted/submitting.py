@@ -14,6 +14,7 @@ from sweeps.engine.prepare.launch_code import LaunchCode
 from sweeps.engine.prepare.preparation import Preparation
 from sweeps.engine.runtime.admission import misfits
 from sweeps.engine.runtime.attempt_request import usual_grace
+from sweeps.engine.runtime.on_end import with_end
 from sweeps.engine.runtime.open_sweep import OpenSweep
 from sweeps.engine.view import View, tell
 from sweeps.errors import SweepError
@@ -21,7 +22,7 @@ from sweeps.node.process.descendants import birth_of
 from sweeps.schedule import fit
 from sweeps.schedule.pool_size import copies_of
 from sweeps.slurm import job_options, slurm_commands
-from sweeps.slurm.heads import SECRETS_VARIABLE, for_new_jobs
+from sweeps.slurm.heads import ON_END, SECRETS_VARIABLE, for_new_jobs
 from sweeps.slurm.slurm_commands import SlurmRefusal
 from sweeps.slurm.submission import JobRole, Submission, refuse_if_under_way
 from sweeps.slurm.workers import node_of
@@ -54,7 +55,7 @@ def accepted(request: SlurmRequest, name: str, folder: Path) -> Submission:
         )
     worker = job_options.words_of("--slurm", request.worker)
     own = None if request.head == "here" else job_options.words_of("--slurm-head", request.head or "")
-    submission = Submission(folder.resolve(), name[:40], worker, None, job_options.size_of(worker), max_jobs)
+    submission = Submission(folder.resolve(), name, worker, None, job_options.size_of(worker), max_jobs)
     offer = _try_out(submission, "worker")
     submission.site_cpus = offer.cpus
     _check_time(submission, offer.partition)
@@ -146,7 +147,8 @@ def submit(plan: Plan, options: Options, request: SlurmRequest, view: View, last
     One with nothing to do ends as any launch. Raises SweepError.
     """
     refuse_if_under_way(folder := options.results_folder(plan))
-    submission = accepted(request, plan.name, folder)
+    submission, environment = accepted(request, plan.name, folder), dict(os.environ)
+    submission.mirror, has_work = options.mirror, list[bool]()
 
     def work() -> tuple[int, bool]:
         refuse_if_under_way(folder)  # another submission may have had the lock meanwhile
@@ -156,23 +158,29 @@ def submit(plan: Plan, options: Options, request: SlurmRequest, view: View, last
                 check_fit(sweep.work, submission)
                 tell(view, notices.announcement(sweep.work, sweep.state))
                 record(sweep)
-                _start_head(submission, plan, view)
+                _start_head(submission, plan, options.on_end, view)
+                has_work.append(True)
                 view.say(last_words)
                 return 0, False
             sweep.journal.close()
         view.say("Nothing is left to execute, so no job is submitted.")
         return run_and_summarise(plan, options, view)
 
-    return holding(folder, view, work)
+    status = holding(folder, view, work, options.mirror)
+    return with_end(
+        lambda: status, None if has_work else options.on_end, plan.name, folder, environment, view
+    )
 
 
-def _start_head(submission: Submission, plan: Plan, view: View) -> None:
+def _start_head(submission: Submission, plan: Plan, on_end: str | None, view: View) -> None:
     if (earlier := Submission.read(submission.folder)) and earlier.owner == submission.owner:
         earlier.end("It was submitted again.")  # workers may still be queued
     secrets = {mark: text for text, mark in plan.grid.secrets.marks.items()}
     submission.marks = list(secrets)
     submission.begin()
-    environment = for_new_jobs(users_environment()) | {SECRETS_VARIABLE: json.dumps(secrets)}
+    environment = for_new_jobs(users_environment()) | {
+        SECRETS_VARIABLE: json.dumps(secrets | {ON_END: on_end})
+    }
     if submission.head is None:
         with open(submission.folder / layout.OUTPUT, "ab", opener=open_own) as log:
             pid = subprocess.Popen(

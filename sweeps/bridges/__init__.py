@@ -1,0 +1,1 @@
+"""To and from other tools. Each needs its own library, which is optional."""

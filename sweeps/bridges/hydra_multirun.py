@@ -53,12 +53,10 @@ def _spec(loader: ConfigLoader, config: DictConfig, lines: list[str]) -> dict[st
             f"this sweeper starts the runs itself, not by {launcher.rpartition('.')[2]}. Give hydra/launcher=basic, "
             "and for a cluster hydra.sweeper.slurm or hydra.sweeper.address."
         )
-    own = [line for line in config.hydra.overrides.hydra if not line.lstrip("+~").startswith(_OURS)]
+    typed: Any = OmegaConf.to_container(config.hydra.overrides, resolve=False)
+    own = [line for line in typed["hydra"] if not line.lstrip("+~").startswith(_OURS)]
     parse = OverridesParser.create(config_loader=loader).parse_overrides
-    app, overrides = (
-        _app_words([*config.hydra.overrides.task, *config.hydra.overrides.hydra]),
-        parse(own + lines),
-    )
+    app, overrides = _app_words(typed["task"] + typed["hydra"]), parse(own + lines)
     spec, firsts = spec_of(app, overrides), [_first_of(override) for override in overrides]
     try:
         first = loader.load_configuration(config.hydra.job.config_name, firsts, RunMode.RUN)
@@ -82,12 +80,8 @@ def _first_of(override: Override) -> str:
 
 def _uses_job_number(config: DictConfig) -> bool:
     """Tell whether the app names its job's number. Only then do results depend on a run's place in the grid."""
-    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    text = (
-        OmegaConf.to_yaml(own)
-        + OmegaConf.to_yaml(config.hydra.job)
-        + inspect.getsource(sys.modules["__main__"])
-    )
+    own: Any = OmegaConf.to_container(config, resolve=False)
+    text = repr(own | {"hydra": own["hydra"]["job"]}) + inspect.getsource(sys.modules["__main__"])
     return "job.num" in text or "job.id" in text
 
 

@@ -1,6 +1,7 @@
 """From Hydra's overrides, as its own parser reads them, to a spec."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -22,8 +23,8 @@ _AS_A_JOB = (
 
 
 def literally(text: str) -> str:
-    """Escape a text, so that a spec finds no placeholder in it."""
-    return text.replace("{", "{{").replace("}", "}}")
+    """Escape a text, so that a spec finds no placeholder in it. An interpolation passes through as it is."""
+    return re.sub(r"\$\{(?:[^{}]|\{[^{}]*\})*\}|([{}])", lambda found: found[0] + (found[1] or ""), text)
 
 
 def spec_of(app: Sequence[str], overrides: Iterable[Override], tunes_all: bool = False) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`sweeps export --to mlflow`. A sweep is an experiment, and tags tell which of its runs are there already."""
 
 import contextlib
+import io
 import re
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -68,7 +69,7 @@ def _export(client: MlflowClient, experiment: str, sweep: str, run: ExportedRun,
     status = _STATUSES.get(run.status, "FAILED")
     client.update_run(its_id, status, run.name[:_NAME_LENGTH])
     if run.ended is not None:
-        with contextlib.redirect_stdout(None):  # where it prints two links for each run
+        with contextlib.redirect_stdout(io.StringIO()):  # where it prints two links for each run
             client.set_terminated(its_id, status, int(run.ended * 1000))
     for key, text in {"status": run.status, "error": run.error[:_VALUE_LENGTH], "digest": run.digest}.items():
         client.set_tag(its_id, f"sweeps.{key}", text, synchronous=True)

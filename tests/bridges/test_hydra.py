@@ -22,8 +22,10 @@ APP = {
         def main(cfg):
             job = HydraConfig.get()
             seen = [repr(OmegaConf.to_container(cfg, resolve=True)), job.mode.name, os.getcwd() == job.runtime.output_dir]
+            if job.mode.name == "MULTIRUN" and not seen[2]:
+                assert os.path.samefile(f"{job.sweep.dir}/{job.sweep.subdir}", job.runtime.output_dir)
             with open(f"{job.runtime.output_dir}/seen.json", "w") as file:
-                json.dump([*seen, os.path.samefile(f"{job.sweep.dir}/{job.sweep.subdir}", job.runtime.output_dir) if not seen[2] else None], file)
+                json.dump(seen, file)
             if cfg.get("tell"):
                 print(sorted(name for name in sys.modules if name.partition(".")[0] in ("sweeps", "ray", "numpy")))
             loss = (cfg.lr - 0.1) ** 2 + 1 / cfg.model.width + cfg.get("seed", 0) % 7 / 1000

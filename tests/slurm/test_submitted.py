@@ -188,7 +188,7 @@ def test_a_search_that_has_drawn_nothing_has_a_status(slurm, tmp_path):
 def test_a_crashed_head_is_followed_and_its_worker_goes_on(slurm, tmp_path):
     spec = WAITING.replace("touch began-$0", "touch began-$0; [ $0 != 1 ] || exit 1")
     write(tmp_path, {"spec.yaml": spec})
-    submit(slurm, tmp_path, "--max-jobs=1")
+    submit(slurm, tmp_path, "--max-jobs=1", "--on-end=cat >> told", f"--mirror=file://{tmp_path}/mirror")
     eventually((tmp_path / "began-3").exists)
     [worker], holder = slurm.queue("worker"), json.loads((tmp_path / "out/.lock").read_text())
     said = slurm.sweeps("status", "out", cwd=tmp_path).stdout
@@ -201,6 +201,8 @@ def test_a_crashed_head_is_followed_and_its_worker_goes_on(slurm, tmp_path):
     wait_for_end(slurm, tmp_path, 40)
     stages = sweeps.load(tmp_path / "out").stages
     assert sorted(stages.status) == ["cancelled", "cancelled", "failed", "lost", "lost"]
+    assert json.loads((tmp_path / "told").read_text())["outcome"] == "interrupted"  # once, by the last head
+    assert (tmp_path / "mirror/journal.jsonl").read_text() == (tmp_path / "out/journal.jsonl").read_text()
 
 
 def test_no_job_outlives_heads_that_are_cancelled_by_hand(slurm, tmp_path):

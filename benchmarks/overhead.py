@@ -45,6 +45,10 @@ def hydra(count: int) -> list[Any]:
 
 TOOLS: dict[str, Callable[[Path, int], list[Any]]] = {
     "sweeps tiny": lambda folder, n: launcher(folder, jobs(n, call="tiny:train")),
+    "sweeps script": lambda folder, n: launcher(
+        folder, jobs(n, command="python tiny.py {seed}", preload=["torch"])
+    ),
+    "HyperQueue": lambda _, n: [sys.executable, "with_hyperqueue.py", n, CORES],
     "sweeps true": lambda folder, n: launcher(folder, jobs(n, command="true {seed}")),
     "sweeps sleep": lambda folder, n: launcher(folder, jobs(n, command="sleep 1", env={"SEED": "{seed}"})),
     "Tune reusing actors": lambda _, n: [sys.executable, "with_tune.py", n, "reuse"],
@@ -68,10 +72,12 @@ CASES = {
     "thousand": [("sweeps tiny", 1000), ("Tune reusing actors", 1000)],
     "twenty": [("sweeps tiny", 20), ("Tune", 20), ("Tune", FEW), ("sweeps tiny", 200)],
     "others": [("sweeps tiny", 200), ("Hydra", 200), ("parallel tiny", 10)],
+    "script": [("sweeps script", 40), ("sweeps script", 440), ("parallel tiny", 40), ("parallel tiny", FEW)],
     "commands": [
         *(("sweeps true", 5000), ("sweeps true", 1), ("parallel true", 5000), ("parallel true", 1)),
-        *(("Snakemake", 300), ("Snakemake", FEW)),
+        *(("HyperQueue", 5000), ("HyperQueue", 1)),
     ],
+    "snakemake": [("sweeps true", 5000), ("sweeps true", 1), ("Snakemake", 300), ("Snakemake", FEW)],
     "busy": [("sweeps sleep", 60)],
     "startup": [("sweeps true", 1), ("bare Ray", 1)],
 }
@@ -85,7 +91,7 @@ def conclusions(t: dict[tuple[str, int], float], busy: list[float]) -> dict[str,
         ours, theirs = further("sweeps true", 5000, 1), further("parallel true", 5000, 1)
         return (
             f"a further `true`: {ours * 1e3:.2f} ms, {ours / theirs:.2f} x GNU parallel's {theirs * 1e3:.2f} ms; "
-            f"Snakemake {further('Snakemake', 300, FEW) * 1e3:.1f} ms"
+            f"{ours / further('HyperQueue', 5000, 1):.2f} x HyperQueue's {further('HyperQueue', 5000, 1) * 1e3:.2f} ms"
         )
 
     return {
@@ -101,7 +107,15 @@ def conclusions(t: dict[tuple[str, int], float], busy: list[float]) -> dict[str,
             f"200 tiny jobs: {t['Hydra', 200] / t['sweeps tiny', 200]:.1f} x as fast as Hydra, and "
             f"{t['parallel tiny', 10] * 20 / t['sweeps tiny', 200]:.0f} x GNU parallel at its pace for 10"
         ),
+        "script": lambda: (
+            f"40 runs of a script: {t['parallel tiny', 40] / t['sweeps script', 40]:.1f} x as fast as GNU parallel; "
+            f"a further run: {further('parallel tiny', 40, FEW) / further('sweeps script', 440, 40):.0f} x"
+        ),
         "commands": commands,
+        "snakemake": lambda: (
+            f"a further `true`: {further('Snakemake', 300, FEW) / further('sweeps true', 5000, 1):.1f} x as fast "
+            "as Snakemake"
+        ),
         "busy": lambda: f"60 jobs of 1 s: cores busy {statistics.median(busy):.1%}",
         "startup": lambda: f"one run: {t['sweeps true', 1] - t['bare Ray', 1]:+.2f} s over bare Ray",
     }

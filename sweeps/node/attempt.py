@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,10 +22,28 @@ THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+# Read when the interpreter, NumPy or torch is loaded, and so too early for a fork.
+LOAD_TIME = re.compile(
+    r"(LD|DYLD|MALLOC|GLIBC|LC|OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|NUMEXPR|NPY|NUMPY|ATEN|C10|DNNL|ONEDNN|TRITON)_"
+    r"|PYTHON|TORCH|PYTORCH|CUDA|CUBLAS|CUDNN|(LANG|TZ|TMPDIR|HOME)$"
+)
+
+
+def script_in(command: Sequence[str]) -> list[str]:
+    """Return `[script.py]` or `[-m, module]`, if that is what follows a command's interpreter and any `-u`."""
+    words = list(command[2:4] if list(command[1:2]) == ["-u"] else command[1:3])
+    if len(words) == 2 and words[0] == "-m":
+        return words
+    return [word for word in words[:1] if word.endswith(".py") and not word.startswith("-")]
+
+
+def is_python_script(command: Sequence[str]) -> bool:
+    """Tell whether a spec's command can be forked."""
+    return list(command[:1]) == ["python"] and bool(script_in(command))
 
 
 class ForkServer(NamedTuple):
-    """Which of a node's fork servers to use. The default is the small one, for commands and fresh interpreters."""
+    """Which of a node's fork servers to use. The default is the small one, for stages that are not forked."""
 
     preload: tuple[str, ...] = ()
     threads: int = 1  # the libraries read this when they are imported
@@ -42,7 +61,7 @@ class AttemptRequest(NamedTuple):
     results: str
     call: str | None
     bundled: bool
-    fresh: bool  # a new interpreter for `call`, not a fork
+    fresh: bool  # a new process, not a fork
     command: list[str] | None
     params: dict[str, Any]
     file_params: dict[str, Any]  # for `SWEEPS_PARAMS`, spelt as in a command
@@ -128,6 +147,7 @@ class Outcome(NamedTuple):
     is_unserved: bool = (
         False  # it was not started, as it would have read these `files` and not the frozen ones
     )
+    imports: Mapping[str, float] = {}  # the seconds that it took to import each slow library
     metrics: Mapping[str, Any] = {}
     files: Mapping[str, str] = {}  # the fingerprints of what it read
     wrote: Mapping[str, str | None] = {}  # and of the project files that it left

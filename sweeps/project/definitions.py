@@ -52,6 +52,8 @@ def normal_form(written: dict[str, Any]) -> dict[str, Any]:
     Defaults are left out, so that a key added in a later release makes nothing stale.
     """
     keys = {name: value for name, value in written.items() if name not in _NO_EFFECT}
+    if "command" in keys:  # the script cannot tell
+        keys.pop("preload", None)
     keys["env"] = _as_text(keys.get("env", {}))
     keys["labels"] = _as_text(keys.get("labels", {}))
     keys["resources"] = {name: amount for name, amount in keys.get("resources", {}).items() if amount != 0}

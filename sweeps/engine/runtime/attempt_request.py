@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from sweeps.engine.control.orders import StartAttempt
 from sweeps.engine.options import GRACE_VARIABLE
 from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.sources import Sources
-from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, GRACE_SECONDS, AttemptRequest, ForkServer
+from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, GRACE_SECONDS, LOAD_TIME, AttemptRequest, ForkServer
 from sweeps.node.hooks.frozen import FROZEN_VARIABLE
 from sweeps.node.own_names import PARAMS_FILE
 from sweeps.node.tracing.dependencies import Paths
@@ -24,19 +23,13 @@ from sweeps.spec.model import Plan, Setup, StageSpec
 from sweeps.spec.stages.resolve import invocation_of, seconds_of, setup_of
 from sweeps.store.journal.state import Attempt, State
 
-# Read when the interpreter, NumPy or torch is loaded, and so too early for a fork.
-_LOAD_TIME = re.compile(
-    r"(LD|DYLD|MALLOC|GLIBC|LC|OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|NUMEXPR|NPY|NUMPY|ATEN|C10|DNNL|ONEDNN|TRITON)_"
-    r"|PYTHON|TORCH|PYTORCH|CUDA|CUBLAS|CUDNN|(LANG|TZ|TMPDIR|HOME)$"
-)
-
 
 def server_for(stage: StageSpec, setup: Setup, cpus: float, can_fork: bool, project: Path) -> ForkServer:
-    preload = DEFAULT_PRELOAD if setup.preload is None else setup.preload
+    preload = DEFAULT_PRELOAD if setup.preload is None and setup.call else setup.preload or ()
     names = stage.keys.get("env", ())
     # Which variables another library reads at import, we cannot know.
-    too_early = any(map(_LOAD_TIME.match, names)) or (names and not set(preload) <= set(DEFAULT_PRELOAD))
-    if not setup.call or not preload or too_early or not can_fork:
+    too_early = any(map(LOAD_TIME.match, names)) or (names and not set(preload) <= set(DEFAULT_PRELOAD))
+    if not preload or too_early or not can_fork:
         return ForkServer()
     return ForkServer(preload, math.ceil(cpus), _python_of(setup, project))
 

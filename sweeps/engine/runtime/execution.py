@@ -44,7 +44,11 @@ def execute(
         finally:
             if sweep.is_recorded:
                 signals.ignore_stop()  # the journal gets its last line, however often Ctrl-C is pressed
-    for line in (*controller.hints(), *sweep.code.edits_passed_over()):
+    for line in (
+        *controller.hints(),
+        *loop.import_times.hints(sweep.work.plan),
+        *sweep.code.edits_passed_over(),
+    ):
         sweep.view.say(line)
     if controller.conflict or sweep.excused or sweep.was_updated:
         stale = sweep.record_staleness()

@@ -16,6 +16,7 @@ from sweeps.engine.runtime import live_rows
 from sweeps.engine.runtime.answers import answer_to
 from sweeps.engine.runtime.attempt_request import assignment_for
 from sweeps.engine.runtime.finishing import Finisher
+from sweeps.engine.runtime.import_times import ImportTimes
 from sweeps.engine.view import View
 from sweeps.spec.model import Need
 from sweeps.status import Status
@@ -45,6 +46,7 @@ class EventLoop:
         self.joined: dict[str, NodeJoined] = {}  # by id; those that have left too
         self.following: asyncio.Task[None] | None = None  # the running stages' rows
         self.end = (2, "the launch ended with an error")  # its exit status, and some words
+        self.import_times = ImportTimes()
         self._last_place: list[tuple[str, Need]] = []
         self._finisher = Finisher(self.folder, self.journal.state)
         await self.backend.open(self._receive)
@@ -120,6 +122,7 @@ class EventLoop:
             raise event
         if isinstance(event, Ended):
             event = self._checked_on_disk(event)
+            self.import_times.add(event.job.partition("/")[2], event.outcomes[0])
         elif isinstance(event, orders.Replan):
             self._plan, search = event.plan, event.plan.search
             if self.following or self.view.is_live or (search and search.stop_early):

@@ -4,20 +4,18 @@ import os
 import sys
 
 
-def _start():  # type: () -> None
-    if sys.version_info >= (3, 8) and "SWEEPS_TRACE" in os.environ:
-        from sweeps.node.tracing import trace
+def install_hooks():  # type: () -> None
+    from sweeps.node.tracing import trace
 
-        trace.install()
-        if "SWEEPS_ARGS" in os.environ:
-            from sweeps.node.hooks import argcheck
+    trace.install()
+    if "SWEEPS_ARGS" in os.environ:
+        from sweeps.node.hooks import argcheck
 
-            argcheck.install()
-        if "SWEEPS_WANDB" in os.environ:
-            from sweeps.node.hooks import wandb_hook
+        argcheck.install()
+    if "SWEEPS_WANDB" in os.environ:
+        from sweeps.node.hooks import wandb_hook
 
-            wandb_hook.install()
-        _run_hidden_hook()
+        wandb_hook.install()
 
 
 def _run_hidden_hook():  # type: () -> None
@@ -31,5 +29,6 @@ def _run_hidden_hook():  # type: () -> None
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-if __name__ == "sitecustomize":
-    _start()
+if __name__ == "sitecustomize" and sys.version_info >= (3, 8) and "SWEEPS_TRACE" in os.environ:
+    install_hooks()
+    _run_hidden_hook()

@@ -25,7 +25,7 @@ _SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "call_again.p
 
 
 def load_function(target: str, code_root: str) -> Callable[..., Any]:
-    _unshadow(code_root)
+    unshadow(code_root)
     sys.path.insert(0, code_root)
     module_name, _, name = target.partition(":")
     found: Any = importlib.import_module(module_name)
@@ -38,7 +38,7 @@ def load_function(target: str, code_root: str) -> Callable[..., Any]:
     return function
 
 
-def _unshadow(code_root: str) -> None:
+def unshadow(code_root: str) -> None:
     """Forget loaded modules that have the name of one of the user's, so that the user's `profile.py` wins."""
     for entry in os.listdir(code_root):
         name = entry.removesuffix(".py")
@@ -117,7 +117,7 @@ def run_call(target: str, code_root: str) -> int:
         report = _invoke(target, code_root, real_params(context["params"]))
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
-            return request.code or 0
+            return (request.code or 0) & 0xFF
         print(request.code, file=sys.stderr)
         return 1
     except BaseException as error:

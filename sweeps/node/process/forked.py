@@ -10,6 +10,7 @@ import io
 import itertools
 import linecache
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -18,19 +19,20 @@ from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 from sweeps.node.attempt import DEFAULT_PRELOAD
+from sweeps.node.hooks.site_hook import install_hooks
 from sweeps.node.process import huge_pages
-from sweeps.node.process.call import run_call
 from sweeps.node.process.descendants import LIBC, LINUX, die_with_parent
-from sweeps.node.tracing import imports, trace
+from sweeps.node.tracing import imports
 
 # Imported by torch at the first optimizer step, which would otherwise cost each attempt seconds.
 _TORCH_EXTRAS = ("torch._dynamo", "torch.profiler._cupti_monitor")
 # `torch.manual_seed` formats the stack, for which each fork would read these modules' files.
 _ON_THE_STACK = {
-    *(f"sweeps.node.process.{name}" for name in ("forkserver", "supervisor", "forked", "call")),
+    *(f"sweeps.node.process.{name}" for name in ("forkserver", "supervisor", "forked", "call", "script")),
     *(f"torch.{name}" for name in ("random", "_compile", "_dynamo.eval_frame")),
     *(f"torch.{device}{part}" for device in ("cuda", "xpu", "mtia") for part in ("", ".random")),
 }
+_MARK = f"{__name__}.mark"  # in `sys.modules`, after the last that a fork has inherited
 _ANY_FILE = io.IOBase.__mro__[1]  # the concrete base of all files, which is far quicker to test for
 _ACCELERATORS = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/dxg", "/dev/accel", "/dev/neuron")
 
@@ -61,6 +63,7 @@ def preload(modules: list[str], refused: Collection[str]) -> dict[str, str]:
             if count > before[deed] and (deed == "starts CUDA" or name not in (*DEFAULT_PRELOAD, *extras)):
                 raise Unforkable(name, f"it {deed} when it is imported, so each attempt imports it anew")
     atexit.register = register
+    imports.preloaded[:] = [name for name in modules if name in sys.modules]
     # At exit torch logs compiler statistics and unregisters its operators: 40 ms that change nothing.
     for handler in handlers:
         module = getattr(handler, "__module__", None) or ""
@@ -106,7 +109,10 @@ def has_loaded(project: str) -> bool:
     return any("site-packages" not in file and not file.startswith(libraries) for file in inside)
 
 
-def become_stage(target: str, code_root: str, cwd: str, env: dict[str, str], logs: list[int]) -> NoReturn:
+def become_stage(
+    run: Callable[[], int], code_root: str, cwd: str, env: dict[str, str], logs: list[int]
+) -> NoReturn:
+    """Make this fork a stage's process, and end with the exit code of `run`; if that is negative, by that signal."""
     code = 1
     try:
         os.setsid()
@@ -119,10 +125,13 @@ def become_stage(target: str, code_root: str, cwd: str, env: dict[str, str], log
         os.chdir(cwd)
         os.environ.update(env)
         _reseed()
-        trace.install()
-        last_inherited = next(reversed(sys.modules))
-        code = run_call(target, code_root)
-        code = _finish(code_root, last_inherited) or code
+        install_hooks()
+        sys.modules[_MARK] = sys.modules[__name__]
+        code = run()
+        code = _finish(code_root) or code
+        if code < 0:
+            signal.signal(-code, signal.SIG_DFL)
+            signal.raise_signal(-code)
     except BaseException:
         code = 1
         traceback.print_exc()
@@ -144,15 +153,17 @@ def _reseed() -> None:
         torch.default_generator.seed()
 
 
-def _finish(code_root: str, last_inherited: str) -> int:
+def _finish(code_root: str) -> int:
     """Do what an interpreter does at exit, but for tearing down the libraries. Non-zero if output was lost."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     # Held, so that the collector cannot close a file before the buffer that wraps it.
     files = [item for item in gc.get_objects() if issubclass(type(item), _ANY_FILE)]
-    for name in list(itertools.takewhile(last_inherited.__ne__, reversed(sys.modules))):
+    for name in list(itertools.takewhile(_MARK.__ne__, reversed(sys.modules))):
         path = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
-        if path.startswith(code_root) and "site-packages" not in path:
+        if name in ("__main__", "__mp_main__") or (
+            path.startswith(code_root) and "site-packages" not in path
+        ):
             _unload(name)
     gc.collect()
     code = 0

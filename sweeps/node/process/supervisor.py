@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import math
 import os
@@ -25,9 +26,10 @@ from sweeps.node.attempt import AttemptRequest, Outcome
 from sweeps.node.gpu import gpu_use
 from sweeps.node.hooks import argcheck
 from sweeps.node.hooks.frozen import FrozenCode
-from sweeps.node.hooks.reproducing import live_folders
-from sweeps.node.process import command, descendants, forked, outcome, private, stage_setup
+from sweeps.node.process import command, descendants, fork_choice, forked, outcome, private, stage_setup
+from sweeps.node.process.call import run_call
 from sweeps.node.process.delays import Delays
+from sweeps.node.process.script import run_script
 from sweeps.node.pulse import Pulse
 from sweeps.node.tracing import dependencies
 from sweeps.node.tracing.data_files import DataWatch
@@ -99,8 +101,13 @@ class Supervisor:
                 recording.callback((pulse := Pulse(request.dir)).close)
                 stage_setup.write_files(request)
                 env = stage_setup.environment(request, self.scratch)
-                argv = None if self._forks(request) else command.words_of(request, env)
+                forks = fork_choice.can_fork(request, self.python)
+                argv = None if forks and request.call else command.words_of(request, env)
                 warnings = _note_sources(request, paths, argv)
+                if forks and argv:
+                    refusal = fork_choice.refusal_of(request, self.scratch)
+                    forks = refusal is None and fork_choice.has_script(request, argv)
+                    warnings += [f"`preload` saves nothing, as the script {refusal}"] if refusal else []
                 if argv and (frozen := FrozenCode.of(env)):
                     argv, unserved = command.from_kept_code(request, argv, frozen)
                     if unserved:
@@ -112,7 +119,7 @@ class Supervisor:
                 baseline = _resident_bytes()
                 with cores.pinned(list(claims)):
                     started, clock = time.time(), time.perf_counter()
-                    pid = self.group = self._start(request, argv, env, [pulse, *claims.values()])
+                    pid = self.group = self._start(request, argv, forks, env, [pulse, *claims.values()])
             except (OSError, ValueError) as error:
                 return Outcome(Status.FAILED, f"could not be started: {error}")
             delays = Delays(pid, self._survivors)
@@ -151,12 +158,18 @@ class Supervisor:
         )
         trace = dependencies.parse_trace(request.dir)
         found = self._data.end(request, paths, trace)
+        for reason in () if stopped else trace["unforkable"]:
+            fork_choice.refuse(request, self.scratch, reason)
+            return ended._replace(
+                status=Status.LOST, error=f"it {reason}, so it starts again in a new interpreter"
+            )
         found |= dependencies.packages_in(trace, paths, not request.python)
         if ended.returncode == -signal.SIGKILL and not stopped:
             before, self._oom_kills = self._oom_kills, descendants.oom_kills()
             ended = ended._replace(error=None if before == self._oom_kills else "memory ran out")
         ended = outcome.gather(request, paths, ended.warned(*warnings), trace)
-        return ended._replace(files={**found, **ended.files})
+        slow = {module: float(seconds) for module, seconds in trace["slow"].items()}
+        return ended._replace(files={**found, **ended.files}, imports=slow)
 
     def _on_sigterm(self, *_: object) -> None:
         """Note a SIGTERM and live on: a scheduler signals all of a job's processes, and the stage's grace needs us."""
@@ -178,12 +191,13 @@ class Supervisor:
             pulse.beat(delays.tick())
         descendants.kill_all(self._survivors)
 
-    def _forks(self, request: AttemptRequest) -> bool:
-        is_wanted = bool(request.call) and not request.fresh and request.python == self.python
-        return is_wanted and not any(map(forked.has_loaded, [request.project, *live_folders(request.env)]))
-
     def _start(
-        self, request: AttemptRequest, argv: list[str] | None, env: dict[str, str], held: list[Any]
+        self,
+        request: AttemptRequest,
+        argv: list[str] | None,
+        forks: bool,
+        env: dict[str, str],
+        held: list[Any],
     ) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         with contextlib.ExitStack() as opened:
@@ -192,7 +206,7 @@ class Supervisor:
                 streams.append(os.open(path, flags if streams else os.O_RDONLY, 0o666))
                 opened.callback(os.close, streams[-1])
             cwd = command.working_folder(request)
-            if argv:
+            if argv and not forks:
                 # Not `os.posix_spawn`, which cannot start a session in conda's Python.
                 process = subprocess.Popen(
                     argv,
@@ -209,7 +223,14 @@ class Supervisor:
                 os.close(self.connection.detach())
                 for inherited in (self._data, *held):
                     inherited.close()
-                forked.become_stage(request.call or "", request.code_root, cwd, env, streams)
+                call = functools.partial(run_call, request.call or "", request.code_root)
+                forked.become_stage(
+                    functools.partial(run_script, argv) if argv else call,
+                    request.code_root,
+                    cwd,
+                    env,
+                    streams,
+                )
             return pid
 
     def _watch(

@@ -31,7 +31,7 @@ ON_NODE = "node:"  # a node's own program, which the launcher cannot check
 Trace = dict[str, dict[str, str]]  # by kind of use: names, each with what was first seen of it
 
 USES = ("named", "read", "opened", "input", "wrote", "saved", "served")  # the kinds that name a file used
-_TRACE_KINDS = (*USES, "listed", "many", "module", "signal", "foreign", "failed")
+_TRACE_KINDS = (*USES, "listed", "many", "module", "signal", "foreign", "failed", "slow", "unforkable")
 _DROPS_PYTHONPATH = re.compile(r"\bunset PYTHONPATH\b|\bPYTHONPATH=(?![^\n;]*\$\{?PYTHONPATH)")
 _NOT_FILES = re.compile(r"/(proc/|sys/|dev/(?!shm/))")
 

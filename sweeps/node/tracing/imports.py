@@ -8,13 +8,17 @@ from __future__ import annotations
 import importlib.machinery
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
 _STANDARD = os.path.dirname(os.__file__) + "/"
 _OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + "/"
+_SLOW_SECONDS = 0.05
 
+_timed: list[tuple[float, Callable[[str, float], None]]] = []  # the import that is being timed, if any
 _files: dict[str, dict[str, str]] = {}  # by preloaded library: `entry_of` for all that importing it loads
+preloaded: list[str] = []  # the modules that were asked for
 _reported: set[str] = set()
 _listeners: list[Callable[[dict[str, str]], None]] = []
 
@@ -46,7 +50,8 @@ class ModuleSpec(importlib.machinery.ModuleSpec):
     def _initializing(self) -> bool:
         if _listeners and self.library not in _reported:
             _reported.add(self.library)
-            _listeners[-1](_files[self.library])
+            for listener in _listeners:
+                listener(_files[self.library])
         return False
 
     @_initializing.setter
@@ -58,6 +63,31 @@ def listen(listener: Callable[[dict[str, str]], None]) -> None:
     """Call `listener` with the entries of each preloaded library, at its first import from here on."""
     _reported.clear()
     _listeners[:] = [listener]
+
+
+def listen_too(listener: Callable[[dict[str, str]], None]) -> None:
+    _listeners.append(listener)
+
+
+class _TimedSpec(importlib.machinery.ModuleSpec):
+    """The spec of a module while its import is timed. It learns of the end with no frame of ours on the stack."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "_initializing" and not value:
+            super().__setattr__("__class__", importlib.machinery.ModuleSpec)
+            began, report = _timed.pop()
+            if (seconds := time.perf_counter() - began) >= _SLOW_SECONDS:
+                report(self.name, seconds)
+
+
+def time_import(module: str, path: str, report: Callable[[str, float], None]) -> None:
+    """Have the seconds reported if this library's module, whose import has begun, is slow and not part of another's."""
+    if not _timed and "-packages/" in path:
+        spec = getattr(sys.modules.get(module), "__dict__", {}).get("__spec__")
+        if type(spec) is importlib.machinery.ModuleSpec and getattr(spec, "_initializing", False):
+            _timed.append((time.perf_counter(), report))
+            spec.__class__ = _TimedSpec
 
 
 def preload(name: str) -> None:

@@ -113,6 +113,10 @@ class Tracer:
         if not self.name_of(path):
             self.on_libraries(imports.entry_of(module, path))
 
+    def on_slow_import(self, module: str, seconds: float) -> None:
+        with contextlib.suppress(OSError):
+            self.note("slow", module, f"{seconds:.3f}")
+
     def on_libraries(self, entries: dict[str, str]) -> None:
         if entries:
             with contextlib.suppress(OSError):
@@ -233,6 +237,7 @@ def install() -> None:
         name = tracer.name_of(self.path) if type(self) is loader else None
         if not name:
             tracer.on_module(module or self.name, self.path)
+            imports.time_import(module or self.name, self.path, tracer.on_slow_import)
         return tracer.compile(name, self.path) if name else usual(self, module)
 
     def hook(event: str, args: tuple[Any, ...]) -> None:

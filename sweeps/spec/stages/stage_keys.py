@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 from sweeps.credentials import is_credential, suspicion
+from sweeps.node.attempt import is_python_script
 from sweeps.spec import templates
 from sweeps.spec.grid.grid_keys import check_name
 from sweeps.spec.lint.habits import warn_of_shell_habits
@@ -66,8 +67,10 @@ def _normalized(key: Key, written: dict[str, Any], problems: Problems) -> dict[s
             keys[name] = [keys[name]]
     if "command" in keys:
         keys["command"] = _words((*key, "command"), keys["command"], problems)
-        if "preload" in keys:
-            problems.error((*key, "preload"), "only a stage with `call` can preload. Remove it.")
+        if keys.get("preload") and not is_python_script(keys["command"]):
+            problems.error(
+                (*key, "preload"), "only `python script.py` and `python -m module` can preload. Remove it."
+            )
     if "resume_args" in keys:
         keys["resume_args"] = _resume_words((*key, "resume_args"), keys["resume_args"], problems)
         if "call" in keys:

@@ -4,7 +4,7 @@
 # and `python -m sweeps.launch` imports it while a user's `random.py` can still shadow the real one.
 TYPE_CHECKING = False
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["Results", "Stage", "SweepError", "current", "load", "run"]
 
 _HOMES = {

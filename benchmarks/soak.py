@@ -2,8 +2,8 @@
 
 python benchmarks/soak.py [--kills 100] [--seed 0] [--search]
 
-Meanwhile it cancels runs and adds points, and kills some of those who ask. With --search the sweep is a frozen search
-that stops trials early.
+Meanwhile it cancels runs and adds points, and kills some of those who ask. With --search the sweep is several frozen
+searches with their own spaces, which stop trials early. It then has a mirror, and the live page is open in Chromium.
 """
 
 import argparse
@@ -11,10 +11,12 @@ import contextlib
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +24,12 @@ import psutil
 
 import sweeps
 from harness import launcher, timed, workplace
+from support import browsers
 from support.processes import eventually, family, is_alive
+from sweeps.metrics.own_files import HIDDEN
+from sweeps.metrics.rows import METRICS_FILE
+from sweeps.store.journal.journal_file import replay
+from sweeps.store.remote.fetching import fetch
 
 VICTIMS = ("launcher", "worker", "fork server", "stage")
 
@@ -61,6 +68,7 @@ def spec_of(size: int, search: bool) -> dict:
         "grid": {"arm": ["a", "b"], "seed": [0]},
         "search": {
             "space": {"x": {"from": 0, "to": 1}},
+            "space_when": {"arm == 'b'": {"extra": {"from": 1, "to": 9, "step": 1}}},
             "method": "random",
             "metric": "train.loss",
             "goal": "min",
@@ -77,8 +85,11 @@ class Soak:
     def __init__(self, folder: Path, args: argparse.Namespace) -> None:
         self.folder, self.search, self.wanted = folder, args.search, args.kills
         self.draw, self.kills, self.asked = random.Random(args.seed), Counter[str](), Counter[str]()
+        self.compared = 0
         self.size, self.askers = 16, list[subprocess.Popen]()
         self.command = launcher(folder, spec_of(self.size, self.search))
+        self.mirror = f"file://{folder}/mirror"
+        self.command += ["--mirror", self.mirror] * self.search
         # A new launcher costs a new Ray, so a long soak kills fewer of them.
         self.weights = [min(1, 200 / args.kills), 1, 1, 1]
 
@@ -110,6 +121,17 @@ class Soak:
         while self.askers:
             self.askers[-1].kill()
             self.askers.pop().wait()
+
+    def check_mirror(self) -> None:
+        """However the launch has ended, the mirror has the rows of each attempt that it calls finished."""
+        if (self.folder / "mirror/journal.jsonl").exists():
+            fetch(self.mirror, copy := self.folder / "fetched/out")
+            attempts = (attempt for history in replay(copy).jobs.values() for attempt in history.attempts)
+            for attempt in (attempt for attempt in attempts if attempt.status == "ok"):
+                rows = f"{attempt.replicas[0].dir}/{HIDDEN}{METRICS_FILE}"
+                ours = self.folder / "out" / rows
+                assert not ours.exists() or (copy / rows).read_bytes() == ours.read_bytes(), rows
+                self.compared += ours.exists()
 
     def disturb(self) -> None:
         """One launch, under fire until it ends, is killed itself, or the kills are used up."""
@@ -145,10 +167,31 @@ class Soak:
             -3000:
         ]
         eventually(lambda: not any(map(is_alive, seen)), seconds=10)
+        self.check_mirror()
         if status >= 0:
             # Enough work for the kills that are left: a few trials that are stopped early end before one is hit.
             self.grow(max(6, (self.wanted - kills.total()) // 5))
         print(f"{kills.total()} of {self.wanted} kills, {self.size} points", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def page_open(folder: Path) -> Iterator[None]:
+    """Keep the sweep's page open, and check at the end that neither it nor its server has met an error."""
+    command, errors = [sys.executable, "-m", "sweeps", "ui", "out", "--no-browser"], []
+    with open(folder / "ui.log", "w+") as log, browsers.chromium() as browser:
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        try:
+            address = eventually(lambda: re.search(r"http\S+", (folder / "ui.log").read_text()))[0]
+            (page := browser.new_page()).on("pageerror", lambda error: errors.append(error))
+            page.on("response", lambda response: response.status >= 500 and errors.append(response.url))
+            page.goto(address)
+            yield
+            page.wait_for_selector("text=arm=")
+        finally:
+            server.kill()
+            server.wait()
+    said = (folder / "ui.log").read_text()
+    assert not errors and "Traceback" not in said, (errors, said[-3000:])
 
 
 def check_equal(soaked: Any, unbroken: Any, search: bool) -> None:
@@ -176,9 +219,17 @@ def main() -> None:
     with workplace() as folder:
         os.environ["SOAK_FOLDER"] = str(folder)  # marks every process that descends from here
         soak = Soak(folder, args)
-        while soak.kills.total() < args.kills:
+        while not events_of(folder):
             soak.disturb()
-        timed(soak.command, folder)
+        with page_open(folder) if args.search else contextlib.nullcontext():
+            while soak.kills.total() < args.kills:
+                soak.disturb()
+            timed(soak.command, folder)
+        if args.search:
+            soak.check_mirror()
+            assert soak.compared and sweeps.load(folder / "fetched/out").runs.equals(
+                sweeps.load(folder / "out").runs
+            )
         results, events, done = sweeps.load(folder / "out"), events_of(folder), set()
         runs, statuses = (
             results.runs,

@@ -28,11 +28,11 @@ def audit() -> dict[str, str]:
     return {"both": hashlib.sha256("".join(models).encode()).hexdigest()}
 
 
-def curve(arm: str, x: float, seed: int) -> dict[str, str]:
+def curve(arm: str, x: float, seed: int, extra: int = 0) -> dict[str, str]:
     """For a search: the same counting, with a loss after each step."""
     stage = sweeps.current()
     saved = stage.checkpoint_dir / "state.json"
-    done, state = json.loads(saved.read_text()) if saved.exists() else (0, f"{arm} {x} {seed}")
+    done, state = json.loads(saved.read_text()) if saved.exists() else (0, f"{arm} {x} {seed} {extra}")
     for epoch in range(done + 1, 10):
         time.sleep(float(os.environ.get("SOAK_PAUSE", 0.15)))
         state = hashlib.sha256(f"{state}{epoch}".encode()).hexdigest()

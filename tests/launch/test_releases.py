@@ -77,3 +77,20 @@ def test_a_search_of_format_2_loads_and_goes_on_with_its_kept_code(launch, tmp_p
     assert done.executed == [f"arm={arm},x=0.0487,seed={seed}:go" for arm in "ab" for seed in (11, 12)]
     with pytest.warns(UserWarning, match="low end of its range"):
         assert list(done.results.compare("best", baseline={"arm": "a"}).verdict) == ["higher"]
+
+
+@pytest.mark.parametrize("name", ["finished", "stale", "interrupted", "frozen"])
+def test_a_folder_of_the_second_release_opens_whole_and_runs_nothing_twice(launch, tmp_path, name):
+    """The frozen one's launcher was killed. Of its tree of links, the fixture has only the copied code."""
+    project = shutil.copytree(ROOT / "tests/fixtures/release2", tmp_path / "project")
+    is_cut_off = name in ("interrupted", "frozen")
+    assert list(sweeps.load(project / name).runs.best[:2]) == [0.5, 1.5]
+    if name == "frozen":
+        (project / "train.py").write_text("raise SystemExit('edited since')")
+    done = launch(project / "spec.yaml", *["--stale", "pin"] * (name == "frozen"), out=project / name)
+    left = [f"rate=3,seed={seed}:{stage}" for seed in (0, 1) for stage in ("audit", "train")]
+    assert done.code == 0 and (done.executed == left if is_cut_off else "nothing to do" in done.output)
+    runs, rows = done.results.runs, done.results.metrics
+    assert list(runs.best) == [0.5, 1.5, 1, 2] and list(rows.step[~rows.superseded]) == [1, 2, 3] * 4
+    assert list(runs["train.first"]) == [1, 1, 3 if is_cut_off else 1, 1]
+    assert name == "frozen" or list(runs.stale) == [name == "stale"] * 4

@@ -184,9 +184,9 @@ def page_open(folder: Path) -> Iterator[None]:
             address = eventually(lambda: re.search(r"http\S+", (folder / "ui.log").read_text()))[0]
             (page := browser.new_page()).on("pageerror", lambda error: errors.append(error))
             page.on("response", lambda response: response.status >= 500 and errors.append(response.url))
-            page.goto(address)
+            page.goto(f"{address}#sweep=out")
             yield
-            page.wait_for_selector("text=arm=")
+            page.wait_for_selector("tbody tr")
         finally:
             server.kill()
             server.wait()

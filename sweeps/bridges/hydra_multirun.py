@@ -22,6 +22,7 @@ from sweeps.bridges.hydra_job import AXES_VARIABLE
 from sweeps.bridges.hydra_spec import STAGE, literally, spec_of, with_keys
 from sweeps.bundle import python_command
 from sweeps.errors import SweepError
+from sweeps.node.process.descendants import die_with_parent
 from sweeps.spec.yaml_writer import as_yaml
 
 _OURS = ("hydra/sweeper", "hydra.sweeper", "hydra.mode", "hydra.sweep.", "hydra.run.dir")  # no run gets these
@@ -114,14 +115,16 @@ def _options(given: Mapping[str, Any]) -> list[str]:
 
 
 def _wait_for(command: list[str]) -> int:
-    """Run the launcher, which gets each signal once: a terminal's own, and SIGTERM through us."""
-    with subprocess.Popen(command) as launcher:
-        handlers = {
-            signal.SIGINT: lambda *_: None,
-            signal.SIGHUP: lambda *_: None,
-            signal.SIGTERM: lambda *_: launcher.terminate(),
+    """Run the launcher as if it were this process: it gets our signals, each once, and dies with us."""
+    heeded = [
+        each
+        for each in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM)
+        if signal.getsignal(each) != signal.SIG_IGN
+    ]
+    with subprocess.Popen(command, start_new_session=True, preexec_fn=die_with_parent) as launcher:
+        before = {
+            signum: signal.signal(signum, lambda got, _: launcher.send_signal(got)) for signum in heeded
         }
-        before = {signum: signal.signal(signum, handler) for signum, handler in handlers.items()}
         status = launcher.wait()
     for signum, earlier in before.items():
         signal.signal(signum, earlier)

@@ -32,7 +32,11 @@ def export_to_mlflow(results: Results, uri: str) -> list[bool]:
     try:
         client, name, sweep = MlflowClient(uri), results.manifest["name"], sweep_id_of(results)
         found = client.get_experiment_by_name(name)
-        experiment = found.experiment_id if found else client.create_experiment(name)
+        if found and found.tags.get("sweeps.sweep_id", sweep) != sweep:  # another sweep has the name
+            found = client.get_experiment_by_name(name := f"{name}-{sweep[:6]}")
+        experiment = (
+            found.experiment_id if found else client.create_experiment(name, tags={"sweeps.sweep_id": sweep})
+        )
         there = {run.data.tags["sweeps.run_id"]: run for run in _runs_in(client, experiment, sweep)}
         return [_export(client, experiment, sweep, run, there.get(run.id)) for run in runs_of(results)]
     except Exception as error:  # each kind of store has its own

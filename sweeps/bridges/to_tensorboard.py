@@ -14,22 +14,23 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from sweeps import Results, SweepError
 from sweeps.bridges.exported_runs import ExportedRun, runs_of, sweep_id_of
-from sweeps.values import digest
 
-_EVENTS, _DIGEST = "events.out.tfevents.sweeps", ".digest"
+_EVENTS, _DIGEST, _OWNER = "events.out.tfevents.sweeps", ".digest", ".sweep"
 
 
 def export_to_tensorboard(results: Results, output: Path) -> list[bool]:
     """Bring the sweep's folder under `output` up to date. Return, for each run, whether it had something new."""
     root, sweep, changed = output / _file_name(results.manifest["name"]), sweep_id_of(results), []
     try:
+        if (root / _OWNER).exists() and (root / _OWNER).read_text() != sweep:  # another sweep has the name
+            root = root.with_name(f"{root.name}-{sweep[:6]}")
         root.mkdir(parents=True, exist_ok=True)
+        (root / _OWNER).write_text(sweep)
         there = {folder.name.rpartition("-")[2]: folder for folder in root.iterdir()}
         for run in runs_of(results):
-            mark = digest([sweep, run.id])[:10]
-            folder = root / f"{_file_name(run.name)}-{mark}"
-            if there.get(mark, folder) != folder:  # a new axis changes the runs' names
-                there[mark].rename(folder)
+            folder = root / f"{_file_name(run.name)}-{run.id}"
+            if there.get(run.id, folder) != folder:  # a new axis changes the runs' names
+                there[run.id].rename(folder)
             changed.append(_export(run, folder))
     except OSError as error:
         raise SweepError(f"cannot write to {error.filename or root}: {error.strerror}.") from None

@@ -46,7 +46,7 @@ def _axes(help: str) -> Any:
     return typer.Option(metavar="AXIS", help=help)
 
 
-Dirs = Annotated[list[Path], typer.Argument(metavar="DIR", help="A results folder, or several to join.")]
+Dirs = Annotated[list[str], typer.Argument(metavar="DIR", help="A results folder, or several to join.")]
 MetricName = Annotated[
     str | None, typer.Option(metavar="NAME", help="Such as train.seconds. Default: the first main metric.")
 ]
@@ -204,7 +204,7 @@ def report(
 COMMANDS = (summary, best, compare, table, report)
 
 
-def _load(dirs: list[Path], verb: str) -> "Data":
+def _load(dirs: list[str], verb: str) -> "Data":
     from sweeps.report.folders import Folders
 
     return with_results(Folders(dirs).data(), verb)

@@ -26,7 +26,9 @@ class Folders:
     """The tables of results folders, as DataFrames. Several folders are joined, with a `sweep` column."""
 
     def __init__(self, folders: Iterable[str | os.PathLike[str] | Snapshot], all_runs: bool = False) -> None:
-        self.snapshots = _labelled([f if isinstance(f, Snapshot) else Snapshot(f, all_runs) for f in folders])
+        self.snapshots = _labelled(
+            [f if isinstance(f, Snapshot) else Snapshot(_local(f), all_runs) for f in folders]
+        )
         self.first = next(iter(self.snapshots.values()))
 
     @functools.cached_property
@@ -126,3 +128,12 @@ def _labelled(snapshots: list[Snapshot]) -> dict[str, Snapshot]:
     while len({path.parts[-length:] for path in paths}) < len(paths):
         length += 1
     return {os.path.join(*path.parts[-length:]): s for path, s in zip(paths, snapshots, strict=True)}
+
+
+def _local(folder: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Return a folder as it is, and for a mirror's URL its copy in the cache."""
+    if "://" not in str(folder):
+        return folder
+    from sweeps.store.remote.fetching import copy_to_read
+
+    return copy_to_read(str(folder))

@@ -40,15 +40,7 @@ def load(dir: str | os.PathLike[str], *more_dirs: str | os.PathLike[str], all: b
     Several folders are joined, with a `sweep` axis that holds each one's name. `all` includes the runs
     that have left the grid. A folder may be the URL of a `--mirror`.
     """
-    return Results(
-        Folders([_copy_of(each) if "://" in str(each) else each for each in (dir, *more_dirs)], all)
-    )
-
-
-def _copy_of(url: object) -> Path:
-    from sweeps.store.remote.fetching import copy_to_read
-
-    return copy_to_read(str(url))
+    return Results(Folders([dir, *more_dirs], all))
 
 
 class Results:

@@ -150,6 +150,26 @@ def test_tensorboard_shows_curves_and_hyperparameters(swept, shell, blocks, tmp_
     assert not [path for path in tmp_path.glob("tb/*/*/*") if SECRET.encode() in path.read_bytes()]
 
 
+def test_two_sweeps_of_one_name_are_kept_apart(launch, tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    from sweeps.bridges.to_mlflow import export_to_mlflow
+    from sweeps.bridges.to_tensorboard import export_to_tensorboard
+
+    monkeypatch.chdir(tmp_path)
+    uri, both = (
+        f"sqlite:///{tmp_path}/a.db",
+        [launch("stages:\n  a: {command: 'true'}", out=tmp_path / name) for name in "ab"],
+    )
+    changed = [
+        export_to_mlflow(done.results, uri) + export_to_tensorboard(done.results, tmp_path / "tb")
+        for done in both * 2
+    ]
+    assert changed == [[True, True]] * 2 + [[False, False]] * 2
+    names = {experiment.name for experiment in MlflowClient(uri).search_experiments()} - {"Default"}
+    assert len(names) == 2 and names == {folder.name for folder in (tmp_path / "tb").iterdir()}
+
+
 def test_a_missing_library_gives_the_pip_line(swept, shell, tmp_path):
     swept()
     hidden = "import sys; sys.modules['mlflow'] = None; from sweeps.__main__ import main; main()"

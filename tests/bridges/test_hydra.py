@@ -1,12 +1,17 @@
 """`hydra/sweeper=sweeps`, on a real app, beside Hydra's own sweeper."""
 
 import json
+import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 import sweeps
-from support.launches import sweeps_command, write
+from support.launches import LOCAL, sweeps_command, write
+from support.processes import eventually, family, is_alive
 from sweeps.spec.load import load_plan
 
 pytestmark = pytest.mark.slow
@@ -98,6 +103,21 @@ def test_a_mistake_is_named_before_anything_starts(shell, tmp_path):
     )
     said = shell("python app.py -m hydra/sweeper=sweeps lr=1,2 +hydra.sweeper.spec.gpuz=1", status=2).stderr
     assert "gpuz" in said and "Traceback" not in said and not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(("signum", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_signal_to_the_app_ends_the_sweep_and_its_records_keep_no_secret(tmp_path, signum, status):
+    write(tmp_path, {"app.py": APP["app.py"].replace("job = ", "__import__('time').sleep(100); job = ")})
+    command = [sys.executable, "app.py", "-m", "hydra/sweeper=sweeps", "+db_password=hunter2-0123"]
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | LOCAL) as app:
+        eventually(lambda: [*tmp_path.rglob(".hydra/overrides.yaml")])
+        started = family(app.pid)
+        app.send_signal(signum)
+    eventually(lambda: not any(map(is_alive, started)), seconds=20)
+    assert app.returncode == status
+    assert signum == signal.SIGKILL or not [
+        path for path in tmp_path.rglob("*.yaml") if "hunter2" in path.read_text()
+    ]
 
 
 def test_an_app_that_does_not_ask_for_us_imports_nothing_of_ours(shell):

@@ -104,6 +104,7 @@ def test_nothing_is_overwritten(launch, tmp_path):
     assert launch(SPEC, "--mirror", url, "--set", "n=[1,2,3,4]").code == 0
     assert launch(SPEC, out=tmp_path / "other").code == 0
     before = Bucket(url).read("journal.jsonl")
+    assert "train.began" in sweeps_command("summary", url, "--metric", "train.began").stdout
     assert "holds another sweep" in launch(SPEC, "--mirror", url, out=tmp_path / "other").output
     assert "has work that" in launch(SPEC, "--mirror", url, out=tmp_path / "older").output
     assert "holds other files" in launch(SPEC, "--mirror", f"file://{tmp_path}/other").output

@@ -1,4 +1,4 @@
-"""Overwrites the secrets that a stage has printed or logged. The files that it writes itself are left alone."""
+"""Overwrites the secrets that a stage has printed or logged. Of its own files, only Hydra's records are touched."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from sweeps.metrics.rows import METRICS_FILE
 from sweeps.redaction import is_distinct
 
 _BLOCK_BYTES = 1 << 20
+_HYDRAS = (".hydra/config.yaml", ".hydra/hydra.yaml", ".hydra/overrides.yaml")  # they repeat the command line
 
 
 class Scrubber:
@@ -31,7 +32,7 @@ class Scrubber:
 
     def scrub(self) -> None:
         """Go through what has been written since the last call."""
-        for name in (*LOG_FILES, HIDDEN + METRICS_FILE) if self._needles else ():
+        for name in (*LOG_FILES, HIDDEN + METRICS_FILE, *_HYDRAS) if self._needles else ():
             self.scrub_from(own_file(self._folder, name))
 
     def scrub_from(self, path: str, offset: int | None = None) -> None:

@@ -57,6 +57,9 @@ def keep_store_on_loopback() -> None:
         if given.get("is_master") and given.get("host_name") == LOOPBACK and given.get("port"):
             with contextlib.suppress(OSError):  # a second group shares the first one's store
                 named["master_listen_fd"] = socket.create_server((LOOPBACK, given["port"])).detach()
-        return usual(*arguments, **named)
+        try:
+            return usual(*arguments, **named)
+        except NotImplementedError:  # in torch 2.5, only the older kind of store takes a socket
+            return usual(*arguments, **{**named, "use_libuv": False})
 
     module.TCPStore = store

@@ -252,7 +252,7 @@ def test_an_unexpected_error_says_where_the_details_are(launch, tmp_path):
     done = launch("stages:\n  work: {command: 'true'}\n", env={"PYTHONPATH": str(tmp_path / "hooks")})
     assert done.code == 1 and "Traceback" not in done.output and "out/diagnostics.log" in done.output
     log = (done.dir / "diagnostics.log").read_text()
-    assert "work.1 starts on" in log and "ZeroDivisionError" in log and "control/attempts.py" in log
+    assert "work.1 starts on" in log and "ZeroDivisionError" in log and "control/controller.py" in log
 
 
 @pytest.mark.slow

@@ -32,7 +32,13 @@ _LOCAL_LAUNCHERS = ("BasicLauncher", "JoblibLauncher")
 def multirun(loader: ConfigLoader, config: DictConfig, arguments: Sequence[str]) -> int:
     """Launch the sweep that the overrides and `hydra.sweeper` describe, and return the exit status."""
     options: Any = OmegaConf.to_container(config.hydra.sweeper, resolve=False)
-    lines = [*(f"{key}={value}" for key, value in (options.pop("params") or {}).items()), *arguments]
+    lines = [
+        *(
+            f"{key}={'null' if value is None else value}"
+            for key, value in (options.pop("params") or {}).items()
+        ),
+        *arguments,
+    ]
     try:
         keys: Any = OmegaConf.to_container(config.hydra.sweeper.spec, resolve=True)
         spec = with_keys(_spec(loader, config, lines), keys)

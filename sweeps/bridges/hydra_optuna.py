@@ -55,6 +55,8 @@ def from_optuna_sweeper(config: dict[str, Any], program: str | None, problems: P
     if not isinstance(params, dict) and "search_space" not in sweeper:
         problems.error(_SWEEPER, "this has no `params` to tune.")
     for key, value in params.items() if isinstance(params, dict) else ():
+        if value is None:
+            problems.error((*_SWEEPER, "params", key), "this is empty. Give a sweep, such as interval(0, 1).")
         try:
             overrides.append(override := OverridesParser.create().parse_override(f"{key}={value}"))
         except HydraException as error:

@@ -47,6 +47,22 @@ def test_torch_save_is_seen_to_write(launch, tmp_path, stage):
     assert warning in done.output and "it wrote model.pt" in (done.dir / "report.html").read_text()
 
 
+def test_safetensors_are_seen_to_be_overwritten(launch, tmp_path):
+    code = """
+        import os, sys, time, numpy
+        from safetensors.numpy import load_file, save_file
+        n = int(sys.argv[1])
+        while n == 2 and not os.path.exists("saved1"): time.sleep(0.02)
+        save_file({"w": numpy.ones(n)}, "model.safetensors")
+        open(f"saved{n}", "w").close()
+        while not os.path.exists("saved2"): time.sleep(0.02)
+        print(load_file("model.safetensors"))
+    """
+    write(tmp_path, {"train.py": code})
+    runs = launch("grid: {n: [1, 2]}\nstages: {train: {command: 'python train.py {n}'}}").results.runs
+    assert list(runs.status) == ["failed", "ok"] and "model.safetensors" in runs.error[0]
+
+
 def test_a_cache_in_the_project_is_warned_of_and_a_runs_own_output_is_not(launch, tmp_path):
     train = """
         import os, sys

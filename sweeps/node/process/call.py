@@ -107,6 +107,14 @@ def call_again() -> None:
     _invoke(target, code_root, real_params(_context()["params"]))
 
 
+def exit_code_of(request: SystemExit) -> int:
+    """Return the code that an interpreter would end with, after printing any message as it would."""
+    if request.code is None or isinstance(request.code, int):
+        return (request.code or 0) & 0xFF
+    print(request.code, file=sys.stderr)
+    return 1
+
+
 def run_call(target: str, code_root: str) -> int:
     """Call the stage's function, record how that went, and return the exit code that an interpreter would end with."""
     folder, pid, code = os.environ["SWEEPS_DIR"], os.getpid(), 0
@@ -116,10 +124,7 @@ def run_call(target: str, code_root: str) -> int:
     try:
         report = _invoke(target, code_root, real_params(context["params"]))
     except SystemExit as request:
-        if request.code is None or isinstance(request.code, int):
-            return (request.code or 0) & 0xFF
-        print(request.code, file=sys.stderr)
-        return 1
+        return exit_code_of(request)
     except BaseException as error:
         report, code = {"error": _traceback_of(error), "failed_at": time.time()}, 1
         sys.stderr.write(report["error"])

@@ -14,7 +14,7 @@ from importlib.machinery import PathFinder, SourceFileLoader
 from typing import Any, NoReturn
 
 from sweeps.node.attempt import DEFAULT_PRELOAD, LOAD_TIME, script_in
-from sweeps.node.process.call import unshadow
+from sweeps.node.process.call import exit_code_of, unshadow
 from sweeps.node.tracing import imports
 from sweeps.node.tracing.trace import TRACE_FILE
 
@@ -42,10 +42,7 @@ def run_script(argv: list[str]) -> int:
                 source = file.read()
             exec(compile(source, path, "exec", dont_inherit=True), vars(main))
     except SystemExit as request:
-        if request.code is None or isinstance(request.code, int):
-            return (request.code or 0) & 0xFF
-        print(request.code, file=sys.stderr)
-        return 1
+        return exit_code_of(request)
     except BaseException as error:
         frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)

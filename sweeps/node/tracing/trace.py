@@ -13,6 +13,7 @@ import json
 import marshal
 import os
 import sys
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -29,6 +30,7 @@ MOST_DATA_FILES = 2000
 
 _WRITING = os.O_WRONLY | os.O_TRUNC
 _NOT_PROJECT = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.git/")
+_USE_SAFETENSORS = ("safetensors.torch", "safetensors.numpy", "transformers.modeling_utils")
 _SEEK_MODULES = ("importlib", "_frozen_importlib", "pkg_resources", "sweeps.node.")
 
 
@@ -46,7 +48,7 @@ class Tracer:
         self.roots = sorted(roots, key=lambda root: -len(root[0]))
         self.seen: set[tuple[str, str]] = set()  # kinds of use, and names
         self.data_files = 0
-        self.watches_torch = False
+        self._wrapped: set[tuple[str, str]] = set()
 
     def name_of(self, path: Any) -> str | None:
         if isinstance(path, int):
@@ -79,7 +81,7 @@ class Tracer:
                 self.on_open(args[0], args[2])
             elif event == "os.rename":
                 self.on_write(args[1])
-            elif event == "torch.save" and (name := self.name_of(args[0])):
+            elif event == "save" and (name := self.name_of(args[0])):
                 self.note("saved", name)
                 self.claim(name, args[0])
             elif event == "ctypes.dlopen" and args[0]:
@@ -183,19 +185,31 @@ class Tracer:
             self.seen.add(("served", name))
             self.note("served", name, sha)
 
-    def watch_torch_save(self) -> None:
-        """Note the file that `torch.save` opens unseen, in C++. Loading it later still counts as reading it."""
-        module: Any = sys.modules.get("torch.serialization")
-        if self.watches_torch or not hasattr(module, "_open_zipfile_writer"):
-            return
-        self.watches_torch, usual = True, module._open_zipfile_writer
+    def watch_savers(self) -> None:
+        """Note the files that torch and safetensors write unseen. Loading one later still counts as reading it."""
+        self._wrap("torch.serialization", "_open_zipfile_writer", 0, self.on_save)
+        for module in ("safetensors", *_USE_SAFETENSORS):
+            self._wrap(module, "serialize_file", 1, self.on_save)
 
-        def open_writer(target: Any) -> Any:
-            if isinstance(target, (str, os.PathLike)):
-                self.on_event("torch.save", (target,))
-            return usual(target)
+    def on_save(self, path: Any) -> None:
+        self.on_event("save", (path,))
+        for module in _USE_SAFETENSORS:  # not before: while they are imported, it has to be a class
+            self._wrap(module, "safe_open", 0, lambda read: self.on_event("open", (read, "r", os.O_RDONLY)))
 
-        module._open_zipfile_writer = open_writer
+    def _wrap(self, module: str, function: str, at: int, report: Callable[[Any], None]) -> None:
+        """Have a module's function, if it is there yet, report the path that is its argument number `at`."""
+        names = getattr(sys.modules.get(module), "__dict__", {})
+        if function in names and (module, function) not in self._wrapped:
+            self._wrapped.add((module, function))
+            usual = names[function]
+
+            def reporting(*arguments: Any, **named: Any) -> Any:
+                path = arguments[at] if len(arguments) > at else named.get("filename")
+                if isinstance(path, (str, os.PathLike)):
+                    report(path)
+                return usual(*arguments, **named)
+
+            names[function] = reporting
 
     def compile(self, name: str, path: str) -> CodeType:
         """Compile a module from the very bytes that are recorded. A `.pyc` can outlive a quick edit of its source."""
@@ -232,7 +246,7 @@ def install() -> None:
     usual = loader.get_code
 
     def get_code(self: Any, module: str) -> Any:
-        tracer.watch_torch_save()  # torch imports much else after the modules that have these two
+        tracer.watch_savers()  # torch imports much else after the modules that have these two
         interfaces.keep_store_on_loopback()
         name = tracer.name_of(self.path) if type(self) is loader else None
         if not name:
@@ -246,7 +260,7 @@ def install() -> None:
 
     watched = {"open", "os.rename", "ctypes.dlopen", "import", "subprocess.Popen", "os.listdir", "os.scandir"}
     watched |= {"os.kill", "os.killpg"}
-    tracer.watch_torch_save()
+    tracer.watch_savers()
     interfaces.keep_store_on_loopback()
     loader.get_code = get_code
     sys.addaudithook(hook)

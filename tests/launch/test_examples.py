@@ -59,7 +59,9 @@ def test_the_readmes_example_prints_what_the_readme_shows(launch):
     assert (ROOT / "examples/tuned/sweep.yaml").read_text() in readme
     done = launch(ROOT / "examples/tuned/sweep.yaml")
     assert done.code == 0 and "warning" not in done.output
-    _, launched, tabled = re.split(r"\$ .*\n", re.search(r"```console\n(.*?)```", readme, re.DOTALL)[1])
+    _, launched, _, tabled = re.split(
+        r"\$ .*\n", "".join(re.findall(r"```console\n(.*?)```", readme, re.DOTALL))
+    )
     for shown, printed in ((launched, done.output), (tabled, sweeps_command("table", done.dir).stdout)):
         assert re.fullmatch(".*".join(map(re.escape, shown.split("...\n"))), printed, re.DOTALL)
 

@@ -47,20 +47,63 @@ def test_torch_save_is_seen_to_write(launch, tmp_path, stage):
     assert warning in done.output and "it wrote model.pt" in (done.dir / "report.html").read_text()
 
 
-def test_safetensors_are_seen_to_be_overwritten(launch, tmp_path):
-    code = """
+SAVED_AND_LOADED = {
+    "safetensors": ("import safetensors.numpy as s", "s.save_file({'w': x}, path)", "s.load_file(path)"),
+    "hdf5": ("import h5py", "with h5py.File(path, 'w') as file: file['w'] = x", "h5py.File(path)['w'][:]"),
+    "parquet": (
+        "import pyarrow, pyarrow.parquet as pq",
+        "pq.write_table(pyarrow.table({'w': x}), path)",
+        "pq.read_table(path)",
+    ),
+    "pandas": ("import pandas", "pandas.DataFrame({'w': x}).to_parquet(path)", "pandas.read_parquet(path)"),
+    "xgboost": (
+        "import xgboost as g",
+        "g.XGBRegressor(n_estimators=n).fit(x[:, None], x).save_model(path)",
+        "g.Booster(model_file=path)",
+    ),
+    "lightgbm": (
+        "import lightgbm as g",
+        "g.train({}, g.Dataset(x[:, None], x), 1).save_model(path)",
+        "g.Booster(model_file=path)",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_preloaded", [False, True])
+@pytest.mark.parametrize("library", SAVED_AND_LOADED)
+def test_what_compiled_code_saves_is_seen_to_be_overwritten(launch, tmp_path, library, is_preloaded):
+    imports, save, load = SAVED_AND_LOADED[library]
+    code = f"""
         import os, sys, time, numpy
-        from safetensors.numpy import load_file, save_file
+        {imports}
         n = int(sys.argv[1])
+        x = numpy.full(5, float(n))
         while n == 2 and not os.path.exists("saved1"): time.sleep(0.02)
-        save_file({"w": numpy.ones(n)}, "model.safetensors")
-        open(f"saved{n}", "w").close()
+        for path in (f"own{{n}}.json", "model.json"):
+            {save}
+        os.mkdir(f"saved{{n}}")
         while not os.path.exists("saved2"): time.sleep(0.02)
-        print(load_file("model.safetensors"))
+        for path in (f"own{{n}}.json", "model.json"):
+            {load}
     """
     write(tmp_path, {"train.py": code})
-    runs = launch("grid: {n: [1, 2]}\nstages: {train: {command: 'python train.py {n}'}}").results.runs
-    assert list(runs.status) == ["failed", "ok"] and "model.safetensors" in runs.error[0]
+    preload = imports.split(" as ")[0].split()[-1] * is_preloaded
+    stage = f"{{command: 'python train.py {{n}}', preload: [{preload}]}}"
+    runs = launch(f"grid: {{n: [1, 2]}}\nstages: {{train: {stage}}}").results.runs
+    assert list(runs.status) == ["failed", "ok"] and "it read model.json after another run" in runs.error[0]
+
+
+def test_runs_that_save_and_load_one_file_in_turn_are_not_stale(launch, tmp_path):
+    code = """
+        import sys, h5py
+        with h5py.File("best.h5", "w") as file: file["n"] = int(sys.argv[1])
+        print(h5py.File("best.h5")["n"][()])
+    """
+    write(tmp_path, {"train.py": code})
+    spec = "grid: {n: [1, 2, 3]}\nmax_parallel: 1\nstages: {train: {command: 'python train.py {n}', parse: '(?P<n>.+)'}}"
+    assert launch(spec).results.runs["train.n"].tolist() == [1, 2, 3]
+    assert "nothing to do" in launch(spec).output
 
 
 def test_a_cache_in_the_project_is_warned_of_and_a_runs_own_output_is_not(launch, tmp_path):

@@ -15,8 +15,8 @@ READERS = """
     from pathlib import Path
 
     def parquet(path):
-        import pyarrow.parquet as pq
-        return sum(pq.read_table(path)["x"].to_pylist())
+        from pyarrow.dataset import dataset  # which the trace does not see
+        return sum(dataset(path).to_table()["x"].to_pylist())
 
     way, name = sys.argv[1:]
     print("value", {
@@ -83,7 +83,7 @@ def test_data_counts_however_it_is_read_and_notes_and_pictures_do_not(launch, tm
 
 @pytest.mark.slow
 def test_a_new_data_set_and_a_later_stages_data_leave_training_alone(launch, tmp_path):
-    code = "import sys, time, pyarrow.parquet as pq; time.sleep(0.3); pq.read_table(f'data/{sys.argv[1]}.parquet')"
+    code = "import sys, time, pyarrow.dataset as d; time.sleep(0.3); d.dataset(f'data/{sys.argv[1]}.parquet')"
     write(tmp_path, {"train.py": code, "audit.py": code.replace("{sys.argv[1]}", "held_out")})
     for name in ("cats", "dogs", "birds", "held_out"):
         save_table(tmp_path / f"data/{name}.parquet", 1)
@@ -107,7 +107,8 @@ def test_what_stages_write_into_the_project_is_no_data(launch, tmp_path):
     code = """
         import os, sqlite3, sys, pyarrow as pa, pyarrow.parquet as pq
         os.makedirs("saved", exist_ok=True)
-        pq.write_table(pa.table({"x": [len(os.listdir("saved"))]}), f"saved/{sys.argv[1]}.parquet")
+        for target in (f"saved/{sys.argv[1]}.parquet", pa.OSFile(f"saved/{sys.argv[1]}-unseen.parquet", "wb")):
+            pq.write_table(pa.table({"x": [len(os.listdir("saved"))]}), target)
         with sqlite3.connect("log.db", timeout=60) as database:
             database.execute("create table if not exists t(x)")
             database.execute("insert into t values(1)")

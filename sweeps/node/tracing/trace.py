@@ -13,14 +13,13 @@ import json
 import marshal
 import os
 import sys
-from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 from sweeps.metrics.own_files import make_way
 from sweeps.node import interfaces
 from sweeps.node.hooks import frozen, preemption, reproducing
-from sweeps.node.tracing import imports
+from sweeps.node.tracing import compiled_opens, imports
 from sweeps.node.tracing.fingerprints import glance
 from sweeps.node.tracing.writers import Claims
 
@@ -30,7 +29,6 @@ MOST_DATA_FILES = 2000
 
 _WRITING = os.O_WRONLY | os.O_TRUNC
 _NOT_PROJECT = ("/site-packages/", "/dist-packages/", "/__pycache__/", "/.git/")
-_USE_SAFETENSORS = ("safetensors.torch", "safetensors.numpy", "transformers.modeling_utils")
 _SEEK_MODULES = ("importlib", "_frozen_importlib", "pkg_resources", "sweeps.node.")
 
 
@@ -48,7 +46,6 @@ class Tracer:
         self.roots = sorted(roots, key=lambda root: -len(root[0]))
         self.seen: set[tuple[str, str]] = set()  # kinds of use, and names
         self.data_files = 0
-        self._wrapped: set[tuple[str, str]] = set()
 
     def name_of(self, path: Any) -> str | None:
         if isinstance(path, int):
@@ -166,7 +163,7 @@ class Tracer:
         is_checked = is_new or name in self.claims.names
         if name and is_checked and self.claims.is_anothers(name, os.fsdecode(path)):
             self.note("foreign", name)
-        if not name or self.seen & {(kind, name), ("wrote", name)}:
+        if not name or self.seen & {(kind, name), ("wrote", name)} or self.claims.is_own(name):
             return
         if self.data_files >= MOST_DATA_FILES:  # from here on, one file stands for its like in its folder
             like = ("many", os.path.dirname(name) + "/*" + os.path.splitext(name)[1])
@@ -185,31 +182,8 @@ class Tracer:
             self.seen.add(("served", name))
             self.note("served", name, sha)
 
-    def watch_savers(self) -> None:
-        """Note the files that torch and safetensors write unseen. Loading one later still counts as reading it."""
-        self._wrap("torch.serialization", "_open_zipfile_writer", 0, self.on_save)
-        for module in ("safetensors", *_USE_SAFETENSORS):
-            self._wrap(module, "serialize_file", 1, self.on_save)
-
-    def on_save(self, path: Any) -> None:
-        self.on_event("save", (path,))
-        for module in _USE_SAFETENSORS:  # not before: while they are imported, it has to be a class
-            self._wrap(module, "safe_open", 0, lambda read: self.on_event("open", (read, "r", os.O_RDONLY)))
-
-    def _wrap(self, module: str, function: str, at: int, report: Callable[[Any], None]) -> None:
-        """Have a module's function, if it is there yet, report the path that is its argument number `at`."""
-        names = getattr(sys.modules.get(module), "__dict__", {})
-        if function in names and (module, function) not in self._wrapped:
-            self._wrapped.add((module, function))
-            usual = names[function]
-
-            def reporting(*arguments: Any, **named: Any) -> Any:
-                path = arguments[at] if len(arguments) > at else named.get("filename")
-                if isinstance(path, (str, os.PathLike)):
-                    report(path)
-                return usual(*arguments, **named)
-
-            names[function] = reporting
+    def on_compiled_open(self, path: Any, mode: str) -> None:
+        self.on_event("save" if mode == "w" else "open", (path, mode, os.O_RDONLY))
 
     def compile(self, name: str, path: str) -> CodeType:
         """Compile a module from the very bytes that are recorded. A `.pyc` can outlive a quick edit of its source."""
@@ -246,8 +220,7 @@ def install() -> None:
     usual = loader.get_code
 
     def get_code(self: Any, module: str) -> Any:
-        tracer.watch_savers()  # torch imports much else after the modules that have these two
-        interfaces.keep_store_on_loopback()
+        interfaces.keep_store_on_loopback()  # torch imports much else after the module that has it
         name = tracer.name_of(self.path) if type(self) is loader else None
         if not name:
             tracer.on_module(module or self.name, self.path)
@@ -260,7 +233,7 @@ def install() -> None:
 
     watched = {"open", "os.rename", "ctypes.dlopen", "import", "subprocess.Popen", "os.listdir", "os.scandir"}
     watched |= {"os.kill", "os.killpg"}
-    tracer.watch_savers()
+    compiled_opens.install(tracer.on_compiled_open)
     interfaces.keep_store_on_loopback()
     loader.get_code = get_code
     sys.addaudithook(hook)

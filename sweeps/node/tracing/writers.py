@@ -54,6 +54,10 @@ class Claims:
         left = claims[own[-1] + 1].replaced if own and own[-1] + 1 < len(claims) else None
         return bool(left and os.path.exists(path) and not same_contents(left, fingerprint(path)))
 
+    def is_own(self, name: str) -> bool:
+        """Tell whether this process has written the file, and no other job since."""
+        return name in self.names and [claim.job for claim in self._claims(name)[-1:]] == [self._job]
+
     def _claims(self, name: str) -> list[Claim]:
         with contextlib.suppress(OSError, ValueError), open(self._list_of(name)) as file:
             return [Claim(*json.loads(line)) for line in file]

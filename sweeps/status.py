@@ -1,6 +1,8 @@
-"""How far a stage, or a run, has come."""
+"""How far a stage, a run or a launch has come."""
 
 import enum
+from collections.abc import Mapping
+from typing import Any
 
 
 class Status(str, enum.Enum):
@@ -32,3 +34,8 @@ class Status(str, enum.Enum):
     def is_failure(self) -> bool:
         """Tell whether the job ran and went wrong, so that another attempt may be in order."""
         return self in (Status.FAILED, Status.TIMEOUT, Status.LOST)
+
+
+def has_run_through(header: Mapping[str, Any]) -> bool:
+    """Tell by a manifest's header whether the last launch has ended, and not by a signal or a halt."""
+    return bool(header["finished_utc"]) and not header.get("cut_short")

@@ -104,3 +104,4 @@ class LaunchLine(TypedDict):
 class Launch(LaunchLine):
     last_seen: float
     finished: float | None
+    cut_short: bool

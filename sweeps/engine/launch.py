@@ -116,7 +116,7 @@ def run_sweep(
         with Follower(folder) as follower:
             if sweep.work.assessment.todo or sweep.work.may_grow:
                 status = execute(sweep, environment, under_way)
-            sweep.close()
+            sweep.close(is_cut_short=bool(status))
             with signals.raising_after(_PATIENCE_SECONDS, lambda: view.say(_STILL_WRITING)):
                 for warning in follower.finish(sweep.state):
                     view.warn(warning)

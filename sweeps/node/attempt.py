@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sweeps.node.hooks.argcheck import RESUME_VARIABLE
@@ -35,6 +35,12 @@ def script_in(command: Sequence[str]) -> list[str]:
     if len(words) == 2 and words[0] == "-m":
         return words
     return [word for word in words[:1] if word.endswith(".py") and not word.startswith("-")]
+
+
+def read_at_import(variables: Iterable[str], preload: Iterable[str]) -> list[str]:
+    """Return the variables that a fork would get too late. Of libraries other than the default, any may be."""
+    is_known = set(preload) <= set(DEFAULT_PRELOAD)
+    return [name for name in variables if LOAD_TIME.match(name) or not is_known]
 
 
 def is_python_script(command: Sequence[str]) -> bool:

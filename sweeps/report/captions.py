@@ -128,10 +128,7 @@ def _doubts(parts: list[Samples]) -> list[str]:
                 f"{label} is {one.metric.if_failed:g} for {counted(replaced, 'run')} that failed or diverged."
             )
         if peeks(one):
-            said.append(
-                f"{label} is each run's best value on the test set, which flatters it; "
-                "taking it `at` the best validation value would not."
-            )
+            said.append(f"{label} is each run's best value on the test set, which flatters it.")
     causes = ", ".join(f"{count:,} {cause}" for cause, count in Counter(lacking.values()).items())
     passed = 0 if data.choices is None else int(data.choices.drop_duplicates("arm")["passed"].sum())
     trials, exhausted = budgets(parts[0])
@@ -149,6 +146,9 @@ def _doubts(parts: list[Samples]) -> list[str]:
             two_peaked(one).any() for one in parts
         ),
         f"Tuning passed over {spoiled_points(passed)}.": passed,
-        "Some runs are stale.": data.runs["stale"].any(),
+        "Not every winner is confirmed: some values are the search's own, which selection flatters.": (
+            data.unconfirmed.any()
+        ),
+        "Some runs are stale.": data.stale.any() or data.passed_over_stale,
     }
     return said + [text for text, applies in doubts.items() if applies]

@@ -15,7 +15,7 @@ from sweeps.report.alignment import padded
 from sweeps.stats.design.grid_columns import row_of, word
 from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Table
-from sweeps.status import Status
+from sweeps.status import Status, has_run_through
 from sweeps.values import printable, strict
 from sweeps.wording import counted
 
@@ -81,7 +81,7 @@ def outcome(header: Mapping[str, Any]) -> str:
     counts, total = header["counts"], sum(header["counts"].values())
     others = [f"{count:,} {status}" for status, count in counts.items() if status != Status.OK and count]
     said = ", ".join([f"{counts.get(Status.OK, 0):,} of {counted(total, 'run')} ok", *others])
-    return said if header["finished_utc"] else f"{said} (the launch has not finished)"
+    return said if has_run_through(header) else f"{said} (the launch has not finished)"
 
 
 class TextTable(NamedTuple):

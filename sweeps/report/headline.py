@@ -220,7 +220,7 @@ def _caveats(samples: Samples) -> list[str]:
         "the budget was raised after an earlier verdict, which the intervals do not allow for": (
             len(samples) > 1 and data.had_second_chance
         ),
-        "some runs are stale": data.runs["stale"].any(),
+        "some runs are stale": data.stale.any() or data.passed_over_stale,
     }
     return [text for text, applies in caveats.items() if applies]
 

@@ -17,6 +17,7 @@ from sweeps.stats.design.samples import Samples
 from sweeps.stats.findings import Finding, flag, spoiled_points
 from sweeps.stats.intervals import MIN_SAMPLES, Estimate, Ints, Mask, interval, means
 from sweeps.status import Status
+from sweeps.wording import counted
 
 NOT_ELIGIBLE = "not eligible"
 SHORT_STAGE = 0.1  # seconds; starting a process takes tens of milliseconds
@@ -45,8 +46,8 @@ def run_conditions(samples: Samples) -> pd.DataFrame:
 
 def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
     """Return the reasons to doubt each group's values. `conditions` is from `run_conditions`."""
-    metric, runs = samples.metric, samples.data.runs
-    stale = samples.count(runs["stale"].to_numpy(dtype=bool, na_value=False) & ~np.isnan(metric.values))
+    metric, data = samples.metric, samples.data
+    stale = samples.count(data.stale & ~np.isnan(metric.values))
     findings = [
         *_missing(samples),
         _replaced(samples),
@@ -54,7 +55,8 @@ def check(samples: Samples, conditions: pd.DataFrame) -> list[Finding]:
         *_chosen(samples),
         _text(samples),
         _unfinished(samples),
-        flag("stale", stale > 0, lambda row: f"{stale[row]} kept though stale"),
+        flag("stale", stale > 0, lambda row: f"counted {counted(int(stale[row]), 'stale run')}"),
+        flag("stale_tuning", np.full(len(samples), data.passed_over_stale), lambda _: "tuned on stale runs"),
         _mixed_hardware(conditions),
         _outliers(samples),
         flag("two_peaks", two_peaked(samples), lambda _: "its samples fall into two groups"),
@@ -133,6 +135,9 @@ def peeks(samples: Samples) -> bool:
         return False
     if "test" not in words(declared["key"]) or samples.metric.kind != "quality":
         return False
+    runs, last = samples.data.runs, f"{declared['stage']}.{declared['key']}"
+    if last in runs and np.array_equal(numbers(runs[last]), numbers(runs[samples.metric.column]), True):
+        return False  # as with one evaluation a run
     return declared["take"] in ("min", "max") and declared["goal"] in (None, declared["take"])
 
 
@@ -166,6 +171,7 @@ def _chosen(samples: Samples) -> list[Finding]:
     edge = arms["edge"].max().to_numpy()
     return [
         flag("chosen", tried > 1, lambda row: f"the best of {tried[row]} tried, so flattered"),
+        flag("unconfirmed", samples.count(samples.data.unconfirmed) > 0, lambda _: "not confirmed"),
         flag("passed", passed > 0, lambda row: f"passed over {spoiled_points(passed[row])}"),
         flag("edge", edge != "", lambda row: edge[row]),
     ]

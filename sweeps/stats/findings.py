@@ -25,9 +25,11 @@ ADVICE = {
     "survivors": "The mean is of the runs that were doing best, so it is flattered and gets no verdict.",
     "diverged": "Their rows hold NaN or infinity, and the value comes from the others, so it flatters them.",
     "flattered": "For a value to quote, run the winners on fresh seeds with `confirm`.",
+    "unconfirmed": "Until a search's confirmation runs have ended, its own trials stand in for them.",
     "edge": "A better value may lie beyond it. Widen the range and launch again.",
     "text": "Other runs gave numbers, and only those count. Check how the value is printed and parsed.",
     "stale": "Their code or inputs have changed since. Launch with --rerun STAGE to measure them again.",
+    "stale_tuning": "Today's code or inputs may have other winners. Launch with --rerun STAGE to tune again.",
     "hardware": "The difference may be the hardware's. A stage's `labels` can pick one kind.",
     "unpinned": "They had no cores of their own, so other work may have slowed them.",
     "resumed": "An attempt that goes on from a checkpoint times only the rest of the work.",
@@ -40,6 +42,7 @@ ADVICE = {
     "launches": "The machine may have changed in between. Launch with --rerun STAGE to time them together.",
     "one_seed": "The interval shows noise between runs, not between seeds. Add a seed axis if seeds matter.",
 }
+OF_ALL_POINTS = ("drift", "peeks", "stale_tuning")  # the kinds that concern no one point
 
 
 class ResultsWarning(UserWarning):
@@ -76,7 +79,7 @@ class Table:
 
     def _first_note(self, finding: Finding) -> str:
         row, note = min(finding.notes.items())
-        if finding.kind in ("drift", "peeks") or self.points.columns.empty:  # it concerns no one point
+        if finding.kind in OF_ALL_POINTS or self.points.columns.empty:
             return f"{self.metric}: {note}"
         others = f" (and {len(finding.notes) - 1:,} more like it)" if len(finding.notes) > 1 else ""
         return f"{self.metric} at {describe(row_of(self.points, row))}: {note}{others}"

@@ -132,6 +132,16 @@ def test_a_sweep_that_mostly_imports_ends_with_the_line_to_add(launch, tmp_path)
     assert again.code == 0 and "preload" not in again.output
 
 
+def test_a_preload_that_env_turns_off_is_told_of(launch, tmp_path):
+    write(tmp_path, {"work.py": ""})
+    done = launch(
+        "stages: {work: {command: python work.py, preload: [numpy], env: {PYTHONPATH: src, A: b}}}\n"
+    )
+    assert "`preload` of work has no effect, since its `env` sets PYTHONPATH, which" in " ".join(
+        done.output.split()
+    )
+
+
 DDP = """
 import json, torch, lightning as L
 

@@ -176,10 +176,12 @@ def test_the_caption_says_what_cannot_be_cured(sweep):
         return {"test_accuracy": (0.9 if seed % 2 or method else 0.1) + NOISE[method].ravel()[seed] / 100}
 
     intent = declared("test_accuracy", take="max")
-    text = with_score(
+    results = with_score(
         sweep({"method": [0, 1], "seed": [*range(8)]}, train, intent=intent), "test_accuracy"
-    ).table("score")
-    assert "each run's best value on the test set" in text and "`at\\`" in text
+    )
+    assert "test set" not in results.table("score")  # each run's best is its last
+    results.runs["score"] += 0.001
+    assert "each run's best value on the test set" in (text := results.table("score"))
     assert ["§" in row[1] for row in cells(text)[1:]] == [True, False] and "fall into two groups" in text
     plain = sweep({"method": [0, 1], "seed": [*range(20)]}, train).table("test_accuracy")
     assert "§" not in plain and "test set" not in plain

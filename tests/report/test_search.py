@@ -128,6 +128,22 @@ def test_without_confirmation_the_arms_are_compared_as_tuned_and_the_page_says_s
     )
 
 
+def test_a_table_says_that_its_winners_are_not_confirmed(tmp_path, results):
+    with pytest.warns(UserWarning, match="optimizer=adam.*: not confirmed"):
+        assert "Not every winner is confirmed" in search(tmp_path, confirmed=["sgd"]).table("score")
+    assert "Not every winner" not in results.table("score")
+
+
+@pytest.mark.parametrize("confirmed", [(), ("sgd", "adam")])
+def test_winners_that_were_chosen_over_stale_trials_are_in_doubt(tmp_path, confirmed):
+    results = search(tmp_path, confirmed=confirmed)
+    assert "stale" not in results.table("score")
+    results.runs.loc[results.runs["lr"] == 0.02, "stale"] = True
+    with pytest.warns(UserWarning, match="tuned on stale runs"):
+        assert "Some runs are stale." in results.table("score")
+    assert results.compare("score")["notes"][0].count("tuned on stale runs") == 1
+
+
 @pytest.mark.parametrize(("confirm", "samples"), [(None, [4, 3]), ({"epochs": 20}, [3, 3])])
 def test_one_arms_confirmation_is_not_weighed_against_a_shorter_trial(tmp_path, confirm, samples):
     results = search(tmp_path, confirmed=["sgd"], confirm=confirm)

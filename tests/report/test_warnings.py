@@ -49,7 +49,7 @@ def test_a_clean_sweep_gets_no_warning(sweep):
         ),
         ({"seconds": 65, "replica": {"paused_seconds": 60}}, "1 had a pause"),
         ({"replica": {"gpu_shared": True}}, "1 shared a GPU"),
-        ({"stale": True}, "1 kept though stale"),
+        ({"stale": True}, "counted 1 stale run"),
         ({"retried": True, "resumed": True}, "1 took several attempts"),
         ({"status": "timeout"}, "left out 1 timeout"),
         ({"metrics": {"seconds": 1.6}}, "kind=b-rep2 is an outlier (1.6; median 1.005)"),

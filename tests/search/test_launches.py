@@ -280,3 +280,4 @@ def test_max_failures_halts_a_search_that_has_nothing_queued(launch):
     """
     launched = launch(spec, "--max-failures", 2)
     assert launched.code == 1 and len(launched.executed) == 2 and "--max-failures" in launched.output
+    assert "up to 48 more to come" in launched.output and launched.results.manifest["cut_short"]

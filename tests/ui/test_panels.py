@@ -11,6 +11,7 @@ from report.folders import Ended, failed, write_sweep
 
 import sweeps
 from support.launches import ROOT
+from sweeps.engine.prepare.launch_lines import finish_event
 from sweeps.errors import SweepError
 from sweeps.ui.charts.parallel_chart import brushed
 from sweeps.ui.reading.catalogue import Catalogue
@@ -121,3 +122,17 @@ def test_every_panel_shows_the_folders_of_earlier_releases(fixture, tmp_path):
         view = {"run": ids} if name in ("run", "log", "files") else {}
         assert 'role="alert"' not in panel(page, name, **view)["html"]
     assert "Curves" in panel(page, "curves", group="seeds")["html"]
+
+
+@pytest.mark.parametrize(
+    ("is_cut_short", "said"), [(False, ["finished", "2 of 2"]), (True, ["interrupted", "2 of 9"])]
+)
+def test_a_search_that_was_halted_between_two_trials_is_not_finished(tmp_path, is_cut_short, said):
+    search = {"arms": [], "pooled": [], "space": {}, "metric": None, "goal": None, "runs": 9}
+    folder = write_sweep(
+        tmp_path / "grid", {"x": [1, 2]}, lambda **_: {}, intent={"search": search}, finished=False
+    )
+    with open(folder / "journal.jsonl", "a") as journal:
+        journal.write(json.dumps(finish_event(is_cut_short)) + "\n")
+    html = panel(Renderer(Catalogue([folder]), "token"), "progress")["html"]
+    assert all(words in html for words in said), html

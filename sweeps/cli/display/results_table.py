@@ -9,7 +9,7 @@ from sweeps.cli.display.text import brief, print_table, say, short_path
 from sweeps.errors import SweepError
 from sweeps.report.error_gist import gist
 from sweeps.stats.design import metric_names
-from sweeps.status import Status
+from sweeps.status import Status, has_run_through
 from sweeps.store import layout
 from sweeps.study import PHASE, STAGE_FACTS
 from sweeps.values import printable
@@ -55,7 +55,7 @@ def print_results(console: Console, snapshot: "Snapshot") -> None:
     launches = sum(not each.get("slurm", {}).get("goes_on") for each in header["launches"])
     planned = header["grid"].get("search", {}).get("runs") or 0
     to_draw = f"; up to {planned - len(statuses):,} more to come" * (
-        planned > len(statuses) and not header["finished_utc"]
+        planned > len(statuses) and not has_run_through(header)
     )
     took = duration(header["wall_seconds"]) + f" over {launches:,} launches" * (launches > 1)
     say(console, f"{counted(len(statuses), 'run')}: {counts}{stale}, in {took}{to_draw}")
@@ -76,7 +76,7 @@ def _print_verdicts(console: Console, snapshot: "Snapshot") -> None:
     except SweepError as error:
         sentences = [f"There is no verdict: {error}"]
     for sentence in sentences:
-        say(console, f"\n{'' if snapshot.header['finished_utc'] else 'So far: '}{printable(sentence)}")
+        say(console, f"\n{'' if has_run_through(snapshot.header) else 'So far: '}{printable(sentence)}")
 
 
 def _fitting_columns(

@@ -26,6 +26,7 @@ def says_nothing_new(state: State, work: Preparation) -> bool:
     return bool(
         state.launches
         and state.launches[-1]["finished"]
+        and not state.launches[-1]["cut_short"]
         and state.grid_digest == runs_event(plan, work.chains)["digest"]
         and has_spec(state.launches[-1], plan)
         and not work.rereading.events
@@ -79,5 +80,6 @@ def stale_events(state: State, assessment: Assessment) -> list[Event]:
     return lines + [Stale(event="stale", jobs=sorted(assessment.stale))] * (assessment.stale != state.stale)
 
 
-def finish_event() -> Finish:
-    return Finish(event="finish", time=time.time())
+def finish_event(is_cut_short: bool = False) -> Finish:
+    event = Finish(event="finish", time=time.time())
+    return {**event, "cut_short": True} if is_cut_short else event

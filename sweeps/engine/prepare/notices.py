@@ -7,6 +7,7 @@ from sweeps.bundle import bundle_root
 from sweeps.engine.control.orders import Say
 from sweeps.engine.prepare.preparation import Preparation
 from sweeps.engine.prepare.refusals import causes_of
+from sweeps.node.attempt import read_at_import
 from sweeps.plan.description import budget_text
 from sweeps.plan.trial_results import adds_searches_by_hand
 from sweeps.spec.grid.roles import roles_text
@@ -31,6 +32,7 @@ def announcement(work: Preparation, state: State) -> Iterator[Say | Notice]:
     if roles := roles_text(plan):
         yield Say(roles)
     yield from map(Notice, of_changed_search(work, state))
+    yield from map(Notice, _idle_preloads(plan) if grows or assessment.todo else ())
     if plan.is_bundled:
         yield Say(
             f"the project has no tasks/ or models/, so stages run from the bundled copy in {bundle_root()}"
@@ -89,6 +91,16 @@ def of_changed_search(work: Preparation, state: State) -> Iterator[str]:
             "`searches` was raised after there was a verdict. If that verdict made you add more, this is a second "
             "chance that the interval does not allow for: say so when you quote it. `until_clear` allows for its looks."
         )
+
+
+def _idle_preloads(plan: Plan) -> Iterator[str]:
+    for stage in plan.stages:
+        preload = stage.keys.get("preload")
+        if preload and (names := read_at_import(stage.keys.get("env", ()), preload)):
+            yield (
+                f"the `preload` of {stage.name} has no effect, since its `env` sets {', '.join(names)}, which may "
+                "be read at an import. Export that before the launch instead, or remove `preload`."
+            )
 
 
 def _added_parameters(plan: Plan, state: State) -> list[str]:

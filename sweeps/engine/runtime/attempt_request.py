@@ -13,7 +13,14 @@ from sweeps.engine.control.orders import StartAttempt
 from sweeps.engine.options import GRACE_VARIABLE
 from sweeps.metrics.own_files import hidden_file
 from sweeps.metrics.sources import Sources
-from sweeps.node.attempt import DEFAULT_PRELOAD, GPU_IDS, GRACE_SECONDS, LOAD_TIME, AttemptRequest, ForkServer
+from sweeps.node.attempt import (
+    DEFAULT_PRELOAD,
+    GPU_IDS,
+    GRACE_SECONDS,
+    AttemptRequest,
+    ForkServer,
+    read_at_import,
+)
 from sweeps.node.hooks.frozen import FROZEN_VARIABLE
 from sweeps.node.own_names import PARAMS_FILE
 from sweeps.node.tracing.dependencies import Paths
@@ -26,10 +33,7 @@ from sweeps.store.journal.state import Attempt, State
 
 def server_for(stage: StageSpec, setup: Setup, cpus: float, can_fork: bool, project: Path) -> ForkServer:
     preload = DEFAULT_PRELOAD if setup.preload is None and setup.call else setup.preload or ()
-    names = stage.keys.get("env", ())
-    # Which variables another library reads at import, we cannot know.
-    too_early = any(map(LOAD_TIME.match, names)) or (names and not set(preload) <= set(DEFAULT_PRELOAD))
-    if not preload or too_early or not can_fork:
+    if not preload or read_at_import(stage.keys.get("env", ()), preload) or not can_fork:
         return ForkServer()
     return ForkServer(preload, math.ceil(cpus), _python_of(setup, project))
 

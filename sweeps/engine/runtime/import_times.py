@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from sweeps.node.attempt import Outcome, is_python_script
+from sweeps.node.attempt import Outcome, is_python_script, read_at_import
 from sweeps.spec.model import Plan
 from sweeps.wording import duration
 
@@ -26,15 +26,18 @@ class ImportTimes:
         for stage in plan.stages:
             libraries, name = self._libraries[stage.name], stage.name
             spent = libraries.total() / 1000
+            names = [library for library, its in libraries.items() if its / 1000 >= spent / 50]
             can_gain = "preload" not in stage.keys and is_python_script(stage.keys.get("command", ()))
             if (
                 can_gain
                 and self._attempts[name] >= _LEAST_ATTEMPTS
                 and spent > max(_LEAST_SECONDS, self._seconds[name] / 2)
             ):
-                names = ", ".join(library for library, its in libraries.items() if its / 1000 >= spent / 50)
+                early = read_at_import(stage.keys.get("env", ()), names)
                 lines.append(
                     f"{name} spent {duration(spent)} of its {duration(self._seconds[name])} importing libraries. "
-                    f"To import them once, add to that stage: preload: [{names}]"
+                    f"To import them once, add to that stage: preload: [{', '.join(names)}]"
+                    + f", and export {', '.join(early)} before the launch, in place of `env`"
+                    * bool(early)
                 )
         return lines

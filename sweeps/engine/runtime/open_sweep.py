@@ -73,14 +73,14 @@ class OpenSweep:
         self.journal.write(*launch_lines.stale_events(self.state, assessment))
         return assessment.stale
 
-    def close(self) -> None:
+    def close(self, is_cut_short: bool) -> None:
         """End the journal. A launch with nothing to execute is recorded only if it changes what the folder says."""
         if not self.is_recorded and not launch_lines.says_nothing_new(self.state, self.work):
             self.record()
         if self.was_updated:  # an attempt that was just ending may have been read by the old spec
             self.journal.write(*Rereading(self.work.spec_plan, self.state, self.folder).events)
         if self.is_recorded:
-            self.journal.write(launch_lines.finish_event())
+            self.journal.write(launch_lines.finish_event(is_cut_short))
             self._remove_outdated()  # `sweeps report` may have drawn a half-finished sweep
         self.journal.close()
 

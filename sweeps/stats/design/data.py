@@ -76,6 +76,7 @@ class Data:
     choices: pd.DataFrame | None = None
     selected_by: str = ""
     searched: pd.DataFrame | None = None  # after `tuning.confirmed`: all runs, the trials too
+    passed_over_stale: bool = False  # whether any run that these were chosen over is stale
 
     def where(self, values: Mapping[str, Any] | None) -> "Data":
         if not values:
@@ -90,6 +91,24 @@ class Data:
         budgets = None if self.budgets is None else self.budgets.iloc[chosen]
         choices = None if self.choices is None else self.choices.iloc[chosen]
         return replace(self, runs=runs, statuses=self.statuses.iloc[chosen], budgets=budgets, choices=choices)
+
+    def chosen(self, kept: Ints) -> "Data":
+        """Return the runs that tuning has chosen, and remember whether it went by others that are stale."""
+        others = np.delete(self.stale, kept)
+        return replace(self.subset(kept), passed_over_stale=self.passed_over_stale or bool(others.any()))
+
+    @property
+    def stale(self) -> Mask:
+        return self.runs["stale"].to_numpy(dtype=bool, na_value=False)
+
+    @property
+    def unconfirmed(self) -> Mask:
+        """The trials that were chosen in place of confirmation runs, which the spec asks for."""
+        search = self.grid.intent.search
+        if self.choices is None or not search or not search.confirms or PHASE not in self.runs:
+            return np.zeros(len(self.runs), dtype=bool)
+        is_trial = ~self.runs[PHASE].isin([CONFIRM]).to_numpy() & (self.choices["tried"].to_numpy() > 1)
+        return np.asarray(is_trial & self.counted[None] & ~self.ineligible)
 
     def has_status(self, *statuses: Status) -> Mask:
         """Return the runs in which any stage has one of these statuses."""

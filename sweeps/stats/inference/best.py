@@ -42,8 +42,10 @@ def best(data: Data, name: str, mode: str | None, by: Names = ()) -> tuple[Table
     first = np.zeros(len(samples), dtype=np.intp)
     first[np.unique(samples.run_group[usable])] = usable[first_rows(samples.run_group[usable])]
     doubts = _doubts(samples, ranking, columns, family)
-    if data.grid.intent.search and not is_confirmation(data)[first[winners]].all():
-        doubts.append(f"the best of a search's trials is flattered by selection. {ADVICE['flattered']}")
+    if (search := data.grid.intent.search) and not is_confirmation(data)[first[winners]].all():
+        advice = ADVICE["unconfirmed" if search.confirms else "flattered"]
+        doubts.append(f"the best of a search's trials is flattered by selection. {advice}")
+        messages.pop("unconfirmed", None)
     runs = data.runs.iloc[first[winners]].reset_index(drop=True)
     if data.is_of_searches:
         table = _at_one_search(

@@ -22,7 +22,7 @@ from sweeps.stats.design.grid_columns import (
     word,
 )
 from sweeps.stats.design.samples import Samples, take_samples
-from sweeps.stats.findings import Finding, Table, flag, tabulate
+from sweeps.stats.findings import OF_ALL_POINTS, Finding, Table, flag, tabulate
 from sweeps.stats.inference.judging import Judgement, budgets, judge
 from sweeps.stats.inference.verdicts import NO_BASELINE
 from sweeps.stats.intervals import MIN_SAMPLES, Ints
@@ -230,7 +230,7 @@ def _on_either_side(finding: Finding, groups: Ints, bases: Ints) -> Finding:
     concerned = np.isin(groups, list(finding.notes)) | np.isin(bases, list(finding.notes))
     for row in np.flatnonzero(concerned).tolist():
         own, base = finding.notes.get(groups[row]), finding.notes.get(bases[row])
-        same = own == base and finding.kind in ("drift", "one_seed", "chosen", "peeks")
+        same = own == base and finding.kind in (*OF_ALL_POINTS, "one_seed", "chosen", "unconfirmed")
         notes[row] = "; ".join(filter(None, [own, f"baseline: {base}" if base and not same else None]))
     return Finding(finding.kind, notes)
 

@@ -53,7 +53,7 @@ def confirmed(data: Data) -> Data:
         ready[:] = False
     own = group_ids(data.runs, search_columns(data))
     in_vain = ~np.isin(own, own[confirming | ~_ended_without_value(data)])
-    return replace(data.subset(_by_arm((confirming == ready) | in_vain, arm)), searched=data.runs)
+    return replace(data.chosen(_by_arm((confirming == ready) | in_vain, arm)), searched=data.runs)
 
 
 def _in_spec_order(data: Data) -> Data:
@@ -137,7 +137,7 @@ def tuned(
     choices = choices.iloc[arm[samples.run_group[kept]]].reset_index(drop=True)
     end = "" if is_own or by.goal else "the lowest " if mode == "min" else "the highest "
     grid = data.grid.without(columns)
-    return replace(data.subset(kept), grid=grid, selected_by=end + by.label, choices=choices)
+    return replace(data.chosen(kept), grid=grid, selected_by=end + by.label, choices=choices)
 
 
 def to_draw(

@@ -157,7 +157,11 @@ class Stale(TypedDict):
     jobs: list[str]
 
 
-class Finish(TypedDict):
+class _FinishOptions(TypedDict, total=False):
+    cut_short: bool  # by a signal or a halt, so that a search may have runs left to draw
+
+
+class Finish(_FinishOptions):
     event: Literal["finish"]
     time: float
 

@@ -12,6 +12,7 @@ from sweeps.study import INDEX, PHASE, TRIAL, Launch, LaunchLine
 
 ABANDONED = "the launcher ended while this attempt was under way"
 
+_UNFINISHED = {"finished": None, "cut_short": False}
 _UNKNOWN_LAUNCH = {
     "holder": {"host": "an unknown machine", "pid": 0, "birth": None},
     "name": "unknown",
@@ -217,12 +218,12 @@ class State:
             self.given_up = {key for key in self.given_up if key.partition("/")[2] in unchanged}
         else:
             self.begun_with, self.given_up = len(self.launches) + 1, set()
-        self.launches.append(cast(Launch, {**event, "last_seen": event["time"], "finished": None}))
+        self.launches.append(cast(Launch, {**event, "last_seen": event["time"], **_UNFINISHED}))
 
     def _seen(self, time: float) -> None:
         """Note that a launch was alive. If none is under way, its line is lost, and nothing is known of it."""
         if not self.launches or self.launches[-1]["finished"]:
-            self.launches.append(cast(Launch, {**_UNKNOWN_LAUNCH, "time": time, "finished": None}))
+            self.launches.append(cast(Launch, {**_UNKNOWN_LAUNCH, "time": time, **_UNFINISHED}))
         self.launches[-1]["last_seen"] = time
 
     def _runs(self, event: events.Runs) -> None:
@@ -344,6 +345,7 @@ class State:
     def _finish(self, event: events.Finish) -> None:
         self._seen(event["time"])
         self.launches[-1]["finished"] = event["time"]
+        self.launches[-1]["cut_short"] = event.get("cut_short", False)
 
 
 def _rows_of(event: events.Runs | events.Draw) -> list[RunRow]:

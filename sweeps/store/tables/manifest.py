@@ -30,6 +30,7 @@ def header(state: State, runs: list[RunRow]) -> dict[str, Any]:
         "journal_bytes": state.size,
         "name": latest["name"],
         **timed,
+        "cut_short": latest["cut_short"],
         "counts": dict(Counter(state.run_outcome(run)[0] for run in runs)),
         "spec": strict(latest["spec"]),
         "grid": strict(

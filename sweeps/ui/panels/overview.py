@@ -10,7 +10,7 @@ from sweeps.errors import SweepError
 from sweeps.report.headline import for_headline, headline
 from sweeps.report.page.failures import failures as causes
 from sweeps.report.page.search_section import searched_metric
-from sweeps.status import Status
+from sweeps.status import Status, has_run_through
 from sweeps.store import layout, lock
 from sweeps.store.journal.state import RunRow, State
 from sweeps.store.snapshot import Snapshot
@@ -74,17 +74,19 @@ def _planned(header: Values) -> int:
 def _progress(header: Values, phase: str, seconds_left: float | None) -> Values:
     counts = Counter({str(status): count for status, count in header["counts"].items()})
     is_live = phase in ("running", "queued")
-    counts["pending"] += max(_planned(header) - counts.total(), 0) * is_live
+    may_draw = is_live or not has_run_through(header)
+    counts["pending"] += max(_planned(header) - counts.total(), 0) * may_draw
     counts["lost"] += counts.pop("running", 0) if phase == "died" else 0
+    cut_off = counts["lost"] if phase == "died" else 0  # they did nothing wrong, and the next launch goes on
     is_whole = not any(counts[status] for status in ("pending", "running", "cancelled"))
     words = {"ended": "finished" if is_whole else "interrupted", "died": "launcher died"}
     return {
         "phase": words.get(phase, phase),
         "is_live": is_live,
         "counts": {status: counts[status] for status in _BAR if counts[status]},
-        "done": sum(count for status, count in counts.items() if status not in ("pending", "running")),
+        "done": counts.total() - counts["pending"] - counts["running"] - cut_off,
         "total": counts.total(),
-        "failed": sum(counts[status] for status in Status if status.is_failure),
+        "failed": sum(counts[status] for status in Status if status.is_failure) - cut_off,
         "took": duration(round(header["wall_seconds"])),
         "left": seconds_left and duration(math.ceil(seconds_left)),
         "compute": compute_of(header),
@@ -124,7 +126,7 @@ def progress(seen: Selection) -> Values:
 
 def is_provisional(seen: Selection) -> bool:
     headers = [moment.snapshot.header for moment in seen.moments]
-    return seen.is_live or not all(header["finished_utc"] for header in headers)
+    return seen.is_live or not all(map(has_run_through, headers))
 
 
 def verdict(seen: Selection) -> Values:

@@ -54,6 +54,7 @@ class ForkServer(NamedTuple):
     preload: tuple[str, ...] = ()
     threads: int = 1  # the libraries read this when they are imported
     python: str | None = None  # as in the request
+    project: str = ""  # whose modules are never preloaded
 
 
 class AttemptRequest(NamedTuple):

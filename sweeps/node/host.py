@@ -70,7 +70,9 @@ class Host:
     def _serve(self, listener: int, kind: ForkServer, log: IO[bytes]) -> None:
         environment = self._environment | dict.fromkeys(THREAD_VARIABLES, str(kind.threads))
         environment |= interpreter.activation(kind.python, environment) if kind.python else {}
-        settings = json.dumps([self.scratch, listener, self._niceness, kind.python, kind.preload, {}])
+        settings = json.dumps(
+            [self.scratch, listener, self._niceness, kind.python, kind.project, kind.preload, {}]
+        )
         python = kind.python and interpreter.locate(kind.python)
         subprocess.run(
             python_command("sweeps.node.process.forkserver", settings, python=python),

@@ -142,6 +142,14 @@ def test_a_preload_that_env_turns_off_is_told_of(launch, tmp_path):
     )
 
 
+def test_the_projects_own_module_is_left_out_and_the_libraries_are_still_preloaded(launch, tmp_path):
+    work = "import sys; print('numpy' in sys.modules, 'mine' in sys.modules)"
+    write(tmp_path, {"src/mine/__init__.py": "1 / 0", "work.py": work})
+    spec = "stages: {work: {command: python work.py, preload: [numpy, mine], parse: '(?P<had>.+ .+)'}}\n"
+    done = launch(spec, env={"PYTHONPATH": str(tmp_path / "src")})
+    assert done.results.runs["work.had"][0] == "True False" and "warning" not in done.output
+
+
 DDP = """
 import json, torch, lightning as L
 

@@ -35,7 +35,7 @@ def server_for(stage: StageSpec, setup: Setup, cpus: float, can_fork: bool, proj
     preload = DEFAULT_PRELOAD if setup.preload is None and setup.call else setup.preload or ()
     if not preload or read_at_import(stage.keys.get("env", ()), preload) or not can_fork:
         return ForkServer()
-    return ForkServer(preload, math.ceil(cpus), _python_of(setup, project))
+    return ForkServer(preload, math.ceil(cpus), _python_of(setup, project), str(project))
 
 
 def _python_of(setup: Setup, project: Path) -> str | None:

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import gc
+import importlib.util
 import io
 import itertools
 import linecache
@@ -15,7 +16,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NoReturn
 
 from sweeps.node.attempt import DEFAULT_PRELOAD
@@ -98,15 +99,24 @@ def _unforkable() -> dict[str, int]:
     }
 
 
+def libraries_among(modules: list[str], project: str) -> list[str]:
+    """Return the modules that are not the project's own, which may be edited or frozen, without importing any."""
+    specs = (importlib.util.find_spec(name.partition(".")[0]) for name in modules)
+    places = ([spec.origin or "", *(spec.submodule_search_locations or ())] if spec else [] for spec in specs)
+    return [name for name, paths in zip(modules, places) if not _any_in(project, paths)]
+
+
 @functools.cache
 def has_loaded(project: str) -> bool:
     """Tell whether project code was preloaded, which would escape a fork's trace. The first answer is kept."""
+    modules = [module for name, module in sys.modules.items() if name.partition(".")[0] != "sweeps"]
+    return _any_in(project, (str(getattr(module, "__dict__", {}).get("__file__")) for module in modules))
+
+
+def _any_in(project: str, paths: Iterable[str]) -> bool:
     libraries = (sys.prefix + "/", sys.base_prefix + "/")
-    roots = (project + "/", os.path.realpath(project) + "/")
-    modules = (module for name, module in sys.modules.items() if name.partition(".")[0] != "sweeps")
-    files = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(modules))
-    inside = (file for file in files if file.startswith(roots))
-    return any("site-packages" not in file and not file.startswith(libraries) for file in inside)
+    inside = (path for path in paths if path.startswith((project + "/", os.path.realpath(project) + "/")))
+    return any("site-packages" not in path and not path.startswith(libraries) for path in inside)
 
 
 def become_stage(

@@ -23,7 +23,7 @@ from sweeps.node.process.supervisor import LIFELINE, Supervisor
 
 def main() -> None:
     """Serve forks for the `Host` that started this. `refused` has the modules that spoil forks, with the reasons."""
-    scratch, listener_fd, niceness, python, modules, refused = settings = json.loads(sys.argv[1])
+    scratch, listener_fd, niceness, python, project, modules, refused = settings = json.loads(sys.argv[1])
     os.nice(max(0, niceness - os.nice(0)))
     listener = socket.socket(fileno=listener_fd)
     listener.set_inheritable(False)
@@ -34,7 +34,7 @@ def main() -> None:
     __import__("sweeps.stage")  # so that no fork has to
     environment = dict(os.environ)
     try:
-        errors = forked.preload(modules, refused) | refused
+        errors = forked.preload(forked.libraries_among(modules, project), refused) | refused
     except forked.Unforkable as fault:  # only a new interpreter is rid of it
         refused.update([fault.args])
         listener.set_inheritable(True)

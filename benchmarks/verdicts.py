@@ -45,7 +45,7 @@ def verdicts(
         {"grid": {key: [0, 1] if key == "arm" else [0] for key in keys}, "stages": STAGES, **spec}
     )
     grid = study_of(plan, State()) | {"columns": {key: key for key in (*keys, "x")}}
-    runs = runs.assign(repeat=0, status="ok")
+    runs = runs.assign(repeat=0, status="ok", stale=False)
     read = read_grid([{"grid": grid, "spec": plan.document}], runs)
     data = tuned(Data(runs, read, runs[["status"]], None), "score")
     samples, groups, bases = comparison.match(data, data.metric("score"), {"arm": 0}, over)

@@ -47,7 +47,7 @@ def rounded(cell: Cell) -> Rounded:
 
 
 def _magnitude(value: float) -> int:
-    return math.floor(math.log10(value)) if value else 0
+    return math.floor(math.log10(value)) if value > 0 else 0
 
 
 def _quantity(cell: Cell, sign: str, times: Callable[[int], str], space: str = " ") -> str:

@@ -248,11 +248,8 @@ def test_a_wrong_address_or_token_gets_one_line(launch, nodes):
         ({"RAY_AUTH_TOKEN": "0" * 64}, "token"),
     ):
         refused = launch(spec, on=nodes, env=env)
-        assert (
-            refused.code == 2
-            and word in refused.output.splitlines()[-1]
-            and len(refused.output.splitlines()) == 2
-        )
+        (error,) = refused.output.splitlines()[2:]  # after the sweep's size and the live page
+        assert refused.code == 2 and word in error
 
 
 def test_a_submitted_job_keeps_its_results_out_of_rays_cache(nodes, tmp_path):

@@ -27,7 +27,7 @@ def data_of(runs, keys, rotated=True):
     columns = {name: name for name in keys}
     axes = tuple(AxisColumns(name, "list", (name,)) for name in columns)
     grid = GridColumns(axes, columns, ("train",), {}, rotated, False, None, read_intent([], columns))
-    return Data(runs, grid, pd.DataFrame({"train": ["ok"] * len(runs)}), None)
+    return Data(runs.assign(stale=False), grid, pd.DataFrame({"train": ["ok"] * len(runs)}), None)
 
 
 def simulate(truths, repeats, order, noise, trials=TRIALS):

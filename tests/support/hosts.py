@@ -99,6 +99,7 @@ class Hosts:
         if name in self._rays:
             kill_family(self._rays[name].pid)
             self._rays[name].wait()
+        before = set() if name == "head" else self._node_ids()
         role = [f"--address={self.address}", "--num-cpus=2", f"--labels=host={name}"]
         if name == "head":
             role = ["--head", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={self.folder}/ray"]
@@ -113,6 +114,12 @@ class Hosts:
             )
         eventually(lambda: self._rays[name].poll() is not None or "Ray runtime started" in log.read_text())
         assert self._rays[name].poll() is None, log.read_text()
+        eventually(lambda: self._node_ids() - before)  # an older Ray says so before the head knows
+
+    def _node_ids(self):
+        code = f"import ray; print(*ray._raylet.GcsClient({self.address!r}).get_all_node_info())"
+        asked = [*self.on("head"), sys.executable, "-c", code]
+        return set(subprocess.check_output(asked, env=os.environ | self.env).split())
 
     def kill_launcher(self, launch):
         """SIGKILL for that one process."""

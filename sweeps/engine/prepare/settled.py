@@ -9,6 +9,7 @@ import contextlib
 import json
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from sweeps.values import digest
 
 NOTE = ".settled.json"
 LEAST_JOBS = 1000  # fewer are replayed in no time
+_THREADS, _BATCH = 8, 1000
 
 
 def note(work: Preparation, state: State, code: LaunchCode) -> None:
@@ -72,15 +74,24 @@ def still_holds(plan: Plan, options: Options, folder: Path, view: View) -> bool:
             return False
         questions = _on_disk(plan, folder)._asdict()
         for name, answers in noted["asked"].items():
-            for answer, cases in answers.items():
-                if any(repr(questions[name](*arguments)) != answer for arguments in cases):
-                    return False
+            if not all(_is_answer(questions[name], cases, answer) for answer, cases in answers.items()):
+                return False
         said = [(view.warn if is_warning else view.say, str(text)) for is_warning, text in noted["said"]]
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return False
     for tell, text in said:
         tell(text)
     return True
+
+
+def _is_answer(question: Callable[..., Any], cases: list[list[Any]], answer: str) -> bool:
+    """Tell whether every case still has this answer. Threads ask, as a cold or remote disk mostly makes them wait."""
+
+    def holds(start: int) -> bool:
+        return all(repr(question(*arguments)) == answer for arguments in cases[start : start + _BATCH])
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return all(pool.map(holds, range(0, len(cases), _BATCH)))
 
 
 def _on_disk(plan: Plan, folder: Path) -> DiskView:

@@ -163,6 +163,11 @@ def _replace(name: str, modules: list[Any], function: Callable[..., Any]) -> Non
     usual, replacement = getattr(modules[0], name), _StandIn(modules[0], name, function)
     for module in modules:
         setattr(module, name, replacement)
+    accessor = getattr(
+        sys.modules.get("pathlib"), "_NormalAccessor", None
+    )  # until Python 3.10, it has copies
+    if getattr(accessor, name, None) is usual:
+        setattr(accessor, name, replacement)
     for supported in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
         if usual in supported:
             supported.add(replacement)

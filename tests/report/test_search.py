@@ -130,7 +130,7 @@ def test_without_confirmation_the_arms_are_compared_as_tuned_and_the_page_says_s
 
 def test_a_cell_without_a_value_is_empty_in_csv(sweep):
     results = sweep({"x": [1, 2]}, lambda x, **_: {"loss": 0.5} if x == 1 else failed())
-    assert results.table("loss", format="csv").splitlines()[2].startswith("2,,,,")
+    assert results.table("loss", format="csv").splitlines()[2].startswith('2,"","","",')
 
 
 def test_a_table_says_that_its_winners_are_not_confirmed(tmp_path, results):

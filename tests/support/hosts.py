@@ -47,11 +47,12 @@ class Hosts:
         shared = {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
         self._envs = {name: quiet_variables(self.folder / name) | shared | HASTY for name in NAMES}
         self.env = self._envs["head"]
+        (self.folder / "ray").mkdir()  # each host has its own, as an older Ray keeps the host's address there
         ip("link", "add", "switch", "up", "type", "bridge")
 
     def boot(self, name):
         (names := self.folder / f"{name}.hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {name}\n")
-        hidden = [] if name == "head" else [self._hidden, ROOT / "sweeps"]
+        hidden = [] if name == "head" else [self._hidden, ROOT / "sweeps", self.folder / "ray"]
         script = f"hostname {name} && mount --bind {names} /etc/hosts"
         script += "".join(f" && mount -t tmpfs none {path}" for path in hidden)
         script += " && echo && while :; do sleep 1000 & wait; done"
@@ -99,7 +100,6 @@ class Hosts:
         if name in self._rays:
             kill_family(self._rays[name].pid)
             self._rays[name].wait()
-        before = set() if name == "head" else self._node_ids()
         role = [f"--address={self.address}", "--num-cpus=2", f"--labels=host={name}"]
         if name == "head":
             role = ["--head", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={self.folder}/ray"]
@@ -114,12 +114,6 @@ class Hosts:
             )
         eventually(lambda: self._rays[name].poll() is not None or "Ray runtime started" in log.read_text())
         assert self._rays[name].poll() is None, log.read_text()
-        eventually(lambda: self._node_ids() - before)  # an older Ray says so before the head knows
-
-    def _node_ids(self):
-        code = f"import ray; print(*ray._raylet.GcsClient({self.address!r}).get_all_node_info())"
-        asked = [*self.on("head"), sys.executable, "-c", code]
-        return set(subprocess.check_output(asked, env=os.environ | self.env).split())
 
     def kill_launcher(self, launch):
         """SIGKILL for that one process."""

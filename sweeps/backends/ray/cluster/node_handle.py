@@ -105,9 +105,9 @@ class RayNode:
             return await self.result_of(self.agent.call.remote(name, *arguments))
         except ray.exceptions.RayTaskError as error:
             raise OSError(f"on {self.name}: {error.cause}") from None
-        except ray.exceptions.RayError:
+        except ray.exceptions.RayError as error:
             self.abandon()
-            raise NodeGone from None
+            raise NodeGone from error
 
     async def tell(self, name: str, *arguments: Any) -> None:
         """Make a `call` and ignore its failure: a node that is gone is noticed anyway."""

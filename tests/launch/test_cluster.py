@@ -364,7 +364,7 @@ def test_a_node_that_joins_after_an_edit_gets_the_frozen_code(start, nodes, add_
     write(tmp_path, {"a.py": "import b, c; print({'v': b.V + c.V})", "b.py": "V = 1", "c.py": "V = 2"})
     spec = "freeze: true\nstages: {work: {command: python a.py, parse: jsonl, labels: {zone: far}}}\n"
     running = start(spec, "--wait-for-nodes", "5m", on=nodes)
-    running.until(lambda: running.events)
+    running.until(lambda: "waiting up to" in running.output)
     write(tmp_path, {"b.py": "V = 100"})
     (tmp_path / "c.py").unlink()
     add_far_node()

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import sweeps
+from support.clusters import IS_OLD_RAY
 from support.launches import write
 from support.processes import eventually
 
@@ -85,7 +86,8 @@ def test_a_search_outlasts_its_workers_and_heads(slurm, launch, tmp_path):
     said = wait_for_end(slurm, tmp_path, 900)
 
     assert "at most 4 jobs may be in the queue" in said and "handing over to the next head" in said
-    assert "Traceback" not in said and "setting" not in said and not slurm.left_in_temp_folders()
+    assert "Traceback" not in said and "setting" not in said
+    assert IS_OLD_RAY or not slurm.left_in_temp_folders()  # its workers use the path of the head's folder
     workers = [log for log in tmp_path.glob("out/.slurm/worker-*.log") if victim not in log.name]
     assert len(workers) >= 3 and "== head 2" in said
     results = sweeps.load(tmp_path / "out")

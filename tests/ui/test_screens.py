@@ -35,6 +35,8 @@ SPEC = """
     metrics:
       loss: {of: train.loss, goal: min}
 """
+# A server that a test has ended; and an older Plotly, when a chart is redrawn during a brush.
+HARMLESS = re.compile("net::|unrecognized GUI edit: selections")
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def visit(browser, serve):
     page, requests, errors, servers = context.new_page(), [], [], []
     page.on("request", lambda request: requests.append(request.url))
     page.on("pageerror", errors.append)
-    page.on("console", lambda message: errors.append(message.text) if "net::" not in message.text else None)
+    page.on("console", lambda message: None if HARMLESS.search(message.text) else errors.append(message.text))
 
     def open_page(folder, view=""):
         servers.append(serve(folder))

@@ -13,6 +13,7 @@ from sweeps.slurm.slurm_commands import QueuedJob, SlurmRefusal
 from sweeps.slurm.submission import Submission, end_of_job
 
 MOST_HEADS = 100
+_CANCEL_SECONDS = 30
 MOST_BRIEF_HEADS = 5  # in a row
 
 SECRETS_VARIABLE = "SWEEPS_SUBMITTED_SECRETS"  # for the heads alone: the spec's by their marks, and `ON_END`
@@ -36,6 +37,7 @@ class HeadJob:
     id: str | None = None  # None if it is no job
     ends: float = math.inf
     has_successor: bool = False
+    successor_gone_at: float = -math.inf
     address: str = ""  # of its Ray, once that has started
     began: float = field(default_factory=time.time)
     secrets: str = field(default_factory=lambda: os.environ.pop(SECRETS_VARIABLE, "{}"))
@@ -56,11 +58,16 @@ class HeadJob:
 
     @property
     def lacks_successor(self) -> bool:
-        return bool(self.id) and not self.has_successor and self.submission.heads < MOST_HEADS
+        # Whoever has just cancelled the successor may be cancelling this head too.
+        is_missed = not self.has_successor and time.monotonic() > self.successor_gone_at + _CANCEL_SECONDS
+        return bool(self.id) and is_missed and self.submission.heads < MOST_HEADS
 
     def see(self, heads: Iterable[QueuedJob]) -> None:
         """Take in the head jobs of the queue. A head that Slurm has requeued finds its successor there."""
+        had = self.has_successor
         self.has_successor = any(job.id != self.id and not job.is_ending for job in heads)
+        if had and not self.has_successor:
+            self.successor_gone_at = time.monotonic()
 
     def queue_successor(self) -> None:
         """Submit the next head, to start when this one ends, however that happens. Raises SlurmRefusal."""

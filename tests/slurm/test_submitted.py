@@ -82,13 +82,16 @@ def test_a_search_outlasts_its_workers_and_heads(slurm, launch, tmp_path):
     submit(slurm, tmp_path, "--max-jobs=3", "--slurm-head=--time=2", options=short, env={"PACE": "1.2"})
     (tmp_path / "train.py").write_text("raise SystemExit('edited after the submission')")
     eventually(lambda: sum(event["event"] == "end" for event in events_in(tmp_path / "out")) >= 2)
-    slurm.run("scancel", victim := slurm.queue("worker", "RUNNING")[0])
+    eventually(lambda: events_in(tmp_path / "out")[-1]["event"] == "start")
+    slurm.run("scancel", *(victims := slurm.queue("worker", "RUNNING")))
     said = wait_for_end(slurm, tmp_path, 900)
 
     assert "at most 4 jobs may be in the queue" in said and "handing over to the next head" in said
     assert "Traceback" not in said and "setting" not in said
     assert IS_OLD_RAY or not slurm.left_in_temp_folders()  # its workers use the path of the head's folder
-    workers = [log for log in tmp_path.glob("out/.slurm/worker-*.log") if victim not in log.name]
+    workers = [
+        log for log in tmp_path.glob("out/.slurm/worker-*.log") if log.stem.split("-")[1] not in victims
+    ]
     assert len(workers) >= 3 and "== head 2" in said
     results = sweeps.load(tmp_path / "out")
     ours, theirs = (each.runs.set_index("run_id").sort_index() for each in (results, unbroken))

@@ -13,8 +13,8 @@ from sweeps.slurm.slurm_commands import QueuedJob, SlurmRefusal
 from sweeps.slurm.submission import Submission, end_of_job
 
 MOST_HEADS = 100
-_CANCEL_SECONDS = 30
 MOST_BRIEF_HEADS = 5  # in a row
+_CANCEL_SECONDS = 30
 
 SECRETS_VARIABLE = "SWEEPS_SUBMITTED_SECRETS"  # for the heads alone: the spec's by their marks, and `ON_END`
 ON_END = "--on-end"

@@ -10,6 +10,12 @@ import pytest
 
 from support.launches import LOCAL, sweeps_command, write
 from support.repositories import commit_all, git, install_editable, make_environment
+from sweeps.engine.control.consistency import Consistency
+from sweeps.node.attempt import Outcome
+from sweeps.plan.jobs import build_jobs
+from sweeps.spec.load import load_plan
+from sweeps.status import Status
+from sweeps.store.journal.state import State
 
 ORDINARY = {
     ".gitignore": "/site/\n/.venv/\n__pycache__/\n*.egg-info/\n/uv.lock\n/cache/\n/made/\n/ckpt.pt\n/results.json\n",
@@ -351,3 +357,11 @@ def test_an_edit_does_not_cost_an_interrupted_frozen_launch_its_checkpoints(star
     assert refused.code == 2 and "1 stage went stale" in refused.output and "--stale pin" in refused.output
     runs = launch(spec, "--stale", "pin").results.runs
     assert (runs["t.version"][0], runs["t.resumed"][0]) == (1, True)
+
+
+@pytest.mark.parametrize("metrics", [{}, {"loss": 1}])
+def test_a_trial_that_is_stopped_before_it_gets_its_script_has_not_read_the_edit(metrics):
+    (job,) = build_jobs(load_plan({"stages": {"train": {"command": "true"}}}))[0]
+    consistency = Consistency(State(), set(), set(), list, {})  # to which every file is edited
+    ended = consistency.outcome(job, [Outcome(Status.STOPPED, files={"train.py": "edited"}, metrics=metrics)])
+    assert bool(consistency.conflict) == bool(ended.files) == bool(metrics)

@@ -40,6 +40,7 @@ class Consistency:
 
     def outcome(self, job: Job, outcomes: list[Outcome]) -> Outcome:
         """Return rank 0's outcome, with any failure or warning that only the launcher can know of."""
+        outcomes = [self._without_unreached(outcomes[0]), *outcomes[1:]]
         read = files_read(outcomes)
         first = self._after_cleaning(job, outcomes[0])
         # One that was cut off may not have got as far as being served the script that its command names.
@@ -56,6 +57,14 @@ class Consistency:
         if error := self._writers.mix_up(job, read, first.wrote):
             return first.failed(error)
         return first.warned(*self._writers.doubts(job, read, first.wrote))
+
+    def _without_unreached(self, outcome: Outcome) -> Outcome:
+        """Drop an edited script from the files of an attempt that was ended before its Python got the frozen copy."""
+        was_ended = outcome.status in (Status.LOST, Status.CANCELLED, Status.STOPPED)
+        if not was_ended or outcome.metrics or outcome.is_unserved:
+            return outcome
+        scripts = {name for name in self._unserved(outcome.files) if name.endswith(".py")}
+        return outcome._replace(files={n: seen for n, seen in outcome.files.items() if n not in scripts})
 
     def _after_cleaning(self, job: Job, outcome: Outcome) -> Outcome:
         for need in job.needs if self._cleaned else ():

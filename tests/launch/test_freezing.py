@@ -359,9 +359,9 @@ def test_an_edit_does_not_cost_an_interrupted_frozen_launch_its_checkpoints(star
     assert (runs["t.version"][0], runs["t.resumed"][0]) == (1, True)
 
 
-@pytest.mark.parametrize("metrics", [{}, {"loss": 1}])
-def test_a_trial_that_is_stopped_before_it_gets_its_script_has_not_read_the_edit(metrics):
+@pytest.mark.parametrize("status", [Status.STOPPED, Status.OK])
+def test_a_trial_that_is_stopped_before_it_gets_its_script_has_not_read_the_edit(status):
     (job,) = build_jobs(load_plan({"stages": {"train": {"command": "true"}}}))[0]
     consistency = Consistency(State(), set(), set(), list, {})  # to which every file is edited
-    ended = consistency.outcome(job, [Outcome(Status.STOPPED, files={"train.py": "edited"}, metrics=metrics)])
-    assert bool(consistency.conflict) == bool(ended.files) == bool(metrics)
+    ended = consistency.outcome(job, [Outcome(status, files={"train.py": "edited"}, metrics={"loss": 1})])
+    assert bool(consistency.conflict) == bool(ended.files) == (status == Status.OK)

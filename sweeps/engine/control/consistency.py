@@ -60,8 +60,9 @@ class Consistency:
 
     def _without_unreached(self, outcome: Outcome) -> Outcome:
         """Drop an edited script from the files of an attempt that was ended before its Python got the frozen copy."""
-        was_ended = outcome.status in (Status.LOST, Status.CANCELLED, Status.STOPPED)
-        if not was_ended or outcome.metrics or outcome.is_unserved:
+        is_cut_off = outcome.status in (Status.LOST, Status.CANCELLED) and not outcome.metrics
+        # A stopped trial cannot win or be resumed, and its rows may all be an earlier attempt's.
+        if not (is_cut_off or outcome.status == Status.STOPPED) or outcome.is_unserved:
             return outcome
         scripts = {name for name in self._unserved(outcome.files) if name.endswith(".py")}
         return outcome._replace(files={n: seen for n, seen in outcome.files.items() if n not in scripts})

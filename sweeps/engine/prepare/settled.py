@@ -90,6 +90,8 @@ def _is_answer(question: Callable[..., Any], cases: list[list[Any]], answer: str
     def holds(start: int) -> bool:
         return all(repr(question(*arguments)) == answer for arguments in cases[start : start + _BATCH])
 
+    if len(cases) <= _BATCH:  # as for each file's fingerprint
+        return holds(0)
     with ThreadPoolExecutor(_THREADS) as pool:
         return all(pool.map(holds, range(0, len(cases), _BATCH)))
 

@@ -115,7 +115,8 @@ def has_loaded(project: str) -> bool:
 
 def _any_in(project: str, paths: Iterable[str]) -> bool:
     libraries = (sys.prefix + "/", sys.base_prefix + "/")
-    inside = (path for path in paths if path.startswith((project + "/", os.path.realpath(project) + "/")))
+    roots = (project + "/", os.path.realpath(project) + "/")
+    inside = (path for path in paths if path.startswith(roots))
     return any("site-packages" not in path and not path.startswith(libraries) for path in inside)
 
 
